@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED)
+
+# One test program for each folder, linked to that stage and to what its tests need beside it.
+function(firesteel_tests name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  if(sources)
+    add_executable(${name}_tests ${sources})
+    target_include_directories(${name}_tests PRIVATE .)
+    target_link_libraries(${name}_tests PRIVATE firesteel_${name} ${ARGN} GTest::gmock_main)
+    add_test(NAME ${name} COMMAND ${name}_tests)
+  endif()
+endfunction()
+
+firesteel_tests(runtime)
+firesteel_tests(shape)
+firesteel_tests(graph)
+firesteel_tests(aten)
+firesteel_tests(rewrite)
+firesteel_tests(loop)
+firesteel_tests(cpu firesteel_driver)
+firesteel_tests(driver)
