@@ -31,7 +31,9 @@ endfunction()
 
 firesteel_stage(base)
 firesteel_stage(runtime firesteel_base Threads::Threads ${CMAKE_DL_LIBS})
-firesteel_stage(support firesteel_base firesteel_fmt)
+firesteel_stage(support firesteel_base)
+# As headers, so that a wheel needs no libfmt at run time.
+target_link_libraries(firesteel_support PRIVATE fmt::fmt-header-only)
 firesteel_stage(target firesteel_base)
 firesteel_stage(shape firesteel_support)
 firesteel_stage(graph firesteel_shape)

@@ -1,10 +1,6 @@
 find_package(Threads REQUIRED)
 
-# {fmt} is linked statically or as headers, so that a wheel needs no libfmt at run time.
 find_package(fmt REQUIRED)
-add_library(firesteel_fmt STATIC ${CMAKE_CURRENT_LIST_DIR}/fmt.cpp)
-target_include_directories(firesteel_fmt SYSTEM PUBLIC
-  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 
 # LLVM is linked statically and hidden: Triton and Mesa bring their own into the same process.
 find_program(FIRESTEEL_LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config)

@@ -1,0 +1,38 @@
+// Element types, and the conversions of the two that C++ lacks.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace firesteel {
+
+enum class DType : std::uint8_t {
+  Bool,
+  UInt8,
+  Int8,
+  Int16,
+  Int32,
+  Int64,
+  Float16,
+  BFloat16,
+  Float32,
+  Float64,
+};
+
+// PyTorch's spelling, such as "float32".
+std::string_view name_of(DType dtype);
+int byte_size(DType dtype);
+
+constexpr bool is_float(DType dtype) { return dtype >= DType::Float16; }
+constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_float(dtype); }
+constexpr bool is_unsigned(DType dtype) { return dtype <= DType::UInt8; }
+constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+
+// 16-bit floats are only stored; their arithmetic is done in float32.
+constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
+
+// `half` is Float16 or BFloat16. Narrowing rounds to nearest, ties to even.
+std::uint16_t narrow_to_half(float value, DType half);
+float widen_from_half(std::uint16_t bits, DType half);
+
+}  // namespace firesteel

@@ -1,0 +1,56 @@
+// Vector code: the last form before LLVM. A function is a flat list of instructions in SSA form,
+// with structured loops and branches. Every choice of schedule has been made.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/number.h"
+
+namespace firesteel::code {
+
+struct Type {
+  DType dtype = DType::Int64;  // For an address, what it points to.
+  int lanes = 1;
+  bool is_address = false;
+
+  bool operator==(const Type&) const = default;
+};
+
+// code/builder.h says what each one does.
+#define FIRESTEEL_OPCODES(X)                                                                       \
+  X(Argument)                                                                                      \
+  X(Constant) X(LaneNumbers) X(Splat) X(Shuffle) X(Extract) X(InsertLane) X(Negate) X(Abs) X(Sqrt) \
+      X(Floor) X(Ceil) X(Round) X(Trunc) X(Convert) X(Bitcast) X(Add) X(Subtract) X(Multiply)      \
+          X(Divide) X(Remainder) X(Min) X(Max) X(And) X(Or) X(Xor) X(ShiftLeft) X(ShiftRight)      \
+              X(Equal) X(NotEqual) X(Less) X(LessEqual) X(MultiplyAdd) X(Select) X(Any) X(Offset)  \
+                  X(Retype) X(Zeros) X(LoadAddress) X(Load) X(Store) X(Gather) X(Scatter)          \
+                      X(Prefetch) X(Variable) X(Read) X(Write) X(Call) X(For) X(If) X(Else) X(End)
+
+enum class Opcode : std::uint8_t {
+#define FIRESTEEL_ENUMERATOR(name) name,
+  FIRESTEEL_OPCODES(FIRESTEEL_ENUMERATOR)
+#undef FIRESTEEL_ENUMERATOR
+};
+
+struct Instruction {
+  Opcode opcode;
+  Type type;
+  std::array<int, 4> operands = {-1, -1, -1, -1};  // Positions of earlier instructions.
+  Number immediate;  // A constant, or an index: of an argument, a shuffle or a callee.
+};
+
+// Every function has the signature of runtime::KernelFunction.
+struct Function {
+  std::string name;
+  std::vector<Instruction> instructions;
+  std::vector<std::vector<int>> shuffles;
+  std::vector<std::string> callees;
+};
+
+std::string to_string(const Function& function);
+
+}  // namespace firesteel::code

@@ -1,0 +1,51 @@
+// The pipeline, from a graph to programs that are ready to run.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "runtime/program.h"
+#include "target/target.h"
+
+namespace firesteel {
+
+struct Options {
+  std::optional<Target> target;  // The host if not given.
+  std::string cache_directory;   // For machine code. Nothing is cached if it is empty.
+  int compile_threads = 1;
+};
+
+// A value that depends only on frozen inputs, such as a packed weight.
+struct PreparedValue {
+  std::int64_t bytes;
+  std::vector<int> sources;  // The inputs that it is computed from.
+  // Equal recipes on equal sources give equal bytes, also across graphs.
+  std::string recipe;
+};
+
+struct StageTime {
+  std::string stage;
+  double seconds;
+};
+
+struct CompiledGraph {
+  // Arguments: the graph's inputs, the prepared values, the graph's outputs.
+  runtime::Program main;
+  // Arguments: the graph's inputs (only frozen ones are read), the prepared values (written; best
+  // taken from runtime::Allocation). It takes no parameters, and is there if any value is prepared.
+  std::optional<runtime::Program> prepare;
+  std::vector<PreparedValue> prepared;
+
+  std::vector<StageTime> times;
+  bool from_cache = false;
+};
+
+// May be called from several threads at once.
+CompiledGraph compile(const Graph& graph, const Options& options = {});
+
+Target host_target();
+
+}  // namespace firesteel

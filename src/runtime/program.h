@@ -1,0 +1,71 @@
+// A compiled graph: a list of steps over an arena and a team of threads.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "runtime/formulas.h"
+
+namespace firesteel::runtime {
+
+// Does tasks [begin, end) of a kernel. `scratch` is the calling thread's own. A fault is reported
+// by setting *fault to its position in Step::faults, plus one.
+using KernelFunction = void (*)(void* const* buffers, const std::int64_t* parameters,
+                                std::int64_t begin, std::int64_t end, void* scratch,
+                                std::int32_t* fault);
+
+struct Fault {
+  ErrorKind kind;
+  std::string message;
+};
+
+// Where a buffer is.
+struct Place {
+  enum class Kind : std::uint8_t { Argument, Literal, Arena };
+  Kind kind;
+  int index;  // Of the argument, of the literal, or of the formula for the offset in the arena.
+};
+
+struct Step {
+  std::string name;
+  KernelFunction function = nullptr;
+  std::vector<Place> buffers;
+  int tasks = 0;  // Formula: how many independent tasks there are.
+  int work = 0;   // Formula: roughly how many vector instructions they take together.
+  std::vector<Fault> faults;
+};
+
+struct Plan {
+  int argument_count = 0;
+  Formulas formulas;
+  std::vector<Step> steps;
+  int arena_bytes = 0;    // Formula.
+  int scratch_bytes = 0;  // Formula, for each thread.
+  std::vector<std::shared_ptr<const std::vector<std::byte>>> literals;
+  std::shared_ptr<const void> code;  // Keeps the functions loaded.
+};
+
+class WorkspacePool;
+
+class Program {
+ public:
+  explicit Program(Plan plan);
+
+  // `arguments` holds the address of the first element of each input and then of each output.
+  // Throws on a fault, after which the program still works. Any number of threads may call at once.
+  // If `step_seconds` is given, the time of each step is added to it.
+  void run(std::span<void* const> arguments, std::span<const std::int64_t> parameters, int threads,
+           std::span<double> step_seconds = {}) const;
+
+  const Plan& plan() const { return plan_; }
+
+ private:
+  Plan plan_;
+  std::shared_ptr<WorkspacePool> workspaces_;
+};
+
+}  // namespace firesteel::runtime

@@ -1,0 +1,61 @@
+#include "target/target.h"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace firesteel {
+namespace {
+
+Target describe(std::string triple, std::string cpu, std::string features) {
+  Target target{std::move(triple), std::move(cpu), std::move(features)};
+  const std::string listed = target.features + ",";
+  const auto has = [&](const std::string& feature) {
+    return listed.find("+" + feature + ",") != std::string::npos;
+  };
+  if (target.triple.starts_with("aarch64")) {
+    target.vector_registers = 32;
+    target.has_fma = target.has_float16_conversions = true;
+    return target;
+  }
+  target.has_fma = has("fma");
+  target.has_float16_conversions = has("f16c");
+  if (has("avx512f") && has("avx512bw") && has("avx512dq") && has("avx512vl")) {
+    target.vector_bytes = 64;
+    target.vector_registers = 32;
+  } else if (has("avx2")) {
+    target.vector_bytes = 32;
+  }
+  return target;
+}
+
+}  // namespace
+
+Target named_target(std::string_view name) {
+  const std::string x86 = "x86_64-unknown-linux-gnu";
+  const std::string avx2 = "+avx2,+fma,+f16c";
+  if (name == "sse2") return describe(x86, "x86-64", "");
+  if (name == "avx2") return describe(x86, "x86-64-v3", avx2);
+  if (name == "avx512") {
+    return describe(x86, "x86-64-v4", avx2 + ",+avx512f,+avx512bw,+avx512dq,+avx512vl");
+  }
+  if (name == "neon") return describe("aarch64-unknown-linux-gnu", "generic", "+neon");
+  throw Error(ErrorKind::Invalid, "unknown CPU '" + std::string(name) +
+                                      "'; the valid ones are sse2, avx2, avx512 and neon");
+}
+
+Target describe_host(std::string triple, std::string cpu, std::string features) {
+  Target target = describe(std::move(triple), std::move(cpu), std::move(features));
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  const auto read = [](int name, std::int64_t& bytes) {
+    if (const std::int64_t reported = sysconf(name); reported > 0) bytes = reported;
+  };
+  read(_SC_LEVEL1_DCACHE_SIZE, target.level1_bytes);
+  read(_SC_LEVEL2_CACHE_SIZE, target.level2_bytes);
+#endif
+  return target;
+}
+
+}  // namespace firesteel

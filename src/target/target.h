@@ -1,0 +1,35 @@
+// A description of the machine. Schedules take every width and block size from it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/dtype.h"
+
+namespace firesteel {
+
+struct Target {
+  std::string triple;
+  std::string cpu;
+  std::string features;  // In LLVM's spelling, such as "+avx2,+fma".
+
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  bool has_fma = false;
+  bool has_float16_conversions = false;
+
+  std::int64_t cache_line_bytes = 64;
+  std::int64_t level1_bytes = std::int64_t{32} << 10;
+  std::int64_t level2_bytes = std::int64_t{512} << 10;
+
+  int lanes(DType dtype) const { return vector_bytes / byte_size(dtype); }
+};
+
+// "sse2", "avx2", "avx512" or "neon", with typical caches. Throws for any other name.
+Target named_target(std::string_view name);
+
+// The machine that runs this process, given what the code generator detects.
+Target describe_host(std::string triple, std::string cpu, std::string features);
+
+}  // namespace firesteel
