@@ -1,0 +1,1 @@
+"""Firesteel beside its peers: `make bench` for speed, `make zoo` for breadth."""
