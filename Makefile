@@ -1,0 +1,78 @@
+# Every target first sets up what it needs: system packages, a virtual environment and the build.
+# ARGS goes to the program that a target runs, as in: make bench ARGS="--models bert"
+
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+ARGS ?=
+
+python := $(abspath $(VENV))/bin/python
+cpp_files = $(shell find benchmarks python src tests -name '*.cpp' -o -name '*.h')
+export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+.PHONY: help packages venv configure build demo test test-cpp test-python lint lint-quick tidy \
+        format bench zoo conformance sanitize check-install clean
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+packages:
+	@scripts/install-packages.sh
+
+venv: packages
+	@scripts/prepare-venv.sh $(VENV)
+
+configure: venv
+	cmake --preset dev -DPython_EXECUTABLE=$(python) --log-level=WARNING
+
+build: configure ## Build the compiler, its Python module and its tests
+	cmake --build --preset dev --parallel $(JOBS)
+
+demo: configure ## Compile ResNet-50; print compile time, speed against eager and error
+	cmake --build --preset dev --parallel $(JOBS) --target _core
+	$(python) examples/resnet50.py
+
+test: test-cpp test-python ## Run the GoogleTest and pytest suites
+
+test-cpp: build
+	ctest --preset dev --parallel $(JOBS)
+
+test-python: build
+	$(python) -m pytest $(ARGS)
+
+lint: lint-quick tidy ## Check with clang-format, ruff, mypy and clang-tidy
+
+lint-quick: venv
+	@clang-format-19 --dry-run --Werror $(cpp_files)
+	$(python) -m ruff format --check
+	$(python) -m ruff check
+	$(python) -m mypy
+
+tidy: configure
+	@printf '%s\n' $(or $(FILES),$(filter %.cpp,$(cpp_files))) | \
+	  xargs -P $(JOBS) -n 1 clang-tidy-19 -p build/dev --quiet --extra-arg=-fno-caret-diagnostics
+
+format: venv ## Rewrite the sources in the project's style
+	@clang-format-19 -i $(cpp_files)
+	$(python) -m ruff check --select I --fix
+	$(python) -m ruff format
+
+bench: build ## Measure against eager PyTorch and Inductor
+	$(python) -m benchmarks $(ARGS)
+
+zoo: build ## Check forty more architectures against eager
+	$(python) -m benchmarks.zoo $(ARGS)
+
+conformance: build ## Run all of PyTorch's operator tests against eager
+	FIRESTEEL_CONFORMANCE=all $(python) -m pytest tests/python/operators $(ARGS)
+
+sanitize: packages ## Run the C++ tests under ASan and UBSan
+	cmake --preset sanitize --log-level=WARNING
+	cmake --build --preset sanitize --parallel $(JOBS)
+	ctest --preset sanitize --parallel $(JOBS)
+
+check-install: venv ## Install from a wheel and from git, and run both outside the checkout
+	scripts/check-install.sh $(python)
+
+clean: ## Remove what was built, but not the virtual environment
+	rm -rf build dist python/firesteel/_core*.so

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Usage: prepare-venv.sh FOLDER
+# Makes a virtual environment with the pinned packages, in which Firesteel is this checkout.
+set -euo pipefail
+
+venv=$1
+python=$venv/bin/python
+
+if ! "$python" -m pip --version >/dev/null 2>&1; then
+  "${PYTHON:-python3}" -m venv "$venv"
+fi
+
+# PyPI's PyTorch brings several GB of CUDA libraries that Firesteel never uses.
+if [[ -n ${TORCH_INDEX_URL:-} ]]; then
+  mapfile -t torch < <(grep '^torch' requirements-dev.txt)
+  "$python" -m pip install --quiet --retries 0 --timeout 10 --index-url "$TORCH_INDEX_URL" \
+    "${torch[@]}" || echo "No PyTorch from TORCH_INDEX_URL; using the default index." >&2
+fi
+echo "Installing the Python packages in $venv"
+"$python" -m pip install --quiet --requirement requirements-dev.txt
+
+# torch.compile finds the backend by its entry point. The build itself is left to the dev preset,
+# which puts the extension module beside the Python source.
+if ! "$python" -c 'import importlib.metadata as m; m.version("firesteel")' 2>/dev/null; then
+  "$python" -m pip install --quiet --no-build-isolation --no-deps --editable . \
+    --config-settings wheel.cmake=false --config-settings editable.mode=inplace
+fi
