@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 project(firesteel VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FIRESTEEL_PYTHON "Build the Python extension module" ON)
-option(FIRESTEEL_TESTS "Build the C++ tests" OFF)
+option(FIRESTEEL_TESTS "Build the C++ tests and the benchmarks' probe" OFF)
+option(FIRESTEEL_SANITIZE "Build with ASan and UBSan (needs Clang)" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -14,6 +15,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/dependencies.cmake)
+
+if(FIRESTEEL_SANITIZE)
+  # The check of function types reads a tag before each callee, which generated code lacks.
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize=function -fno-sanitize-recover=all
+                      -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 # One library for each folder of src/. Its arguments are what that folder may build on.
 function(firesteel_stage name)
@@ -51,4 +59,5 @@ endif()
 if(FIRESTEEL_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(benchmarks)
 endif()

@@ -1,0 +1,80 @@
+"""Measures Firesteel beside eager PyTorch and Inductor. Wrong outputs stop the run."""
+
+import argparse
+import json
+import platform
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from benchmarks import dynamic, first_call, limits, memory, scaling, steady
+from benchmarks.models import MODELS
+from benchmarks.report import Request, Rows
+from benchmarks.runners import COMPILERS, INDUCTOR, inductor_vector_set
+
+# First calls come before the steady state, which reuses what Inductor compiled for them.
+SECTIONS: dict[str, Callable[[Request], Rows]] = {
+    "limits": limits.run,
+    "first-call": first_call.run,
+    "steady": steady.run,
+    "dynamic": dynamic.run,
+    "scaling": scaling.run,
+    "memory": memory.run,
+}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    for flag, choices in (("sections", SECTIONS), ("models", MODELS), ("compilers", COMPILERS)):
+        parser.add_argument(
+            f"--{flag}",
+            nargs="+",
+            choices=list(choices),
+            default=list(choices),
+            metavar="NAME",
+            help=f"any of {', '.join(choices)} (default: all)",
+        )
+    parser.add_argument("--rounds", type=positive, default=15, help="turns for each contestant")
+    parser.add_argument("--threads", type=positive, default=torch.get_num_threads())
+    parser.add_argument("--json", type=Path, help="a file for the figures")
+    return parser.parse_args()
+
+
+def processor() -> str:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return name[1] if name else platform.machine()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    torch.set_num_threads(arguments.threads)
+    request = Request(arguments.models, arguments.compilers, arguments.rounds)
+
+    setting = {"processor": processor(), "threads": arguments.threads, "torch": torch.__version__}
+    if INDUCTOR in request.compilers and {"first-call", "steady"} & set(arguments.sections):
+        setting["Inductor's vectors"] = inductor_vector_set()
+    print(", ".join(f"{name}: {value}" for name, value in setting.items()))
+
+    figures: dict[str, object] = {"setting": setting}
+
+    def save() -> None:
+        if arguments.json:
+            arguments.json.write_text(json.dumps(figures, indent=2) + "\n")
+
+    save()  # A path that cannot be written should fail now, not after the first section.
+    for name, section in SECTIONS.items():
+        if name in arguments.sections:
+            figures[name] = section(request)
+            save()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""What the machine can do at best, and the time below which a model therefore cannot run.
+
+The bound is for direct algorithms in float32: it counts the multiplications and additions of
+products, convolutions and attention, and one read of the weights from memory.
+"""
+
+import functools
+import json
+import math
+import subprocess
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.report import Column, Request, Rows, tabulate
+from benchmarks.workload import Workload
+
+PROBE = Path(__file__).parent.parent / "build" / "dev" / "benchmarks" / "machine_limits"
+
+
+@dataclass(frozen=True)
+class Machine:
+    gigaflops: float
+    gigabytes_per_second: float
+
+
+def run(_: Request) -> Rows:
+    columns = (Column("gigaflops", "FMA GFLOP/s"), Column("gigabytes_per_second", "read GB/s"))
+    row = (f"{torch.get_num_threads()} threads", asdict(measure_machine()))
+    return tabulate("Limits of the machine", columns, [row])
+
+
+@functools.cache
+def measure_machine() -> Machine:
+    if not PROBE.exists():
+        raise FileNotFoundError(f"{PROBE} is missing; `make build` builds it")
+    return Machine(**json.loads(subprocess.check_output([PROBE, str(torch.get_num_threads())])))
+
+
+def shortest_milliseconds(workload: Workload, machine: Machine) -> float:
+    computing = _operations(workload) / machine.gigaflops
+    reading = _weight_bytes(workload.model) / machine.gigabytes_per_second
+    return max(computing, reading) / 1e6
+
+
+def _operations(workload: Workload) -> int:
+    attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    with FlopCounterMode(display=False, custom_mapping={attention: _attention_operations}) as count:
+        workload.run()
+    return count.get_total_flops()
+
+
+def _attention_operations(
+    query: Sequence[int],
+    key: Sequence[int],
+    value: Sequence[int],
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **_: object,
+) -> int:
+    scores = math.prod(query[:-1]) * key[-2]
+    return (1 if is_causal else 2) * scores * (query[-1] + value[-1])
+
+
+def _weight_bytes(model: nn.Module) -> int:
+    # Only a few rows of an embedding are read, unless another layer shares it.
+    weights = {
+        weight
+        for module in model.modules()
+        if not isinstance(module, nn.Embedding)
+        for weight in module.parameters(recurse=False)
+    }
+    return sum(weight.nbytes for weight in weights)

@@ -1,0 +1,87 @@
+"""The ways to run a workload, each checked against eager and against silently not compiling."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.workload import TOLERANCE, Workload, relative_error
+
+EAGER = "eager"
+INDUCTOR = "inductor_frozen"
+FROZEN = "firesteel_frozen"
+LIVE = "firesteel"
+COMPILERS = (INDUCTOR, FROZEN, LIVE)
+
+
+@dataclass
+class Compiled:
+    """A model after its first call."""
+
+    model: Callable[..., Any]
+    outputs: list[Tensor]
+    first_call_seconds: float
+
+
+def compile_with(compiler: str, workload: Workload) -> Compiled:
+    if compiler == INDUCTOR:
+        return compile_inductor(workload)
+    return compile_firesteel(workload, freeze=compiler == FROZEN)
+
+
+def compile_inductor(workload: Workload) -> Compiled:
+    from torch._dynamo.utils import counters
+    from torch._inductor import config
+
+    graphs = counters["stats"]["unique_graphs"]
+    # As an option of torch.compile, `freezing` would reach Inductor but not Dynamo.
+    with config.patch(freezing=True):
+        compiled = _first_call(workload, backend="inductor")
+    if counters["stats"]["unique_graphs"] == graphs:
+        raise RuntimeError("Inductor compiled nothing")
+    # Asked only now, as the probe is part of the first call that a user waits for.
+    inductor_vector_set()
+    return compiled
+
+
+def compile_firesteel(workload: Workload, *, freeze: bool, dynamic: bool = False) -> Compiled:
+    import firesteel
+
+    before = firesteel.statistics()
+    options = {"freeze": freeze, "fallback": False}
+    compiled = _first_call(workload, backend="firesteel", options=options, dynamic=dynamic)
+    after = firesteel.statistics()
+    if after.graphs == before.graphs or after.native_calls == before.native_calls:
+        raise RuntimeError("Firesteel's code did not run")
+    return compiled
+
+
+def inductor_vector_set() -> str:
+    """The instruction set that Inductor uses. If its probe fails it turns scalar without a word."""
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    chosen = pick_vec_isa()
+    if not chosen:
+        raise RuntimeError("Inductor is not vectorising, so it is no fair peer; is g++ installed?")
+    return str(chosen)
+
+
+def require_agreement(who: str, actual: list[Tensor], expected: list[Tensor]) -> float:
+    """The relative error against eager, if it is within the tolerance."""
+    error = relative_error(actual, expected)
+    if math.isinf(error):
+        raise RuntimeError(f"{who} gave a NaN, or another shape or dtype than eager")
+    if error > TOLERANCE:
+        raise RuntimeError(f"{who} differs from eager by {error:.1e}, more than {TOLERANCE:.0e}")
+    return error
+
+
+def _first_call(workload: Workload, **settings: Any) -> Compiled:
+    start = time.perf_counter()
+    model = torch.compile(workload.model, **settings)
+    outputs = workload.run(model)
+    return Compiled(model, outputs, time.perf_counter() - start)
