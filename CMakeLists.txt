@@ -53,6 +53,17 @@ firesteel_stage(cpu firesteel_loop firesteel_code firesteel_target)
 firesteel_stage(llvm firesteel_code firesteel_target firesteel_llvm_libraries)
 firesteel_stage(driver firesteel_rewrite firesteel_cpu firesteel_llvm firesteel_runtime)
 
+# The disk cache must miss once the code that turns vector code into machine code has changed.
+file(GLOB backend_files CONFIGURE_DEPENDS src/llvm/* src/code/*.h src/base/dtype.*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${backend_files})
+set(backend_digest "")
+foreach(path IN LISTS backend_files)
+  file(SHA256 ${path} file_digest)
+  string(SHA256 backend_digest "${backend_digest}${file_digest}")
+endforeach()
+set_source_files_properties(src/llvm/host.cpp PROPERTIES
+  COMPILE_DEFINITIONS FIRESTEEL_BACKEND_DIGEST="${backend_digest}")
+
 if(FIRESTEEL_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
   add_subdirectory(python)
 endif()

@@ -10,7 +10,6 @@
 #include <optional>
 #include <span>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "code/function.h"
@@ -71,6 +70,7 @@ class Builder {
   static constexpr std::int64_t kZeroBytes = 16384;
 
   // Calls a function of the C library or of runtime/support.h on up to four one-lane arguments.
+  // The call is made even if its result is not used.
   Register call(std::string_view callee, Type result, std::span<const Register> arguments);
 
   // for (i = begin; i < end; i += step) body(i), in int64, with a positive step.
@@ -83,14 +83,23 @@ class Builder {
 
   Register append(const Instruction& instruction);
   const Instruction& at(int id) const { return function_.instructions[id]; }
+  // Drops the instructions that nothing needs.
   Function finish(std::string name) &&;
 
  private:
   void scoped(const Body& body);
 
   Function function_;
-  std::unordered_multimap<std::uint64_t, int> in_scope_;
-  std::vector<std::pair<std::uint64_t, int>> scope_log_;
+
+  // The pure instructions in scope: a hash table whose chains unwind like a stack.
+  struct Entry {
+    int id;
+    int bucket;
+    int previous;  // Position in `in_scope_`, or -1.
+  };
+  static constexpr int kBuckets = 4096;
+  std::vector<int> newest_in_bucket_ = std::vector<int>(kBuckets, -1);
+  std::vector<Entry> in_scope_;
 };
 
 Register apply(Opcode opcode, std::initializer_list<Operand> operands);

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/dtype.h"
@@ -20,21 +21,33 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-// code/builder.h says what each one does.
-#define FIRESTEEL_OPCODES(X)                                                                       \
-  X(Argument)                                                                                      \
-  X(Constant) X(LaneNumbers) X(Splat) X(Shuffle) X(Extract) X(InsertLane) X(Negate) X(Abs) X(Sqrt) \
-      X(Floor) X(Ceil) X(Round) X(Trunc) X(Convert) X(Bitcast) X(Add) X(Subtract) X(Multiply)      \
-          X(Divide) X(Remainder) X(Min) X(Max) X(And) X(Or) X(Xor) X(ShiftLeft) X(ShiftRight)      \
-              X(Equal) X(NotEqual) X(Less) X(LessEqual) X(MultiplyAdd) X(Select) X(Any) X(Offset)  \
-                  X(Retype) X(Zeros) X(LoadAddress) X(Load) X(Store) X(Gather) X(Scatter)          \
-                      X(Prefetch) X(Variable) X(Read) X(Write) X(Call) X(For) X(If) X(Else) X(End)
+// code/builder.h says what each one does. They are grouped by effect, and the order matters.
+// clang-format off
+#define FIRESTEEL_OPCODES(X)                                                                \
+  /* Pure. */                                                                               \
+  X(Argument) X(Constant) X(LaneNumbers) X(Splat) X(Shuffle) X(Extract) X(InsertLane)       \
+  X(Negate) X(Abs) X(Sqrt) X(Floor) X(Ceil) X(Round) X(Trunc) X(Convert) X(Bitcast)         \
+  X(Add) X(Subtract) X(Multiply) X(Divide) X(Remainder) X(Min) X(Max)                       \
+  X(And) X(Or) X(Xor) X(ShiftLeft) X(ShiftRight) X(Equal) X(NotEqual) X(Less) X(LessEqual)  \
+  X(MultiplyAdd) X(Select) X(Any) X(Offset) X(Retype) X(Zeros) X(LoadAddress)               \
+  /* Depend on state, but change none. */                                                   \
+  X(Load) X(Gather) X(Variable) X(Read)                                                     \
+  /* Have effects. */                                                                       \
+  X(Store) X(Scatter) X(Prefetch) X(Write) X(Call) X(For) X(If) X(Else) X(End)
+// clang-format on
 
 enum class Opcode : std::uint8_t {
 #define FIRESTEEL_ENUMERATOR(name) name,
   FIRESTEEL_OPCODES(FIRESTEEL_ENUMERATOR)
 #undef FIRESTEEL_ENUMERATOR
 };
+
+constexpr bool is_pure(Opcode opcode) { return opcode < Opcode::Load; }
+constexpr bool has_effects(Opcode opcode) { return opcode >= Opcode::Store; }
+constexpr bool is_comparison(Opcode opcode) {
+  return opcode >= Opcode::Equal && opcode <= Opcode::LessEqual;
+}
+std::string_view name_of(Opcode opcode);
 
 struct Instruction {
   Opcode opcode;
@@ -51,6 +64,10 @@ struct Function {
   std::vector<std::string> callees;
 };
 
+std::string to_string(Type type);
 std::string to_string(const Function& function);
+
+// Bytes that are equal exactly if two functions are, names aside. Far quicker than to_string.
+std::string fingerprint(const Function& function);
 
 }  // namespace firesteel::code

@@ -1,0 +1,155 @@
+#include <llvm-c/Target.h>
+#include <llvm/Analysis/BasicAliasAnalysis.h>
+#include <llvm/Analysis/TargetLibraryInfo.h>
+#include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/raw_ostream.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Scalar.h>
+#include <llvm/Transforms/Utils.h>
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <mutex>
+#include <system_error>
+
+#include "llvm/backend.h"
+#include "llvm/translate.h"
+#include "support/log.h"
+#include "support/text.h"
+
+namespace firesteel::backend {
+namespace {
+
+using Batch = std::vector<const code::Function*>;
+
+void register_targets() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  static std::once_flag registered;
+  std::call_once(registered, register_targets);
+  std::string problem;
+  const llvm::Target* const family = llvm::TargetRegistry::lookupTarget(target.triple, problem);
+  if (family == nullptr) {
+    fail(ErrorKind::Unsupported, "cannot generate code for {}: {}", target.triple, problem);
+  }
+  llvm::TargetOptions options;
+  // Only an explicit multiply_add may round once.
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  return std::unique_ptr<llvm::TargetMachine>(family->createTargetMachine(
+      target.triple, target.cpu, target.features, options, llvm::Reloc::PIC_,
+      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+// The builder has already chosen the schedule and shared what it could, so little is left to do.
+void add_optimisations(llvm::legacy::PassManager& passes) {
+  passes.add(llvm::createPromoteMemoryToRegisterPass());
+  passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createLICMPass());
+}
+
+std::string generate(const Batch& batch, const Target& target, llvm::TargetMachine& machine,
+                     llvm::CodeGenFileType kind) {
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  llvm::Module module("firesteel", context);
+  module.setTargetTriple(target.triple);
+  module.setDataLayout(machine.createDataLayout());
+  for (const code::Function* function : batch) {
+    // LLVM would abort the process on code that uses a register outside its scope.
+    std::string problem;
+    llvm::raw_string_ostream report(problem);
+    if (llvm::verifyFunction(translate(*function, target, module), &report)) {
+      fail(ErrorKind::Internal, "kernel {} is malformed: {}", function->name, problem);
+    }
+  }
+  if (kind == llvm::CodeGenFileType::ObjectFile && logging("llvm")) {
+    std::string listing;
+    llvm::raw_string_ostream(listing) << module;
+    write_log(listing);
+  }
+
+  llvm::SmallVector<char, 0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager passes;
+  passes.add(new llvm::TargetLibraryInfoWrapperPass(machine.getTargetTriple()));
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
+  add_optimisations(passes);
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, kind)) {
+    fail(ErrorKind::Unsupported, "cannot write object files for {}", target.triple);
+  }
+  passes.run(module);
+  return {bytes.begin(), bytes.end()};
+}
+
+// Batches shrink towards the end, so that few passes are set up and the threads finish together.
+std::vector<Batch> make_batches(std::span<const code::Function> functions, int threads) {
+  // Setting up the passes takes about as long as compiling a few dozen instructions.
+  constexpr std::size_t kSmallestBatch = 400;
+  Batch largest_first;
+  std::size_t remaining = 0;
+  for (const code::Function& function : functions) {
+    largest_first.push_back(&function);
+    remaining += function.instructions.size();
+  }
+  std::ranges::sort(largest_first, std::greater{},
+                    [](const code::Function* f) { return f->instructions.size(); });
+  std::vector<Batch> batches;
+  std::size_t filled = 0;
+  std::size_t wanted = 0;
+  for (const code::Function* function : largest_first) {
+    if (filled >= wanted) {
+      batches.emplace_back();
+      filled = 0;
+      wanted = std::max(kSmallestBatch, remaining / ((2 * threads) - 1));
+    }
+    batches.back().push_back(function);
+    filled += function->instructions.size();
+    remaining -= function->instructions.size();
+  }
+  return batches;
+}
+
+}  // namespace
+
+std::vector<std::string> compile_objects(std::span<const code::Function> functions,
+                                         const Target& target, int threads) {
+  const std::vector<Batch> batches = make_batches(functions, std::max(threads, 1));
+  std::vector<std::string> objects(batches.size());
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
+    for (std::size_t i = next++; i < batches.size(); i = next++) {
+      objects[i] = generate(batches[i], target, *machine, llvm::CodeGenFileType::ObjectFile);
+      if (logging("assembly")) {
+        write_log(generate(batches[i], target, *machine, llvm::CodeGenFileType::AssemblyFile));
+      }
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  for (int i = 1; i < threads && i < std::ssize(batches); ++i) {
+    try {
+      helpers.push_back(std::async(std::launch::async, work));
+    } catch (const std::system_error&) {
+      break;  // No more threads are to be had; those that there are do the work.
+    }
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+  return objects;
+}
+
+}  // namespace firesteel::backend

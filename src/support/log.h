@@ -1,0 +1,13 @@
+// Diagnostics on request: FIRESTEEL_LOG is a comma-separated list of topics.
+#pragma once
+
+#include <string_view>
+
+namespace firesteel {
+
+bool logging(std::string_view topic);
+
+// Writes to standard error in one piece, so that threads do not interleave.
+void write_log(std::string_view message);
+
+}  // namespace firesteel
