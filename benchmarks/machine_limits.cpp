@@ -28,13 +28,14 @@ constexpr int kChains = 24;
 #else
 constexpr int kChains = 12;
 #endif
-constexpr int kSteps = 10'000'000;
+constexpr int kSteps = 2'000'000;
 // Several times the largest caches.
 constexpr std::size_t kBytes = std::size_t{1} << 30;
 // A core reads faster from several places at once, as each gets a prefetcher.
 constexpr int kStreams = 4;
 // Noise only ever slows a run, so the best of many short ones is the limit.
-constexpr int kRepeats = 15;
+constexpr int kComputeRepeats = 300;
+constexpr int kReadRepeats = 25;
 
 // Makes the compiler produce a value that nothing uses.
 void keep(Vector value) { asm volatile("" : : "m"(value)); }
@@ -63,16 +64,16 @@ void read_memory(const Vector* data, std::size_t count) {
 
 // The shortest time in which all threads do `work(thread)` at once.
 template <typename Work>
-double best_seconds(int threads, const Work& work) {
+double best_seconds(int threads, int repeats, const Work& work) {
   using Clock = std::chrono::steady_clock;
   std::vector<Clock::time_point> laps;
-  laps.reserve(kRepeats + 1);
+  laps.reserve(repeats + 1);
   std::barrier lap(threads, [&]() noexcept { laps.push_back(Clock::now()); });
   std::vector<std::thread> team;
   for (int thread = 0; thread < threads; ++thread) {
     team.emplace_back([&, thread] {
       lap.arrive_and_wait();
-      for (int repeat = 0; repeat < kRepeats; ++repeat) {
+      for (int repeat = 0; repeat < repeats; ++repeat) {
         work(thread);
         lap.arrive_and_wait();
       }
@@ -80,7 +81,7 @@ double best_seconds(int threads, const Work& work) {
   }
   for (std::thread& member : team) member.join();
   auto best = Clock::duration::max();
-  for (int i = 0; i < kRepeats; ++i) best = std::min(best, laps[i + 1] - laps[i]);
+  for (int i = 0; i < repeats; ++i) best = std::min(best, laps[i + 1] - laps[i]);
   return std::chrono::duration<double>(best).count();
 }
 
@@ -93,12 +94,12 @@ int main(int argc, char** argv) {
     return 2;
   }
   const double operations = 2.0 * kLanes * kChains * kSteps * threads;
-  const double computing = best_seconds(threads, [](int) { multiply_and_add(); });
+  const double computing = best_seconds(threads, kComputeRepeats, [](int) { multiply_and_add(); });
 
   const std::vector<Vector> data(kBytes / sizeof(Vector), Vector{} + 1.0F);
   const std::size_t share = data.size() / threads;
-  const double reading =
-      best_seconds(threads, [&](int thread) { read_memory(&data[thread * share], share); });
+  const double reading = best_seconds(
+      threads, kReadRepeats, [&](int thread) { read_memory(&data[thread * share], share); });
 
   std::printf("{\"gigaflops\": %.1f, \"gigabytes_per_second\": %.1f}\n",
               operations / computing / 1e9, kBytes / reading / 1e9);
