@@ -10,6 +10,8 @@ namespace firesteel::runtime {
 // pages where it allows, and go back to it when freed.
 class Allocation {
  public:
+  static constexpr std::int64_t kAlignment = 64;
+
   Allocation() = default;
   // Throws an Error of kind OutOfMemory.
   explicit Allocation(std::int64_t bytes);

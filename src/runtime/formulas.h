@@ -18,8 +18,8 @@ struct Formula {
     Maximum
   };
   Kind kind;
-  std::int64_t
-      left;  // The constant, the parameter's position, or the position of an earlier formula.
+  // The constant, the parameter's position, or the position of an earlier formula.
+  std::int64_t left;
   std::int64_t right = 0;
 };
 
@@ -29,6 +29,8 @@ struct Formulas {
 
   // The value of every formula. Throws if one overflows.
   std::vector<std::int64_t> evaluate(std::span<const std::int64_t> parameters) const;
+  // The same into `values`, whose memory is reused.
+  void evaluate(std::span<const std::int64_t> parameters, std::vector<std::int64_t>& values) const;
 };
 
 }  // namespace firesteel::runtime

@@ -49,7 +49,7 @@ struct Plan {
   std::shared_ptr<const void> code;  // Keeps the functions loaded.
 };
 
-class WorkspacePool;
+class WorkspaceClient;
 
 class Program {
  public:
@@ -65,7 +65,9 @@ class Program {
 
  private:
   Plan plan_;
-  std::shared_ptr<WorkspacePool> workspaces_;
+  std::vector<std::int64_t> fixed_values_;  // Of the formulas, if there are no parameters.
+  std::size_t buffer_count_ = 0;            // Of all steps together.
+  std::shared_ptr<const WorkspaceClient> workspaces_;
 };
 
 }  // namespace firesteel::runtime
