@@ -94,6 +94,16 @@ class NodeChecker {
     }
   }
 
+  void check_window() const {
+    const Attributes& attributes = node_.attributes;
+    require(node_.type.rank() == operand(0).rank() + 1, "it adds one axis");
+    if (!provably_less(0, product(shape()))) return;
+    const int axis = attributes.axes.at(0);
+    const Size last = attributes.steps.at(0) * (shape()[axis] - 1) +
+                      attributes.dilations.at(0) * (shape().back() - 1);
+    require(!provably_at_most(operand(0).shape[axis], last), "the last window is out of bounds");
+  }
+
   void check_indices(int first, const Shape& index_shape) const {
     require(count() == first + operand(0).rank(), "each axis needs one index");
     for (int i = first; i < count(); ++i) {
@@ -173,7 +183,7 @@ class NodeChecker {
         break;
       case Primitive::Slice: check_region(shape(), first.shape); return;
       case Primitive::Window:
-        require(node_.type.rank() == first.rank() + 1, "it adds one axis");
+        check_window();
         expected[attributes.axes.at(0)] = shape()[attributes.axes[0]];
         expected.push_back(shape().back());
         break;
