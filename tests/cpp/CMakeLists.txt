@@ -1,5 +1,11 @@
 find_package(GTest REQUIRED)
 
+# Random graphs, guarded memory and the comparison with the evaluator.
+file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp)
+add_library(test_harness STATIC ${harness_sources})
+target_include_directories(test_harness PUBLIC .)
+target_link_libraries(test_harness PUBLIC firesteel_driver GTest::gtest)
+
 # One test program for each folder, linked to that stage and to what its tests need beside it.
 function(firesteel_tests name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
@@ -18,5 +24,5 @@ firesteel_tests(aten)
 firesteel_tests(rewrite)
 firesteel_tests(loop)
 firesteel_tests(code firesteel_driver)
-firesteel_tests(cpu firesteel_driver)
+firesteel_tests(cpu test_harness)
 firesteel_tests(driver)

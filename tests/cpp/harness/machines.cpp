@@ -1,0 +1,40 @@
+#include "harness/machines.h"
+
+#include "driver/compile.h"
+#include "support/text.h"
+
+namespace firesteel::harness {
+namespace {
+
+std::vector<Machine> find_machines() {
+  const Target host = host_target();
+  std::vector<Machine> all;
+  for (const char* name : {"sse2", "avx2", "avx512", "neon"}) {
+    const Target target = named_target(name);
+    const bool same_family = target.triple[0] == host.triple[0];
+    if (same_family && target.vector_bytes <= host.vector_bytes) all.push_back({name, target});
+  }
+  while (all.back().target.vector_bytes < 64) {
+    Target wider = all.back().target;
+    wider.vector_bytes *= 2;
+    wider.vector_registers = 32;
+    all.push_back({text("{} lanes", wider.lanes(DType::Float32)), wider});
+  }
+  return all;
+}
+
+}  // namespace
+
+const std::vector<Machine>& machines() {
+  static const std::vector<Machine> kAll = find_machines();
+  return kAll;
+}
+
+Machine with_tiny_caches(Machine machine) {
+  machine.name += " with tiny caches";
+  machine.target.level1_bytes = 1 << 10;
+  machine.target.level2_bytes = 8 << 10;
+  return machine;
+}
+
+}  // namespace firesteel::harness
