@@ -145,6 +145,8 @@ Value bitcast(Value x, DType dtype) {
   return add_node(*x.graph, Primitive::Bitcast, {&x, 1}, {dtype, x.shape()});
 }
 
+Value materialize(Value x) { return derive(Primitive::Cast, {x}, x.shape(), {.flag = true}); }
+
 Value check(Value x, Value holds, ErrorKind fault, std::string message) {
   std::vector<Value> operands = {x, holds};
   Shape shape = broadcast_together(operands);

@@ -75,6 +75,12 @@ Value elementwise(Primitive primitive, std::vector<Operand> operands);
 // As `convert` in base/number.h.
 Value cast(Value x, DType dtype);
 Value bitcast(Value x, DType dtype);
+// `x` itself, but kept in memory in row-major order: how a rewrite chooses a layout. It is a cast
+// to the same dtype with the attribute flag.
+Value materialize(Value x);
+inline bool is_materialized(const Node& node) {
+  return node.primitive == Primitive::Cast && node.attributes.flag;
+}
 
 inline Value operator-(Value x) { return elementwise(Primitive::Negate, {x}); }
 inline Value operator~(Value x) { return elementwise(Primitive::Not, {x}); }
