@@ -1,0 +1,240 @@
+#include "loop/fuse.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "loop/layout.h"
+
+namespace firesteel::loop {
+namespace {
+
+// More stores than this in one kernel outnumber the registers and the prefetcher's streams.
+constexpr int kMostStores = 16;
+// A long pass is not put under fewer rows than this, as only rows are shared among threads.
+constexpr double kFewestRows = 8;
+constexpr double kLongPass = 16384;
+
+bool lies_within(const Size& offset, const Size& length) {
+  return offset == 0 || (provably_nonnegative(offset) && provably_less(offset, length));
+}
+
+// One attempt to merge `guest` into `host`. The host changes only if it succeeds.
+class Merge {
+ public:
+  Merge(Kernel& host, const Kernel& guest, const Program& program)
+      : host_(host), guest_(guest), program_(program), counter_count_(host.counter_count) {
+    for (Pass& pass : host.passes) {
+      for (Store& store : pass.stores) {
+        ++store_count_;
+        if (store.place) writes_.push_back({&pass, &store});
+      }
+    }
+  }
+
+  bool run() {
+    const Store& original = guest_.passes[0].stores[0];
+    if (store_count_ >= kMostStores || !map_counters() || !loops_suit()) return false;
+    TermRewrite rename(replacing(counters_));
+    Store store = original;
+    store.value = rename(original.value);
+    store.place = rename(original.place);
+    if (!reads_own_rows(store) || !walks_in_step(store)) return false;
+    commit(std::move(store));
+    return true;
+  }
+
+ private:
+  struct Write {
+    Pass* pass;
+    Store* store;
+  };
+
+  const Write* write_of(const Term& load) const {
+    const auto found = std::ranges::find_if(
+        writes_, [&](const Write& write) { return write.store->place->id == load.id; });
+    return found == writes_.end() ? nullptr : &*found;
+  }
+
+  bool along_rows() const {
+    const auto* nest = std::get_if<Nest>(&host_.form);
+    return nest != nullptr && nest->along_rows;
+  }
+
+  // Expresses some of the guest's counters in the host's. The others become the loops of a pass.
+  bool map_counters() {
+    for (const TermRef& load : loads_in(guest_)) {
+      const Write* write = write_of(*load);
+      if (write != nullptr && load->is_direct_load() && map_counters_by(*load, *write)) return true;
+    }
+    return false;
+  }
+
+  bool map_counters_by(const Term& load, const Write& write) {
+    const auto length = row_length(*write.pass, *write.store);
+    if (!length) return false;
+    const Size start = row_start(*write.pass, *write.store);
+    Loops all = guest_.loops;
+    all.insert(all.end(), guest_.passes[0].loops.begin(), guest_.passes[0].loops.end());
+    Loops mapped;
+    counters_.clear();
+    inner_.clear();
+    mapped_prefix_ = 0;
+    for (const Loop& loop : all) {
+      const auto stride = stride_along(load.offset(), loop.counter);
+      if (!stride || has_counters(*stride) || has_counters(loop.extent)) return false;
+      if (*stride == 0 || stride->hint() < length->hint()) {
+        inner_.push_back(loop);
+        continue;
+      }
+      mapped.push_back(loop);
+      if (inner_.empty()) ++mapped_prefix_;
+      counters_.emplace_back(loop.counter, coordinate(start, *stride, loop.extent,
+                                                      program_.buffers[load.id].elements));
+    }
+    // With as many points on both sides, the check that each reads its own row shows a bijection.
+    if (iterations(mapped) != iterations(host_.loops) || mapped_prefix_ != mapped.size()) return false;
+    name_inner_loops();
+    return true;
+  }
+
+  // The last pass's counters are reused if they fit, so that the two passes may become one.
+  void name_inner_loops() {
+    const Loops& last = host_.passes.back().loops;
+    same_loops_ = std::ranges::equal(inner_, last, {}, &Loop::extent, &Loop::extent);
+    for (std::size_t i = 0; i < inner_.size(); ++i) {
+      const Size counter =
+          same_loops_ ? last[i].counter : Size::counter(counter_count_++, inner_[i].extent);
+      counters_.emplace_back(std::exchange(inner_[i].counter, counter), counter);
+    }
+  }
+
+  bool loops_suit() const {
+    if (guest_.passes[0].stores[0].mode == Store::Mode::Reduce &&
+        (mapped_prefix_ != guest_.loops.size() || !std::get<Nest>(guest_.form).along_rows)) {
+      return false;
+    }
+    return inner_.empty() || (along_rows() && (typical_iterations(host_.loops) >= kFewestRows ||
+                                               typical_iterations(inner_) <= kLongPass));
+  }
+
+  bool reads_own_rows(const Store& store) const {
+    return std::ranges::all_of(loads_in(store.value), [&](const TermRef& load) {
+      const Write* write = write_of(*load);
+      if (write == nullptr) return true;
+      const auto length = row_length(*write->pass, *write->store);
+      return length && load->is_direct_load() &&
+             lies_within(load->offset() - row_start(*write->pass, *write->store), *length);
+    });
+  }
+
+  // A store that would jump through memory is better off in a kernel that can tile it.
+  bool walks_in_step(const Store& store) const {
+    if (along_rows() || host_.loops.empty() || host_.loops.back().extent == 1) return true;
+    const Size& fastest = host_.loops.back().counter;
+    const bool can_split = std::holds_alternative<Nest>(host_.form);
+    const auto smooth = [&](const TermRef& load) {
+      return !load->is_direct_load() || (typical_step(*load, fastest) <= 1 &&
+                                         (can_split || stride_along(load->offset(), fastest)));
+    };
+    return (!store.place || smooth(store.place)) && std::ranges::all_of(loads_in(store.value), smooth);
+  }
+
+  // Whether the value needs of the last pass only what the same iteration has assigned.
+  bool joins_last_pass(const Store& store) const {
+    return same_loops_ && std::ranges::all_of(loads_in(store.value), [&](const TermRef& load) {
+             const Write* write = write_of(*load);
+             return write == nullptr || write->pass != &host_.passes.back() ||
+                    (write->store->mode == Store::Mode::Assign &&
+                     load->offset() == write->store->place->offset());
+           });
+  }
+
+  void commit(Store store) {
+    const bool joins = joins_last_pass(store);
+    store.value = TermRewrite(nullptr, [&](const TermRef& term) {
+      const Write* write = term->kind == Term::Kind::Load ? write_of(*term) : nullptr;
+      if (write == nullptr) return term;
+      const bool same_pass = joins && write->pass == &host_.passes.back();
+      const bool is_row = write->store->mode == Store::Mode::Assign && !write->pass->loops.empty();
+      if (is_row && !same_pass) return term;
+      // Result 0 is a product's own.
+      if (write->store->result < 0) write->store->result = 1 + static_cast<int>(write - writes_.data());
+      return result_term(term->dtype, write->store->result, same_pass);
+    })(store.value);
+    if (!joins) host_.passes.push_back({inner_, {}});
+    host_.passes.back().stores.push_back(std::move(store));
+    host_.counter_count = counter_count_;
+  }
+
+  Kernel& host_;
+  const Kernel& guest_;
+  const Program& program_;
+  std::vector<Write> writes_;
+  int store_count_ = 0;
+  int counter_count_;
+
+  std::vector<std::pair<Size, Size>> counters_;
+  Loops inner_;
+  std::size_t mapped_prefix_ = 0;
+  bool same_loops_ = false;
+};
+
+// Scans and updates order their iterations, and attention and sorts have no passes.
+bool takes_part_in_fusion(const Kernel& kernel) {
+  return !kernel.passes.empty() && kernel.passes[0].stores[0].mode <= Store::Mode::Reduce;
+}
+
+}  // namespace
+
+Size row_start(const Pass& pass, const Store& store) {
+  std::vector<std::pair<Size, Size>> zeros;
+  for (const Loop& loop : pass.loops) zeros.emplace_back(loop.counter, 0);
+  return substitute(store.place->offset(), replacing(std::move(zeros)));
+}
+
+std::optional<Size> row_length(const Pass& pass, const Store& store) {
+  if (store.mode == Store::Mode::Reduce) return 1;
+  const Size length = iterations(pass.loops);
+  if (!lies_within(store.place->offset() - row_start(pass, store), length)) return std::nullopt;
+  return length;
+}
+
+// The last kernel to write what this one reads, if this one may run as early as that.
+int Fuser::find_host(const Kernel& kernel, Coverage coverage) const {
+  if (!std::holds_alternative<Nest>(kernel.form) || !takes_part_in_fusion(kernel)) return -1;
+  const std::vector<TermRef> loads = loads_in(kernel);
+  int host = -1;
+  for (const TermRef& load : loads) host = std::max(host, histories_[load->id].last_writer);
+  if (host < 0 || !takes_part_in_fusion(program_.kernels[host])) return -1;
+  for (const TermRef& load : loads) {
+    const History& history = histories_[load->id];
+    if (history.last_writer == host && !history.written_whole) return -1;
+  }
+  if (coverage == Coverage::Overwrite) {
+    const History& history = histories_[kernel.passes[0].stores[0].place->id];
+    if (std::max(history.last_writer, history.last_reader) >= host) return -1;
+  }
+  return host;
+}
+
+void Fuser::add(Kernel kernel, Coverage coverage) {
+  if (iterations(kernel.loops) == 0) return;
+  histories_.resize(program_.buffers.size());
+  int position = find_host(kernel, coverage);
+  const bool merged = position >= 0 && Merge(program_.kernels[position], kernel, program_).run();
+  if (!merged) position = static_cast<int>(program_.kernels.size());
+  for (const TermRef& load : loads_in(kernel)) {
+    int& reader = histories_[load->id].last_reader;
+    reader = std::max(reader, position);
+  }
+  for_each_root(kernel, [&](const TermRef& root, bool is_place) {
+    if (!is_place) return;
+    History& history = histories_[root->id];
+    history.last_writer = std::max(history.last_writer, position);
+    history.written_whole = coverage == Coverage::Whole;
+  });
+  if (!merged) program_.kernels.push_back(std::move(kernel));
+}
+
+}  // namespace firesteel::loop

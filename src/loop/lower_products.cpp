@@ -1,0 +1,165 @@
+// Matrix products, convolutions and attention.
+#include <algorithm>
+#include <utility>
+
+#include "loop/lowering.h"
+
+namespace firesteel::loop {
+namespace {
+
+// An image with this many channels in a group is worth copying so that they are contiguous.
+constexpr std::int64_t kManyChannels = 8;
+
+Shape joined(Shape leading, const Shape& trailing) {
+  leading.insert(leading.end(), trailing.begin(), trailing.end());
+  return leading;
+}
+
+// The element of a convolution's image under `taps` of the output element `at`, and the conditions
+// for it to be inside.
+struct Tap {
+  Shape index;
+  Shape conditions;
+};
+
+Tap tap_of(const Node& convolution, const Shape& image, const Shape& at, const Size& channel,
+           const Shape& taps, const Shape& tap_counts) {
+  const Attributes& attributes = convolution.attributes;
+  Tap tap{{at[0], channel}, {}};
+  for (std::size_t i = 0; i < taps.size(); ++i) {
+    const auto position = [&](const Size& output, const Size& step) {
+      return output * attributes.steps[i] + step * attributes.dilations[i] - attributes.starts[i];
+    };
+    tap.index.push_back(position(at[i + 2], taps[i]));
+    tap.conditions.push_back(tap.index.back());
+    const Size farthest = position(convolution.type.shape[i + 2] - 1, tap_counts[i] - 1);
+    if (!provably_less(farthest, image[i + 2])) {
+      tap.conditions.push_back(image[i + 2] - 1 - tap.index.back());
+    }
+  }
+  return tap;
+}
+
+}  // namespace
+
+// Any view of memory will do, so a packed weight stays packed, and a 16-bit one stays narrow.
+TermRef Lowering::read_weights(NodeId id, const Shape& index) {
+  TermRef term = read(id, index);
+  const Term& stored = term->is(Primitive::Cast) ? *term->operands[0] : *term;
+  return stored.is_direct_load() ? term : element(strided(id), index);
+}
+
+void Lowering::add_product(NodeId id, Kernel kernel, const Shape& index, const Axes& order) {
+  const Type& type = node(id).type;
+  const Placement placement = allocate(type, order);
+  placements_[id] = placement;
+  kernel.passes = {{{}, {{element(placement, index), result_term(type.dtype, 0, true)}}}};
+  fuser_.add(std::move(kernel), Coverage::Whole);
+}
+
+void Lowering::store_matmul(NodeId id) {
+  const Node& own = node(id);
+  const int rank = own.type.rank();
+  Kernel kernel = new_kernel(id);
+  Shape batch = new_index(kernel, {own.type.shape.begin(), own.type.shape.end() - 1});
+  kernel.loops = loops_over(batch, row_major(rank - 1));
+  const Size row = batch.back();
+  batch.pop_back();
+  const Loop column = kernel.loops.emplace_back(kernel.new_loop(own.type.shape.back()));
+  const Loop depth = kernel.new_loop(node(own.operands[0]).type.shape.back());
+  const TermRef left = element(strided(own.operands[0]), joined(batch, {row, depth.counter}));
+  const TermRef right = read_weights(own.operands[1], joined(batch, {depth.counter, column.counter}));
+  kernel.form = Product{{depth}, left, right};
+  add_product(id, std::move(kernel), joined(batch, {row, column.counter}), row_major(rank));
+}
+
+// The result is channels-last: pixels are the rows of a product, and filters its columns.
+void Lowering::store_convolution(NodeId id) {
+  const Node& own = node(id);
+  const Shape& filters = node(own.operands[1]).type.shape;
+  const std::int64_t groups = std::get<std::int64_t>(own.attributes.number);
+  const bool depthwise = groups > 1 && filters[1] == 1;
+  const Axes order = with_fastest(own.type.rank(), 1);
+  const Placement image = depthwise || filters[1].hint() >= kManyChannels
+                              ? strided(own.operands[0], 1)
+                              : strided(own.operands[0]);
+
+  Kernel kernel = new_kernel(id);
+  Shape shape = own.type.shape;
+  shape[1] = groups;
+  Shape index = new_index(kernel, shape);
+  kernel.loops = loops_over(index, order);
+  const Size group = index[1];
+  const Loop filter = kernel.new_loop(filters[0] / groups);
+  const bool has_filter_loop = !depthwise || filter.extent != 1;
+  if (has_filter_loop) kernel.loops.push_back(filter);
+  index[1] = group * filter.extent + (has_filter_loop ? filter.counter : 0);
+
+  const Shape tap_counts(filters.begin() + 2, filters.end());
+  const Shape taps = new_index(kernel, tap_counts);
+  Loops depth = loops_over(taps, row_major(static_cast<int>(taps.size())));
+  Size channel;
+  if (!depthwise) channel = depth.emplace_back(kernel.new_loop(filters[1])).counter;
+  const Tap tap = tap_of(own, node(own.operands[0]).type.shape, index, group * filters[1] + channel,
+                         taps, tap_counts);
+  const TermRef pixel = element(image, tap.index);
+  const TermRef weight = read_weights(own.operands[1], joined({index[1], channel}, taps));
+  const TermRef zero = constant_term(own.type.dtype, 0.0);
+  if (!depthwise) {
+    kernel.form = Product{depth, guarded_term(tap.conditions, pixel, zero), weight};
+    add_product(id, std::move(kernel), index, order);
+    return;
+  }
+  // Nothing is shared between channels, so this is a plain reduction with channels side by side.
+  const Placement placement = allocate(own.type, order);
+  placements_[id] = placement;
+  Store store{element(placement, index),
+              guarded_term(tap.conditions,
+                           apply_term(Primitive::Multiply, own.type.dtype, {pixel, weight}), zero)};
+  if (!depth.empty()) store = {store.place, store.value, Store::Mode::Reduce, Primitive::Add};
+  kernel.passes = {{depth, {store}}};
+  fuser_.add(std::move(kernel), Coverage::Whole);
+}
+
+void Lowering::store_attention(NodeId id) {
+  const Node& own = node(id);
+  const int rank = own.type.rank();
+  Kernel kernel = new_kernel(id);
+  const Shape batch = new_index(kernel, {own.type.shape.begin(), own.type.shape.end() - 2});
+  kernel.loops = loops_over(batch, row_major(rank - 2));
+  const Loop query = kernel.loops.emplace_back(kernel.new_loop(own.type.shape[rank - 2]));
+  const Shape& keys = node(own.operands[1]).type.shape;
+  Attention form{.key = kernel.new_loop(keys[rank - 2]),
+                 .depth = kernel.new_loop(keys[rank - 1]),
+                 .width = kernel.new_loop(own.type.shape.back()),
+                 .scale = as_double(own.attributes.number),
+                 .causal = own.attributes.flag};
+  const auto at = [&](const Loop& row, const Loop& column) {
+    return joined(batch, {row.counter, column.counter});
+  };
+  // Heads may share memory in any pattern, so long as each head's matrix has strides.
+  const auto matrix = [&](NodeId operand, const Loop& row, const Loop& column) {
+    TermRef term = read(operand, at(row, column));
+    const auto is_linear = [&](const Loop& loop) {
+      const auto stride = stride_along(term->offset(), loop.counter);
+      return stride && !has_counters(*stride);
+    };
+    if (term->is_direct_load() && is_linear(row) && is_linear(column)) return term;
+    return element(strided(operand), at(row, column));
+  };
+  form.queries = read_weights(own.operands[0], at(query, form.depth));
+  form.keys = matrix(own.operands[1], form.key, form.depth);
+  form.values = matrix(own.operands[2], form.key, form.width);
+  if (own.operands.size() > 3) form.bias = read(own.operands[3], at(query, form.key));
+
+  // Heads are usually merged next, which is free if they lie side by side for each query.
+  Axes order = row_major(rank);
+  if (rank >= 4) std::rotate(order.begin() + 1, order.end() - 2, order.end() - 1);
+  const Placement placement = allocate(own.type, order);
+  placements_[id] = placement;
+  form.place = element(placement, at(query, form.width));
+  kernel.form = std::move(form);
+  if (product(own.type.shape) != 0) fuser_.add(std::move(kernel), Coverage::Whole);
+}
+
+}  // namespace firesteel::loop
