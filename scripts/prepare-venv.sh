@@ -21,7 +21,8 @@ echo "Installing the Python packages in $venv"
 
 # torch.compile finds the backend by its entry point. The build itself is left to the dev preset,
 # which puts the extension module beside the Python source.
-if ! "$python" -c 'import importlib.metadata as m; m.version("firesteel")' 2>/dev/null; then
+find_backend='import importlib.metadata as m; m.entry_points(group="torch_dynamo_backends")["firesteel"]'
+if ! "$python" -c "$find_backend" 2>/dev/null; then
   "$python" -m pip install --quiet --no-build-isolation --no-deps --editable . \
     --config-settings wheel.cmake=false --config-settings editable.mode=inplace
 fi
