@@ -1,0 +1,90 @@
+"""What happens when something cannot be compiled: a notice, or an error if fallback is off."""
+
+import os
+import re
+import warnings
+from dataclasses import dataclass
+
+import torch
+
+from firesteel._statistics import totals
+
+_FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(?: {4}(.*))?')
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+
+_noticed: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The user's line that an operation comes from."""
+
+    path: str = ""
+    line: int = 0
+    code: str = ""
+
+    @staticmethod
+    def of(stack_trace: str | None) -> "Origin":
+        frames = _FRAME.findall(stack_trace or "")
+        users = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+        if not users:
+            return Origin()
+        path, line, code = users[-1]
+        return Origin(path, int(line), code.strip())
+
+    @property
+    def brief(self) -> str:
+        return f"{os.path.basename(self.path)}:{self.line}" if self.path else ""
+
+    def __str__(self) -> str:
+        if not self.path:
+            return ""
+        return f'\n  File "{self.path}", line {self.line}\n    {self.code}'.rstrip()
+
+
+@dataclass(frozen=True)
+class Fallback:
+    subject: str
+    """An operator's name, or a word for what else is not compiled."""
+    reason: str
+    origin: Origin
+
+
+class NotCompilableError(Exception):
+    """The whole graph has to run in PyTorch."""
+
+    def __init__(self, fallback: Fallback) -> None:
+        super().__init__(fallback.reason)
+        self.fallback = fallback
+
+
+def accept(fallbacks: list[Fallback], allowed: bool) -> None:
+    """Announces the fallbacks, or raises an error that names each of them."""
+    if allowed:
+        for fallback in fallbacks:
+            announce(fallback)
+    elif fallbacks:
+        firsts = {fallback.subject: fallback for fallback in reversed(fallbacks)}
+        causes = "\n".join(f"{f.subject}: {f.reason}{f.origin}" for f in reversed(firsts.values()))
+        raise NotImplementedError(
+            f"Firesteel cannot compile {causes}\n"
+            'To run such parts in PyTorch, leave out options={"fallback": False}.'
+        )
+
+
+def announce(fallback: Fallback) -> None:
+    totals.fallbacks[fallback.subject] += 1
+    if fallback.subject not in _noticed:
+        _noticed.add(fallback.subject)
+        origin = fallback.origin
+        warnings.warn_explicit(
+            f"Firesteel falls back to PyTorch for {fallback.subject}: {fallback.reason}",
+            UserWarning,
+            origin.path or "firesteel",
+            origin.line,
+            module="firesteel",
+        )
+
+
+def forget_notices() -> None:
+    _noticed.clear()

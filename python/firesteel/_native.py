@@ -1,0 +1,33 @@
+"""Compiles one graph of primitives to something that Python can call."""
+
+import functools
+import sys
+
+import torch
+
+from firesteel import _core
+from firesteel._settings import Settings
+from firesteel._statistics import timed_stage, totals
+from firesteel._weights import PreparedWeights
+
+
+def compile_native(graph: _core.Graph, settings: Settings) -> _core.NativeCall:
+    if settings.reference:
+        return _core.NativeCall(graph, None, None, None)
+    with timed_stage("driver"):
+        threads = torch.get_num_threads()
+        compiled = _core.compile(graph, settings.cpu, settings.cache_directory, threads)
+        for stage, seconds in compiled.times:
+            totals.stage_seconds[stage] += seconds
+    weights = PreparedWeights(compiled) if compiled.prepared else None
+    report = None
+    if "steps" in settings.log_topics:
+        report = functools.partial(_print_steps, compiled.step_names)
+    return _core.NativeCall(graph, compiled, weights, report)
+
+
+def _print_steps(names: list[str], seconds: list[float]) -> None:
+    lines = [f"firesteel: {len(names)} steps took {sum(seconds) * 1e3:.3f} ms"]
+    for position, (name, spent) in enumerate(zip(names, seconds, strict=True)):
+        lines.append(f"{position:6} {spent * 1e6:10.1f} us  {name}")
+    print("\n".join(lines), file=sys.stderr)

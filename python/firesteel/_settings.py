@@ -1,0 +1,76 @@
+"""torch.compile's mode and options, and the environment variables."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from firesteel import _core
+
+# PyTorch's modes, so that switching backends changes one word. They all compile alike.
+MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
+FLAGS = {"fallback": True, "freeze": False}
+
+
+@dataclass(frozen=True)
+class Settings:
+    freeze: bool
+    fallback: bool
+    cpu: str
+    """A named target, or empty for the host."""
+    cache_directory: str
+    log_topics: frozenset[str]
+    reference: bool
+    """For developers: run graphs through the reference evaluator instead of compiling them."""
+
+
+def read_settings(mode: object, options: Mapping[str, object] | None) -> Settings:
+    given = dict(options or {})
+    for chosen in (mode, given.pop("mode", None)):
+        if chosen is not None and chosen not in MODES:
+            raise ValueError(f"unknown mode {chosen!r}; Firesteel's modes are {', '.join(MODES)}")
+    for name, value in given.items():
+        if name not in FLAGS:
+            valid = ", ".join([*FLAGS, "mode"])
+            raise ValueError(f"unknown option {name!r}; Firesteel's options are {valid}")
+        if not isinstance(value, int) or value not in (0, 1):
+            raise ValueError(f"the option {name!r} must be True or False, not {value!r}")
+    flags = {name: bool(given.get(name, default)) for name, default in FLAGS.items()}
+    return Settings(
+        freeze=flags["freeze"],
+        fallback=flags["fallback"],
+        cpu=_chosen_cpu(),
+        cache_directory=_cache_directory(),
+        log_topics=frozenset(os.environ.get("FIRESTEEL_LOG", "").replace(" ", "").split(",")),
+        reference=os.environ.get("_FIRESTEEL_REFERENCE") == "1",
+    )
+
+
+def _chosen_cpu() -> str:
+    name = os.environ.get("FIRESTEEL_CPU", "")
+    if not name:
+        return name
+    try:
+        wanted = _core.named_target(name)
+    except RuntimeError as error:
+        raise ValueError(f"FIRESTEEL_CPU: {error}") from None
+    host = _core.host_target()
+    architecture = host.triple.partition("-")[0]
+    if not wanted.triple.startswith(architecture):
+        raise ValueError(f"FIRESTEEL_CPU={name} cannot run on this {architecture} machine")
+    # NEON is part of every AArch64 CPU, listed or not.
+    missing = set(wanted.features.split(",")) - {"", "+neon", *host.features.split(",")}
+    if missing:
+        lacking = ", ".join(sorted(feature[1:] for feature in missing))
+        raise ValueError(f"FIRESTEEL_CPU={name} cannot run on this machine, which lacks {lacking}")
+    return name
+
+
+def _cache_directory() -> str:
+    chosen = os.environ.get("FIRESTEEL_CACHE_DIR")
+    if chosen is not None:
+        return chosen and os.path.abspath(os.path.expanduser(chosen))
+    # The XDG specification has relative paths ignored.
+    for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
+        if os.path.isabs(base):
+            return os.path.join(base, "firesteel")
+    return ""

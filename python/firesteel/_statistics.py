@@ -1,0 +1,63 @@
+"""What Firesteel has done in this process."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from firesteel import _core
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Totals since the process started. Subtract two snapshots to measure a stretch of work."""
+
+    graphs: int
+    """Graphs that torch.compile has handed to the backend."""
+    native_calls: int
+    """Calls into compiled code."""
+    fallbacks: dict[str, int]
+    """For each operator or other cause, how many places in those graphs run in PyTorch."""
+    compile_seconds: float
+    """All the time inside the backend while compiling, tracing included."""
+    prepare_seconds: float
+    """Time spent packing frozen weights, on the first call with each set of them."""
+    stage_seconds: dict[str, float]
+    """The parts of compile_seconds, by stage."""
+
+
+@dataclass
+class Totals:
+    graphs: int = 0
+    fallbacks: Counter[str] = field(default_factory=Counter)
+    compile_seconds: float = 0.0
+    prepare_seconds: float = 0.0
+    stage_seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+
+totals = Totals()
+
+
+@contextmanager
+def timed_stage(name: str) -> Iterator[None]:
+    """Charges the block's time to a stage, less what the block charges to stages itself."""
+    stages = totals.stage_seconds
+    start, charged = time.perf_counter(), sum(stages.values())
+    try:
+        yield
+    finally:
+        inner = sum(stages.values()) - charged
+        stages[name] += max(0.0, time.perf_counter() - start - inner)
+
+
+def statistics() -> Statistics:
+    """A snapshot of what Firesteel has compiled and run in this process."""
+    return Statistics(
+        graphs=totals.graphs,
+        native_calls=_core.native_call_count(),
+        fallbacks=dict(totals.fallbacks),
+        compile_seconds=totals.compile_seconds,
+        prepare_seconds=totals.prepare_seconds,
+        stage_seconds=dict(totals.stage_seconds),
+    )

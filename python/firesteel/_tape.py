@@ -1,0 +1,159 @@
+"""A traced graph: ATen calls in program order, over tensors of which only the metadata is known."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch._ops import OpOverload
+
+from firesteel._fallback import Fallback, Origin
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """An int, float or bool that is known only at run time, as an expression of Dynamo's."""
+
+    expression: Any
+    kind: type
+    value: Any = field(compare=False)
+    """The SymInt, SymFloat or SymBool."""
+
+
+Integer = int | Symbolic
+
+
+class Meta(NamedTuple):
+    dtype: torch.dtype
+    shape: tuple[Integer, ...]
+    strides: tuple[Integer, ...]
+    offset: Integer
+    storage_bytes: Integer
+    foreign: str
+    """What keeps compiled code from handling the tensor, such as its device; else empty."""
+
+    @property
+    def is_expanded(self) -> bool:
+        return 0 in self.strides and any(
+            stride == 0 and size not in (0, 1)
+            for size, stride in zip(self.shape, self.strides, strict=True)
+        )
+
+    def symbolic_parts(self) -> list[Symbolic]:
+        parts = (*self.shape, *self.strides, self.offset)
+        return [part for part in parts if isinstance(part, Symbolic)]
+
+
+@dataclass(eq=False, slots=True)
+class Storage:
+    """Memory that several tensors may share."""
+
+    is_input: bool = False
+    is_weight: bool = False
+    requires_grad: bool = False
+    written: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """One tensor. Writes to it keep the slot; a change of its shape makes a successor."""
+
+    meta: Meta
+    storage: Storage
+    successor: "Slot | None" = None
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """An ATen call. Arguments are constants, Slots, Symbolics and lists of them."""
+
+    operator: OpOverload
+    args: Any
+    kwargs: dict[str, Any]
+    result: Any
+    reads: list[Slot]
+    """Every tensor argument."""
+    writes: list[Slot]
+    is_view: bool = False
+    expansion: "list[Step] | None" = None
+    """For a composite operator, what PyTorch's own definition of it calls."""
+    autocast: torch.dtype | None = None
+    origin: Origin = field(default_factory=Origin)
+
+
+@dataclass(eq=False, slots=True)
+class HostCall:
+    """A Python call that is made as it stands, on real tensors. It may write to any of them."""
+
+    function: Callable[..., Any]
+    args: Any
+    kwargs: dict[str, Any]
+    result: Any
+    bindings: dict[Any, str] = field(default_factory=dict)
+    """The symbols that the result defines, each with code that reads it from `{}`."""
+    fallback: Fallback | None = None
+    autocast: torch.dtype | None = None
+    only_reads: bool = False
+    """It makes no tensor and writes none, so it may run ahead of unrelated work."""
+
+
+@dataclass(eq=False, slots=True)
+class Literal:
+    """A fresh tensor with known contents, as from torch.tensor([1, 2])."""
+
+    value: torch.Tensor
+    result: Slot
+
+
+Step = Call | HostCall | Literal
+
+
+@dataclass
+class Tape:
+    inputs: list[Any] = field(default_factory=list)
+    """A Slot for each tensor argument, and None for the others."""
+    attributes: dict[Slot, torch.Tensor] = field(default_factory=dict)
+    """Tensors that the graph holds itself."""
+    bindings: dict[Any, str] = field(default_factory=dict)
+    """The symbols that the arguments define, each with code that reads it from them."""
+    steps: list[Step] = field(default_factory=list)
+    outputs: Any = ()
+    counted_writes: set[Slot] = field(default_factory=set)
+    """The inputs whose version counters eager would move."""
+    placed_inputs: set[Slot] = field(default_factory=set)
+    """The inputs whose offset in their storage matters to the result."""
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """The same nest of lists, tuples, dicts and slices, with `function` applied to the leaves."""
+    if isinstance(value, tuple):
+        return tuple([map_leaves(function, item) for item in value])
+    if isinstance(value, list):
+        return [map_leaves(function, item) for item in value]
+    if isinstance(value, dict):
+        return {key: map_leaves(function, item) for key, item in value.items()}
+    if isinstance(value, slice):
+        return slice(*map_leaves(function, (value.start, value.stop, value.step)))
+    return function(value)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from leaves(item)
+    elif isinstance(value, dict):
+        yield from leaves(list(value.values()))
+    else:
+        yield value
+
+
+def slots_in(value: Any) -> list[Slot]:
+    if type(value) is Slot:
+        return [value]
+    return [leaf for leaf in leaves(value) if type(leaf) is Slot]
+
+
+def latest(value: Any) -> Any:
+    while type(value) is Slot and value.successor is not None:
+        value = value.successor
+    return value

@@ -1,0 +1,153 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "aten/recorder.h"
+#include "bindings.h"
+#include "support/text.h"
+
+namespace firesteel::python {
+namespace {
+
+using aten::Argument;
+using aten::Expected;
+using aten::Layout;
+using aten::List;
+using aten::Recorder;
+using aten::RunTimeNumber;
+using aten::Tensor;
+
+Size to_size(nb::handle value) {
+  if (!nb::isinstance<nb::int_>(value)) return nb::cast<Size>(value);
+  std::int64_t constant = 0;
+  if (!nb::try_cast(value, constant)) fail(ErrorKind::Unsupported, "an integer exceeds 64 bits");
+  return constant;
+}
+
+Shape to_shape(nb::handle values) {
+  Shape shape;
+  for (const nb::handle value : values) shape.push_back(to_size(value));
+  return shape;
+}
+
+Argument to_argument(nb::handle value);
+
+List to_list(nb::handle values) {
+  List list;
+  for (const nb::handle value : values) list.push_back(to_argument(value));
+  return list;
+}
+
+Argument to_argument(nb::handle value) {
+  if (value.is_none()) return {};
+  if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (nb::isinstance<nb::int_>(value) || nb::isinstance<Size>(value)) return to_size(value);
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value)) return to_list(value);
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (nb::isinstance<RunTimeNumber>(value)) return nb::cast<RunTimeNumber>(value);
+  if (DType dtype{}; nb::try_cast(value, dtype, false)) return dtype;
+  fail(ErrorKind::Unsupported, "an argument is a {}", nb::inst_name(value).c_str());
+}
+
+// Results that are no tensors are None: the tracer knows their values from PyTorch.
+std::vector<std::optional<Tensor>> call(Recorder& recorder, std::string_view name,
+                                        const nb::list& arguments, const nb::dict& keywords,
+                                        std::vector<std::optional<Expected>> expected,
+                                        std::string_view source) {
+  aten::Call request{name, to_list(arguments), {}, std::move(expected), source};
+  for (const auto [key, value] : keywords) {
+    request.keywords.emplace_back(nb::cast<std::string>(key), to_argument(value));
+  }
+  std::vector<std::optional<Tensor>> results;
+  for (const Argument& result : recorder.call(request)) {
+    const auto* tensor = std::get_if<Tensor>(&result);
+    results.push_back(tensor != nullptr ? std::optional(*tensor) : std::nullopt);
+  }
+  return results;
+}
+
+Tensor literal(Recorder& recorder, const Expected& description, const nb::bytes& data) {
+  const auto* first = static_cast<const std::byte*>(data.data());
+  return recorder.literal(description.type, Bytes(first, first + data.size()));
+}
+
+RunTimeNumber number_input(Recorder& recorder, DType dtype) {
+  const Tensor input = recorder.input({dtype, {}});
+  return std::get<RunTimeNumber>(recorder.call("aten._local_scalar_dense.default", {input}).at(0));
+}
+
+Graph finish(Recorder& recorder, const std::vector<std::pair<Tensor, Expected>>& outputs) {
+  std::vector<aten::Returned> returned;
+  returned.reserve(outputs.size());
+  for (const auto& [tensor, description] : outputs) {
+    returned.push_back({tensor, description.layout.value_or(Layout{}).strides});
+  }
+  return recorder.finish(returned);
+}
+
+void bind_sizes(nb::module_& module) {
+  nb::class_<Size>(module, "Size")
+      .def(nb::init<std::int64_t>())
+      .def("__add__", [](const Size& a, const Size& b) { return a + b; })
+      .def("__mul__", [](const Size& a, const Size& b) { return a * b; })
+      .def("__floordiv__", [](const Size& a, const Size& b) { return a / b; })
+      .def("__mod__", [](const Size& a, const Size& b) { return a % b; })
+      .def("min", [](const Size& a, const Size& b) { return min(a, b); })
+      .def("max", [](const Size& a, const Size& b) { return max(a, b); });
+}
+
+}  // namespace
+
+void bind_recorder(nb::module_& module) {
+  nb::enum_<DType> dtypes(module, "DType");
+  for (int code = 0; code <= static_cast<int>(DType::Float64); ++code) {
+    const auto dtype = static_cast<DType>(code);
+    dtypes.value(std::string(name_of(dtype)).c_str(), dtype);
+  }
+  bind_sizes(module);
+  const nb::class_<Tensor> tensor(module, "Tensor");
+  const nb::class_<RunTimeNumber> number(module, "RunTimeNumber");
+
+  nb::class_<Expected>(module, "Description")
+      .def("__init__", [](Expected* self, DType dtype, nb::handle shape, nb::handle strides,
+                          nb::handle offset, bool aliases) {
+        new (self)
+            Expected{{dtype, to_shape(shape)}, Layout{to_shape(strides), to_size(offset)}, aliases};
+      });
+
+  nb::class_<Graph>(module, "Graph").def_prop_ro("updated_inputs", [](const Graph& graph) {
+    std::vector<int> inputs;
+    inputs.reserve(graph.updates.size());
+    for (const Update& update : graph.updates) inputs.push_back(update.input);
+    return inputs;
+  });
+
+  nb::class_<Recorder>(module, "Recorder")
+      .def(nb::init<DType>())
+      .def("parameter", [](Recorder& recorder, std::int64_t low, std::int64_t high,
+                           std::int64_t hint) { return recorder.parameter({low, high}, hint); })
+      .def("input",
+           [](Recorder& recorder, const Expected& description, bool frozen) {
+             return recorder.input(description.type, description.layout, frozen);
+           })
+      .def("number_input", number_input)
+      .def("literal", literal)
+      .def("call", call)
+      .def("finish", finish)
+      .def_prop_ro("has_seed", &Recorder::has_seed);
+
+  module.def("has_operator", aten::has_operator);
+  module.def("list_operators", [] {
+    nb::list rows;
+    for (const auto& row : aten::list_operators()) {
+      rows.append(nb::make_tuple(row.name, row.parameters, row.family));
+    }
+    return rows;
+  });
+}
+
+}  // namespace firesteel::python

@@ -1,0 +1,37 @@
+#include <exception>
+
+#include "base/error.h"
+#include "bindings.h"
+
+namespace firesteel::python {
+namespace {
+
+// The exception that eager PyTorch raises for the same fault.
+PyObject* exception_type(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::Unsupported: return PyExc_NotImplementedError;
+    case ErrorKind::Index: return PyExc_IndexError;
+    default: return PyExc_RuntimeError;
+  }
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    PyErr_SetString(exception_type(error.kind()), error.what());
+  }
+}
+
+}  // namespace
+}  // namespace firesteel::python
+
+NB_MODULE(_core, module) {
+  using namespace firesteel::python;
+  // Dynamo keeps compiled graphs until the interpreter ends.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  bind_recorder(module);
+  bind_compiler(module);
+  bind_native_call(module);
+}
