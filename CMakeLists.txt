@@ -25,7 +25,7 @@ endif()
 
 # One library for each folder of src/. Its arguments are what that folder may build on.
 function(firesteel_stage name)
-  file(GLOB sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
   if(NOT sources)
     add_library(firesteel_${name} INTERFACE)
     target_link_libraries(firesteel_${name} INTERFACE ${ARGN})
