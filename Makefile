@@ -49,8 +49,7 @@ lint-quick: venv
 	$(python) -m mypy
 
 tidy: configure
-	@printf '%s\n' $(or $(FILES),$(filter %.cpp,$(cpp_files))) | \
-	  xargs -P $(JOBS) -n 1 clang-tidy-19 -p build/dev --quiet --extra-arg=-fno-caret-diagnostics
+	@$(python) scripts/tidy.py --jobs $(JOBS) build/dev $(or $(FILES),$(filter %.cpp,$(cpp_files)))
 
 format: venv ## Rewrite the sources in the project's style
 	@clang-format-19 -i $(cpp_files)
