@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.utils import counters
 
 from benchmarks.workload import TOLERANCE, Workload, relative_error
 
@@ -34,7 +35,6 @@ def compile_with(compiler: str, workload: Workload) -> Compiled:
 
 
 def compile_inductor(workload: Workload) -> Compiled:
-    from torch._dynamo.utils import counters
     from torch._inductor import config
 
     graphs = counters["stats"]["unique_graphs"]
@@ -49,11 +49,15 @@ def compile_inductor(workload: Workload) -> Compiled:
 
 
 def compile_firesteel(workload: Workload, *, freeze: bool, dynamic: bool = False) -> Compiled:
+    # Loading the compiler is part of the first call, as it is for Inductor.
+    start = time.perf_counter()
     import firesteel
 
+    loading_seconds = time.perf_counter() - start
     before = firesteel.statistics()
     options = {"freeze": freeze, "fallback": False}
     compiled = _first_call(workload, backend="firesteel", options=options, dynamic=dynamic)
+    compiled.first_call_seconds += loading_seconds
     after = firesteel.statistics()
     if after.graphs == before.graphs or after.native_calls == before.native_calls:
         raise RuntimeError("Firesteel's code did not run")
