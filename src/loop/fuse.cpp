@@ -14,6 +14,8 @@ constexpr int kMostStores = 16;
 // A long pass is not put under fewer rows than this, as only rows are shared among threads.
 constexpr double kFewestRows = 8;
 constexpr double kLongPass = 16384;
+// A flat loop is not cut into rows shorter than this, which would be mostly tails.
+constexpr double kShortestRow = 32;
 
 bool lies_within(const Size& offset, const Size& length) {
   return offset == 0 || (provably_nonnegative(offset) && provably_less(offset, length));
@@ -180,6 +182,37 @@ class Merge {
   bool same_loops_ = false;
 };
 
+// The map `host` as a pass over rows of the length that `guest` reduces, if its loops allow that.
+std::optional<Kernel> cut_into_rows(const Kernel& host, const Kernel& guest) {
+  const auto* nest = std::get_if<Nest>(&host.form);
+  const Loops& reduced = guest.passes[0].loops;
+  if (nest == nullptr || host.passes.size() != 1 || !host.passes[0].loops.empty() ||
+      !std::get<Nest>(guest.form).along_rows || typical_iterations(reduced) < kShortestRow) {
+    return std::nullopt;
+  }
+  Kernel rows = host;
+  rows.form = Nest{.along_rows = true};
+  Loops& inner = rows.passes[0].loops;
+  while (iterations(inner) != iterations(reduced)) {
+    if (rows.loops.empty()) return std::nullopt;
+    inner.insert(inner.begin(), rows.loops.back());
+    rows.loops.pop_back();
+  }
+  // A map can tile a transposition; a pass cannot.
+  const auto jumps = [&](const TermRef& load) {
+    return typical_step(*load, inner.back().counter) > 1;
+  };
+  return std::ranges::any_of(loads_in(host), jumps) ? std::nullopt : std::optional(rows);
+}
+
+bool merge(Kernel& host, const Kernel& guest, const Program& program) {
+  if (Merge(host, guest, program).run()) return true;
+  std::optional<Kernel> rows = cut_into_rows(host, guest);
+  if (!rows || !Merge(*rows, guest, program).run()) return false;
+  host = std::move(*rows);
+  return true;
+}
+
 // Scans and updates order their iterations, and attention and sorts have no passes.
 bool takes_part_in_fusion(const Kernel& kernel) {
   return !kernel.passes.empty() && kernel.passes[0].stores[0].mode <= Store::Mode::Reduce;
@@ -222,7 +255,7 @@ void Fuser::add(Kernel kernel, Coverage coverage) {
   if (iterations(kernel.loops) == 0) return;
   histories_.resize(program_.buffers.size());
   int position = find_host(kernel, coverage);
-  const bool merged = position >= 0 && Merge(program_.kernels[position], kernel, program_).run();
+  const bool merged = position >= 0 && merge(program_.kernels[position], kernel, program_);
   if (!merged) position = static_cast<int>(program_.kernels.size());
   for (const TermRef& load : loads_in(kernel)) {
     int& reader = histories_[load->id].last_reader;

@@ -3,14 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cmath>
-#include <stdexcept>
 #include <utility>
 
 #include "driver/compile.h"
-#include "harness/error_bounds.h"
 #include "harness/guarded_buffer.h"
-#include "harness/shrink.h"
 #include "support/text.h"
 
 namespace firesteel::harness {
@@ -19,52 +15,6 @@ namespace {
 using Against = GuardedBuffer::Against;
 
 constexpr std::int64_t kVectorAlignment = 64;
-
-struct Mismatch : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-// What the evaluator makes of one call.
-struct Outcome {
-  std::optional<ErrorKind> fault;
-  std::vector<Expected> nodes;
-};
-
-std::vector<Outcome> outcomes_of(const Example& example) {
-  std::vector<Outcome> outcomes;
-  for (const Call& call : example.calls) {
-    try {
-      outcomes.push_back({.nodes = expect_nodes(example.graph, call)});
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::Index && error.kind() != ErrorKind::Runtime) throw;
-      outcomes.push_back({error.kind()});
-    }
-  }
-  return outcomes;
-}
-
-std::string show(Number number) {
-  return std::visit([](auto value) { return text("{}", value); }, number);
-}
-
-void compare(const std::string& name, const Array& got, const Expected& expected, Tally& tally) {
-  std::int64_t wrong = 0;
-  std::string first;
-  for_each_index(got.shape, [&](const Integers& index, std::int64_t i) {
-    const double error = as_double(expected.error.get(i));
-    ++(std::isinf(error) ? tally.open : tally.compared);
-    const Number a = got.get(i);
-    const Number b = expected.value.get(i);
-    const bool malformed = got.dtype == DType::Bool && got.bytes[i] > std::byte{1};
-    const bool both_nan = std::isnan(as_double(a)) && std::isnan(as_double(b));
-    const bool close = error > 0 && std::abs(as_double(a) - as_double(b)) <= error;
-    if (!malformed && (a == b || both_nan || close || std::isinf(error))) return;
-    if (wrong++ > 0) return;
-    first = text("{} is {}, not {} (within {:.2g})", to_string(Shape(index.begin(), index.end())),
-                 malformed ? "neither 0 nor 1" : show(a), show(b), error);
-  });
-  if (wrong > 0) throw Mismatch(text("{}{}; {} of {} are wrong", name, first, wrong, got.count()));
-}
 
 // Whether a step is worth its threads is a matter of speed, so here every step is.
 runtime::Program always_threaded(runtime::Plan plan) {
@@ -105,14 +55,24 @@ class Run {
     }
   }
 
-  void hold_against(const Outcome& outcome, Tally& tally) {
-    std::optional<Error> raised;
+  Evaluation finish() {
     try {
       execute(compiled_.main, call_.parameters);
-    } catch (const Error& error) {
-      raised = error;
+    } catch (const Error&) {
+      check_guards();
+      throw;
     }
-    ++tally.runs;
+    check_guards();
+    Evaluation results;
+    for (const GuardedTensor& output : outputs_) results.outputs.push_back(output.read());
+    for (const Update& update : graph_.updates) {
+      results.updates.push_back(inputs_[update.input].read());
+    }
+    return results;
+  }
+
+ private:
+  void check_guards() const {
     for (const auto& [label, buffer] : named_) {
       if (!buffer.guards_are_intact()) throw Mismatch("a write next to " + label);
     }
@@ -120,25 +80,8 @@ class Run {
     if (!std::ranges::all_of(inputs_, intact) || !std::ranges::all_of(outputs_, intact)) {
       throw Mismatch("a write between the elements of a strided tensor");
     }
-    if (raised && raised->kind() != outcome.fault) {
-      throw Mismatch(text("the wrong fault: {}", raised->what()));
-    }
-    if (outcome.fault) {
-      if (!raised) throw Mismatch("a fault was not raised");
-      ++tally.faults;
-      return;
-    }
-    for (std::size_t i = 0; i < outputs_.size(); ++i) {
-      compare(text("output {}", i), outputs_[i].read(), outcome.nodes[graph_.outputs[i].node],
-              tally);
-    }
-    for (const Update& update : graph_.updates) {
-      compare(text("updated input {}", update.input), inputs_[update.input].read(),
-              outcome.nodes[update.node], tally);
-    }
   }
 
- private:
   const GuardedTensor& add(std::vector<GuardedTensor>& tensors, NodeId node, const Shape& strides) {
     const Type& type = graph_.nodes[node].type;
     tensors.emplace_back(type.dtype, evaluate(type.shape, call_.parameters),
@@ -217,8 +160,8 @@ class Run {
   std::vector<std::pair<std::string, GuardedBuffer>> named_;
 };
 
-std::optional<std::string> failure_on(const Machine& machine, const Example& example,
-                                      const std::vector<Outcome>& outcomes, Tally& tally) {
+void try_on(const Machine& machine, const Example& example, const std::vector<Outcome>& outcomes,
+            Tally& tally) {
   std::string doing = "compiling";
   try {
     const CompiledGraph compiled = compile(example.graph, {.target = machine.target});
@@ -228,43 +171,29 @@ std::optional<std::string> failure_on(const Machine& machine, const Example& exa
       for (std::size_t i = 0; i < outcomes.size(); ++i) {
         doing = text("call {}, {} {}", i, manner.threads,
                      manner.through_runtime ? "threads" : "shares");
-        Run(example.graph, compiled, example.calls[i], manner).hold_against(outcomes[i], tally);
+        const auto run = [&] {
+          return Run(example.graph, compiled, example.calls[i], manner).finish();
+        };
+        judge(example.graph, outcomes[i], run, tally);
       }
     }
   } catch (const std::exception& error) {
-    return text("{}, {}: {}", machine.name, doing, error.what());
+    throw Mismatch(text("{}, {}: {}", machine.name, doing, error.what()));
   }
-  return std::nullopt;
 }
 
 }  // namespace
 
-std::optional<std::string> find_failure(const Example& example, const std::vector<Machine>& on,
-                                        Tally& tally) {
-  const std::vector<Outcome> outcomes = outcomes_of(example);
-  for (const Machine& machine : on) {
-    std::optional<std::string> failure = failure_on(machine, example, outcomes, tally);
-    if (!failure) continue;
-    // Compiled code need not raise a fault in an element that a smaller graph no longer uses.
-    if (std::ranges::any_of(outcomes, [](const Outcome& x) { return x.fault.has_value(); })) {
-      return *failure + "\n" + to_string(example);
-    }
-    const Example smallest = shrink(example, [&](const Example& smaller) {
-      Tally unused;
-      const auto again = failure_on(machine, smaller, outcomes_of(smaller), unused);
-      if (again) failure = again;
-      return again.has_value();
-    });
-    return *failure + "\n" + to_string(smallest);
-  }
-  return std::nullopt;
-}
+Trial compiled_for(const Machine& machine) { return std::bind_front(try_on, machine); }
 
 void expect_right(const Example& example) {
-  std::vector<Machine> all = machines();
-  for (const Machine& machine : machines()) all.push_back(with_tiny_caches(machine));
+  std::vector<Trial> trials;
+  for (const Machine& machine : machines()) {
+    trials.push_back(compiled_for(machine));
+    trials.push_back(compiled_for(with_tiny_caches(machine)));
+  }
   Tally tally;
-  const std::optional<std::string> failure = find_failure(example, all, tally);
+  const std::optional<std::string> failure = find_failure(example, trials, tally);
   ASSERT_FALSE(failure) << *failure;
   EXPECT_LE(tally.open * 100, tally.compared) << "the example decides too little";
 }
