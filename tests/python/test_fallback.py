@@ -1,0 +1,218 @@
+"""What cannot be compiled runs in PyTorch with one notice, or is an error that names it."""
+
+import copy
+import inspect
+import warnings
+
+import pytest
+import torch
+from harness import Activity, assert_same, check, compile_strictly
+from torch import nn
+from torch._dynamo.exc import BackendCompilerFailed
+from torch.testing._internal.two_tensor import TwoTensor
+
+pytestmark = pytest.mark.filterwarnings("ignore:Firesteel falls back")
+
+
+@torch.library.custom_op("firesteel_tests::transposed_double", mutates_args=())
+def transposed_double(x: torch.Tensor) -> torch.Tensor:
+    return (x * 2).t().contiguous().t()
+
+
+# It promises other strides than the real kernel gives.
+transposed_double.register_fake(lambda x: x.new_empty(x.shape))
+
+
+@torch.library.custom_op("firesteel_tests::accumulate", mutates_args=("total",))
+def accumulate(total: torch.Tensor, x: torch.Tensor) -> None:
+    total += x
+
+
+@torch.library.custom_op("firesteel_tests::mistyped", mutates_args=())
+def mistyped(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.int8)
+
+
+mistyped.register_fake(torch.empty_like)
+
+
+@torch.library.custom_op("firesteel_tests::misshapen", mutates_args=())
+def misshapen(x: torch.Tensor) -> torch.Tensor:
+    return x[:1].clone()
+
+
+misshapen.register_fake(torch.empty_like)
+
+
+def invert(x):
+    return torch.linalg.inv(x @ x.t() + torch.eye(4)).relu()
+
+
+def test_an_operator_that_we_lack_runs_between_native_calls():
+    activity, x = Activity(), torch.randn(4, 4)
+    assert_same(torch.compile(invert, backend="firesteel")(x), invert(x))
+    assert activity.native_calls == 2
+    assert activity.fallbacks == {"aten.linalg_inv.default"}
+
+
+def test_one_notice_names_the_operator_and_the_line():
+    compiled = torch.compile(lambda x: invert(invert(x)), backend="firesteel")
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always")
+        for dtype in (torch.float32, torch.float32, torch.float64):
+            compiled(torch.randn(4, 4, dtype=dtype))
+    [notice] = [notice for notice in notices if "Firesteel" in str(notice.message)]
+    assert "linalg_inv" in str(notice.message)
+    assert (notice.filename, notice.lineno) == (__file__, inspect.getsourcelines(invert)[1] + 1)
+
+
+def test_without_fallback_the_error_names_the_operator_and_the_line():
+    line = inspect.getsourcelines(invert)[1] + 1
+    message = rf'(?s)linalg_inv.*test_fallback.py", line {line}\n +return torch.linalg.inv'
+    with pytest.raises(BackendCompilerFailed, match=message):
+        compile_strictly(invert)(torch.randn(4, 4))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_custom_operator_with_unexpected_strides(dynamic):
+    check(
+        lambda x: transposed_double(x + 1).cumsum(1),
+        (torch.randn(3, 5),),
+        dynamic=dynamic,
+        fallbacks={"firesteel_tests.transposed_double.default"},
+    )
+
+
+def test_a_custom_operator_that_writes():
+    def function(total, x):
+        before, local = total * 2, x.exp()
+        accumulate(total, local)
+        accumulate(local[1:], before[:-1])
+        return before, total + local
+
+    fallbacks = {"firesteel_tests.accumulate.default"}
+    check(function, (torch.randn(6), torch.randn(6)), fallbacks=fallbacks)
+
+
+@pytest.mark.parametrize("operator", [mistyped, misshapen])
+def test_a_custom_operator_that_breaks_its_promise_is_an_error(operator):
+    compiled = torch.compile(lambda x: operator(x) + 1, backend="firesteel")
+    with pytest.raises(RuntimeError, match=f"{operator._name}.*promised"):
+        compiled(torch.randn(100))
+
+
+def test_a_custom_operator_needs_the_fallback():
+    with pytest.raises(BackendCompilerFailed, match=r"transposed_double.*custom operator"):
+        compile_strictly(lambda x: transposed_double(x))(torch.randn(3, 5))
+
+
+def test_complex_numbers():
+    def function(x):
+        return (torch.fft.rfft(x * 2) * 1j).abs().log1p()
+
+    check(function, (torch.randn(3, 16),), fallbacks={"fft_rfft", "mul", "abs"})
+
+
+def test_a_write_through_a_view_of_a_complex_tensor():
+    def function(z):
+        torch.view_as_real(z).mul_(2)
+        z.real.add_(1)
+        return z * 1
+
+    activity, z = Activity(), torch.randn(5, dtype=torch.complex64)
+    twin = z.clone()
+    assert_same((torch.compile(function, backend="firesteel")(z), z), (function(twin), twin))
+    assert activity.native_calls > 0
+
+
+def test_a_tensor_on_another_device():
+    def function(x, elsewhere):
+        return x.sin(), (elsewhere + x.to("meta")).sum(0)
+
+    activity, x = Activity(), torch.randn(3, 4)
+    here, there = torch.compile(function, backend="firesteel")(x, x.to("meta"))
+    assert_same(here, x.sin())
+    assert (there.device.type, there.shape) == ("meta", (4,))
+    assert activity.native_calls == 1
+    with pytest.raises(BackendCompilerFailed, match="the device meta"):
+        compile_strictly(function)(x, x.to("meta"))
+
+
+def test_a_tensor_subclass():
+    activity, pair = Activity(), TwoTensor(torch.randn(3), torch.randn(3))
+    result = torch.compile(lambda x: x.sin() + 1, backend="firesteel")(pair)
+    assert_same((result.a, result.b), (pair.a.sin() + 1, pair.b.sin() + 1))
+    assert activity.fallbacks == {"TwoTensor"}
+
+
+def test_gradients_are_right():
+    ours = nn.Sequential(nn.Linear(5, 7), nn.BatchNorm1d(7), nn.GELU(), nn.Linear(7, 1))
+    theirs, activity, x = copy.deepcopy(ours), Activity(), torch.randn(6, 5)
+    with pytest.warns(UserWarning, match=r"gradients.*torch\.no_grad"):
+        torch.compile(ours, backend="firesteel")(x).square().sum().backward()
+    theirs(x).square().sum().backward()
+    assert_same([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
+    assert_same(list(ours.buffers()), list(theirs.buffers()))
+    assert activity.fallbacks == {"gradients"}
+
+
+def test_gradients_of_hooks_custom_functions_and_second_order():
+    class Reversed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return -gradient
+
+    def function(x):
+        return (Reversed.apply(x) * x.sin()).sum()
+
+    def cubic(x):
+        return (x**3).sum()
+
+    activity, x = Activity(), torch.randn(5, requires_grad=True)
+    actual = torch.autograd.grad(torch.compile(function, backend="firesteel")(x), x)
+    assert_same(actual, torch.autograd.grad(function(x), x))
+    [first] = torch.autograd.grad(torch.compile(cubic, backend="firesteel")(x), x, create_graph=True)
+    assert_same(torch.autograd.grad(first.sum(), x)[0], 6 * x.detach())
+    assert activity.graphs == 2
+
+
+def test_a_write_that_autograd_must_see():
+    def function(target, x):
+        target.add_(x * 3)
+
+    activity, x, target = Activity(), torch.randn(4, requires_grad=True), torch.zeros(4)
+    torch.compile(function, backend="firesteel")(target, x)
+    target.sum().backward()
+    assert x.grad.tolist() == [3] * 4
+    assert activity.fallbacks == {"gradients"}
+
+
+def test_gradients_need_the_fallback():
+    with pytest.raises(BackendCompilerFailed, match=r"(?s)gradients.*torch\.no_grad"):
+        compile_strictly(nn.Linear(3, 3))(torch.randn(2, 3))
+
+
+def test_the_same_model_is_compiled_once_gradients_are_off():
+    model, x = nn.Linear(3, 3), torch.randn(2, 3)
+    compiled, activity = torch.compile(model, backend="firesteel"), Activity()
+    assert compiled(x).requires_grad
+    with torch.no_grad():
+        assert_same(compiled(x), model(x))
+    assert activity.native_calls == 1
+
+
+def test_results_that_need_no_gradients_are_compiled_with_gradients_on():
+    def function(x):
+        with torch.no_grad():
+            y = x * 2
+        return y, x.detach().exp(), x.argmax(), x
+
+    activity, x = Activity(), torch.randn(5, requires_grad=True)
+    actual = compile_strictly(function)(x)
+    assert_same(actual, function(x))
+    assert [t.requires_grad for t in actual] == [False, False, False, True]
+    assert activity.native_calls == 1
