@@ -8,6 +8,7 @@ namespace firesteel::aten {
 void add_activations(Table& table);
 Value sigmoid(Value x);
 Value log_sigmoid(Value x);
+Value gelu(Value x, const std::string& approximate);
 // Zeros for a row that is all -infinity.
 Value safe_softmax(Value x, int axis);
 
@@ -23,6 +24,7 @@ Value transposed_convolution(Value image, Value weights, const ConvolutionSteps&
 void add_creation(Table& table);
 void add_indexing(Table& table);
 void add_logic(Table& table);
+void add_losses(Table& table);
 void add_normalization(Table& table);
 void add_pooling(Table& table);
 
@@ -37,6 +39,8 @@ void add_rearrangements(Table& table);
 // [a, b] becomes [a, a, b, b] along `axis`.
 Value repeat_elements(Value x, int axis, const Size& repeats);
 
+void add_recurrent(Table& table);
+
 void add_reductions(Table& table);
 // These keep the reduced axes.
 Value variance(Value x, const Axes& axes, Operand correction);
@@ -49,9 +53,16 @@ void add_resizing(Table& table);
 // The weights of the four samples around a point that lies `fraction` past the second.
 Values cubic_weights(Value fraction);
 
+void add_sampling(Table& table);
+
 void add_sorting(Table& table);
 // How many elements along the last axis of `sequence` are below `x`, or if `right` not above it.
 Value search_sorted(Value sequence, Value x, bool right);
+// The positions of the first `count` elements that are not zero, padded with `filler`.
+Value nonzero_static(Value x, const Size& count, std::int64_t filler);
+
+void add_special(Table& table);
+Value bessel_i0(Value x);
 
 void add_transcendental(Table& table);
 Value x_log_y(Value x, Value y);

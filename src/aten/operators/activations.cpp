@@ -5,15 +5,6 @@
 namespace firesteel::aten {
 namespace {
 
-Value gelu(Value x, const std::string& approximate) {
-  using std::numbers::sqrt2;
-  if (approximate == "none") return x * 0.5 * (1 + erf(x * (1 / sqrt2)));
-  require(approximate == "tanh", "approximate must be 'none' or 'tanh'");
-  // (1 + tanh(u)) / 2 = sigmoid(2 u), with u = sqrt(2 / pi) (x + 0.044715 x^3)
-  constexpr double kScale = -2 * sqrt2 * std::numbers::inv_sqrtpi;
-  return x / (1 + exp(x * (kScale + kScale * 0.044715 * square(x))));
-}
-
 // softplus(x) = log(1 + exp(beta x)) / beta, and x itself where that would overflow.
 Value softplus(Value x, Scalar beta, Scalar threshold) {
   const Value scaled = x * beta;
@@ -53,6 +44,15 @@ Value softmax_widening(Value x, std::int64_t dim, bool half_to_float) {
 Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
 
 Value log_sigmoid(Value x) { return minimum(x, 0) - log1p(exp(-abs(x))); }
+
+Value gelu(Value x, const std::string& approximate) {
+  using std::numbers::sqrt2;
+  if (approximate == "none") return x * 0.5 * (1 + erf(x * (1 / sqrt2)));
+  require(approximate == "tanh", "approximate must be 'none' or 'tanh'");
+  // (1 + tanh(u)) / 2 = sigmoid(2 u), with u = sqrt(2 / pi) (x + 0.044715 x^3)
+  constexpr double kScale = -2 * sqrt2 * std::numbers::inv_sqrtpi;
+  return x / (1 + exp(x * (kScale + kScale * 0.044715 * square(x))));
+}
 
 Value safe_softmax(Value x, int axis) {
   return where(equal(reduce(x, Primitive::Maximum, {axis}), -kInfinity), 0, softmax(x, axis));
@@ -104,6 +104,10 @@ void add_activations(Table& table) {
   table.add("_safe_softmax", "self, dim, dtype=None", Keep, softmax_as<safe_softmax>);
   table.add("_softmax", "self, dim, half_to_float", Keep, softmax_widening<softmax>);
   table.add("_log_softmax", "self, dim, half_to_float", Keep, softmax_widening<log_softmax>);
+  table.add("_softmax_backward_data", "grad_output, output, dim, input_dtype", Same,
+            [](Value gradient, Value y, std::int64_t dim) {
+              return y * (gradient - sum(gradient * y, wrap_axes({dim}, y.rank())));
+            });
 }
 
 }  // namespace firesteel::aten

@@ -90,6 +90,10 @@ void add_copies(Table& table) {
               return convert_tensor(context, x, dtype, copy, format);
             });
   table.add("resize_", "self, size, memory_format=None", Keep, resize);
+  table.add("resize_as_", "self, the_template, memory_format=None", Keep,
+            [](const Tensor& x, const Tensor& model, const MemoryFormat& format) {
+              return resize(x, model.shape(), format);
+            });
 }
 
 void add_queries(Table& table) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -118,6 +119,32 @@ void add_taper(Table& table, std::string_view name) {
             });
 }
 
+Value kaiser_window(Context& context, const Size& length, bool periodic, Term beta,
+                    OptionalDType dtype) {
+  const Value index = to(iota(context.graph, length), DType::Float64);
+  const Value offset = 2 * index / size_like(index, periodic ? length : length - 1) - 1;
+  const Value peak = to(beta.value, DType::Float64);
+  const Value curve = bessel_i0(peak * sqrt(1 - square(offset))) / bessel_i0(peak);
+  return to(where(equal(size_like(index, length), 1), 1, curve),
+            dtype.value_or(context.default_dtype));
+}
+
+// The rows and the columns of a triangle's elements, in row-major order.
+template <bool Lower>
+Value triangle_indices(Context& context, std::int64_t rows, std::int64_t columns,
+                       std::int64_t offset, OptionalDType dtype) {
+  require(rows >= 0 && columns >= 0, "row and col must not be negative");
+  offset = std::clamp(offset, -rows - 1, columns + 1);
+  std::int64_t count = 0;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const auto left = std::clamp<std::int64_t>(row + offset + (Lower ? 1 : 0), 0, columns);
+    count += Lower ? left : columns - left;
+  }
+  const Value distance = iota(context.graph, columns) - unsqueeze(iota(context.graph, rows), 1);
+  const Value places = nonzero_static(Lower ? distance <= offset : distance >= offset, count, 0);
+  return to(transpose(places, 0, 1), dtype.value_or(DType::Int64));
+}
+
 void add_uniform_tensors(Table& table) {
   table.add("zeros _efficientzerotensor", "size, OPTIONS", Keep, uniform_tensor<0>);
   table.add("ones", "size, OPTIONS", Keep, uniform_tensor<1>);
@@ -179,6 +206,11 @@ void add_sequences(Table& table) {
   add_taper<Taper::Blackman>(table, "blackman_window");
   add_taper<Taper::Hamming>(table, "hamming_window");
   add_taper<Taper::Hann>(table, "hann_window");
+  table.add("kaiser_window.beta", "window_length, periodic, beta, OPTIONS", Keep, kaiser_window);
+  constexpr std::string_view kTriangle =
+      "row, col, offset=0, dtype=int64, layout=None, device=None, pin_memory=None";
+  table.add("tril_indices", kTriangle, Keep, triangle_indices<true>);
+  table.add("triu_indices", kTriangle, Keep, triangle_indices<false>);
 }
 
 }  // namespace

@@ -166,6 +166,47 @@ Value embedding(Value weights, Raw indices) {
   return take(weights, 0, checked_index(indices, weights.size(0), ErrorKind::Index));
 }
 
+Value embedding_backward(Value gradient, Raw indices, const Size& rows, Term padding,
+                         bool by_frequency) {
+  const Value index = checked_index(flatten(indices), rows, ErrorKind::Index);
+  Value items = merge_axes(gradient, 0, indices.rank());
+  if (by_frequency) {
+    const Value counts =
+        scatter(filled(items, {rows}, 0), number_like(items, 1), {index}, Primitive::Add);
+    items = items / unsqueeze(take(counts, 0, index), 1);
+  }
+  const Value base = filled(items, {rows, items.size(1)}, 0);
+  return scatter(base, where(unsqueeze(equal(index, padding.value), 1), 0, items),
+                 indices_across(base, 0, index), Primitive::Add);
+}
+
+Value one_hot(Value x, const Size& classes) {
+  require(x.dtype() == DType::Int64, "it needs an int64 tensor");
+  support(classes != -1, "a number of classes that depends on the data");
+  const Value labels = checked_index(x, classes, ErrorKind::Runtime);
+  return to_long(equal(unsqueeze(labels, x.rank()), iota(*x.graph, classes)));
+}
+
+// For the operators whose indices may be anything where a mask is false.
+IndexList clamped(Value x, IndexList list) {
+  for (int axis = 0; axis < std::ssize(list); ++axis) {
+    if (!list[axis]) continue;
+    const Value size = size_like(*list[axis], x.shape().at(axis));
+    list[axis] = Raw{clamp(*list[axis], -size, size - 1)};
+  }
+  return list;
+}
+
+Value masked_index(Value x, Raw mask, const IndexList& list, Scalar filler) {
+  if (product(x.shape()) == 0) {
+    Shape shape = x.shape();
+    for (Size& size : shape) size = max(size, 1);
+    support(list.size() == shape.size(), "an empty tensor with dimensions that are not indexed");
+    x = filled(x, shape, filler);
+  }
+  return where(mask, gather(x, advanced_indices(x, clamped(x, list))), filler);
+}
+
 Value embedding_renorm(Value weights, Raw indices, Scalar limit, double order) {
   const Value rows = wrapped_index(flatten(indices), weights.shape().at(0));
   const Value chosen = take(weights, 0, rows);
@@ -231,6 +272,11 @@ void add_reads(Table& table) {
             [](Value x, Raw index) { return gather(flatten(x), {flat_index(x, index)}); });
   table.add("embedding", "weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False",
             Keep, embedding);
+  table.add("embedding_dense_backward",
+            "grad_output, indices, num_weights, padding_idx, scale_grad_by_freq", Same,
+            embedding_backward);
+  table.add("one_hot", "self, num_classes=-1", Keep, one_hot);
+  table.add("_unsafe_masked_index", "self, mask, indices, fill", Keep, masked_index);
   table.add("embedding_renorm", "self, indices, max_norm, norm_type", Same, embedding_renorm);
   table.add("_embedding_bag _embedding_bag_forward_only",
             "weight, indices, offsets, scale_grad_by_freq=False, mode=0, sparse=False, "
@@ -243,6 +289,11 @@ void add_slice_writes(Table& table) {
             index_put);
   table.add("_index_put_impl", "self, indices, values, accumulate=False, unsafe=False", Keep,
             index_put);
+  table.add("_unsafe_masked_index_put_accumulate", "self, mask, indices, values", Keep,
+            [](Value x, Raw mask, const IndexList& list, Value values) {
+              if (product(x.shape()) == 0) return x;
+              return index_put(x, clamped(x, list), where(mask, values, 0), true);
+            });
   table.add("index_copy", "self, dim, index, source", Keep,
             [](Value x, std::int64_t dim, Raw index, Value source) {
               return reduce_at(x, source, slice_indices(x, dim, index, ErrorKind::Index), "");

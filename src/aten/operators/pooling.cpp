@@ -238,6 +238,34 @@ Values adaptive_max_pool(Value x, const Shape& output_size) {
   return maxima_and_places(x, places, within_bins);
 }
 
+// Each plane has its own windows, which start at uneven steps that one random number decides.
+template <int Spatial>
+Values fractional_max_pool(Value x, const Shape& kernel_size, const Shape& output_size,
+                           Value samples) {
+  const Shape kernel = per_axis(kernel_size, Spatial);
+  const Shape counts = per_axis(output_size, Spatial);
+  const int first = x.rank() - Spatial;
+  const int rank = x.rank() + Spatial;
+  require(samples.rank() == 3 && (first == 1 || first == 2), "the input has the wrong rank");
+  samples = first == 1 ? select(samples, 0, 0) : narrow(samples, 0, 0, x.size(0));
+  Values indices;
+  for (int axis = 0; axis < first; ++axis) indices.push_back(along(positions(x, axis), 0, rank));
+  Value places = number_like(indices[0], 0);
+  for (int i = 0; i < Spatial; ++i) {
+    const Size size = x.size(first + i);
+    const Value sample = along(select(samples, first, Spatial == 2 ? 1 - i : i), 0, rank);
+    const Value slot = along(iota(*x.graph, counts[i]), first + i, rank);
+    const Value step = size_like(x, size - kernel[i]) / size_like(x, max(counts[i] - 1, 1));
+    const Value start =
+        where(equal(slot, size_like(slot, counts[i] - 1)), size_like(slot, size - kernel[i]),
+              to_long((to(slot, x.dtype()) + sample) * step) - to_long(sample * step));
+    indices.push_back(start + along(iota(*x.graph, kernel[i]), x.rank() + i, rank));
+    places = places * size_like(places, size) + indices.back();
+  }
+  const Value windows = gather(x, indices);
+  return maxima_and_places(windows, places, last_axes(windows, Spatial));
+}
+
 // [..., channels, height, width] to [..., channels * taps, windows]
 Value image_to_columns(Value x, const Shape& kernel, const Shape& dilations, const Shape& padding,
                        const Shape& strides) {
@@ -276,6 +304,8 @@ void add_pools(Table& table) {
             "self, kernel_size, stride=[], padding=0, ceil_mode=False, count_include_pad=True, "
             "divisor_override=None",
             Same, average_pool<Spatial>);
+  table.add(named("fractional_max_pool"), "self, kernel_size, output_size, random_samples", Same,
+            fractional_max_pool<Spatial>);
   table.add(named("_adaptive_avg_pool"), "self, output_size", Same, adaptive_average_pool<Spatial>);
   table.add(named("max_pool", "_with_indices_backward"),
             "grad_output, self, kernel_size, stride, padding, dilation, ceil_mode, indices", Same,

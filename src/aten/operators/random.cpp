@@ -260,6 +260,8 @@ void add_noise(Table& table) {
               const Value kept = kept_by_dropout(context, x, probability);
               return Values{drop(x, kept, probability), kept};
             });
+  table.add("native_dropout_backward", "grad_output, mask, scale", Arithmetic,
+            [](Value gradient, Value kept, Value scale) { return gradient * kept * scale; });
   table.add("rrelu_with_noise",
             "self, noise, lower=0.125, upper=0.3333333333333333, training=False, generator=None",
             Same, random_relu);

@@ -26,6 +26,20 @@ Value stack(Values pieces, std::int64_t dim) {
   return concatenate(pieces, axis);
 }
 
+// Pads each tensor to a multiple of `chunks` along `dim`, and joins the chunks of one number.
+Value chunk_cat(Values pieces, std::int64_t dim, const Size& chunks) {
+  require(chunks.hint() > 0, "num_chunks must be positive");
+  const int axis = wrap_axis(dim, pieces.at(0).rank());
+  for (Value& piece : pieces) {
+    Shape after(piece.rank(), 0);
+    after.at(axis) = -piece.shape().at(axis) % chunks;
+    piece = pad(piece, Shape(piece.rank(), 0), after, 0);
+    const Size length = product(sub_shape(piece.shape(), axis, piece.rank())) / chunks;
+    piece = regroup(piece, axis, piece.rank(), {chunks, length});
+  }
+  return concatenate(pieces, axis + 1);
+}
+
 Value repeat(Value x, const Shape& repeats) {
   const int rank = static_cast<int>(repeats.size());
   x = along(x, rank - x.rank(), rank);
@@ -210,6 +224,7 @@ void add_rearrangements(Table& table) {
   table.add("stack", "tensors, dim=0", Join, stack);
   table.derive("cat.out", Form::Out, "cat");
   table.derive("stack.out", Form::Out, "stack");
+  table.add("_chunk_cat", "tensors, dim, num_chunks", Join, chunk_cat);
   table.add("repeat", "self, repeats", Keep, repeat);
   table.add("repeat_interleave.self_int", "self, repeats, dim=None, output_size=None", Keep,
             repeat_each);

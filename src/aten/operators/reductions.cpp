@@ -257,6 +257,10 @@ void add_reductions(Table& table) {
               return Values{extreme<Primitive::Minimum>(x, dims, keepdim),
                             extreme<Primitive::Maximum>(x, dims, keepdim)};
             });
+  table.add("_is_all_true", "self", Keep,
+            [](Value x) { return quantify<Primitive::Minimum>(x, {}, false); });
+  table.add("_is_any_true", "self", Keep,
+            [](Value x) { return quantify<Primitive::Maximum>(x, {}, false); });
   add_spreads_and_norms(table);
   table.derive("sum.IntList_out", Form::Out, "sum.dim_IntList");
   table.derive("mean.out", Form::Out, "mean.dim");

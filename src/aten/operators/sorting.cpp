@@ -92,7 +92,8 @@ Value histogram(Value x, const Size& bins, Scalar first, Scalar last) {
                  {clamp(bin, 0, size_like(bin, bins - 1))}, Primitive::Add);
 }
 
-// The positions of the first `count` elements that are not zero, padded with `filler`.
+}  // namespace
+
 Value nonzero_static(Value x, const Size& count, std::int64_t filler) {
   const Value chosen = flatten(truth(x));
   const Value rank = scan(to_long(chosen), Primitive::Add, 0) - 1;
@@ -108,8 +109,6 @@ Value nonzero_static(Value x, const Size& count, std::int64_t filler) {
   }
   return where(flat < 0, filler, concatenate(columns, 1));
 }
-
-}  // namespace
 
 // A binary search, with as many steps as the longest possible sequence needs.
 Value search_sorted(Value sequence, Value x, bool right) {

@@ -157,8 +157,7 @@ Value view_as_dtype(Value x, DType dtype) {
 // The elements of a storage in the order of their addresses.
 Value in_memory_order(Value whole, const Shape& strides) {
   Axes order = all_axes(whole);
-  std::ranges::stable_sort(order,
-                           [&](int a, int b) { return strides[a].hint() > strides[b].hint(); });
+  std::ranges::sort(order, {}, [&](int axis) { return std::pair(-strides[axis].hint(), axis); });
   const Value sorted = permute(whole, order);
   const Shape dense = contiguous_strides(sorted.shape());
   for (int axis = 0; axis < whole.rank(); ++axis) {
