@@ -43,6 +43,9 @@ struct CompiledGraph {
   bool from_cache = false;
 };
 
+// The rewrites alone: a graph that `loop::lower` takes.
+Graph optimize(const Graph& graph, const Target& target);
+
 // May be called from several threads at once.
 CompiledGraph compile(const Graph& graph, const Options& options = {});
 

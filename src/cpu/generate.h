@@ -1,0 +1,29 @@
+// From a kernel to vector code: tiles, strips and tasks for one target.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "code/function.h"
+#include "loop/kernel.h"
+#include "target/target.h"
+
+namespace firesteel::cpu {
+
+// What a runtime needs to know to share a kernel among threads.
+struct Workload {
+  Size tasks;
+  Size work;  // Roughly how many vector instructions.
+};
+
+struct GeneratedKernel {
+  // It takes the buffers of the kernel's signature, but for rows, which are in its scratch memory.
+  code::Function function;
+  Workload workload;
+  Size scratch_bytes;
+};
+
+GeneratedKernel generate(const loop::Kernel& kernel, const loop::Program& program,
+                         const Target& target, std::string name);
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,149 @@
+#include "cpu/product_plan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "loop/layout.h"
+
+namespace firesteel::cpu {
+namespace {
+
+using loop::Loop;
+using loop::Term;
+using loop::TermRef;
+
+// With fewer tiles of rows than this, copying a strided panel costs more than it saves.
+constexpr std::int64_t kTilesWorthPacking = 4;
+// A panel that comes from memory is used for at least this many rows, so that they hide its fetch.
+constexpr std::int64_t kLeastRowsInABlock = 192;
+constexpr std::int64_t kMostRowsInABlock = 1024;
+// Vector instructions. Small tasks balance the threads, and these are still cheap to find.
+constexpr std::int64_t kWorkInATask = 8192;
+// A smaller machine than any real one would otherwise get blocks too short to be worth a loop.
+constexpr std::int64_t kDepthUnit = 16;
+
+// The length of equal blocks that are no longer than `longest`, in multiples of `unit`.
+Size even_block(const Size& extent, std::int64_t longest, std::int64_t unit = 1) {
+  longest = std::max(longest / unit, std::int64_t{1}) * unit;
+  if (provably_at_most(extent, longest)) return extent;
+  if (!extent.is_constant()) return longest;
+  return ceil_divide(ceil_divide(extent, ceil_divide(extent, longest)), unit) * unit;
+}
+
+void flatten_rows(Emitter& emitter, const loop::Kernel& kernel, ProductPlan& plan) {
+  loop::Loops rows;
+  for (const Loop& loop : std::span(kernel.loops).first(kernel.loops.size() - 1)) {
+    (depends_on(stored(plan.right).offset(), loop.counter) ? plan.batch : rows).push_back(loop);
+  }
+  const Size count = iterations(rows);
+  plan.row = emitter.new_loop(count);
+  std::vector<std::pair<Size, Size>> coordinates;
+  Size stride = 1;
+  for (auto loop = rows.rbegin(); loop != rows.rend(); ++loop) {
+    coordinates.emplace_back(loop->counter,
+                             loop::coordinate(plan.row.counter, stride, loop->extent, count));
+    stride = stride * loop->extent;
+  }
+  loop::TermRewrite flatten(loop::replacing(std::move(coordinates)));
+  plan.left = flatten(plan.left);
+  for (loop::Store& store : plan.epilogue.stores) {
+    store.place = flatten(store.place);
+    store.value = flatten(store.value);
+  }
+}
+
+Size depth_of(const ProductPlan& plan) { return iterations(plan.depth); }
+
+// Whether consecutive steps through the depth loops are `step` elements apart.
+bool is_dense(const Size& offset, const loop::Loops& depth, Size step) {
+  for (auto loop = depth.rbegin(); loop != depth.rend(); ++loop) {
+    if (loop->extent != 1 && stride_along(offset, loop->counter) != step) return false;
+    step = step * loop->extent;
+  }
+  return true;
+}
+
+void place_right(const Emitter& emitter, ProductPlan& plan) {
+  const int width = plan.shape.width();
+  const TermRef in_panels = loop::TermRewrite(loop::replacing(
+      {{plan.column.counter, plan.panel.counter * width + plan.lane.counter}}))(plan.right);
+  const Term& load = stored(in_panels);
+  // The last panel may read past its columns, but not past the buffer.
+  const bool in_bounds = plan.column.extent.known_divisor() % width == 0 ||
+                         provably_less(load.offset(), emitter.program().buffers[load.id].elements);
+  const bool is_cached = (depth_of(plan) * plan.column.extent).hint() * byte_size(load.dtype) <=
+                         emitter.target().level1_bytes;
+  if (stride_along(load.offset(), plan.lane.counter) == Size(1) && in_bounds &&
+      (is_dense(load.offset(), plan.depth, width) || is_cached ||
+       plan.tile.extent.hint() < kTilesWorthPacking)) {
+    plan.right_in_place = in_panels;
+  }
+}
+
+void choose_blocks(const Target& target, ProductPlan& plan) {
+  const Term& right = stored(plan.right);
+  const std::int64_t bytes = byte_size(plan.right->dtype);
+  const std::int64_t width = plan.shape.width();
+  const std::int64_t depth = std::max<std::int64_t>(depth_of(plan).hint(), 1);
+  const std::int64_t inner = std::max<std::int64_t>(plan.inner_depth().hint(), 1);
+  const std::int64_t panels = std::max<std::int64_t>(plan.panel.extent.hint(), 1);
+  plan.depth_block =
+      even_block(plan.depth[0].extent, target.level2_bytes / 4 / (inner * width * bytes),
+                 plan.depth.size() == 1 ? kDepthUnit : 1);
+
+  const bool fits = depth * panels * width * bytes <= target.level2_bytes / 2;
+  if (plan.right_in_place && !plan.splits_depth() && fits &&
+      plan.tile.extent.hint() >= 2 * kTilesWorthPacking) {
+    const std::int64_t tile_work = depth * panels * plan.shape.rows * plan.shape.vectors;
+    plan.tiles_in_task = std::max<std::int64_t>(kWorkInATask / tile_work, 1);
+    plan.panels_in_task = max(plan.panel.extent, 1);
+    return;
+  }
+  // A convolution reads each pixel under many taps, so only the last loop tells its footprint.
+  const std::int64_t row_bytes = std::max<std::int64_t>(plan.depth.back().extent.hint(), 1) * bytes;
+  const std::int64_t rows =
+      std::clamp(target.level2_bytes / 2 / row_bytes, kLeastRowsInABlock, kMostRowsInABlock);
+  const std::int64_t most_tiles = rows * 4 / 3 / plan.shape.rows;
+  const Size blocks = max(ceil_divide(plan.tile.extent, most_tiles), 1);
+  plan.tiles_in_task = max(ceil_divide(plan.tile.extent, blocks), 1);
+  plan.panels_in_task = 1;
+
+  if (plan.right_in_place && is_dense(stored(plan.right_in_place).offset(), plan.depth, width)) {
+    plan.prefetch_distance = plan.depth_block * plan.inner_depth() * width;
+  } else if (!plan.right_in_place && is_dense(right.offset(), plan.depth, 1) &&
+             stride_along(right.offset(), plan.column.counter) == depth_of(plan)) {
+    plan.prefetch_distance = depth_of(plan) * width;
+  }
+}
+
+}  // namespace
+
+const Term& stored(const TermRef& operand) {
+  return operand->kind == Term::Kind::Load || operand->operands.empty() ? *operand
+                                                                        : *operand->operands[0];
+}
+
+ProductPlan plan_product(Emitter& emitter, const loop::Kernel& kernel,
+                         const loop::Product& product) {
+  ProductPlan plan{.column = kernel.loops.back(),
+                   .depth = product.depth,
+                   .left = product.left,
+                   .right = product.right,
+                   .epilogue = kernel.passes[0]};
+  flatten_rows(emitter, kernel, plan);
+  if (plan.left->kind == Term::Kind::Guarded &&
+      std::ranges::any_of(plan.left->sizes, [&](const Size& condition) {
+        return depends_on(condition, plan.depth.back().counter);
+      })) {
+    plan.depth.push_back(emitter.new_loop(1));
+  }
+  plan.shape = choose_tile(plan.column.extent, plan.right->dtype, emitter.target());
+  plan.tile = emitter.new_loop(ceil_divide(plan.row.extent, plan.shape.rows));
+  plan.panel = emitter.new_loop(ceil_divide(plan.column.extent, plan.shape.width()));
+  plan.lane = emitter.new_loop(plan.shape.width());
+  place_right(emitter, plan);
+  choose_blocks(emitter.target(), plan);
+  return plan;
+}
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,50 @@
+// How a product is cut up. The result is covered by register tiles: tiles of rows, by panels of
+// columns. A task is a block of each.
+//
+// A right operand that fits the second-level cache is swept whole for each tile of rows. A larger
+// one is taken a panel at a time, which stays cached while many rows pass, and while the next panel
+// is prefetched.
+#pragma once
+
+#include <optional>
+
+#include "cpu/emitter.h"
+#include "cpu/register_tile.h"
+
+namespace firesteel::cpu {
+
+struct ProductPlan {
+  loop::Loops batch;  // The loops on which the right operand depends, but for the column.
+  loop::Loop row;     // All the others as one.
+  loop::Loop column;
+  loop::Loops depth;  // The left operand's guard does not depend on the last.
+  loop::TermRef left;
+  loop::TermRef right;
+  loop::Pass epilogue;
+
+  TileShape shape;
+  // Rows are shared evenly: tiles have `shape.rows` at most, and differ by one at most.
+  loop::Loop tile;
+  loop::Loop panel;
+  loop::Loop lane;  // The column within a panel.
+  Size tiles_in_task;
+  Size panels_in_task;
+  Size depth_block;  // Of the first depth loop.
+
+  // `right` in terms of panel and lane, if it is read where it lies. Else it is packed first.
+  loop::TermRef right_in_place;
+  // How many elements past a panel's first the prefetching starts, if there is any.
+  std::optional<Size> prefetch_distance;
+
+  bool splits_depth() const { return depth_block != depth[0].extent; }
+  // How many elements of a column one iteration of the first depth loop covers.
+  Size inner_depth() const { return loop::iterations({depth.begin() + 1, depth.end()}); }
+};
+
+ProductPlan plan_product(Emitter& emitter, const loop::Kernel& kernel,
+                         const loop::Product& product);
+
+// The load itself, without a guard or a widening cast.
+const loop::Term& stored(const loop::TermRef& operand);
+
+}  // namespace firesteel::cpu

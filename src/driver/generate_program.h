@@ -1,0 +1,22 @@
+// From kernels to vector code, with equal kernels generated once.
+#pragma once
+
+#include <vector>
+
+#include "cpu/generate.h"
+#include "loop/kernel.h"
+
+namespace firesteel {
+
+struct GeneratedProgram {
+  std::vector<code::Function> functions;
+  std::vector<cpu::Workload> workloads;  // For each function.
+  std::vector<int> function_of_kernel;
+  Size scratch_bytes;
+};
+
+// The functions' names start with `prefix`.
+GeneratedProgram generate_program(const loop::Program& program, const Target& target,
+                                  std::string_view prefix = "");
+
+}  // namespace firesteel

@@ -1,0 +1,161 @@
+#include "rewrite/pack_weights.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "rewrite/expand.h"
+#include "rewrite/frozen.h"
+#include "rewrite/rebuild.h"
+
+namespace firesteel::rewrite {
+namespace {
+
+constexpr std::int64_t kThin = 2;
+// With fewer channels, testing for padding at each tap would take as long as the tap itself.
+constexpr std::int64_t kFewChannels = 8;
+
+bool is_thin(const Size& size) { return provably_at_most(size, kThin); }
+
+Axes inverse(const Axes& order) {
+  Axes undone(order.size());
+  for (int i = 0; i < std::ssize(order); ++i) undone[order[i]] = i;
+  return undone;
+}
+
+// The axes in order, but for `axis`, which comes last.
+Axes with_last(int rank, int axis) {
+  Axes order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  return order;
+}
+
+// `x` itself, kept in memory with its axes in this order.
+Value laid_out(Value x, const Axes& order) {
+  return permute(materialize(permute(x, order)), inverse(order));
+}
+
+// [groups, columns, depth] itself, kept in memory as [groups, panels, depth, width].
+Value in_panels(Value x, int width) {
+  const Shape shape = x.shape();
+  const Size panels = ceil_divide(shape[1], width);
+  const Value padded = pad(x, {0, 0, 0}, {0, panels * width - shape[1], 0}, std::int64_t{0});
+  const Value packed = laid_out(reshape(padded, {shape[0], panels, width, shape[2]}), {0, 1, 3, 2});
+  return narrow(reshape(packed, padded.shape()), 1, 0, shape[1]);
+}
+
+// Applies `arrange` below a widening cast, so that 16-bit weights stay small in memory.
+Value arranged(Value weights, const std::function<Value(Value)>& arrange) {
+  const Node& node = weights.node();
+  if (node.primitive == Primitive::Cast && weights.dtype() == DType::Float32) {
+    const Value narrow{weights.graph, node.operands[0]};
+    if (is_half(narrow.dtype())) return cast(arrange(narrow), DType::Float32);
+  }
+  return arrange(weights);
+}
+
+Value with_unit_axis(Value x, int axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + axis, 1);
+  return reshape(x, shape);
+}
+
+Value matmul_as_reduction(Value left, Value right, const Shape& shape) {
+  const int rank = left.rank();
+  return reshape(sum(with_unit_axis(left, rank) * with_unit_axis(right, rank - 2), {rank - 1}),
+                 shape);
+}
+
+std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool is_frozen,
+                                 const PanelWidth& panel_width) {
+  const int rank = right.rank();
+  const Shape shape = right.shape();
+  const Size& depth = shape[rank - 2];
+  const Size& columns = shape[rank - 1];
+  const bool repeats = right.node().primitive == Primitive::Broadcast;
+  if (is_thin(columns)) return matmul_as_reduction(left, right, node.type.shape);
+  if (!is_frozen || repeats || product(shape) == 0) {
+    if (!is_thin(left.size(rank - 2))) return std::nullopt;
+    return matmul_as_reduction(left, right, node.type.shape);
+  }
+  const int width = panel_width(columns, right.dtype());
+  return matmul(left, arranged(right, [&](Value weights) {
+                  const Value by_column = transpose(weights, rank - 2, rank - 1);
+                  const Size batch = product(std::span(shape).first(rank - 2));
+                  const Value packed =
+                      in_panels(reshape(by_column, {batch, columns, depth}), width);
+                  return transpose(reshape(packed, by_column.shape()), rank - 2, rank - 1);
+                }));
+}
+
+// Makes the padding part of the image, in which a row's taps and channels are then one run.
+Value pad_image(Value image, const Shape& filters, Node& convolution) {
+  Attributes& attributes = convolution.attributes;
+  Shape before(image.rank());
+  Shape after(image.rank());
+  for (int axis = 2; axis < image.rank(); ++axis) {
+    const Size reach = (convolution.type.shape[axis] - 1) * attributes.steps[axis - 2] +
+                       (filters[axis] - 1) * attributes.dilations[axis - 2] + 1;
+    before[axis] = attributes.starts[axis - 2];
+    if (!provably_nonnegative(before[axis])) return image;
+    after[axis] = max(reach - before[axis] - image.size(axis), 0);
+  }
+  std::ranges::fill(attributes.starts, 0);
+  return laid_out(pad(image, before, after, std::int64_t{0}), with_last(image.rank(), 1));
+}
+
+std::optional<Value> pack_convolution(Node node, Value image, Value weights,
+                                      const PanelWidth& panel_width) {
+  const Shape filters = weights.shape();
+  const int rank = weights.rank();
+  const std::int64_t groups = std::get<std::int64_t>(node.attributes.number);
+  if (product(filters) == 0) return std::nullopt;
+  if (groups > 1 && filters[1] == 1) {
+    weights = laid_out(weights, with_last(rank, 0));
+  } else {
+    const Size columns = filters[0] / groups;
+    const int width = panel_width(columns, weights.dtype());
+    weights = arranged(weights, [&](Value narrow) {
+      const Axes order = with_last(rank, 1);
+      const Value by_tap = permute(narrow, order);
+      const Size depth = product(std::span(filters).subspan(1));
+      const Value packed = in_panels(reshape(by_tap, {groups, columns, depth}), width);
+      return permute(reshape(packed, by_tap.shape()), inverse(order));
+    });
+    if (groups == 1 && provably_less(filters[1], kFewChannels))
+      image = pad_image(image, filters, node);
+  }
+  return add_node(*image.graph, Primitive::Convolution, std::array{image, weights}, node.type,
+                  node.attributes);
+}
+
+}  // namespace
+
+Graph pack_weights(const Graph& graph, const PanelWidth& panel_width) {
+  const std::vector<bool> frozen = frozen_nodes(graph);
+  return rebuild(
+      graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
+        const Node& node = graph.nodes[id];
+        if (frozen[id]) return std::nullopt;
+        if (node.primitive == Primitive::MatMul) {
+          return pack_matmul(node, operands[0], operands[1], frozen[node.operands[1]], panel_width);
+        }
+        if (node.primitive != Primitive::Convolution) return std::nullopt;
+        return pack_convolution(node, operands[0], operands[1], panel_width);
+      });
+}
+
+Graph expand_thin_attention(const Graph& graph) {
+  return rebuild(graph,
+                 [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
+                   const Node& node = graph.nodes[id];
+                   if (node.primitive != Primitive::Attention ||
+                       !is_thin(node.type.shape[node.type.rank() - 2])) {
+                     return std::nullopt;
+                   }
+                   return expand_attention(operands, node.attributes);
+                 });
+}
+
+}  // namespace firesteel::rewrite
