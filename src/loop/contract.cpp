@@ -60,7 +60,8 @@ bool contract_kernel(Kernel& kernel, const std::vector<bool>& needed, Program& p
 
 void contract_buffers(Program& program) {
   std::vector<bool> needed;
-  for (const Buffer& buffer : program.buffers) needed.push_back(buffer.kind != Buffer::Kind::Temporary);
+  for (const Buffer& buffer : program.buffers)
+    needed.push_back(buffer.kind != Buffer::Kind::Temporary);
   std::vector<Kernel> kept;
   for (std::size_t k = program.kernels.size(); k-- > 0;) {
     Kernel& kernel = program.kernels[k];

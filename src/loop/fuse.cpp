@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "loop/layout.h"
@@ -95,7 +96,8 @@ class Merge {
                                                       program_.buffers[load.id].elements));
     }
     // With as many points on both sides, the check that each reads its own row shows a bijection.
-    if (iterations(mapped) != iterations(host_.loops) || mapped_prefix_ != mapped.size()) return false;
+    if (iterations(mapped) != iterations(host_.loops) || mapped_prefix_ != mapped.size())
+      return false;
     name_inner_loops();
     return true;
   }
@@ -139,7 +141,8 @@ class Merge {
       return !load->is_direct_load() || (typical_step(*load, fastest) <= 1 &&
                                          (can_split || stride_along(load->offset(), fastest)));
     };
-    return (!store.place || smooth(store.place)) && std::ranges::all_of(loads_in(store.value), smooth);
+    return (!store.place || smooth(store.place)) &&
+           std::ranges::all_of(loads_in(store.value), smooth);
   }
 
   // Whether the value needs of the last pass only what the same iteration has assigned.
@@ -161,7 +164,8 @@ class Merge {
       const bool is_row = write->store->mode == Store::Mode::Assign && !write->pass->loops.empty();
       if (is_row && !same_pass) return term;
       // Result 0 is a product's own.
-      if (write->store->result < 0) write->store->result = 1 + static_cast<int>(write - writes_.data());
+      if (write->store->result < 0)
+        write->store->result = 1 + static_cast<int>(write - writes_.data());
       return result_term(term->dtype, write->store->result, same_pass);
     })(store.value);
     if (!joins) host_.passes.push_back({inner_, {}});
@@ -233,41 +237,70 @@ std::optional<Size> row_length(const Pass& pass, const Store& store) {
   return length;
 }
 
-// The last kernel to write what this one reads, if this one may run as early as that.
-int Fuser::find_host(const Kernel& kernel, Coverage coverage) const {
-  if (!std::holds_alternative<Nest>(kernel.form) || !takes_part_in_fusion(kernel)) return -1;
-  const std::vector<TermRef> loads = loads_in(kernel);
-  int host = -1;
-  for (const TermRef& load : loads) host = std::max(host, histories_[load->id].last_writer);
-  if (host < 0 || !takes_part_in_fusion(program_.kernels[host])) return -1;
-  for (const TermRef& load : loads) {
+// Whether `kernel` may run along with `host`, given that all else that it reads is there by then.
+bool Fuser::may_join(const Kernel& kernel, Coverage coverage, int host) const {
+  if (host < 0 || !takes_part_in_fusion(program_.kernels[host])) return false;
+  for (const TermRef& load : loads_in(kernel)) {
     const History& history = histories_[load->id];
-    if (history.last_writer == host && !history.written_whole) return -1;
+    if (history.last_writer == host && !history.written_whole) return false;
   }
-  if (coverage == Coverage::Overwrite) {
-    const History& history = histories_[kernel.passes[0].stores[0].place->id];
-    if (std::max(history.last_writer, history.last_reader) >= host) return -1;
+  if (coverage != Coverage::Overwrite) return true;
+  const History& history = histories_[kernel.passes[0].stores[0].place->id];
+  return std::max(history.last_writer, history.last_reader) < host;
+}
+
+// Whether no later kernel touches what this one writes, or changes what it reads.
+bool Fuser::may_run_last(int position) const {
+  const Kernel& kernel = program_.kernels[position];
+  bool is_free = std::ranges::all_of(loads_in(kernel), [&](const TermRef& load) {
+    return histories_[load->id].last_writer <= position;
+  });
+  for_each_root(kernel, [&](const TermRef& root, bool is_place) {
+    if (!is_place) return;
+    const History& history = histories_[root->id];
+    is_free = is_free && std::max(history.last_writer, history.last_reader) <= position;
+  });
+  return is_free;
+}
+
+std::optional<int> Fuser::join_a_host(const Kernel& kernel, Coverage coverage) {
+  if (!std::holds_alternative<Nest>(kernel.form) || !takes_part_in_fusion(kernel)) return {};
+  std::set<int, std::greater<>> writers;
+  for (const TermRef& load : loads_in(kernel)) writers.insert(histories_[load->id].last_writer);
+  std::vector<Kernel>& kernels = program_.kernels;
+  for (const int host : writers) {
+    const bool must_wait = host != *writers.begin();
+    if (!may_join(kernel, coverage, host) || (must_wait && !may_run_last(host)) ||
+        !merge(kernels[host], kernel, program_)) {
+      continue;
+    }
+    if (!must_wait) return host;
+    // An empty kernel keeps the positions as they are, and goes with the dead ones.
+    kernels.push_back(std::exchange(kernels[host], {}));
+    const int position = static_cast<int>(kernels.size()) - 1;
+    note_accesses(kernels.back(), position);
+    return position;
   }
-  return host;
+  return std::nullopt;
+}
+
+void Fuser::note_accesses(const Kernel& kernel, int position) {
+  const auto note = [&](int& last) { last = std::max(last, position); };
+  for (const TermRef& load : loads_in(kernel)) note(histories_[load->id].last_reader);
+  for_each_root(kernel, [&](const TermRef& root, bool is_place) {
+    if (is_place) note(histories_[root->id].last_writer);
+  });
 }
 
 void Fuser::add(Kernel kernel, Coverage coverage) {
   if (iterations(kernel.loops) == 0) return;
   histories_.resize(program_.buffers.size());
-  int position = find_host(kernel, coverage);
-  const bool merged = position >= 0 && merge(program_.kernels[position], kernel, program_);
-  if (!merged) position = static_cast<int>(program_.kernels.size());
-  for (const TermRef& load : loads_in(kernel)) {
-    int& reader = histories_[load->id].last_reader;
-    reader = std::max(reader, position);
-  }
+  const std::optional<int> host = join_a_host(kernel, coverage);
+  note_accesses(kernel, host.value_or(static_cast<int>(program_.kernels.size())));
   for_each_root(kernel, [&](const TermRef& root, bool is_place) {
-    if (!is_place) return;
-    History& history = histories_[root->id];
-    history.last_writer = std::max(history.last_writer, position);
-    history.written_whole = coverage == Coverage::Whole;
+    if (is_place) histories_[root->id].written_whole = coverage == Coverage::Whole;
   });
-  if (!merged) program_.kernels.push_back(std::move(kernel));
+  if (!host) program_.kernels.push_back(std::move(kernel));
 }
 
 }  // namespace firesteel::loop

@@ -1,5 +1,5 @@
 // Collects kernels in order, and merges each new one into the kernel that computes the last of its
-// inputs where it can.
+// inputs where it can, or else into an earlier one that can wait until then.
 //
 //   parallel i: r = sum(j) x[i, j]          parallel i:
 //   parallel i, j: y[i, j] = x[i, j] / r      r = sum(j) x[i, j]
@@ -36,7 +36,11 @@ class Fuser {
     bool written_whole = false;
   };
 
-  int find_host(const Kernel& kernel, Coverage coverage) const;
+  bool may_join(const Kernel& kernel, Coverage coverage, int host) const;
+  bool may_run_last(int position) const;
+  // The position of the kernel that `kernel` was merged into, if any.
+  std::optional<int> join_a_host(const Kernel& kernel, Coverage coverage);
+  void note_accesses(const Kernel& kernel, int position);
 
   Program& program_;
   std::vector<History> histories_;  // For each buffer.

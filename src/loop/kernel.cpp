@@ -15,7 +15,8 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
     present(product->left, false);
     present(product->right, false);
   } else if (auto* attention = std::get_if<Attention>(&kernel.form)) {
-    for (auto* term : {&attention->queries, &attention->keys, &attention->values, &attention->bias}) {
+    for (auto* term :
+         {&attention->queries, &attention->keys, &attention->values, &attention->bias}) {
       present(*term, false);
     }
     present(attention->place, true);

@@ -63,7 +63,8 @@ double typical_value(const Size& size, int id, double value) {
 
 double typical_step(const Size& size, const Atom& counter) {
   const auto last = static_cast<double>(std::max<std::int64_t>(counter.left.hint() - 1, 1));
-  return std::abs(typical_value(size, counter.id, last) - typical_value(size, counter.id, 0)) / last;
+  return std::abs(typical_value(size, counter.id, last) - typical_value(size, counter.id, 0)) /
+         last;
 }
 
 // Of a sum of indices times strides. An index that comes from data is taken to move by one.

@@ -40,14 +40,15 @@ Lowering::Lowering(const Graph& graph)
 
 Program Lowering::run() && {
   std::vector<std::vector<int>> outputs_of(graph_.nodes.size());
-  for (int i = 0; i < std::ssize(graph_.outputs); ++i) outputs_of[graph_.outputs[i].node].push_back(i);
+  for (int i = 0; i < std::ssize(graph_.outputs); ++i)
+    outputs_of[graph_.outputs[i].node].push_back(i);
   std::vector<bool> checked(graph_.nodes.size());
   for (const NodeId id : graph_.checks) checked[id] = true;
 
   for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
     if (storage_.last_read[id] < 0) continue;
     if (storage_.stored[id] || node(id).primitive == Primitive::Literal) store(id);
-    if (checked[id]) evaluate_for_faults(id);
+    if (checked[id] && node(id).primitive != Primitive::Input) evaluate_for_faults(id);
     for (const int position : outputs_of[id]) write_output(position);
   }
   write_updates();
@@ -121,9 +122,11 @@ Placement Lowering::strided(NodeId id, std::optional<int> fastest) {
     const bool contiguous = !fastest || index[*fastest] == 0 || found.strides[*fastest] == 1;
     if (!has_counters(found.offset) && contiguous) return found;
   }
+  const std::pair key(id, fastest);
+  if (const auto made = copies_.find(key); made != copies_.end()) return made->second;
   const Placement fresh = fastest ? copy(id, with_fastest(type.rank(), *fastest)) : copy(id);
   if (!placements_[id]) placements_[id] = fresh;
-  return fresh;
+  return copies_[key] = fresh;
 }
 
 // Each piece is written straight to its place, often by the kernel that computes it.
@@ -150,7 +153,11 @@ void Lowering::write_output(int position) {
                       position};
   Kernel kernel = new_kernel(output.node);
   const Shape index = new_index(kernel, type.shape);
-  const TermRef value = read(output.node, index);
+  Memo memo;
+  for (std::size_t axis = 0; axis < index.size(); ++axis) {
+    if (output.strides[axis] == 1 && index[axis] != 0) memo.fastest = index[axis];
+  }
+  const TermRef value = read(output.node, index, memo);
   const Placement placement{static_cast<int>(program_.buffers.size()), output.strides, 0};
   // A temporary that already has the output's layout becomes the output.
   if (value->is_direct_load() && value->offset() == placement.offset_at(index)) {

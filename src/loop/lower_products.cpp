@@ -68,7 +68,8 @@ void Lowering::store_matmul(NodeId id) {
   const Loop column = kernel.loops.emplace_back(kernel.new_loop(own.type.shape.back()));
   const Loop depth = kernel.new_loop(node(own.operands[0]).type.shape.back());
   const TermRef left = element(strided(own.operands[0]), joined(batch, {row, depth.counter}));
-  const TermRef right = read_weights(own.operands[1], joined(batch, {depth.counter, column.counter}));
+  const TermRef right =
+      read_weights(own.operands[1], joined(batch, {depth.counter, column.counter}));
   kernel.form = Product{{depth}, left, right};
   add_product(id, std::move(kernel), joined(batch, {row, column.counter}), row_major(rank));
 }

@@ -9,10 +9,12 @@ namespace {
 
 // A contiguous run of this length fills vectors by itself.
 constexpr double kLongRow = 8;
-// A reduction this large with few results is cut into pieces, which threads can share.
-constexpr double kLargeReduction = 1 << 17;
-constexpr double kFewRows = 8;
-constexpr double kFewColumns = 256;
+// In a reduction this small, what counts is that rows fuse with their neighbours.
+constexpr double kTinyReduction = 1024;
+// A thread's task is a row, or a strip of columns. Few long ones are cut into pieces.
+constexpr double kStripColumns = 32;
+constexpr double kFewTasks = 8;
+constexpr double kLongTask = 1 << 16;
 constexpr std::int64_t kPieces = 32;
 
 struct AxisSplit {
@@ -35,14 +37,15 @@ bool runs_along_rows(const Shape& index, const Axes& order, const Axes& reduced)
     if (std::ranges::count(reduced, *axis) != 0) {
       run *= extent;
     } else if (index[*axis] != 0) {
-      return run >= kLongRow || run > extent;
+      const bool is_tiny = typical_iterations(loops_over(index, order)) <= kTinyReduction;
+      return run >= kLongRow || run > extent || (run > 1 && is_tiny);
     }
   }
   return true;
 }
 
-// Makes `kernel` reduce pieces of its longest loop into the buffer `partial`, and returns the kernel
-// that reduces those.
+// Makes `kernel` reduce pieces of its longest loop into the buffer `partial`, and returns the
+// kernel that reduces those.
 Kernel split_reduction(Kernel& kernel, int partial) {
   Pass& pass = kernel.passes[0];
   Store& store = pass.stores[0];
@@ -50,13 +53,14 @@ Kernel split_reduction(Kernel& kernel, int partial) {
   const Loop piece = kernel.new_loop(kPieces);
   finish.counter_count = kernel.counter_count;
 
-  Loop& longest = *std::ranges::max_element(pass.loops, {}, [](auto& l) { return l.extent.hint(); });
+  Loop& longest =
+      *std::ranges::max_element(pass.loops, {}, [](auto& l) { return l.extent.hint(); });
   const Size length = ceil_divide(longest.extent, kPieces);
   Loop within = kernel.new_loop(length);
   // The counter's range holds only for the loop as it was, so the last pieces are cut short.
   within.extent = max(min(length, longest.extent - piece.counter * length), 0);
-  store.value = TermRewrite(replacing({{longest.counter, piece.counter * length + within.counter}}))(
-      store.value);
+  store.value = TermRewrite(
+      replacing({{longest.counter, piece.counter * length + within.counter}}))(store.value);
   longest = within;
   store.place = load_term(store.place->dtype, partial,
                           piece.counter * iterations(kernel.loops) + store.place->offset());
@@ -92,8 +96,8 @@ void Lowering::store_reduction(NodeId id) {
   kernel.passes = {
       {inner, {{element(placement, index), value, Store::Mode::Reduce, own.attributes.combiner}}}};
   const double results = typical_iterations(kernel.loops);
-  if (results < (along_rows ? kFewRows : kFewColumns) &&
-      results * typical_iterations(inner) >= kLargeReduction) {
+  const double width = along_rows ? 1 : std::min(results, kStripColumns);
+  if (results < kFewTasks * width && width * typical_iterations(inner) >= kLongTask) {
     const Type pieces{own.type.dtype, {kPieces * iterations(kernel.loops)}};
     Kernel finish = split_reduction(kernel, allocate(pieces, {0}).buffer);
     fuser_.add(std::exchange(kernel, std::move(finish)), Coverage::Piece);
@@ -111,8 +115,9 @@ void Lowering::store_scan(NodeId id) {
   const Placement placement = allocate(own.type, order);
   placements_[id] = placement;
   kernel.loops = loops_over(index, kept);
-  kernel.passes = {{loops_over(index, scanned),
-                    {{element(placement, index), value, Store::Mode::Scan, own.attributes.combiner}}}};
+  kernel.passes = {
+      {loops_over(index, scanned),
+       {{element(placement, index), value, Store::Mode::Scan, own.attributes.combiner}}}};
   fuser_.add(std::move(kernel), Coverage::Whole);
 }
 

@@ -31,12 +31,12 @@ TermRef Lowering::read(NodeId id, const Shape& index) {
 }
 
 TermRef Lowering::read(NodeId id, const Shape& index, Memo& memo) {
-  for (const Known& known : memo[id]) {
+  for (const Known& known : memo.known[id]) {
     if (known.index == index) return known.term;
   }
   const auto& placement = placements_[id];
   TermRef term = placement ? element(*placement, index) : compute(id, index, memo);
-  memo[id].push_back({index, term});
+  memo.known[id].push_back({index, term});
   return term;
 }
 
@@ -53,7 +53,8 @@ TermRef Lowering::compute(NodeId id, const Shape& index, Memo& memo) {
     case Primitive::Iota: return index_term(index[0]);
     case Primitive::SizeValue: return index_term(own.attributes.starts[0]);
     case Primitive::Insert: return compute_padding(own, index, memo);
-    case Primitive::Gather: return indexed(own, strided(own.operands[0]), 1, index, memo);
+    case Primitive::Gather: return compute_gather(own, index, memo);
+    case Primitive::Concatenate: return compute_halves(own, index, memo);
     default: fail(ErrorKind::Internal, "{} has no loop form", facts(own.primitive).name);
   }
 }
@@ -66,7 +67,8 @@ TermRef Lowering::compute_elementwise(const Node& node, const Shape& index, Memo
     return apply_term(Primitive::Check, dtype, std::move(operands),
                       add_fault(node, node.attributes.fault, node.attributes.message));
   }
-  const bool divides = node.primitive == Primitive::Divide || node.primitive == Primitive::Remainder;
+  const bool divides =
+      node.primitive == Primitive::Divide || node.primitive == Primitive::Remainder;
   if (divides && is_integer(dtype)) {
     TermRef& divisor = operands[1];
     if (divisor->kind != Term::Kind::Constant || as_double(divisor->number) == 0) {
@@ -95,6 +97,32 @@ TermRef Lowering::compute_padding(const Node& node, const Shape& index, Memo& me
   return guarded_term(std::move(conditions), read(node.operands[1], inside, memo), filler);
 }
 
+// A table much smaller than the result is worth a copy that is contiguous the way the loop runs.
+TermRef Lowering::compute_gather(const Node& node, const Shape& index, Memo& memo) {
+  constexpr std::int64_t kLeastGrowth = 3;
+  const NodeId table = node.operands[0];
+  const Shape& shape = this->node(table).type.shape;
+  std::optional<int> fastest;
+  if (memo.fastest && product(node.type.shape).hint() / kLeastGrowth >= product(shape).hint()) {
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (as_size(*read(node.operands[axis + 1], index, memo)) == memo.fastest) fastest = axis;
+    }
+  }
+  return indexed(node, strided(table, fastest), 1, index, memo);
+}
+
+// The division lets the loop be split, after which a whole vector is on one side.
+TermRef Lowering::compute_halves(const Node& node, const Shape& index, Memo& memo) {
+  const int axis = node.attributes.axes[0];
+  const Size length = this->node(node.operands[0]).type.shape[axis];
+  Shape within = index;
+  within[axis] = index[axis] % length;
+  const TermRef is_first = test(Primitive::Equal, index_term(index[axis] / length), index_term(0));
+  return apply_term(
+      Primitive::Select, node.type.dtype,
+      {is_first, read(node.operands[0], within, memo), read(node.operands[1], within, memo)});
+}
+
 TermRef Lowering::indexed(const Node& node, const Placement& placement, int first_index,
                           const Shape& index, Memo& memo) {
   const Shape& shape = this->node(node.operands[0]).type.shape;
@@ -106,7 +134,8 @@ TermRef Lowering::indexed(const Node& node, const Placement& placement, int firs
     valid = test(Primitive::And, valid,
                  test(Primitive::And, test(Primitive::LessEqual, index_term(0), position),
                       test(Primitive::Less, position, index_term(shape[axis]))));
-    if (const auto known = position->kind == Term::Kind::Index ? as_size(*position) : std::nullopt) {
+    if (const auto known =
+            position->kind == Term::Kind::Index ? as_size(*position) : std::nullopt) {
       offset = offset + *known * placement.strides[axis];
       continue;
     }

@@ -2,6 +2,7 @@
 // kernel whose term has the unstored ones inlined.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -25,7 +26,10 @@ class Lowering {
     Shape index;
     TermRef term;
   };
-  using Memo = std::unordered_map<NodeId, std::vector<Known>>;
+  struct Memo {
+    std::unordered_map<NodeId, std::vector<Known>> known;
+    std::optional<Size> fastest;  // The kernel's innermost counter, if that is already settled.
+  };
 
   // lower_terms.cpp: reading values.
   TermRef read(NodeId id, const Shape& index);
@@ -33,6 +37,8 @@ class Lowering {
   TermRef compute(NodeId id, const Shape& index, Memo& memo);
   TermRef compute_elementwise(const Node& node, const Shape& index, Memo& memo);
   TermRef compute_padding(const Node& node, const Shape& index, Memo& memo);
+  TermRef compute_gather(const Node& node, const Shape& index, Memo& memo);
+  TermRef compute_halves(const Node& node, const Shape& index, Memo& memo);
   // The element of `placement` that the node's operands from `first_index` on point to.
   TermRef indexed(const Node& node, const Placement& placement, int first_index, const Shape& index,
                   Memo& memo);
@@ -79,6 +85,7 @@ class Lowering {
   Program program_;
   Fuser fuser_{program_};
   std::vector<std::optional<Placement>> placements_;
+  std::map<std::pair<NodeId, std::optional<int>>, Placement> copies_;  // Those that `strided` made.
 };
 
 }  // namespace firesteel::loop

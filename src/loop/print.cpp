@@ -91,14 +91,15 @@ class KernelPrinter {
       case Term::Kind::Index: return text("({})", show_size(term->sizes[0]));
       case Term::Kind::Result: return text("r{}", term->id);
       case Term::Kind::Load:
-        return text("b{}[{}{}{}]", position(signature_.buffers, term->id), show_size(term->offset()),
-                    operands.empty() ? "" : " + ", operands);
+        return text("b{}[{}{}{}]", position(signature_.buffers, term->id),
+                    show_size(term->offset()), operands.empty() ? "" : " + ", operands);
       case Term::Kind::Guarded:
         definition = text("guarded({}; {})", join(term->sizes, show_size), operands);
         break;
       case Term::Kind::Apply:
         definition = text("{}({})", facts(term->primitive).name, operands);
-        if (term->id >= 0) definition += text(" else fault {}", position(signature_.faults, term->id));
+        if (term->id >= 0)
+          definition += text(" else fault {}", position(signature_.faults, term->id));
         break;
     }
     std::string name = text("t{}", names_.size());

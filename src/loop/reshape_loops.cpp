@@ -26,7 +26,8 @@ std::optional<Size> find_split(const Shape& sizes, const Loop& loop) {
     for_each_atom(size, [&](const Atom& atom) {
       if (found || atom.kind != Atom::Kind::FloorDivide || atom.counters == 0) return;
       const auto stride = stride_along(atom.left, loop.counter);
-      if (!stride || has_counters(*stride) || has_counters(atom.right) || stride->hint() <= 0) return;
+      if (!stride || has_counters(*stride) || has_counters(atom.right) || stride->hint() <= 0)
+        return;
       const Size length = atom.right / *stride;
       if (length.hint() > 1 && length != loop.extent && provably_less(0, length) &&
           loop.extent / length * length == loop.extent) {
@@ -50,8 +51,8 @@ void split_loops(Kernel& kernel, Loops& loops) {
     const Loop inner = kernel.new_loop(*length);
     loops[i] = inner;
     loops.insert(loops.begin() + static_cast<std::ptrdiff_t>(i), outer);
-    rewrite_terms(kernel,
-                  TermRewrite(replacing({{whole.counter, outer.counter * *length + inner.counter}})));
+    rewrite_terms(
+        kernel, TermRewrite(replacing({{whole.counter, outer.counter * *length + inner.counter}})));
     sizes = sizes_in(kernel);
     i = 0;
   }
@@ -76,8 +77,9 @@ void merge_loops(Kernel& kernel, Loops& loops, std::size_t fixed = 0) {
     if (!can_merge(sizes, outer, inner)) continue;
     loops.erase(loops.begin() + static_cast<std::ptrdiff_t>(i));
     loops[i - 1] = kernel.new_loop(outer.extent * inner.extent);
-    rewrite_terms(kernel, TermRewrite(replacing(
-                              {{outer.counter, 0}, {inner.counter, loops[i - 1].counter}})));
+    rewrite_terms(
+        kernel,
+        TermRewrite(replacing({{outer.counter, 0}, {inner.counter, loops[i - 1].counter}})));
     sizes = sizes_in(kernel);
   }
 }

@@ -33,8 +33,8 @@ struct Demand {
 struct Cone {
   int cost = 0;
   int length = 0;
-  int streams = 0;             // Loads that are not broadcast.
-  bool is_epilogue = false;    // It alone reads a product, so storing it takes the product's place.
+  int streams = 0;           // Loads that are not broadcast.
+  bool is_epilogue = false;  // It alone reads a product, so storing it takes the product's place.
 };
 
 Family family_of(const Node& node) { return facts(node.primitive).family; }
@@ -43,9 +43,30 @@ bool is_product(const Node& node) {
   return node.primitive == Primitive::MatMul || node.primitive == Primitive::Convolution;
 }
 
+// The value that `id` is a slice of, perhaps negated.
+std::optional<NodeId> whole_of(const Graph& graph, NodeId id) {
+  if (graph.nodes[id].primitive == Primitive::Negate) id = graph.nodes[id].operands[0];
+  const Node& node = graph.nodes[id];
+  return node.primitive == Primitive::Slice ? std::optional(node.operands[0]) : std::nullopt;
+}
+
+// Two equally long parts of one value, put together anew, as in a rotation by a right angle. No
+// kernel could write these to their place on the side, and choosing between two loads costs little.
+bool joins_halves(const Graph& graph, const Node& node) {
+  constexpr std::int64_t kWholeVectors = 16;
+  if (node.primitive != Primitive::Concatenate || node.operands.size() != 2) return false;
+  const Type& half = graph.nodes[node.operands[0]].type;
+  const Size& length = half.shape[node.attributes.axes[0]];
+  const std::optional<NodeId> whole = whole_of(graph, node.operands[0]);
+  return whole && whole == whole_of(graph, node.operands[1]) &&
+         half == graph.nodes[node.operands[1]].type && length.is_constant() &&
+         length.constant() % kWholeVectors == 0;
+}
+
 bool must_store(const Graph& graph, const Node& node) {
   if (family_of(node) != Family::Other) return is_materialized(node);
-  return node.primitive != Primitive::Gather && !is_padding(graph, node);
+  return node.primitive != Primitive::Gather && !is_padding(graph, node) &&
+         !joins_halves(graph, node);
 }
 
 bool widens_half(const Graph& graph, const Node& node) {
@@ -125,7 +146,7 @@ Storage choose_storage(const Graph& graph) {
     Demand demand = demands[id];
     if (demand.context == 0) continue;
     const bool computes = family_of(node) == Family::Elementwise ||
-                          node.primitive == Primitive::Gather;
+                          node.primitive == Primitive::Gather || joins_halves(graph, node);
     const bool wanted = demand.shared || demand.repeated || demand.in_memory;
     stored[id] = must_store(graph, node) || (computes && wanted && !widens_half(graph, node)) ||
                  (is_padding(graph, node) && demand.in_memory);
@@ -142,14 +163,14 @@ Storage choose_storage(const Graph& graph) {
     const Demand& demand = demands[id];
     if (demand.context == 0) continue;
     const Cone cone = cone_of(graph, node, cones);
-    const bool trivial = cone.cost <= (demand.repeated ? 1 : kTrivialCost) && cone.streams <= 1 &&
-                         !cone.is_epilogue;
+    const bool trivial =
+        cone.cost <= (demand.repeated ? 1 : kTrivialCost) && cone.streams <= 1 && !cone.is_epilogue;
     if (trivial && !demand.in_memory && !must_store(graph, node)) stored[id] = false;
     if (cone.length > kLongestChain && family_of(node) != Family::View) stored[id] = true;
     const bool in_memory =
         stored[id] || node.primitive == Primitive::Input || node.primitive == Primitive::Literal;
-    cones[id] = in_memory ? Cone{.streams = 1, .is_epilogue = is_product(node) && !demand.shared}
-                          : cone;
+    cones[id] =
+        in_memory ? Cone{.streams = 1, .is_epilogue = is_product(node) && !demand.shared} : cone;
   }
   std::vector<NodeId> last_read = find_last_reads(graph, stored);
   return {std::move(stored), std::move(last_read)};

@@ -32,7 +32,8 @@ TermRef fold_sizes(Primitive primitive, const Size& a, const Size& b) {
     case Primitive::Subtract: return index_term(a - b);
     case Primitive::Multiply:
       return has_counters(a) && has_counters(b) ? nullptr : index_term(a * b);
-    case Primitive::Divide: return !has_counters(b) && plain_division() ? index_term(a / b) : nullptr;
+    case Primitive::Divide:
+      return !has_counters(b) && plain_division() ? index_term(a / b) : nullptr;
     case Primitive::Remainder:
       return !has_counters(b) && plain_division() ? index_term(a % b) : nullptr;
     case Primitive::Minimum: return index_term(min(a, b));
@@ -60,7 +61,8 @@ TermRef fold(Primitive primitive, const std::vector<TermRef>& operands) {
     return condition ? operands[*condition ? 1 : 2] : nullptr;
   }
   if (operands.size() != 2) return nullptr;
-  if (primitive == Primitive::Check) return known_truth(*operands[1]) == true ? operands[0] : nullptr;
+  if (primitive == Primitive::Check)
+    return known_truth(*operands[1]) == true ? operands[0] : nullptr;
   if (primitive == Primitive::And || primitive == Primitive::Or) {
     for (int side = 0; side < 2; ++side) {
       if (known_truth(*operands[side]) == (primitive == Primitive::And)) return operands[1 - side];

@@ -73,8 +73,8 @@ std::vector<TermRef> loads_in(const TermRef& term);
 // Roughly how many vector instructions the term takes.
 int cost_of(const TermRef& term);
 
-// Copies terms with their symbols replaced, and with each term that results passed through `finish`.
-// What the terms of several calls share stays shared.
+// Copies terms with their symbols replaced, and with each term that results passed through
+// `finish`. What the terms of several calls share stays shared.
 class TermRewrite {
  public:
   using Finish = std::function<TermRef(const TermRef&)>;

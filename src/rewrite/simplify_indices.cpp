@@ -32,6 +32,13 @@ Index counters_over(const Shape& shape) {
   return index;
 }
 
+// `formula` is in the counters that counters_over gives.
+Size formula_at(const Size& formula, const Index& index) {
+  return substitute(formula, [&](const Atom& symbol) {
+    return symbol.kind == Atom::Kind::Counter ? std::optional(index[symbol.id]) : std::nullopt;
+  });
+}
+
 bool is_modest(const Size& size) {
   const auto within = [](std::int64_t value) {
     return value >= -kLargestMagnitude && value <= kLargestMagnitude;
@@ -112,6 +119,7 @@ class FormulaFinder {
       case Primitive::Constant: return std::get<std::int64_t>(node.attributes.number);
       case Primitive::Iota: return index[0];
       case Primitive::SizeValue: return node.attributes.starts[0];
+      case Primitive::Concatenate: return value_of_concatenation(node, index);
       case Primitive::Add:
       case Primitive::Subtract:
       case Primitive::Multiply: break;
@@ -124,6 +132,31 @@ class FormulaFinder {
     if (node.primitive == Primitive::Subtract) return *a - *b;
     if (!b->is_constant() || std::abs(b->constant()) > kLargestFactor) return std::nullopt;
     return *a * *b;
+  }
+
+  // The longest piece's formula, if the others continue it.
+  std::optional<Size> value_of_concatenation(const Node& node, const Index& index) {
+    const int axis = node.attributes.axes[0];
+    const auto length = [&](std::size_t i) { return graph_[node.operands[i]].type.shape[axis]; };
+    Shape starts = {0};
+    std::size_t longest = 0;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      starts.push_back(starts.back() + length(i));
+      if (length(i).hint() > length(longest).hint()) longest = i;
+    }
+    const auto shifted = [&](Index moved, const Size& by) {
+      moved[axis] = moved[axis] + by;
+      return moved;
+    };
+    const std::optional<Size> formula =
+        value(node.operands[longest], shifted(counters_over(node.type.shape), -starts[longest]));
+    if (!formula) return std::nullopt;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      if (i == longest) continue;
+      const Index own = counters_over(graph_[node.operands[i]].type.shape);
+      if (value(node.operands[i], own) != formula_at(*formula, shifted(own, starts[i]))) return {};
+    }
+    return formula_at(*formula, index);
   }
 
   const Simplifier& graph_;

@@ -60,6 +60,14 @@ Simpler simplify_reduction(Simplifier& graph, const Node& node) {
   return std::nullopt;
 }
 
+Simpler simplify_scan(Simplifier& graph, const Node& node) {
+  const DType dtype = node.type.dtype;
+  const bool changes_nothing =
+      !is_float(dtype) &&
+      graph.known(node.operands[0]) == identity_of(*node.attributes.combiner, dtype);
+  return changes_nothing ? Simpler(node.operands[0]) : std::nullopt;
+}
+
 Simpler simplify_attention(Simplifier& graph, const Node& node) {
   if (is_empty(graph[node.operands[2]].type)) return graph.constant(node.type, 0.0);
   if (node.operands.size() < 4 || graph.known(node.operands[3]) != Number(0.0)) return std::nullopt;
@@ -78,6 +86,7 @@ Simpler simplify_structured(Simplifier& graph, const Node& node) {
     case Primitive::Insert: return simplify_insert(graph, node);
     case Primitive::Concatenate: return simplify_concatenation(graph, node);
     case Primitive::Reduce: return simplify_reduction(graph, node);
+    case Primitive::Scan: return simplify_scan(graph, node);
     case Primitive::Attention: return simplify_attention(graph, node);
     case Primitive::Scatter: return has_empty(1) ? Simpler(node.operands[0]) : std::nullopt;
     case Primitive::MatMul:

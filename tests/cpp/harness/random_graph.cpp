@@ -265,6 +265,11 @@ class Generator {
   Value concatenated(Value x) {
     const int axis = random_.below(x.rank());
     std::vector<Value> pieces = {x};
+    if (const Size half = x.size(axis) / 2; half.known_divisor() % 8 == 0 && random_.percent(60)) {
+      pieces = {narrow(x, axis, half, half), narrow(x, axis, 0, half)};
+      if (admits(Domain::Numeric, x.dtype())) pieces[0] = -pieces[0];
+      return concatenate(pieces, axis);
+    }
     for (int more = random_.pick({1, 1, 1, 2, 3, 9}); more > 0; --more) {
       Shape shape = x.shape();
       if (random_.percent(60)) shape[axis] = values_.size(values_.most(shape[axis]) / more + 1);

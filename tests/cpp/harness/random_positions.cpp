@@ -68,6 +68,13 @@ class Generator {
   Value position_through_view(const Shape& shape, int depth) {
     const int axis = random_.below(std::ssize(shape));
     Shape other = shape;
+    if (random_.percent(30) && values_.least(shape[axis]) > 0) {
+      // Mostly with a first element that continues the rest.
+      other[axis] = shape[axis] - 1;
+      const Value whole = position(shape, depth - 1);
+      const Value first = narrow(whole, axis, 0, 1) + random_.pick({0, 0, 1});
+      return concatenate(std::vector{first, narrow(whole, axis, 1, other[axis])}, axis);
+    }
     if (random_.percent(50)) {
       std::swap(other[axis], other[0]);
       return transpose(position(other, depth - 1), axis, 0);

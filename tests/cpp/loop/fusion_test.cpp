@@ -92,6 +92,33 @@ TEST_F(Fusion, AProductTakesItsBiasActivationAndResidual) {
   EXPECT_EQ(temporaries(), 0);
 }
 
+TEST_F(Fusion, AProductWaitsForWhatItsEpilogueNeeds) {
+  const Value large = matmul(floats({50, 24}), floats({24, 32}));
+  output(large + matmul(floats({1, 8}), floats({8, 32})));
+  EXPECT_EQ(kernels(), "product_32x8, product_50x32x24");
+}
+
+TEST_F(Fusion, ChannelsLastGroupNormCombinesItsChannelsInOneSmallKernel) {
+  const Value groups = reshape(floats({1, 16, 8, 8}, channels_last), {1, 4, 4, 64});
+  output(reshape(normalize(groups, {2, 3}, 1e-5), {1, 16, 8, 8}), channels_last);
+  EXPECT_EQ(kernels(), "columns_16x64, columns_16x64, rows_4x4, map_64x16");
+}
+
+TEST_F(Fusion, SwappedHalvesAreReadWhereTheyLie) {
+  const Value x = floats({n, 64});
+  const std::vector<Value> halves = {-narrow(x, 1, 32, 32), narrow(x, 1, 0, 32)};
+  output(x * floats({64}) + concatenate(halves, 1) * floats({64}));
+  EXPECT_EQ(kernels(), "map_nx2x32");
+}
+
+TEST_F(Fusion, ASmallTableIsTransposedRatherThanALargeResult) {
+  const Shape shape = {16, 100, 8};
+  const Value rows = input(graph, {DType::Int64, {100, 1}});
+  const Value table = floats({16, 8, 8}, Shape{1, 128, 16});
+  output(gather(table, {coordinates(graph, shape, 0), rows, coordinates(graph, shape, 2)}));
+  EXPECT_EQ(kernels(), "map_16x64, map_16x100x8");
+}
+
 TEST_F(Fusion, ConvolutionsFollowEachOtherWithoutCopies) {
   const Value x = floats({1, 16, 8, 8}, channels_last);
   const Value hidden = maximum(convolved(x, 16) + floats({1, 16, 1, 1}), 0);

@@ -105,6 +105,17 @@ TEST_F(Simplify, DecidesComparisonsOfPositions) {
   EXPECT_EQ(simplified(iota(graph, n) < 2), "less(iota(), 2)");
 }
 
+TEST_F(Simplify, SeesThatConsecutivePositionsMakeOneSequence) {
+  const Value positions = iota(graph, n);
+  const auto breaks_after = [&](Value first) {
+    const Value before = narrow(concatenate(std::vector{first, positions}, 0), 0, 0, n);
+    return simplified(
+        scan(cast(not_equal(positions - before, 1), DType::Int64), Primitive::Add, 0));
+  };
+  EXPECT_EQ(breaks_after(narrow(positions, 0, 0, 1) - 1), "0");
+  EXPECT_TRUE(breaks_after(narrow(positions, 0, 0, 1) - 2).starts_with("scan"));
+}
+
 TEST_F(Simplify, TurnsAGatherIntoAViewOnlyIfItCannotFault) {
   const Value x = floats({10});
   EXPECT_EQ(simplified(gather(x, {iota(graph, 4) * 2 + 3})), "slice(x0)");
