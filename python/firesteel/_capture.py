@@ -1,7 +1,8 @@
 """Finds the ATen calls that one Python call makes, by running it on fake tensors.
 
 Fake tensors are slow, so a Capture is made once for each function and kind of arguments, and is
-then copied onto the tape wherever the same call recurs.
+then copied onto the tape wherever the same call recurs. Most Python calls make one ATen call, and
+that need not even run: Dynamo has noted its result already, and the lowering checks the note.
 """
 
 import functools
@@ -15,6 +16,7 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from firesteel import _core
 from firesteel._fallback import Origin
 from firesteel._metadata import (
     describe_number,
@@ -28,6 +30,8 @@ from firesteel._tape import (
     Call,
     HostCall,
     Literal,
+    Meta,
+    MispredictionError,
     Slot,
     Step,
     Storage,
@@ -100,6 +104,7 @@ class Capture:
                 step.expansion and [copy(inner) for inner in step.expansion],
                 step.autocast,
                 origin,
+                step.is_predicted,
             )
 
         steps = [copy(step) for step in self.steps]
@@ -118,16 +123,18 @@ def capture(
     inputs: list[Slot],
     mode: FakeTensorMode,
     known_symbols: set[Any],
+    prediction: Meta | None = None,
     with_autograd: bool = False,
 ) -> Capture:
-    """`inputs` are the distinct tensors among the arguments.
+    """`inputs` are the distinct tensors among the arguments. If the function is known to return
+    one tensor with memory of its own, `prediction` may describe that.
 
     Autograd would expand composite operators before we see them, so it is off unless asked for.
     """
-    observer = _Observer(mode, known_symbols)
+    observer = _Observer(mode, known_symbols, prediction)
     fakes = {slot: make_fake(slot.meta, mode) for slot in inputs}
     own_inputs = [observer.slot_for(fake) for fake in fakes.values()]
-    args, kwargs = map_leaves(
+    fake_args, fake_kwargs = map_leaves(
         lambda value: fakes[value] if type(value) is Slot else torch_number(value), (args, kwargs)
     )
     skip_autograd = torch._C._AutoDispatchBelowAutograd
@@ -135,8 +142,16 @@ def capture(
         for slot, fake in fakes.items():
             fake.requires_grad_(slot.storage.requires_grad)
         skip_autograd = functools.partial(torch._C._IncludeDispatchKeyGuard, DispatchKey.Python)
-    with mode.shape_env.ignore_fresh_unbacked_symbols(), mode, skip_autograd(), observer:
-        result = function(*args, **kwargs)
+    try:
+        with mode.shape_env.ignore_fresh_unbacked_symbols(), mode, skip_autograd(), observer:
+            result = function(*fake_args, **fake_kwargs)
+        mispredicted = observer.predicted is not None and result is not observer.predicted
+    except Exception:
+        if observer.predicted is None:
+            raise
+        mispredicted = True
+    if mispredicted:
+        return capture(function, args, kwargs, inputs, mode, known_symbols)
     result = observer.describe(result)
     for slot in slots_in(result):
         if any(p.expression.free_symbols - known_symbols for p in slot.meta.symbolic_parts()):
@@ -151,6 +166,8 @@ class _Facts(NamedTuple):
     changes_metadata: bool
     written: tuple[tuple[int, str], ...]
     """The position and name of each argument that is written."""
+    is_predictable: bool
+    """It has a lowering, returns one tensor and writes only what its schema says."""
 
 
 @functools.cache
@@ -181,14 +198,24 @@ def _facts(operator: OpOverload) -> _Facts:
             for position, argument in enumerate(operator._schema.arguments)
             if argument.alias_info is not None and argument.alias_info.is_write
         ),
+        _core.has_operator(str(operator))
+        and [str(result.type) for result in operator._schema.returns] == ["Tensor"]
+        and not any(
+            argument.name.startswith("running_") for argument in operator._schema.arguments
+        ),
     )
 
 
 class _Observer(TorchDispatchMode):
     """Sits above the fake mode and notes each call that passes through."""
 
-    def __init__(self, mode: FakeTensorMode, known_symbols: set[Any]) -> None:
+    def __init__(
+        self, mode: FakeTensorMode, known_symbols: set[Any], prediction: Meta | None
+    ) -> None:
         super().__init__()
+        self.predicted: torch.Tensor | None = None
+        self._prediction = prediction
+        self._mode = mode
         self.steps: list[Step] = []
         self.attributes: dict[Slot, torch.Tensor] = {}
         self.reusable = True
@@ -230,6 +257,9 @@ class _Observer(TorchDispatchMode):
         kwargs = kwargs or {}
         if func is _DEVICE:
             return args[0].fake_device
+        if self.predicted is not None:
+            raise MispredictionError
+        prediction, self._prediction = self._prediction, None
         if func is _ITEM:
             return self._read_number(args[0])
         if func in _LIFTS and not isinstance(args[0], FakeTensor):
@@ -243,10 +273,14 @@ class _Observer(TorchDispatchMode):
         call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)
         call.reads = slots_in((call.args, call.kwargs))
         call.autocast = autocast
+        is_predictable = facts.is_predictable or (func is aten.batch_norm.default and not args[5])
+        if prediction is not None and is_predictable and not facts.written:
+            return self._predict(call, prediction)
         if facts.is_composite:
             return self._expand(call, args, kwargs)
 
-        result = func(*args, **kwargs)
+        only_writes_self = facts.written == ((0, "self"),) and not facts.changes_metadata
+        result = args[0] if is_predictable and only_writes_self else func(*args, **kwargs)
         for position, name in facts.written:
             for tensor in leaves(args[position] if position < len(args) else kwargs.get(name)):
                 if tensor is not None:
@@ -262,6 +296,12 @@ class _Observer(TorchDispatchMode):
         if not (is_query and func.namespace in ("aten", "prim")):
             self.steps.append(call)
         return result
+
+    def _predict(self, call: Call, meta: Meta) -> torch.Tensor:
+        self.predicted = make_fake(meta, self._mode)
+        call.result, call.is_view, call.is_predicted = self.slot_for(self.predicted), False, True
+        self.steps.append(call)
+        return self.predicted
 
     def _expand(self, call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
         outer, self.steps = self.steps, []
@@ -345,7 +385,9 @@ class _Observer(TorchDispatchMode):
             number = self._shape_env.create_unbacked_symint()
         bindings = find_bindings(number, "{}", self._known_symbols)
         self.steps.append(
-            HostCall(torch.Tensor.item, (self.slot_for(tensor),), {}, None, bindings, only_reads=True)
+            HostCall(
+                torch.Tensor.item, (self.slot_for(tensor),), {}, None, bindings, only_reads=True
+            )
         )
         self.reusable = False
         return number

@@ -19,6 +19,7 @@ def compile_native(graph: _core.Graph, settings: Settings) -> _core.NativeCall:
         compiled = _core.compile(graph, settings.cpu, settings.cache_directory, threads)
         for stage, seconds in compiled.times:
             totals.stage_seconds[stage] += seconds
+    totals.cache_hits += compiled.from_cache
     weights = PreparedWeights(compiled) if compiled.prepared else None
     report = None
     if "steps" in settings.log_topics:

@@ -10,7 +10,7 @@ from typing import Any
 from firesteel import _core
 from firesteel._fallback import Fallback
 from firesteel._segment import Segment, name_of
-from firesteel._tape import Call, HostCall, Slot, Step, Tape, slots_in
+from firesteel._tape import Call, HostCall, MispredictionError, Slot, Step, Tape, slots_in
 
 Stage = Segment | HostCall
 
@@ -67,6 +67,8 @@ class _Partitioner:
                 self._record(call)
                 return
             except RuntimeError as refusal:
+                if call.is_predicted:
+                    raise MispredictionError from refusal
                 reason = str(refusal)
                 # Arguments that are invalid must reach PyTorch, which raises the usual error.
                 may_expand = isinstance(refusal, NotImplementedError)
@@ -169,9 +171,7 @@ class _Partitioner:
 
 
 def _on_host(call: Call, fallback: Fallback | None) -> HostCall:
-    return HostCall(
-        call.operator, call.args, call.kwargs, call.result, {}, fallback, call.autocast
-    )
+    return HostCall(call.operator, call.args, call.kwargs, call.result, {}, fallback, call.autocast)
 
 
 def _first_lacking(steps: list[Step]) -> str | None:

@@ -55,7 +55,7 @@ class _Writer:
         tape = self._tape
         if is_body:
             for slot in slots_in(tape.inputs):
-                self._conform(slot)
+                self._conform(slot, "the last iteration")
         for stage in self._stages:
             if isinstance(stage, Segment):
                 self._write_segment(stage)
@@ -139,10 +139,11 @@ class _Writer:
         self._unpack(call.result, "r")
         self._lines.append("del r")
 
+        maker = call.fallback.subject if call.fallback else "control flow"
         sharers = Counter(slot.storage for slot in (*reads, *slots_in(call.result)))
         for slot in slots_in(call.result):
             if sharers[slot.storage] == 1:
-                self._conform(slot, copy_if_written=True)
+                self._conform(slot, maker, copy_if_written=True)
 
     def _unpack(self, result: Any, code: str) -> None:
         if isinstance(result, tuple | list):
@@ -154,10 +155,12 @@ class _Writer:
         elif type(result) is Slot and result not in self._names:
             self._lines.append(f"{self._name(result)} = {code}")
 
-    def _conform(self, slot: Slot, copy_if_written: bool = False) -> None:
+    def _conform(self, slot: Slot, maker: str, copy_if_written: bool = False) -> None:
         if slot.storage in self._read_natively and (copy_if_written or not slot.storage.written):
             name, meta = self._names[slot], slot.meta
-            arguments = f"{name}, {meta.dtype}, {self._code(meta.strides)}"
+            arguments = (
+                f"{name}, {maker!r}, {meta.dtype}, *{self._code((meta.shape, meta.strides))}"
+            )
             self._lines.append(f"{name} = {self._constant(_with_layout)}({arguments})")
 
     def _name(self, slot: Slot) -> str:
@@ -229,14 +232,20 @@ def _draw_seed() -> torch.Tensor:
     return torch.empty((), dtype=torch.int64, device="cpu").random_()
 
 
-def _with_layout(tensor: torch.Tensor, dtype: torch.dtype, strides: tuple[int, ...]) -> Any:
+def _with_layout(
+    tensor: torch.Tensor,
+    maker: str,
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+) -> Any:
     """A real kernel may choose other strides than its fake one predicted."""
-    if tensor.dtype != dtype or tensor.ndim != len(strides):
+    if tensor.dtype != dtype or tensor.shape != shape:
         raise RuntimeError(
-            f"an operator returned {tensor.dtype} with {tensor.ndim} axes, but its fake "
-            f"implementation promised {dtype} with {len(strides)}"
+            f"{maker} returned {tensor.dtype} of shape {list(tensor.shape)}, but its fake "
+            f"implementation promised {dtype} of shape {list(shape)}"
         )
     if tensor.stride() == strides and not tensor.is_neg():
         return tensor
-    copy = torch.empty_strided(tensor.shape, strides, dtype=dtype, device="cpu")
+    copy = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
     return copy.copy_(tensor.detach())

@@ -15,6 +15,8 @@ class Statistics:
 
     graphs: int
     """Graphs that torch.compile has handed to the backend."""
+    cache_hits: int
+    """Programs whose machine code came from the disk cache."""
     native_calls: int
     """Calls into compiled code."""
     fallbacks: dict[str, int]
@@ -30,6 +32,7 @@ class Statistics:
 @dataclass
 class Totals:
     graphs: int = 0
+    cache_hits: int = 0
     fallbacks: Counter[str] = field(default_factory=Counter)
     compile_seconds: float = 0.0
     prepare_seconds: float = 0.0
@@ -55,6 +58,7 @@ def statistics() -> Statistics:
     """A snapshot of what Firesteel has compiled and run in this process."""
     return Statistics(
         graphs=totals.graphs,
+        cache_hits=totals.cache_hits,
         native_calls=_core.native_call_count(),
         fallbacks=dict(totals.fallbacks),
         compile_seconds=totals.compile_seconds,

@@ -23,6 +23,10 @@ class Symbolic:
 Integer = int | Symbolic
 
 
+class MispredictionError(Exception):
+    """Dynamo's own trace was not enough to go by, so every call has to be run on fake tensors."""
+
+
 class Meta(NamedTuple):
     dtype: torch.dtype
     shape: tuple[Integer, ...]
@@ -79,6 +83,8 @@ class Call:
     """For a composite operator, what PyTorch's own definition of it calls."""
     autocast: torch.dtype | None = None
     origin: Origin = field(default_factory=Origin)
+    is_predicted: bool = False
+    """Its result is described as in Dynamo's own trace, and it was not expanded."""
 
 
 @dataclass(eq=False, slots=True)

@@ -24,6 +24,8 @@ from firesteel._screening import example_of, is_written, uses_function_transform
 from firesteel._tape import (
     Call,
     HostCall,
+    Meta,
+    MispredictionError,
     Slot,
     Storage,
     Symbolic,
@@ -51,9 +53,15 @@ _ADDRESSING = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatt
 BodyCompiler = Callable[[GraphModule], Callable[..., Any]]
 
 
-def trace(module: GraphModule, mode: FakeTensorMode, compile_body: BodyCompiler) -> Tape:
-    """`compile_body` compiles the branches and bodies of control flow."""
-    return _Tracer(mode, compile_body).trace(module)
+def trace(
+    module: GraphModule, mode: FakeTensorMode, compile_body: BodyCompiler, predict: bool
+) -> Tape:
+    """`compile_body` compiles the branches and bodies of control flow.
+
+    With `predict`, results are taken from Dynamo's trace where that seems safe. This function or
+    the lowering raises MispredictionError if it was not.
+    """
+    return _Tracer(mode, compile_body, predict).trace(module)
 
 
 def _global_state() -> tuple[Any, ...]:
@@ -68,7 +76,8 @@ def _set_global_state(grad: bool, autocast: bool, dtype: torch.dtype) -> None:
 
 
 class _Tracer:
-    def __init__(self, mode: FakeTensorMode, compile_body: BodyCompiler) -> None:
+    def __init__(self, mode: FakeTensorMode, compile_body: BodyCompiler, predict: bool) -> None:
+        self._predict = predict
         self._tape = Tape()
         self._mode = mode
         self._compile_body = compile_body
@@ -125,7 +134,9 @@ class _Tracer:
         try:
             if any(slot.meta.foreign for slot in inputs):
                 raise UntraceableError("it has tensors that compiled code cannot handle")
-            captured = capture(module, arguments, {}, inputs, self._mode, self._symbols, True)
+            captured = capture(
+                module, arguments, {}, inputs, self._mode, self._symbols, with_autograd=True
+            )
         except Exception as error:
             fallback = Fallback("torch.func", _first_line(error), Origin())
             raise NotCompilableError(fallback) from error
@@ -203,15 +214,19 @@ class _Tracer:
         return self._append(captured, inputs, self._origin(node))
 
     def _capture(self, node: Node, args: Any, kwargs: Any, inputs: list[Slot]) -> Capture:
-        examples = [leaf for leaf in leaves(example_of(node)) if isinstance(leaf, torch.Tensor)]
-        for meta in [slot.meta for slot in inputs] + [describe_tensor(t) for t in examples]:
+        results = [describe_tensor(tensor) for tensor in _tensors_of(node)]
+        for meta in [slot.meta for slot in inputs] + results:
             if meta.foreign:
                 raise UntraceableError(f"a tensor has {meta.foreign}")
-        return capture(_function_of(node), args, kwargs, inputs, self._mode, self._symbols)
+        prediction = results[0] if self._predict and _is_predictable(node, results) else None
+        function = _function_of(node)
+        return capture(function, args, kwargs, inputs, self._mode, self._symbols, prediction)
 
     def _append(self, captured: Capture, inputs: list[Slot], origin: Origin) -> Any:
         steps, result = captured.instantiate(inputs, origin)
         self._tape.steps += steps
+        if self._predict and any(slot.successor is not None for slot in inputs):
+            raise MispredictionError  # Dynamo notes only the last shape that a tensor has.
         self._tape.attributes |= captured.attributes
         return result
 
@@ -232,7 +247,9 @@ class _Tracer:
             # Dynamo simplifies later expressions by what was asserted, this one among them.
             written = condition.node._expr
             is_bound = written.free_symbols <= self._symbols
-            condition = Symbolic(written, bool, condition) if is_bound else describe_number(condition)
+            condition = (
+                Symbolic(written, bool, condition) if is_bound else describe_number(condition)
+            )
         if condition is not True:
             given = [arg for arg in node.args[1:] if isinstance(arg, str)]
             message = f"{given[0] if given else 'a run-time check failed'}{self._origin(node)}"
@@ -319,6 +336,25 @@ def _key(value: Any, numbering: dict[Slot, int]) -> Any:
     if isinstance(value, float | complex):
         return kind, repr(value)  # Tells -0.0 from 0.0.
     return kind, value if kind.__hash__ is not None else id(value)
+
+
+def _tensors_of(node: Node) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves(example_of(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def _is_predictable(node: Node, results: list[Meta]) -> bool:
+    """Whether one of PyTorch's own functions gave a single tensor with memory of its own."""
+    example = example_of(node)
+    if not isinstance(example, torch.Tensor) or results[0].is_expanded or autocast_dtype():
+        return False
+    package = str(getattr(node.target, "__module__", "")).partition(".")[0]
+    if node.op != "call_method" and package not in ("torch", "_operator"):
+        return False
+    return all(
+        storage_identity(tensor) != storage_identity(example)
+        for source in node.all_input_nodes
+        for tensor in _tensors_of(source)
+    )
 
 
 def _holds_only_numbers(example: Any) -> bool:

@@ -1,8 +1,11 @@
 """The torch.compile backend. PyTorch finds it by the name "firesteel" through an entry point."""
 
+import functools
+import gc
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,12 +14,12 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from firesteel import _fallback
-from firesteel._partition import partition
+from firesteel._partition import Stage, partition
 from firesteel._runner import build_runner
 from firesteel._screening import screen
 from firesteel._settings import Settings, read_settings
 from firesteel._statistics import timed_stage, totals
-from firesteel._tape import HostCall
+from firesteel._tape import HostCall, MispredictionError, Tape
 from firesteel._trace import trace
 
 __all__ = ["compile_graph"]
@@ -38,7 +41,8 @@ def compile_graph(
     shape_env = context.fake_mode.shape_env or ShapeEnv()
     try:
         fake_mode = FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True)
-        run = _compile(module, settings, fake_mode, is_body=False)
+        with _collector_paused():
+            run = _compile(module, settings, fake_mode, is_body=False)
     finally:
         seconds = time.perf_counter() - start
         totals.compile_seconds += seconds
@@ -55,16 +59,26 @@ compile_graph.reset = _fallback.forget_notices  # type: ignore[attr-defined]
 def _compile(
     module: GraphModule, settings: Settings, fake_mode: FakeTensorMode, is_body: bool
 ) -> Callable[..., Any]:
-    try:
+    @functools.cache
+    def compile_body(body: GraphModule) -> Callable[..., Any]:
+        return _compile(body, settings, fake_mode, is_body=True)
+
+    def lower(predict: bool) -> tuple[Tape, list[Stage]]:
         with timed_stage("trace"):
-            if not is_body:
-                screen(module)
-            tape = trace(module, fake_mode, lambda body: _compile(body, settings, fake_mode, True))
+            tape = trace(module, fake_mode, compile_body, predict)
+        with timed_stage("lower"):
+            return tape, partition(tape, fake_mode.shape_env, settings.freeze)
+
+    try:
+        if not is_body:
+            screen(module)
+        try:
+            tape, stages = lower(predict=True)
+        except MispredictionError:
+            tape, stages = lower(predict=False)
     except _fallback.NotCompilableError as error:
         _fallback.accept([error.fallback], settings.fallback)
         return module.forward
-    with timed_stage("lower"):
-        stages = partition(tape, fake_mode.shape_env, settings.freeze)
     fallbacks = [s.fallback for s in stages if isinstance(s, HostCall) and s.fallback is not None]
     _fallback.accept(fallbacks, settings.fallback)
     try:
@@ -74,6 +88,18 @@ def _compile(
         refusal = _fallback.Fallback("a graph", str(error), _fallback.Origin())
         _fallback.accept([refusal], settings.fallback)
         return module.forward
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    # With a model's libraries loaded, one full collection takes longer than all our tracing.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _print_times(seconds: float, before: Mapping[str, float]) -> None:

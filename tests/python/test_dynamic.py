@@ -126,7 +126,7 @@ def test_a_float_that_an_operator_needs_as_a_constant():
 
 def test_numbers_read_from_tensors():
     def function(x, count):
-        n = count.item()
+        n = count.sum().item()
         torch._check(n >= 0)
         return torch.ones(n) * x.max().item(), x + n
 
@@ -137,7 +137,7 @@ def test_numbers_read_from_tensors():
 
 def test_a_run_time_check_is_kept():
     def function(x, count):
-        n = count.item()
+        n = count.sum().item()
         torch._check(n < 4)
         return x * n
 

@@ -175,7 +175,9 @@ def test_gradients_of_hooks_custom_functions_and_second_order():
     activity, x = Activity(), torch.randn(5, requires_grad=True)
     actual = torch.autograd.grad(torch.compile(function, backend="firesteel")(x), x)
     assert_same(actual, torch.autograd.grad(function(x), x))
-    [first] = torch.autograd.grad(torch.compile(cubic, backend="firesteel")(x), x, create_graph=True)
+    [first] = torch.autograd.grad(
+        torch.compile(cubic, backend="firesteel")(x), x, create_graph=True
+    )
     assert_same(torch.autograd.grad(first.sum(), x)[0], 6 * x.detach())
     assert activity.graphs == 2
 

@@ -82,7 +82,9 @@ def test_outputs_that_share_memory_with_each_other():
 
 
 def test_equal_outputs_do_not_share_memory():
-    check(lambda x: (x + 1, x + 1, x.clone(), x * 1, torch.ones(3), torch.ones(3)), (torch.ones(3),))
+    check(
+        lambda x: (x + 1, x + 1, x.clone(), x * 1, torch.ones(3), torch.ones(3)), (torch.ones(3),)
+    )
 
 
 def test_each_call_returns_memory_of_its_own():

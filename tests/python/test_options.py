@@ -81,7 +81,7 @@ def test_the_log_of_steps(capfd, monkeypatch):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 targets")
 def test_a_narrower_cpu(monkeypatch):
-    monkeypatch.setenv("FIRESTEEL_CPU", "sse")
+    monkeypatch.setenv("FIRESTEEL_CPU", "sse2")
     check(function, (torch.randn(19, 23),), tolerance=1e-4)
 
 
