@@ -73,7 +73,13 @@ MODELS = {
     ),
     "gpt_neox": text("GPTNeoXForCausalLM", intermediate_size=512),
     "opt": text("OPTForCausalLM", ffn_dim=512, word_embed_proj_dim=128),
-    "mixtral": text("MixtralForCausalLM", intermediate_size=512, num_key_value_heads=2),
+    # By default the library runs float32 experts in a custom operator, opaque to every backend.
+    "mixtral": text(
+        "MixtralForCausalLM",
+        intermediate_size=512,
+        num_key_value_heads=2,
+        experts_implementation="batched_mm",
+    ),
     "bart": text("BartForConditionalGeneration", **SMALL_DECODER),
     "m2m100": text("M2M100ForConditionalGeneration", **SMALL_DECODER),
 }
