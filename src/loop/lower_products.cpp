@@ -49,6 +49,22 @@ TermRef Lowering::read_weights(NodeId id, const Shape& index) {
   return stored.is_direct_load() ? term : element(strided(id), index);
 }
 
+// A stored bias that is contiguous along neither queries nor keys, like a table of relative
+// positions with the heads side by side, is laid out anew, once for all its readers.
+TermRef Lowering::read_bias(NodeId id, const Shape& index) {
+  if (const Node& own = node(id); own.primitive == Primitive::Broadcast) {
+    const NodeId operand = own.operands[0];
+    return read_bias(operand, index_through_view(own, node(operand).type.shape, index));
+  }
+  TermRef term = read(id, index);
+  const int queries = static_cast<int>(index.size()) - 2;
+  const auto jumps = [&](const Size& counter) {
+    return counter != 0 && typical_step(*term, counter) > 1;
+  };
+  if (!term->is_direct_load() || !jumps(index[queries]) || !jumps(index.back())) return term;
+  return element(strided(id, queries), index);
+}
+
 void Lowering::add_product(NodeId id, Kernel kernel, const Shape& index, const Axes& order) {
   const Type& type = node(id).type;
   const Placement placement = allocate(type, order);
@@ -151,7 +167,7 @@ void Lowering::store_attention(NodeId id) {
   form.queries = read_weights(own.operands[0], at(query, form.depth));
   form.keys = matrix(own.operands[1], form.key, form.depth);
   form.values = matrix(own.operands[2], form.key, form.width);
-  if (own.operands.size() > 3) form.bias = read(own.operands[3], at(query, form.key));
+  if (own.operands.size() > 3) form.bias = read_bias(own.operands[3], at(query, form.key));
 
   // Heads are usually merged next, which is free if they lie side by side for each query.
   Axes order = row_major(rank);

@@ -73,6 +73,7 @@ class Lowering {
 
   // lower_products.cpp
   TermRef read_weights(NodeId id, const Shape& index);
+  TermRef read_bias(NodeId id, const Shape& index);
   void add_product(NodeId id, Kernel kernel, const Shape& index, const Axes& order);
   void store_matmul(NodeId id);
   void store_convolution(NodeId id);

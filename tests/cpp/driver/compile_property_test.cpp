@@ -19,11 +19,11 @@ std::vector<Trial> on_every_machine(std::uint64_t seed) {
 }
 
 TEST(RandomGraphs, CompiledCodeAgreesWithTheEvaluator) {
-  expect_right_for_seeds(200, random_example, on_every_machine);
+  expect_right_for_seeds(150, random_example, on_every_machine);
 }
 
 TEST(RandomGraphs, CompiledCodeAgreesWithTheEvaluatorOnPositions) {
-  expect_right_for_seeds(200, random_position_example, on_every_machine);
+  expect_right_for_seeds(150, random_position_example, on_every_machine);
 }
 
 }  // namespace

@@ -126,18 +126,19 @@ class Run {
   // The last share goes first, and finds nothing in the scratch space that another one left.
   void execute_step(const runtime::Step& step, const std::vector<void*>& buffers,
                     const Integers& parameters, std::int64_t tasks, const GuardedBuffer& scratch) {
-    std::int32_t fault = 0;
     for (int share = manner_.threads - 1; share >= 0; --share) {
       const std::int64_t begin = tasks * share / manner_.threads;
       const std::int64_t end = tasks * (share + 1) / manner_.threads;
       if (begin >= end) continue;
       std::fill_n(scratch.data(), scratch.bytes(), std::byte{0xff});
+      std::int32_t fault = 0;
       const auto crash = crash_address([&] {
         step.function(buffers.data(), parameters.data(), begin, end, scratch.data(), &fault);
       });
       if (crash) throw Mismatch(text("{} crashed at {}", step.name, describe(*crash)));
+      if (fault == 0) continue;
+      throw Error(step.faults.at(fault - 1).kind, step.faults.at(fault - 1).message);
     }
-    if (fault != 0) throw Error(step.faults.at(fault - 1).kind, step.faults.at(fault - 1).message);
   }
 
   std::string describe(const void* address) const {

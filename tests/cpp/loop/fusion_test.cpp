@@ -134,6 +134,14 @@ TEST_F(Fusion, AttentionReadsAndWritesItsHeadsWhereTheyLie) {
   EXPECT_EQ(kernels(), "attention_4xnxnx16");
 }
 
+TEST_F(Fusion, AScatteredBiasIsLaidOutOnceForAllLayers) {
+  const Value bias = permute(floats({20, 20, 4}), {2, 0, 1});
+  Value x = floats({4, 20, 16});
+  for (int layer = 0; layer < 2; ++layer) x = attention(x, x, x, bias, 1, false);
+  output(x);
+  EXPECT_EQ(kernels(), "map_4x20x20, attention_4x20x20x16, attention_4x20x20x16");
+}
+
 TEST_F(Fusion, ProductsWriteStraightIntoAConcatenation) {
   const Value x = floats({10, 24});
   const std::vector<Value> pieces = {matmul(x, floats({24, 32})), matmul(x, floats({24, 16}))};
