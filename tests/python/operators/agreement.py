@@ -1,0 +1,96 @@
+"""What it means for a compiled call to agree with eager."""
+
+import torch
+from expectations import ANY_TIE, UNINITIALISED
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+# Relative to the element, and absolute.
+TOLERANCES = {
+    torch.float64: (1e-7, 1e-9),
+    torch.float32: (2e-5, 2e-6),
+    torch.float16: (2e-3, 5e-4),
+    torch.bfloat16: (1.6e-2, 4e-3),
+    torch.complex64: (2e-5, 2e-6),
+    torch.complex128: (1e-7, 1e-9),
+}
+
+
+class Reference:
+    """Eager's answer to one call."""
+
+    def __init__(self, name, function, sample, is_elementwise=False):
+        self.sample = sample
+        self._name, self._function, self._is_elementwise = name, function, is_elementwise
+        self._after = sample.copy()
+        state = torch.get_rng_state()
+        self._result = function(*self._after.args, **self._after.kwargs)
+        # Our generator is not eager's. test_random.py looks at the distributions.
+        self._is_defined = name not in UNINITIALISED and torch.equal(state, torch.get_rng_state())
+
+    def check(self, result, after):
+        """`after` holds the arguments as the compiled call left them."""
+        actual, expected = _leaves(result, after), _leaves(self._result, self._after)
+        assert len(actual) == len(expected)
+        for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+            if not isinstance(theirs, torch.Tensor):
+                assert ours == theirs or ours != ours or position >= len(tree_leaves(result))
+                continue
+            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+            if self._name in ANY_TIE and position == 1 and isinstance(result, tuple):
+                assert _points_at(ours, actual[0], self.sample.args[0]), "the indices are wrong"
+            elif self._is_defined:
+                self._check_values(ours, theirs, position)
+
+    def _check_values(self, ours, theirs, position):
+        if theirs.layout != torch.strided:
+            ours, theirs = ours.to_dense(), theirs.to_dense()
+        wrong = ~self._close(ours, theirs)
+        if wrong.any():
+            # Eager rounds between steps where compiled code does not, so it may be further off.
+            exact = self._in_float64()
+            if exact is not None and exact[position].shape == ours.shape:
+                wrong &= ~self._close(ours, exact[position].to(ours.dtype))
+        assert not wrong.any(), (
+            f"result {position}: {int(wrong.sum())} of {wrong.numel()} elements differ, such as "
+            f"{ours[wrong][:4].tolist()} where eager gives {theirs[wrong][:4].tolist()}"
+        )
+
+    def _close(self, ours, theirs):
+        if theirs.dtype not in TOLERANCES or theirs.numel() == 0:
+            return ours == theirs
+        relative, absolute = TOLERANCES[theirs.dtype]
+        if not self._is_elementwise:
+            # A sum's rounding error goes with the size of its terms, not with its own.
+            absolute *= max(1.0, float(theirs.abs().nan_to_num(0, 0).max()))
+        wide = torch.promote_types(theirs.dtype, torch.float64)
+        return torch.isclose(ours.to(wide), theirs.to(wide), relative, absolute, equal_nan=True)
+
+    def _in_float64(self):
+        def widen(tensor):
+            return tensor.double() if tensor.is_floating_point() else tensor
+
+        sample = tree_map_only(torch.Tensor, widen, self.sample.copy())
+        try:
+            return _leaves(self._function(*sample.args, **sample.kwargs), sample)
+        except (RuntimeError, TypeError):  # Such as with a dtype argument that no longer fits.
+            return None
+
+
+def _leaves(result, sample):
+    return tree_leaves(result) + [x for x in tree_leaves(sample) if isinstance(x, torch.Tensor)]
+
+
+def _points_at(indices, values, source):
+    """Whether along some axis the indices are distinct and choose `values` from `source`."""
+    if source.dim() == 0 or indices.numel() == 0:
+        return not indices.any()
+    for axis in range(source.dim()):
+        index = indices if indices.dim() == source.dim() else indices.unsqueeze(axis)
+        others = [d for d in range(source.dim()) if d != axis]
+        if any(index.size(d) != source.size(d) for d in others) or index.max() >= source.size(axis):
+            continue
+        chosen = source.gather(axis, index).reshape(values.shape)
+        same = (chosen == values) | ((chosen != chosen) & (values != values))
+        if same.all() and index.sort(axis).values.diff(dim=axis).all():
+            return True
+    return False

@@ -1,0 +1,72 @@
+"""The entries of PyTorch's operator tests that are treated specially, and why."""
+
+UNINITIALISED = {
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
+"""Only the dtype and the shape of the result are defined."""
+
+ANY_TIE = {"kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
+"""Of equal elements, the indices may name any."""
+
+
+def _by_name(names_by_reason):
+    return {name: reason for reason, names in names_by_reason.items() for name in names.split()}
+
+
+FALLBACKS = _by_name(
+    {
+        "it makes complex numbers": """
+            cdouble cfloat chalf complex polar view_as_complex""",
+        "it is a Fourier transform": """
+            fft.fft fft.fft2 fft.fftn fft.hfft fft.hfft2 fft.hfftn fft.ifft fft.ifft2 fft.ifftn
+            fft.ihfft fft.ihfft2 fft.ihfftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2
+            fft.rfftn stft""",
+        "it needs a matrix factorisation": """
+            cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex linalg.cond
+            linalg.det linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh
+            linalg.householder_product linalg.inv linalg.inv_ex linalg.ldl_factor
+            linalg.ldl_factor_ex linalg.ldl_solve linalg.lstsq linalg.lstsq.grad_oriented linalg.lu
+            linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.matrix_norm
+            linalg.matrix_power linalg.matrix_rank linalg.matrix_rank.hermitian linalg.matrix_sqrth
+            linalg.norm linalg.norm.subgradients_at_zero linalg.pinv linalg.pinv.hermitian
+            linalg.pinv.singular linalg.polar linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
+            linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve
+            logdet lu lu_solve lu_unpack norm.nuc ormqr pca_lowrank pinverse svd svd_lowrank
+            triangular_solve""",
+        "the size of a result, or where a view starts, depends on the data": """
+            argwhere bincount masked_select narrow nn.functional.one_hot nonzero repeat_interleave
+            tensor_split unique unique_consecutive""",
+        "the number of steps depends on the data": """
+            igamma igammac matrix_exp special.chebyshev_polynomial_t special.chebyshev_polynomial_u
+            special.chebyshev_polynomial_v special.chebyshev_polynomial_w
+            special.hermite_polynomial_h special.hermite_polynomial_he special.laguerre_polynomial_l
+            special.legendre_polynomial_p special.shifted_chebyshev_polynomial_t
+            special.shifted_chebyshev_polynomial_u special.shifted_chebyshev_polynomial_v
+            special.shifted_chebyshev_polynomial_w""",
+        "it reads memory outside its argument": "as_strided.partial_views",
+        "its result is uint64": "hash_tensor",
+        "it is a custom operator of torch.nn": """
+            nn.functional.linear_cross_entropy.chunked
+            nn.functional.linear_cross_entropy.chunked_none""",
+        "it has no lowering": """
+            _segment_reduce.lengths _segment_reduce.offsets histogram histogramdd special.airy_ai
+            special.bessel_y0 special.bessel_y1""",
+    }
+)
+"""The entries, or entry-variant pairs, of which a sample may need the fallback."""
+
+SKIPS = _by_name(
+    {
+        "eager runs it only on a GPU": """
+            jiterator_2inputs_2outputs jiterator_4inputs_with_extra_args jiterator_binary
+            jiterator_binary_return_by_ref jiterator_unary""",
+        "its arguments are sparse, which Dynamo does not capture": """
+            sparse.mm.reduce sparse.sampled_addmm""",
+    }
+)
+"""The entries, or entry-variant pairs, that are not run."""

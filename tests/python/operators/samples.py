@@ -1,0 +1,105 @@
+"""Calls from PyTorch's own table of operator tests, in the variants that are held against eager."""
+
+import copy
+import os
+import random
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch.testing._internal import common_methods_invocations
+from torch.utils._pytree import tree_map_only
+
+SCOPE = os.environ.get("FIRESTEEL_CONFORMANCE", "slice")
+SEED = int(os.environ.get("FIRESTEEL_TEST_SEED", "0"))
+if SCOPE not in ("slice", "all", "exhaustive"):
+    raise ValueError(f"FIRESTEEL_CONFORMANCE must be slice, all or exhaustive, not {SCOPE!r}")
+
+# The slice takes one in this many pairs of an entry and a variant.
+SLICE_STRIDE = 12
+
+# Random entries seed the generator around each call, which Dynamo cannot capture.
+common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+
+ENTRIES = {entry.full_name: entry for entry in common_methods_invocations.op_db}
+
+
+class Sample(NamedTuple):
+    args: tuple
+    kwargs: dict
+
+    def copy(self):
+        """With the same strides, offsets and sharing of memory."""
+        return copy.deepcopy(self)
+
+    def __str__(self):
+        def brief(tensor):
+            return f"{tensor.dtype}{list(tensor.shape)}"
+
+        return repr(tree_map_only(torch.Tensor, brief, tuple(self)))
+
+
+def _plain(entry, dtype):
+    return entry.sample_inputs("cpu", dtype)
+
+
+def _strided(entry, dtype):
+    return [sample.noncontiguous() for sample in _plain(entry, dtype)]
+
+
+def _not_broadcast(entry, dtype):
+    return [sample for sample in _plain(entry, dtype) if not sample.broadcasts_input]
+
+
+@dataclass(frozen=True)
+class Variant:
+    dtype: torch.dtype
+    count: int
+    """How many of an entry's samples are drawn, unless the run is exhaustive."""
+    make: Callable = _plain
+    dynamic: bool = False
+    in_place: bool = False
+
+    def applies_to(self, entry):
+        has_form = entry.inplace_variant is not None or not self.in_place
+        return has_form and self.dtype in entry.supported_dtypes("cpu")
+
+    def function(self, entry):
+        return entry.inplace_variant if self.in_place else entry.op
+
+
+VARIANTS = {
+    "float32": Variant(torch.float32, 8),
+    "float64": Variant(torch.float64, 2),
+    "bfloat16": Variant(torch.bfloat16, 2),
+    "int64": Variant(torch.int64, 2),
+    "bool": Variant(torch.bool, 2),
+    "strided": Variant(torch.float32, 1, _strided),
+    "in_place": Variant(torch.float32, 1, _not_broadcast, in_place=True),
+    "dynamic": Variant(torch.float32, 1, dynamic=True),
+}
+if SCOPE == "exhaustive":
+    for other in ("float16", "uint8", "int8", "int32"):
+        VARIANTS[other] = Variant(getattr(torch, other), 0)
+
+
+def _digest(name, variant):
+    return zlib.crc32(f"{SEED} {name} {variant}".encode())
+
+
+def is_selected(name, variant):
+    return SCOPE != "slice" or _digest(name, variant) % SLICE_STRIDE == 0
+
+
+def draw(name, variant_name):
+    variant = VARIANTS[variant_name]
+    samples = [
+        Sample((sample.input, *sample.args), sample.kwargs)
+        for sample in variant.make(ENTRIES[name], variant.dtype)
+    ]
+    if SCOPE == "exhaustive":
+        return samples
+    generator = random.Random(_digest(name, variant_name))
+    return generator.sample(samples, min(variant.count, len(samples)))

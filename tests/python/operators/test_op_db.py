@@ -1,0 +1,45 @@
+"""PyTorch's table of operator tests against eager. docs/operators.md says how to run all of it."""
+
+import outcomes
+import pytest
+import torch
+from agreement import Reference
+from expectations import FALLBACKS, SKIPS
+from outcomes import Outcome
+from samples import ENTRIES, VARIANTS, draw, is_selected
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+CASES = [
+    pytest.param(name, variant, id=f"{name}-{variant}")
+    for name, entry in ENTRIES.items()
+    for variant in VARIANTS
+    if VARIANTS[variant].applies_to(entry) and is_selected(name, variant)
+]
+
+
+def references_for(name, function, samples):
+    is_elementwise = isinstance(ENTRIES[name], UnaryUfuncInfo | BinaryUfuncInfo)
+    references = []
+    for sample in samples:
+        try:
+            references.append(Reference(name, function, sample, is_elementwise))
+        except (RuntimeError, TypeError):  # Such as an in-place form that would change the dtype.
+            continue
+    return references
+
+
+@pytest.mark.parametrize(("name", "variant"), CASES)
+@torch.no_grad()
+def test_entry_agrees_with_eager(name, variant, request):
+    if reason := SKIPS.get(name) or SKIPS.get(f"{name}-{variant}"):
+        pytest.skip(reason)
+    function = VARIANTS[variant].function(ENTRIES[name])
+    references = references_for(name, function, draw(name, variant))
+    outcome, cause = outcomes.run(function, references, VARIANTS[variant].dynamic)
+    request.node.user_properties += [("variant", variant), ("outcome", outcome.name)]
+    if outcome is Outcome.NOT_CAPTURED:
+        pytest.skip(f"Dynamo does not capture it: {cause}")
+    if outcome is Outcome.FALLBACK:
+        assert name in FALLBACKS or f"{name}-{variant}" in FALLBACKS, cause
