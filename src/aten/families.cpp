@@ -31,6 +31,7 @@ Table build_table() {
   add_family("Special functions", add_special);
   add_family("Transcendental functions", add_transcendental);
   add_family("Views", add_views);
+  add_family("Lists of tensors", add_foreach);  // Last, as it borrows from the others.
   return table;
 }
 

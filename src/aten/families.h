@@ -22,6 +22,7 @@ Value transposed_convolution(Value image, Value weights, const ConvolutionSteps&
                              const Shape& sizes);
 
 void add_creation(Table& table);
+void add_foreach(Table& table);
 void add_indexing(Table& table);
 void add_logic(Table& table);
 void add_losses(Table& table);

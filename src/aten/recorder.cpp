@@ -75,46 +75,41 @@ void write_result(Context& context, const Tensor& target, Value value) {
   context.writes.emplace_back(target, value);
 }
 
-void commit_writes(const Context& context) {
-  std::vector<std::pair<Storage*, Value>> earlier;
-  try {
-    for (const auto& [target, value] : context.writes) {
-      // All elements at one address get the same value only if every element does.
-      support(!overlaps_itself(base_of(target)) && (known(value) || !overlaps_itself(target)),
-              "a write to a tensor whose elements share memory");
-      Storage& storage = *target.state().storage;
-      earlier.emplace_back(&storage, storage.value);
-      storage.value = storage_after_write(
-          target, with_sizes_spelled(to(value, target.dtype()), target.shape()));
-    }
-  } catch (...) {
-    std::ranges::reverse(earlier);
-    for (const auto& [storage, value] : earlier) storage->value = value;
-    throw;
+// What storages held before a call, oldest first, so that a call that is refused can be undone.
+using Journal = std::vector<std::pair<std::shared_ptr<Storage>, Value>>;
+
+void commit_writes(const Context& context, Journal& journal) {
+  for (const auto& [target, value] : context.writes) {
+    // All elements at one address get the same value only if every element does.
+    support(!overlaps_itself(base_of(target)) && (known(value) || !overlaps_itself(target)),
+            "a write to a tensor whose elements share memory");
+    const auto& storage = target.state().storage;
+    journal.emplace_back(storage, storage->value);
+    storage->value =
+        storage_after_write(target, with_sizes_spelled(to(value, target.dtype()), target.shape()));
   }
 }
 
-List record(Recording& recording, const Call& call) {
-  const auto overload = operator_table().find(call.name);
-  if (!overload) fail(ErrorKind::Unsupported, "this operator is not supported");
-  const List arguments = bind_arguments(*overload, call);
+List record_one(Recording& recording, const Overload& overload, const Call& call,
+                Journal& journal) {
+  const List arguments = bind_arguments(overload, call);
   Context context{recording.graph, call, recording.random, recording.default_dtype};
-  const Results results = lower(*overload->entry, context, arguments);
+  const Results results = lower(*overload.entry, context, arguments);
 
-  const bool in_place = overload->form == Form::InPlace && overload->entry->kind != Kind::View;
+  const bool in_place = overload.form == Form::InPlace && overload.entry->kind != Kind::View;
   List returned;
   for (const auto& result : results) {
     const Expected* expected = context.expected(returned.size());
     if (const auto* value = std::get_if<Value>(&result)) {
-      if (in_place || overload->form == Form::Out) {
+      if (in_place || overload.form == Form::Out) {
         returned.push_back(in_place ? arguments.front() : arguments.back());
         write_result(context, to_tensor(returned.back()), *value);
       } else {
-        returned.emplace_back(as_result(*overload, arguments.front(), *value, expected));
+        returned.emplace_back(as_result(overload, arguments.front(), *value, expected));
       }
     } else if (const auto* tensor = std::get_if<Tensor>(&std::get<Argument>(result))) {
-      returned.emplace_back(overload->form == Form::Copy
-                                ? as_result(*overload, {}, tensor->value(), expected)
+      returned.emplace_back(overload.form == Form::Copy
+                                ? as_result(overload, {}, tensor->value(), expected)
                                 : as_view(*tensor, tensor->value(), expected));
     } else {
       returned.push_back(std::get<Argument>(result));
@@ -122,8 +117,41 @@ List record(Recording& recording, const Call& call) {
   }
   support(call.expected.empty() || returned.empty() || call.expected.size() == returned.size(),
           "this number of results");
-  commit_writes(context);
+  commit_writes(context, journal);
   return returned;
+}
+
+List record_each(Recording& recording, const Overload& overload, const Call& call,
+                 Journal& journal) {
+  const List arguments = bind_arguments(overload, call);
+  std::size_t count = 0;
+  for (const Argument& argument : arguments) {
+    const auto* list = std::get_if<List>(&argument);
+    if (list == nullptr) continue;
+    require(!list->empty() && (count == 0 || count == list->size()),
+            "the lists must have one length, and not be empty");
+    count = list->size();
+  }
+  List returned;
+  for (std::size_t i = 0; i < count; ++i) {
+    Call single{call.name};
+    for (const Argument& argument : arguments) {
+      const auto* list = std::get_if<List>(&argument);
+      single.arguments.push_back(list != nullptr ? (*list)[i] : argument);
+    }
+    if (!call.expected.empty()) single.expected = {call.expected.at(i)};
+    const List results =
+        record_one(recording, {overload.entry->for_each, overload.form}, single, journal);
+    if (overload.form != Form::InPlace) returned.push_back(results.at(0));
+  }
+  return returned;
+}
+
+List record(Recording& recording, const Call& call, Journal& journal) {
+  const auto overload = operator_table().find(call.name);
+  if (!overload) fail(ErrorKind::Unsupported, "this operator is not supported");
+  return overload->entry->for_each != nullptr ? record_each(recording, *overload, call, journal)
+                                              : record_one(recording, *overload, call, journal);
 }
 
 std::string describe(const Call& call) {
@@ -169,14 +197,17 @@ List Recorder::call(const Call& call) {
   Graph& graph = recording_->graph;
   const std::size_t check_count = graph.checks.size();
   const RandomState random = recording_->random;
+  Journal journal;
   const auto refuse = [&](ErrorKind kind, std::string_view reason) {
+    for (; !journal.empty(); journal.pop_back())
+      journal.back().first->value = journal.back().second;
     graph.checks.resize(check_count);
     recording_->random = random;
     return Error(kind, text("{}: {}", describe(call), reason));
   };
   graph.set_source(text("{}{}{}", call.name, call.source.empty() ? "" : " at ", call.source));
   try {
-    return record(*recording_, call);
+    return record(*recording_, call, journal);
   } catch (const Error& error) {
     throw refuse(error.kind(), error.what());
   } catch (const std::out_of_range&) {

@@ -95,6 +95,11 @@ void Table::view(std::string_view names, std::string_view parameters, Lowering l
   add(names, parameters, Keep, lowering, Kind::View);
 }
 
+void Table::for_each(std::string_view name, std::string_view parameters, std::string_view single) {
+  add(name, parameters, Keep, [] {});
+  entries_.at(full_name(name)).for_each = &entries_.at(full_name(single));
+}
+
 void Table::derive(std::string_view name, Form form, std::string_view functional) {
   derived_.emplace(full_name(name), Overload{&entries_.at(full_name(functional)), form});
 }

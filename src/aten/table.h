@@ -122,6 +122,8 @@ struct Entry {
   Kind kind;
   Rule rule;
   Lowering lowering;
+  // For a _foreach_ operator, the entry that is applied to each item of its lists.
+  const Entry* for_each = nullptr;
 };
 
 // How a name uses an entry.
@@ -141,6 +143,8 @@ class Table {
   void elementwise(std::string_view names, std::string_view parameters, Rule rule,
                    Lowering lowering);
   void view(std::string_view names, std::string_view parameters, Lowering lowering);
+  // `name` calls `single` once for each position in its lists, with the other arguments unchanged.
+  void for_each(std::string_view name, std::string_view parameters, std::string_view single);
   // For an in-place or out= form whose name does not follow from that of `functional`.
   void derive(std::string_view name, Form form, std::string_view functional);
   void begin_family(std::string_view family) { family_ = family; }

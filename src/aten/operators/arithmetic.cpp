@@ -168,7 +168,9 @@ Value greatest_common_divisor(Value a, Value b) {
 
 Value least_common_multiple(Value a, Value b) {
   const Value divisor = greatest_common_divisor(a, b);
-  return abs(a / where(equal(divisor, 0), 1, divisor) * b);
+  // As in C, narrow integers multiply as int32.
+  const DType wide = promote_types(a.dtype(), DType::Int32);
+  return to(abs(to(a / where(equal(divisor, 0), 1, divisor), wide) * to(b, wide)), a.dtype());
 }
 
 void add_sums_and_products(Table& table) {

@@ -9,10 +9,10 @@ void add_foreach(Table& table) {
     table.for_each(text("_foreach_{}.{}", name, overload), parameters, single);
   };
   for (const char* name :
-       {"abs",   "acos", "asin",   "atan", "ceil",  "cos",     "cosh",       "erf",
-        "erfc",  "exp",  "expm1",  "frac", "floor", "lgamma",  "log",        "log10",
-        "log1p", "log2", "neg",    "round", "rsqrt", "sigmoid", "reciprocal", "sign",
-        "sin",   "sinh", "sqrt",   "tan",  "tanh",  "trunc",   "zero",       "max"}) {
+       {"abs",   "acos", "asin",  "atan",  "ceil",  "cos",     "cosh",       "erf",
+        "erfc",  "exp",  "expm1", "frac",  "floor", "lgamma",  "log",        "log10",
+        "log1p", "log2", "neg",   "round", "rsqrt", "sigmoid", "reciprocal", "sign",
+        "sin",   "sinh", "sqrt",  "tan",   "tanh",  "trunc",   "zero",       "max"}) {
     each(name, "default", "self", name);
   }
   for (const char* name : {"add", "sub", "mul", "div", "clamp_min", "clamp_max"}) {

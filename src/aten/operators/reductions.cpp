@@ -206,6 +206,10 @@ void add_spreads_and_norms(Table& table) {
             [](Value x, std::optional<double> order, const Integers& dims, bool keepdim) {
               return norm(x, order, dims, keepdim, {});
             });
+  table.add("norm.ScalarOpt_dtype", "self, p, dtype", Keep,
+            [](Value x, std::optional<double> order, OptionalDType dtype) {
+              return norm(x, order, {}, false, dtype);
+            });
   table.add("norm.Scalar", "self, p=2", Keep,
             [](Value x, double order) { return norm(x, order, {}, false, {}); });
   table.add("dist", "self, other, p=2", Promote,

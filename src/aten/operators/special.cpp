@@ -93,9 +93,8 @@ Value zeta_of_positive(Value s, Value q) {
 
 // Below zero s is whole, and the terms with a negative base are a difference of two such sums.
 Value zeta(Value s, Value q) {
-  const Value fraction = q - floor(q);
-  const Value positive = zeta_of_positive(s, where(q < 0, fraction, q));
-  const Value mirrored = zeta_of_positive(s, 1 - fraction) - zeta_of_positive(s, 1 + abs(q));
+  const Value positive = zeta_of_positive(s, where(q < 0, q - floor(q), q));
+  const Value mirrored = zeta_of_positive(s, ceil(q) - q) - zeta_of_positive(s, 1 + abs(q));
   const Value negative = positive + where(is_whole(s * 0.5), mirrored, -mirrored);
   const Value left = where(is_whole(q), kInfinity, where(is_whole(s), negative, kNan));
   return where(equal(s, 1), kInfinity, where(s < 1, kNan, where(q <= 0, left, positive)));

@@ -53,7 +53,12 @@ class Reference:
         assert not wrong.any(), (
             f"result {position}: {int(wrong.sum())} of {wrong.numel()} elements differ, such as "
             f"{ours[wrong][:4].tolist()} where eager gives {theirs[wrong][:4].tolist()}"
+            f"{self._arguments_at(wrong)}"
         )
+
+    def _arguments_at(self, chosen):
+        tensors = [x for x in self.sample.args if getattr(x, "shape", None) == chosen.shape]
+        return f" at {[x[chosen][:4].tolist() for x in tensors]}" if self._is_elementwise else ""
 
     def _close(self, ours, theirs):
         if theirs.dtype not in TOLERANCES or theirs.numel() == 0:

@@ -70,3 +70,14 @@ SKIPS = _by_name(
     }
 )
 """The entries, or entry-variant pairs, that are not run."""
+
+DIFFERENT_AT_EXTREMES = _by_name(
+    {
+        "at the poles we give infinity, and eager a large number made of rounding errors": """
+            polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
+            polygamma.polygamma_n_3 polygamma.polygamma_n_4
+            special.polygamma.special_polygamma_n_0""",
+        "where the second argument is infinite we give the limit 0, and eager NaN": "special.zeta",
+    }
+)
+"""The functions that test_extreme_values.py leaves out."""

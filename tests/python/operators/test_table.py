@@ -1,0 +1,70 @@
+"""The operator table against PyTorch's own registry."""
+
+import operator_page
+import pytest
+import torch
+from expectations import ANY_TIE, FALLBACKS, SKIPS, UNINITIALISED
+from samples import ENTRIES, VARIANTS
+
+from firesteel import _core
+
+# Fourier transforms, and a result whose size depends on the data.
+CORE_LEFT_TO_PYTORCH = {"aten._fft_c2r.default", "aten._fft_r2c.default", "aten.nonzero.default"}
+
+
+def find(name):
+    space, operator, overload = name.split(".")
+    return getattr(getattr(getattr(torch.ops, space), operator), overload)
+
+
+def test_every_core_operator_is_lowered():
+    core = set()
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("aten::"):
+            operator = find(name.replace("::", ".") + ("" if "." in name else ".default"))
+            if torch.Tag.core in operator.tags:
+                core.add(str(operator))
+    assert len(core) > 150
+    assert {name for name in core if not _core.has_operator(name)} == CORE_LEFT_TO_PYTORCH
+
+
+def same_default(written, argument):
+    if written is None or not argument.has_default_value():
+        return written is None and not argument.has_default_value()
+    if written in ("int64", "'contiguous_format'"):  # The schema holds enumerators as numbers.
+        return argument.default_value == (4 if written == "int64" else 0)
+    ours, theirs = eval(written), argument.default_value
+    return ours == theirs or (isinstance(theirs, list) and theirs == [ours] * len(theirs))
+
+
+def test_parameters_and_defaults_are_those_of_the_schema():
+
+    differing = []
+    for name, parameters, _ in _core.list_operators():
+        ours = [(*part.split("="), None)[:2] for part in parameters.split(", ")]
+        schema = find(name)._schema
+        if [part[0] for part in ours] != [argument.name for argument in schema.arguments] or any(
+            not same_default(written, argument)
+            for (_, written), argument in zip(ours, schema.arguments, strict=True)
+        ):
+            differing.append(f"({parameters}) for {schema}")
+    assert not differing, "\n".join(differing)
+
+
+def test_the_page_of_operators_is_current():
+    message = "run tests/python/operators/operator_page.py"
+    assert operator_page.PATH.read_text() == operator_page.render(), message
+
+
+@pytest.mark.parametrize("names", [ANY_TIE, FALLBACKS, SKIPS, UNINITIALISED])
+def test_expectations_name_entries_that_exist(names):
+    for name in names:
+        entry, _, variant = name.partition("-")
+        assert entry in ENTRIES
+        assert not variant or variant in VARIANTS
+
+
+def test_four_in_five_float32_entries_are_held_to_compiling():
+    entries = [name for name, entry in ENTRIES.items() if VARIANTS["float32"].applies_to(entry)]
+    excused = [name for name in entries if name in FALLBACKS or name in SKIPS]
+    assert len(excused) < 0.2 * len(entries)
