@@ -12,9 +12,10 @@ import torch
 from benchmarks import dynamic, first_call, limits, memory, scaling, steady
 from benchmarks.models import MODELS
 from benchmarks.report import Request, Rows
-from benchmarks.runners import COMPILERS, INDUCTOR, inductor_vector_set
+from benchmarks.runners import COMPILERS, PEERS, inductor_vector_set
+from benchmarks.training import first_step, losses, steps
 
-# First calls come before the steady state, which reuses what Inductor compiled for them.
+# First calls and steps come before the later ones, which reuse what Inductor compiled for them.
 SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "limits": limits.run,
     "first-call": first_call.run,
@@ -22,7 +23,11 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "dynamic": dynamic.run,
     "scaling": scaling.run,
     "memory": memory.run,
+    "first-step": first_step.run,
+    "training": steps.run,
+    "losses": losses.run,
 }
+WITH_PEERS = {"first-call", "steady", "first-step", "training"}
 
 
 def positive(text: str) -> int:
@@ -59,7 +64,7 @@ def main() -> None:
     request = Request(arguments.models, arguments.compilers, arguments.rounds)
 
     setting = {"processor": processor(), "threads": arguments.threads, "torch": torch.__version__}
-    if INDUCTOR in request.compilers and {"first-call", "steady"} & set(arguments.sections):
+    if set(PEERS) & set(request.compilers) and WITH_PEERS & set(arguments.sections):
         setting["Inductor's vectors"] = inductor_vector_set()
     print(", ".join(f"{name}: {value}" for name, value in setting.items()))
 

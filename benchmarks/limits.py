@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -48,10 +49,22 @@ def shortest_milliseconds(workload: Workload, machine: Machine) -> float:
 
 
 def _operations(workload: Workload) -> int:
-    attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    with FlopCounterMode(display=False, custom_mapping={attention: _attention_operations}) as count:
+    aten = torch.ops.aten
+    formulas = {
+        aten.convolution_backward: _convolution_gradient_operations,
+        aten._scaled_dot_product_flash_attention_for_cpu: _attention_operations,
+        aten._scaled_dot_product_flash_attention_for_cpu_backward: _attention_gradient_operations,
+    }
+    with FlopCounterMode(display=False, custom_mapping=formulas) as count:
         workload.run()
     return count.get_total_flops()
+
+
+def _convolution_gradient_operations(*arguments: Any, **_keywords: object) -> int:
+    # PyTorch's own formula takes no account of groups.
+    gradient, source, weight, *_, transposed, _output_padding, _groups, wanted = arguments
+    forward: int = 2 * math.prod(source if transposed else gradient) * math.prod(weight[1:])
+    return forward * (int(wanted[0]) + int(wanted[1]))
 
 
 def _attention_operations(
@@ -64,6 +77,12 @@ def _attention_operations(
 ) -> int:
     scores = math.prod(query[:-1]) * key[-2]
     return (1 if is_causal else 2) * scores * (query[-1] + value[-1])
+
+
+def _attention_gradient_operations(*arguments: Any, **_: object) -> int:
+    # Each of the two products has two gradients.
+    _gradient, query, key, value, _result, _log_sum, dropout_p, is_causal = arguments
+    return 2 * _attention_operations(query, key, value, dropout_p, is_causal)
 
 
 def _weight_bytes(model: nn.Module) -> int:

@@ -1,11 +1,10 @@
 """Whether the process grows while one compiled model serves ever-changing shapes."""
 
 import random
-import resource
-from pathlib import Path
 
 import torch
 
+from benchmarks import resident
 from benchmarks.blocks import Block
 from benchmarks.report import Column, Request, Row, Rows, tabulate
 from benchmarks.runners import compile_firesteel, require_agreement
@@ -43,11 +42,6 @@ def _measure(*, freeze: bool) -> Row:
             if call % CHECK_EVERY == 0:
                 require_agreement(f"call {call}", outputs, workload.run())
             if call in READINGS:
-                row[str(call)] = _resident_mebibytes()
+                row[str(call)] = resident.mebibytes()
     row["growth"] = row[str(READINGS[-1])] - row[str(READINGS[0])]
     return row
-
-
-def _resident_mebibytes() -> float:
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * resource.getpagesize() / 2**20

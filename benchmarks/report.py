@@ -1,7 +1,8 @@
 """What the sections are asked for, and the tables that they print."""
 
+import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 Row = dict[str, float]
@@ -15,6 +16,14 @@ class Request:
     models: Sequence[str]
     compilers: Sequence[str]
     rounds: int
+
+    def among(self, models: Container[str], compilers: Container[str]) -> "Request":
+        """The part that a section can serve."""
+        return Request(
+            [name for name in self.models if name in models],
+            [name for name in self.compilers if name in compilers],
+            self.rounds,
+        )
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,10 @@ def add_ratio(row: Row, key: str, numerator: str, denominator: str) -> None:
 
 
 def tabulate(title: str, columns: Sequence[Column], rows: Iterable[tuple[str, Row]]) -> Rows:
-    """Prints a Markdown table, each row as soon as it is measured, and returns its figures."""
+    """Prints a Markdown table, each row as soon as it is measured, and returns its figures.
+
+    NaN stands for a peer that failed. It is left out of the means and of the result.
+    """
     print(f"\n## {title}\n", flush=True)
     table: Rows = {}
     for name, row in rows:
@@ -43,13 +55,15 @@ def tabulate(title: str, columns: Sequence[Column], rows: Iterable[tuple[str, Ro
             columns = [column for column in columns if column.key in row]
             _print_line("", [column.heading for column in columns], columns)
             _print_line("-" * len(MEAN), ["-" * _width(c) for c in columns], columns)
-        table[name] = row
+        table[name] = {key: figure for key, figure in row.items() if not math.isnan(figure)}
         _print_row(name, row, columns)
-    averaged = [column.key for column in columns if column.averaged]
+    averaged = {
+        column.key: [row[column.key] for row in table.values() if column.key in row]
+        for column in columns
+        if column.averaged
+    }
     if averaged and len(table) > 1:
-        table[MEAN] = {
-            key: statistics.geometric_mean(row[key] for row in table.values()) for key in averaged
-        }
+        table[MEAN] = {key: statistics.geometric_mean(xs) for key, xs in averaged.items() if xs}
         _print_row(MEAN, table[MEAN], columns)
     return table
 
@@ -59,7 +73,11 @@ def _width(column: Column) -> int:
 
 
 def _print_row(name: str, row: Mapping[str, float], columns: Sequence[Column]) -> None:
-    _print_line(name, [c.form.format(row[c.key]) if c.key in row else "" for c in columns], columns)
+    _print_line(name, [_cell(c, row[c.key]) if c.key in row else "" for c in columns], columns)
+
+
+def _cell(column: Column, figure: float) -> str:
+    return "failed" if math.isnan(figure) else column.form.format(figure)
 
 
 def _print_line(name: str, cells: Sequence[str], columns: Sequence[Column]) -> None:

@@ -13,10 +13,12 @@ from torch._dynamo.utils import counters
 from benchmarks.workload import TOLERANCE, Workload, relative_error
 
 EAGER = "eager"
-INDUCTOR = "inductor_frozen"
+INDUCTOR_FROZEN = "inductor_frozen"
+INDUCTOR = "inductor"
 FROZEN = "firesteel_frozen"
 LIVE = "firesteel"
-COMPILERS = (INDUCTOR, FROZEN, LIVE)
+PEERS = (INDUCTOR_FROZEN, INDUCTOR)
+COMPILERS = (*PEERS, FROZEN, LIVE)
 
 
 @dataclass
@@ -29,17 +31,17 @@ class Compiled:
 
 
 def compile_with(compiler: str, workload: Workload) -> Compiled:
-    if compiler == INDUCTOR:
-        return compile_inductor(workload)
+    if compiler in PEERS:
+        return compile_inductor(workload, freeze=compiler == INDUCTOR_FROZEN)
     return compile_firesteel(workload, freeze=compiler == FROZEN)
 
 
-def compile_inductor(workload: Workload) -> Compiled:
+def compile_inductor(workload: Workload, *, freeze: bool) -> Compiled:
     from torch._inductor import config
 
     graphs = counters["stats"]["unique_graphs"]
     # As an option of torch.compile, `freezing` would reach Inductor but not Dynamo.
-    with config.patch(freezing=True):
+    with config.patch(freezing=freeze):
         compiled = _first_call(workload, backend="inductor")
     if counters["stats"]["unique_graphs"] == graphs:
         raise RuntimeError("Inductor compiled nothing")

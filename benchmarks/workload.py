@@ -35,7 +35,7 @@ def build(builder: Builder) -> Workload:
     torch.manual_seed(0)
     workload = builder()
     workload.model.eval()
-    _wake_constant_parameters(workload.model)
+    wake_constant_parameters(workload.model)
     _calibrate_batch_norms(workload)
     return workload
 
@@ -74,7 +74,7 @@ def require_meaningful(outputs: list[Tensor]) -> None:
             raise ValueError(f"an output of shape {list(tensor.shape)} has magnitude {size:.1e}")
 
 
-def _wake_constant_parameters(model: nn.Module) -> None:
+def wake_constant_parameters(model: nn.Module) -> None:
     # Libraries start biases at 0, norm scales at 1 and some residual gains near 0. Left so, a
     # compiler could drop a bias or a whole branch unnoticed.
     with torch.no_grad():
