@@ -57,7 +57,7 @@ def _operations(workload: Workload) -> int:
     }
     with FlopCounterMode(display=False, custom_mapping=formulas) as count:
         workload.run()
-    return count.get_total_flops()
+    return int(count.get_total_flops())
 
 
 def _convolution_gradient_operations(*arguments: Any, **_keywords: object) -> int:

@@ -46,8 +46,8 @@ def clashing(unit: Path, files: list[Path], command: Command) -> list[Path]:
     """Files to take out of the unit; none if it compiles, and never the first."""
     if len(files) == 1:
         return []
-    check = [command.compiler, *command.flags, "-fsyntax-only", "-w", "-ferror-limit=0", unit]
-    result = subprocess.run(check, cwd=command.directory, capture_output=True, text=True)
+    check = [command.compiler, *command.flags, "-fsyntax-only", "-w", "-ferror-limit=0"]
+    result = subprocess.run([*check, unit], cwd=command.directory, capture_output=True, text=True)
     if result.returncode == 0:
         return []
     blamed = set(re.findall(r"^(.+?):\d+:\d+: error:", result.stderr, re.MULTILINE))

@@ -49,15 +49,14 @@ def _in_this_process(name: str, contestant: str) -> Row:
     if contestant == EAGER:
         return {memory: _peak_mebibytes(training, training.model) - before}
 
-    row = {contestant: math.nan, memory: math.nan}
     with checks.excusing_peer(contestant, name):
         compiled = compile_with(contestant, training)
         compiled.outputs.clear()
         peak = _peak_mebibytes(training, compiled.model)
         # Only now, as an eager step leaves caches of its own behind.
         checks.require_gradients(f"{contestant} on {name}", training, compiled.model)
-        row = {contestant: compiled.first_call_seconds, memory: peak - before}
-    return row
+        return {contestant: compiled.first_call_seconds, memory: peak - before}
+    return {contestant: math.nan, memory: math.nan}
 
 
 def _peak_mebibytes(training: models.Training, model: Callable[..., Any]) -> float:
