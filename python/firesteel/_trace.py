@@ -194,6 +194,9 @@ class _Tracer:
         if node.meta.get("unbacked_bindings"):
             return self._add_host_call(node, args, kwargs, "its result's size depends on the data")
 
+        if example is None and not slots_in((args, kwargs)) and not _is_operator(target):
+            return self._set_switch(_function_of(node), args, kwargs)
+
         numbering: dict[Slot, int] = {}
         key = (target, _key(args, numbering), _key(kwargs, numbering))
         inputs = list(numbering)
@@ -203,15 +206,19 @@ class _Tracer:
                 captured = self._capture(node, args, kwargs, inputs)
             except Exception as error:
                 return self._add_host_call(node, args, kwargs, _first_line(error))
-            if not (captured.steps or inputs or slots_in(captured.result)):
-                self._captures.clear()  # It may have set a switch, such as autocast's.
-                if not any(isinstance(arg, torch.autocast) for arg in (*args, captured.result)):
-                    self._switches.append(HostCall(_function_of(node), args, kwargs, None))
-            elif captured.reusable:
+            if captured.reusable:
                 self._captures[key] = captured
         if _name_of(node).removeprefix("aten.").partition(".")[0] in _ADDRESSING:
             self._note_addressing(args, kwargs)
         return self._append(captured, inputs, self._origin(node))
+
+    def _set_switch(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Calls a function without tensors, which can only set some state, such as autocast's."""
+        self._captures.clear()
+        result = function(*args, **kwargs)
+        if not any(isinstance(value, torch.autocast) for value in (*args, result)):
+            self._switches.append(HostCall(function, args, kwargs, None))
+        return result
 
     def _capture(self, node: Node, args: Any, kwargs: Any, inputs: list[Slot]) -> Capture:
         results = [describe_tensor(tensor) for tensor in _tensors_of(node)]
@@ -361,8 +368,12 @@ def _holds_only_numbers(example: Any) -> bool:
     return example is not None and all(isinstance(leaf, _NUMBERS) for leaf in leaves(example))
 
 
+def _is_operator(target: Any) -> bool:
+    return isinstance(target, OpOverload | OpOverloadPacket)
+
+
 def _is_custom(target: Any) -> bool:
-    return isinstance(target, OpOverload | OpOverloadPacket) and not str(target).startswith("aten.")
+    return _is_operator(target) and not str(target).startswith("aten.")
 
 
 def _function_of(node: Node) -> Callable[..., Any]:

@@ -160,7 +160,7 @@ def test_autocast_around_the_call(dtype, freeze):
         logits = head(features)
         return (
             logits,
-            F.mse_loss(logits, features[:, :4]),
+            logits.prod(1),
             torch.einsum("ab,cb->ac", x[0, 0], x[1, 1]),
         )
 
