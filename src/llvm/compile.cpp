@@ -6,6 +6,8 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Support/raw_ostream.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
@@ -18,6 +20,7 @@
 #include <system_error>
 
 #include "llvm/backend.h"
+#include "llvm/step_addresses.h"
 #include "llvm/translate.h"
 #include "support/log.h"
 #include "support/text.h"
@@ -59,7 +62,23 @@ void add_optimisations(llvm::legacy::PassManager& passes) {
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createLICMPass());
+  passes.add(create_step_addresses_pass());
+  passes.add(llvm::createEarlyCSEPass());
 }
+
+// Leaves out the code generator's strength reduction, for which we have a quicker one.
+class LeanPassManager : public llvm::legacy::PassManager {
+ public:
+  void add(llvm::Pass* pass) override {
+    const llvm::PassInfo* const info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    const llvm::StringRef name = info == nullptr ? "" : info->getPassArgument();
+    if (name == "loop-reduce" || name == "canon-freeze") {
+      delete pass;
+    } else {
+      PassManager::add(pass);
+    }
+  }
+};
 
 std::string generate(const Batch& batch, const Target& target, llvm::TargetMachine& machine,
                      llvm::CodeGenFileType kind) {
@@ -84,7 +103,7 @@ std::string generate(const Batch& batch, const Target& target, llvm::TargetMachi
 
   llvm::SmallVector<char, 0> bytes;
   llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager passes;
+  LeanPassManager passes;
   passes.add(new llvm::TargetLibraryInfoWrapperPass(machine.getTargetTriple()));
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
   add_optimisations(passes);
