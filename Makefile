@@ -51,7 +51,8 @@ lint-quick: venv
 tidy: configure
 	@$(python) scripts/tidy.py --jobs $(JOBS) build/dev $(or $(FILES),$(filter %.cpp,$(cpp_files)))
 
-format: venv ## Rewrite the sources in the project's style
+format: build ## Rewrite the sources in the project's style, and the list of operators
+	$(python) tests/python/operators/operator_page.py
 	@clang-format-19 -i $(cpp_files)
 	$(python) -m ruff check --select I --fix
 	$(python) -m ruff format
