@@ -69,8 +69,8 @@ class Builder {
   Register zeros(DType dtype);
   static constexpr std::int64_t kZeroBytes = 16384;
 
-  // Calls a function of the C library or of runtime/support.h on up to four one-lane arguments.
-  // The call is made even if its result is not used.
+  // Calls a subroutine, or a function of the C library or of runtime/support.h, on up to four
+  // one-lane arguments. The call is made even if its result is not used.
   Register call(std::string_view callee, Type result, std::span<const Register> arguments);
 
   // for (i = begin; i < end; i += step) body(i), in int64, with a positive step.
@@ -160,8 +160,10 @@ Register any(Register mask);
 // read as zero.
 Register offset(Register address, Operand elements);
 Register retype(Register address, DType dtype);
-// The `position`th address in a table of addresses.
+// The `position`th address in a table of addresses, which must not change while the function runs.
 Register load_address(Register table, int position, DType dtype);
+// Fills an entry of such a table for a subroutine. `entry` points to an int64.
+void store_address(Register entry, Register address);
 Register load(Register address, int lanes = 1, Register mask = {});
 void store(Register address, Register value, Register mask = {});
 Register gather(Register address, Register offsets, Register mask = {});

@@ -56,12 +56,14 @@ struct Instruction {
   Number immediate;  // A constant, or an index: of an argument, a shuffle or a callee.
 };
 
-// Every function has the signature of runtime::KernelFunction.
+// A kernel has the signature of runtime::KernelFunction. A subroutine takes four addresses, and
+// kernels call it by name.
 struct Function {
   std::string name;
   std::vector<Instruction> instructions;
   std::vector<std::vector<int>> shuffles;
   std::vector<std::string> callees;
+  bool is_subroutine = false;
 };
 
 std::string to_string(Type type);

@@ -174,6 +174,11 @@ Register load_address(Register table, int position, DType dtype) {
   return emit(Opcode::LoadAddress, {dtype, 1, true}, {table}, position);
 }
 
+void store_address(Register entry, Register address) {
+  pointee(entry, Opcode::Store);
+  emit(Opcode::Store, {pointee(address, Opcode::Store), 1, true}, {entry, address});
+}
+
 Register load(Register address, int lanes, Register mask) {
   const Type type = {pointee(address, Opcode::Load), lanes};
   const Guard guard = guard_of(mask, lanes, Opcode::Load);

@@ -1,205 +1,119 @@
 // Attention, a block of keys at a time with a running maximum and sum, so that the scores never
-// leave the first-level cache. A task takes one panel of queries, which lie side by side in the
-// lanes: the softmax then needs no sum across lanes, and keys and values are read where they lie.
+// leave the first-level cache. A task takes one panel of queries.
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "cpu/generators.h"
 #include "cpu/math.h"
-#include "cpu/register_tile.h"
-#include "cpu/transpose.h"
+#include "cpu/query_panel.h"
 
 namespace firesteel::cpu {
 namespace {
 
 using code::Register;
 using loop::Loop;
-using loop::TermRef;
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
 constexpr int kSoftmaxWork = 24;
+
+std::int64_t keys_in_a_block(const TileShape& shape, DType dtype, const Target& target) {
+  const std::int64_t fitting = target.level1_bytes / 3 / shape.width() / byte_size(dtype);
+  const std::int64_t unit = std::lcm(shape.rows, shape.lanes);
+  return std::max<std::int64_t>(fitting / unit, 1) * unit;
+}
 
 class AttentionGenerator {
  public:
   AttentionGenerator(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form)
       : emitter_(emitter),
-        builder_(emitter.builder()),
         form_(form),
         batch_(kernel.loops.begin(), kernel.loops.end() - 1),
         query_(kernel.loops.back()),
-        dtype_(form.place->dtype),
-        shape_(choose_tile(query_.extent, dtype_, emitter.target())),
-        width_(shape_.width()) {
-    const std::int64_t fitting = emitter.target().level1_bytes / 3 / width_ / byte_size(dtype_);
-    const std::int64_t unit = std::lcm(shape_.rows, shape_.lanes);
-    key_block_ = std::max<std::int64_t>(fitting / unit, 1) * unit;
-    const auto panel = [&](const Size& rows) { return emitter.scratch(dtype_, rows * width_); };
-    queries_ = panel(form.depth.extent);
-    scores_ = panel(key_block_);
-    results_ = panel(form.width.extent + shape_.rows);
-    if (form.bias && (form.bias->counters & loop::counters_of(query_.counter)) != 0)
-      bias_ = panel(key_block_);
-  }
+        // A causal block may end at any key, so nothing is known to divide its length.
+        key_{form.key.counter, form.causal ? Size(1) : form.key.extent},
+        panel_(emitter, query_, form),
+        key_block_(keys_in_a_block(panel_.shape(), form.place->dtype, emitter.target())),
+        has_one_block_(provably_at_most(form.key.extent, key_block_) &&
+                       provably_less(0, form.key.extent)),
+        keys_(emitter, form.keys, form.key, form.depth, panel_.shape(), false),
+        values_(emitter, form.values, form.width, key_, panel_.shape(), !has_one_block_),
+        queries_(panel_.matrix(form.depth.extent)),
+        scores_(panel_.matrix(key_block_)),
+        bias_(panel_.bias_matrix(key_block_)),
+        results_(panel_.matrix(form.width.extent)) {}
 
   Workload run() {
+    code::Builder& builder = emitter_.builder();
+    const int width = panel_.shape().width();
     loop::Loops loops = batch_;
-    const Loop panel = loops.emplace_back(emitter_.new_loop(ceil_divide(query_.extent, width_)));
+    const Loop panel = loops.emplace_back(emitter_.new_loop(ceil_divide(query_.extent, width)));
+    const code::Variable has_head(builder.constant({DType::Bool}, std::int64_t{0}));
     const Size tasks = for_each_task(emitter_, loops, [&] {
-      emit_task(block_of(emitter_, query_, emitter_.index(panel.counter), width_));
+      const Register number = emitter_.index(panel.counter);
+      builder.branch(equal(number, 0) | ~has_head.get(), [&] {
+        keys_.locate();
+        values_.locate();
+      });
+      has_head.set(1);
+      emit_task(block_of(emitter_, query_, number, width));
     });
-    return {tasks, tasks * shape_.vectors * (form_.key.extent + 1) *
+    return {tasks, tasks * panel_.shape().vectors * (form_.key.extent + 1) *
                        (form_.depth.extent + form_.width.extent + kSoftmaxWork)};
   }
 
  private:
-  // One register for each vector of the panel.
-  using Row = std::vector<Register>;
-  using RunningRow = std::vector<code::Variable>;
-
-  Register filled(double number) { return builder_.constant({dtype_, shape_.lanes}, number); }
-  RunningRow running(double start) {
-    RunningRow row;
-    for (int i = 0; i < shape_.vectors; ++i) row.emplace_back(filled(start));
-    return row;
-  }
-  Register at(Register panel, code::Operand row, int vector) const {
-    return offset(offset(panel, (builder_.index(width_) * row)), vector * shape_.lanes);
-  }
-  Register load_at(Register panel, code::Operand row, int vector) const {
-    return load(at(panel, row, vector), shape_.lanes);
-  }
-
   void emit_task(const Span& queries) {
-    pack_panel(emitter_, form_.queries, whole(emitter_, form_.depth), query_, queries.first, width_,
-               queries_);
-    builder_.loop(0, emitter_.index(form_.width.extent + shape_.rows), 1, [&](Register row) {
-      for (int i = 0; i < shape_.vectors; ++i) store(at(results_, row, i), filled(0));
-    });
-    const RunningRow highest = running(kHidden);
-    const RunningRow total = running(0);
-    Register seen = emitter_.index(form_.key.extent);
-    if (form_.causal) seen = min(seen, queries.limit);
-    builder_.loop(0, seen, key_block_, [&](Register first) {
-      // A causal block may end anywhere, which the loop's new extent says.
-      const Loop key = {form_.key.counter, form_.causal ? Size(1) : form_.key.extent};
-      const Span keys{key, first, min(first + key_block_, seen)};
-      if (bias_) pack_panel(emitter_, form_.bias, keys, query_, queries.first, width_, bias_);
-      multiply(form_.keys, keys, whole(emitter_, form_.depth), queries_,
-               [&](const RegisterTile& tile, Register row) { tile.spill(at(scores_, row, 0)); });
-      const Row shrink = exponentiate(keys, queries, highest, total);
-      multiply(form_.values, whole(emitter_, form_.width), keys, scores_,
-               [&](const RegisterTile& tile, Register row) {
-                 const Register results = at(results_, row, 0);
-                 tile.spill(results, [&](int i, int column) {
-                   return load_at(results, i, column / shape_.lanes) *
-                          shrink[column / shape_.lanes];
-                 });
-               });
-    });
-    write_results(queries, total);
-  }
-
-  // For each tile of `rows`, sums left[row, step] * panel[step] over the steps.
-  void multiply(const TermRef& left, const Span& rows, const Span& steps, Register panel,
-                const std::function<void(const RegisterTile&, Register row)>& finish) {
-    const Register stride =
-        emitter_.index(stride_along(left->offset(), steps.loop.counter).value_or(0));
-    const Register count = rows.limit - rows.first;
-    builder_.loop(0, count, shape_.rows, [&](Register row) {
-      std::vector<Register> addresses;
-      for (int i = 0; i < shape_.rows; ++i) {
-        const auto at_row = emitter_.bind(rows.loop.counter, rows.first + min(row + i, count - 1));
-        const auto at_step = emitter_.bind(steps.loop.counter, steps.first);
-        addresses.push_back(emitter_.address(*left));
-      }
-      const RegisterTile tile(builder_, dtype_, shape_);
-      builder_.loop(0, steps.limit - steps.first, 1, [&](Register step) {
-        tile.accumulate([&](int i) { return load(offset(addresses[i], step * stride)); },
-                        [&](int vector) { return load_at(panel, step, vector); });
+    const Span width = whole(emitter_, form_.width);
+    panel_.pack(panel_.scaled_queries(), form_.depth, queries, queries_);
+    if (!has_one_block_) {
+      panel_.for_each_vector(width.limit, [&](Register row, int i) {
+        store(panel_.at(results_, row, i), panel_.filled(0));
       });
-      finish(tile, row);
-    });
-  }
-
-  Register biased_score(const Span& keys, const Span& queries, Register row, int vector) {
-    Register score = load_at(scores_, row, vector) * form_.scale;
-    if (bias_) {
-      score = score + load_at(bias_, row, vector);
-    } else if (form_.bias) {
-      score = score + emitter_.value(form_.bias);
     }
-    if (!form_.causal) return score;
-    const Register lead = convert(max(keys.first + row - queries.first, 0), DType::Int32);
-    const Register lane =
-        builder_.lane_numbers({DType::Int32, shape_.lanes}) + (vector * shape_.lanes);
-    return select(lane < lead, kHidden, score);
-  }
-
-  // Turns the block's scores into weights. Returns the factors by which earlier ones shrink.
-  Row exponentiate(const Span& keys, const Span& queries, const RunningRow& highest,
-                   const RunningRow& total) {
-    const Register count = keys.limit - keys.first;
-    Row before;
-    for (const code::Variable& variable : highest) before.push_back(variable.get());
-    builder_.loop(0, count, 1, [&](Register row) {
-      const auto bound = emitter_.bind(form_.key.counter, keys.first + row);
-      for (int i = 0; i < shape_.vectors; ++i) {
-        const Register score = biased_score(keys, queries, row, i);
-        store(at(scores_, row, i), score);
-        // A NaN is passed over here, and reaches the result through its weight.
-        highest[i].set(max(score, highest[i].get()));
+    const QueryPanel::RunningRow highest = panel_.running(kHiddenScore);
+    const QueryPanel::RunningRow total = panel_.running(0);
+    const Register seen = panel_.keys_seen(queries);
+    const auto emit_block = [&](Register first) {
+      const Span keys{key_, first, min(first + key_block_, seen)};
+      keys_.multiply(keys,
+                     has_one_block_ && !form_.causal ? std::optional(key_.extent) : std::nullopt,
+                     whole(emitter_, form_.depth), queries_, scores_);
+      QueryPanel::Row shrink;
+      for (const code::Variable& variable : highest) shrink.push_back(variable.get());
+      panel_.mask_scores(scores_, keys, queries, bias_, highest);
+      const QueryPanel::Row shift = panel_.shift_for(highest);
+      const QueryPanel::Row added = panel_.exponentiate(scores_, keys.limit - first, shift);
+      for (std::size_t i = 0; i < shrink.size(); ++i) {
+        if (!has_one_block_) shrink[i] = exp_of_nonpositive(shrink[i] - shift[i]);
+        total[i].set(has_one_block_ ? added[i] : multiply_add(total[i].get(), shrink[i], added[i]));
       }
-    });
-    Row shift;
-    Row shrink;
-    for (int i = 0; i < shape_.vectors; ++i) {
-      shift.push_back(select(equal(highest[i].get(), kHidden), 0, highest[i].get()));
-      shrink.push_back(exp_of_nonpositive(before[i] - shift[i]));
-    }
-    const RunningRow added = running(0);
-    builder_.loop(0, count, 1, [&](Register row) {
-      for (int i = 0; i < shape_.vectors; ++i) {
-        const Register weight = exp_of_nonpositive(load_at(scores_, row, i) - shift[i]);
-        store(at(scores_, row, i), weight);
-        added[i].set(added[i].get() + weight);
+      if (!has_one_block_) {
+        panel_.for_each_vector(width.limit, [&](Register row, int i) {
+          store(panel_.at(results_, row, i), panel_.load_at(results_, row, i) * shrink[i]);
+        });
       }
-    });
-    for (int i = 0; i < shape_.vectors; ++i) {
-      total[i].set(multiply_add(total[i].get(), shrink[i], added[i].get()));
-    }
-    return shrink;
-  }
-
-  void write_results(const Span& queries, const RunningRow& total) {
-    // The scores are done with, so their first row takes the reciprocals.
-    for (int i = 0; i < shape_.vectors; ++i) {
-      store(at(scores_, 0, i), select(equal(total[i].get(), 0), 0, 1 / total[i].get()));
-    }
-    const auto read = [&](Register row, Register query, int lanes) {
-      return load(offset(at(results_, row, 0), query), lanes) * load(offset(scores_, query), lanes);
+      values_.multiply(width, form_.width.extent, keys, scores_, results_);
     };
-    const auto write = [&](Register row, Register query, Register elements) {
-      const auto at_query = emitter_.bind(query_.counter, queries.first + query);
-      const auto at_row = emitter_.bind(form_.width.counter, row, {elements.lanes()});
-      emitter_.write(*form_.place, elements);
-    };
-    transpose(builder_,
-              {emitter_.index(form_.width.extent), queries.limit - queries.first, read, write},
-              shape_.lanes, form_.width.extent.known_divisor() % shape_.lanes == 0,
-              query_.extent.known_divisor() % shape_.lanes == 0);
+    if (has_one_block_) {
+      emit_block(emitter_.builder().index(0));
+    } else {
+      emitter_.builder().loop(0, seen, key_block_, emit_block);
+    }
+    QueryPanel::Row factors;
+    for (const code::Variable& variable : total)
+      factors.push_back(QueryPanel::reciprocal(variable.get()));
+    panel_.unpack(results_, factors, form_.width, queries, *form_.place);
   }
 
   Emitter& emitter_;
-  code::Builder& builder_;
   const loop::Attention& form_;
   loop::Loops batch_;
   Loop query_;
-  DType dtype_;
-  TileShape shape_;
-  int width_;
+  Loop key_;
+  QueryPanel panel_;
   std::int64_t key_block_;
-  // Panels in scratch memory, with a row for each element of depth, key or element of width.
+  bool has_one_block_;
+  PanelProduct keys_;
+  PanelProduct values_;
   Register queries_;
   Register scores_;
   Register bias_;

@@ -34,9 +34,11 @@ Emitter::Binding::~Binding() {
   emitter_.forget_since(known_before_);
 }
 
-Emitter::Emitter(const loop::Kernel& kernel, const loop::Program& program, const Target& target)
+Emitter::Emitter(const loop::Kernel& kernel, const loop::Program& program, const Target& target,
+                 std::string prefix)
     : program_(program),
       target_(target),
+      prefix_(std::move(prefix)),
       signature_(signature_of(kernel)),
       counters_(builder_, builder_.argument(kParameters, address_of(DType::Int64)),
                 program.parameter_count),
@@ -203,9 +205,16 @@ Register Emitter::compute_check(const Term& term) {
   return value(term.operands[0]);
 }
 
-code::Function Emitter::finish(std::string name) && {
+void Emitter::call(code::Function subroutine, std::span<const Register> addresses) {
+  subroutine.name = prefix_ + subroutine.name;
+  subroutine.is_subroutine = true;
+  builder_.call(subroutine.name, {}, addresses);
+  subroutines_.push_back(std::move(subroutine));
+}
+
+code::Function Emitter::finish(const std::string& name) && {
   if (fault_) code::store(builder_.argument(kFault, address_of(DType::Int32)), fault_->get());
-  return std::move(builder_).finish(std::move(name));
+  return std::move(builder_).finish(prefix_ + name);
 }
 
 }  // namespace firesteel::cpu

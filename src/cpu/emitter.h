@@ -29,7 +29,8 @@ class Emitter {
     std::size_t known_before_;
   };
 
-  Emitter(const loop::Kernel& kernel, const loop::Program& program, const Target& target);
+  Emitter(const loop::Kernel& kernel, const loop::Program& program, const Target& target,
+          std::string prefix);
 
   code::Builder& builder() { return builder_; }
   const Target& target() const { return target_; }
@@ -70,7 +71,9 @@ class Emitter {
   // Writes `value` to the store's place and result, where it has them.
   void commit(const loop::Store& store, code::Register value);
 
-  code::Function finish(std::string name) &&;
+  void call(code::Function subroutine, std::span<const code::Register> addresses);
+  std::vector<code::Function> take_subroutines() { return std::move(subroutines_); }
+  code::Function finish(const std::string& name) &&;
 
  private:
   // Where memory may be touched. Either part may be missing.
@@ -96,6 +99,8 @@ class Emitter {
 
   const loop::Program& program_;
   const Target& target_;
+  std::string prefix_;
+  std::vector<code::Function> subroutines_;
   loop::Signature signature_;
   code::Builder builder_;
   Counters counters_;

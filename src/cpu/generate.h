@@ -19,11 +19,13 @@ struct Workload {
 struct GeneratedKernel {
   // It takes the buffers of the kernel's signature, but for rows, which are in its scratch memory.
   code::Function function;
+  std::vector<code::Function> subroutines;  // Those of equal name are equal.
   Workload workload;
   Size scratch_bytes;
 };
 
+// Every function's name starts with `prefix`.
 GeneratedKernel generate(const loop::Kernel& kernel, const loop::Program& program,
-                         const Target& target, std::string name);
+                         const Target& target, const std::string& prefix, const std::string& name);
 
 }  // namespace firesteel::cpu

@@ -1,7 +1,7 @@
-// Matrix products and convolutions, cut up as cpu/product_plan.h says. A tile's sums pass through
-// scratch memory to the epilogue, whose code thus exists once whatever the tile's height.
+// Matrix products and convolutions, cut up as cpu/product_plan.h says. A task lists where its left
+// rows are, calls a register tile for each tile and panel, and passes the sums to the epilogue.
 #include <algorithm>
-#include <bit>
+#include <array>
 
 #include "cpu/generators.h"
 #include "cpu/pass.h"
@@ -15,30 +15,76 @@ using code::Register;
 using loop::Loop;
 using loop::Term;
 
+TileWork work_of(const ProductPlan& plan, const Target& target) {
+  const Loop& run = plan.depth.back();
+  const auto stride_of = [&](const loop::TermRef& operand) {
+    const Term& load = stored(operand);
+    return load.kind == Term::Kind::Load ? stride_along(load.offset(), run.counter).value_or(0) : 0;
+  };
+  TileWork work{
+      .shape = plan.shape,
+      .dtype = plan.right->dtype,
+      .right_dtype = plan.right_in_place ? stored(plan.right).dtype : plan.right->dtype,
+      .left_stride = stride_of(plan.left),
+      .right_stride = plan.right_in_place ? stride_of(plan.right_in_place) : plan.shape.width(),
+      .even_runs = run.extent.known_divisor() % 2 == 0,
+      .adds = plan.splits_depth()};
+  if (plan.prefetch_distance) {
+    const Size lines =
+        ceil_divide(2 * plan.panel_row_bytes(),
+                    target.cache_line_bytes * std::max<std::int64_t>(plan.tiles_in_task.hint(), 1));
+    work.prefetches_a_pair = static_cast<int>(lines.constant());
+  }
+  return work;
+}
+
 class ProductGenerator {
  public:
   ProductGenerator(Emitter& emitter, ProductPlan plan)
       : emitter_(emitter),
         builder_(emitter.builder()),
         plan_(std::move(plan)),
-        width_(plan_.shape.width()) {
+        width_(plan_.shape.width()),
+        work_(work_of(plan_, emitter.target())),
+        tile_(emitter, work_),
+        tiles_(emitter.index(plan_.row.extent), plan_.row.extent, plan_.shape),
+        run_loops_(plan_.depth.begin(), plan_.depth.end() - 1),
+        listed_rows_((plan_.tiles_in_task + 1) * plan_.shape.rows) {
     const Size kept_tiles = plan_.splits_depth() ? plan_.tiles_in_task : 1;
-    sums_ = emitter.scratch(dtype(), kept_tiles * plan_.shape.rows * width_);
-    if (!plan_.right_in_place)
-      packed_ = emitter.scratch(dtype(), plan_.depth_block * plan_.inner_depth() * width_);
-    const Size low = plan_.row.extent / plan_.tile.extent;
-    low_height_ = emitter.index(low);
-    tall_tiles_ = emitter.index(plan_.row.extent - low * plan_.tile.extent);
+    sums_ = emitter.scratch(work_.dtype, kept_tiles * plan_.shape.rows * width_);
+    if (!plan_.right_in_place) {
+      packed_ = emitter.scratch(work_.dtype, plan_.depth_block * plan_.inner_depth() * width_);
+    }
+    starts_ = emitter.scratch(DType::Int64, iterations(run_loops_));
+    rows_ =
+        emitter.scratch(DType::Int64, listed_rows_ * (is_padded() ? iterations(run_loops_) : 1));
   }
 
   Workload run() {
+    if (is_padded()) zeros_ = make_zeros();
+    list_starts();
     loop::Loops loops = plan_.batch;
     Shape blocks(loops.size(), 1);
     loops.insert(loops.end(), {plan_.tile, plan_.panel});
     blocks.insert(blocks.end(), {plan_.tiles_in_task, plan_.panels_in_task});
+    const code::Variable has_rows(builder_.constant({DType::Bool}, std::int64_t{0}));
     const Size tasks = for_each_task(emitter_, loops, blocks, [&](std::span<const Span> spans) {
-      for_each(emitter_, spans.first(plan_.batch.size()),
-               [&] { emit_task(spans[spans.size() - 2], spans.back()); });
+      const Span& tiles = spans[spans.size() - 2];
+      const Span& panels = spans.back();
+      for_each(emitter_, spans.first(plan_.batch.size()), [&] {
+        // The tasks of one block of rows follow each other, and share the list.
+        builder_.branch(equal(panels.first, 0) | ~has_rows.get(), [&] { list_rows(tiles); });
+        has_rows.set(1);
+        if (plan_.panels_in_task == 1) {
+          for_each(emitter_, {&panels, 1}, [&] { emit_panel(tiles); });
+        } else {
+          set_runs(whole(emitter_, plan_.depth[0]));
+          for_each(emitter_, std::array{tiles, panels}, [&] {
+            call_tile(tiles, whole(emitter_, plan_.depth[0]), sums_);
+            emit_epilogue(sums_);
+          });
+        }
+      });
     });
     const Size vectors = iterations(plan_.batch) * plan_.panel.extent * plan_.shape.vectors;
     // Even a single row must wait for the right operand to arrive.
@@ -47,241 +93,175 @@ class ProductGenerator {
   }
 
  private:
-  struct Rows {
-    Register first;
-    Register count;
-  };
-  // Where one row of the left operand is read.
-  struct Stream {
-    Register address;
-    Register stride;
-  };
+  bool is_padded() const { return plan_.left->kind != Term::Kind::Load; }
+  bool has_one_run() const { return run_loops_.empty(); }
+  Register current(const Loop& loop) const { return emitter_.index(loop.counter); }
 
-  DType dtype() const { return plan_.right->dtype; }
-  Register first_column() const { return emitter_.index(plan_.panel.counter) * width_; }
-
-  Rows current_rows() const {
-    const Register tile = emitter_.index(plan_.tile.counter);
-    if (tall_tiles_.known() == Number(std::int64_t{0})) return {tile * low_height_, low_height_};
-    return {(tile * low_height_) + min(tile, tall_tiles_),
-            select(tile < tall_tiles_, low_height_ + 1, low_height_)};
+  Size current_run() const {
+    Size run;
+    for (const Loop& loop : run_loops_) run = run * loop.extent + loop.counter;
+    return run;
   }
 
-  void emit_task(const Span& tiles, const Span& panels) {
-    if (plan_.panels_in_task != 1) {
-      for_each(emitter_, std::array{tiles, panels}, [&] {
-        emit_tile(whole(emitter_, plan_.depth[0]), sums_);
-        emit_epilogue(sums_);
-      });
-      return;
+  // The first run of a block of the first depth loop, and how many it has.
+  Register runs_before(Register outer) const {
+    return has_one_run()
+               ? builder_.index(0)
+               : outer *
+                     emitter_.index(loop::iterations({run_loops_.begin() + 1, run_loops_.end()}));
+  }
+
+  Size at_depth_zero(const Size& offset) const {
+    std::vector<std::pair<Size, Size>> zeros;
+    for (const Loop& loop : plan_.depth) zeros.emplace_back(loop.counter, 0);
+    return substitute(offset, loop::replacing(std::move(zeros)));
+  }
+
+  // What a row in the padding reads.
+  Register make_zeros() {
+    const Size& stride = work_.left_stride;
+    const Size reach = stride * max(plan_.depth.back().extent - 1, 0);
+    if (provably_nonnegative(stride) &&
+        provably_less(reach * byte_size(work_.dtype), code::Builder::kZeroBytes)) {
+      return builder_.zeros(work_.dtype);
     }
-    for_each(emitter_, {&panels, 1}, [&] {
-      start_prefetching(tiles.limit - tiles.first);
-      const Loop& outer = plan_.depth[0];
-      const Register blocks = emitter_.index(
-          plan_.splits_depth() ? max(ceil_divide(outer.extent, plan_.depth_block), 1) : 1);
-      builder_.loop(0, blocks, 1, [&](Register block) {
-        const Span depth = block_of(emitter_, outer, block, plan_.depth_block);
-        if (packed_) pack(depth);
-        for_each(emitter_, {&tiles, 1}, [&] {
-          const Register position = emitter_.index(plan_.tile.counter) - tiles.first;
-          const Register sums =
-              plan_.splits_depth() ? offset(sums_, position * (plan_.shape.rows * width_)) : sums_;
-          emit_tile(depth, sums);
-          builder_.branch(equal(block, blocks - 1), [&] { emit_epilogue(sums); });
-        });
+    const Register first = offset(emitter_.scratch(work_.dtype, max(reach, -reach) + 1),
+                                  emitter_.index(max(-reach, 0)));
+    builder_.loop(0, emitter_.index(plan_.depth.back().extent), 1, [&](Register step) {
+      store(offset(first, step * emitter_.index(stride)),
+            builder_.constant({work_.dtype}, std::int64_t{0}));
+    });
+    return first;
+  }
+
+  // Without padding, every row's runs start at the same distances from its first.
+  void list_starts() {
+    Size start;
+    if (!is_padded()) {
+      const Size& left = plan_.left->offset();
+      start = substitute(left, plan_.depth.back().counter, 0) - at_depth_zero(left);
+    }
+    for_each(emitter_, run_loops_,
+             [&] { store(offset(starts_, emitter_.index(current_run())), emitter_.index(start)); });
+  }
+
+  // A tile with more rows than it needs reads on in the list, so the last row is repeated there.
+  void list_rows(const Span& tiles) {
+    const Register first = tiles_.first_row(tiles.first);
+    const Register count = tiles_.first_row(tiles.limit) - first;
+    const int spare = plan_.row.extent.is_constant() ? 0 : plan_.shape.rows;
+    builder_.loop(0, count + spare, 1, [&](Register i) {
+      const auto at_row =
+          emitter_.bind(plan_.row.counter, first + (spare == 0 ? i : min(i, count - 1)));
+      if (!is_padded()) {
+        store_address(offset(rows_, i),
+                      offset(emitter_.buffer(plan_.left->id),
+                             emitter_.index(at_depth_zero(plan_.left->offset()))));
+        return;
+      }
+      const auto at_start = emitter_.bind(plan_.depth.back().counter, builder_.index(0));
+      for_each(emitter_, run_loops_, [&] {
+        // A guard that never holds has been folded to its zero.
+        const Register address = plan_.left->kind == Term::Kind::Constant
+                                     ? zeros_
+                                     : select(emitter_.holds(plan_.left->sizes),
+                                              emitter_.address(stored(plan_.left)), zeros_);
+        store_address(offset(rows_, emitter_.index(current_run() * listed_rows_) + i), address);
       });
     });
   }
 
-  // Runs `body` in all depth loops but the last, and gives it that one.
-  void for_each_run(const Span& outer, const std::function<void(const Span&)>& body) {
-    if (plan_.depth.size() == 1) {
-      body(outer);
+  void set_runs(const Span& depth) {
+    const Register pitch = emitter_.index(is_padded() ? listed_rows_ : 0);
+    if (has_one_run()) {
+      store(starts_, depth.first * emitter_.index(work_.left_stride));
+      tile_.set_runs(starts_, builder_.index(1), depth.limit - depth.first, pitch);
       return;
     }
-    for_each(emitter_, {&outer, 1}, [&] {
-      for_each(emitter_, std::span(plan_.depth).subspan(1, plan_.depth.size() - 2),
-               [&] { body(whole(emitter_, plan_.depth.back())); });
+    tile_.set_runs(offset(starts_, runs_before(depth.first)),
+                   runs_before(depth.limit - depth.first),
+                   emitter_.index(plan_.depth.back().extent), pitch);
+  }
+
+  // The address of the current panel's row for the start of a block of the first depth loop.
+  Register right_address(Register outer) const {
+    const Term& right = stored(plan_.right_in_place);
+    const Size first = substitute(at_depth_zero(right.offset()), plan_.lane.counter, 0);
+    return offset(
+        emitter_.buffer(right.id),
+        emitter_.index(first) + (outer * emitter_.index(plan_.inner_depth() * work_.right_stride)));
+  }
+
+  void call_tile(const Span& tiles, const Span& depth, Register sums) {
+    const Register tile = current(plan_.tile);
+    Register rows = offset(rows_, tiles_.first_row(tile) - tiles_.first_row(tiles.first));
+    if (is_padded()) rows = offset(rows, runs_before(depth.first) * emitter_.index(listed_rows_));
+    tile_.call(tiles_, tile, rows, packed_ ? packed_ : right_address(depth.first), sums);
+  }
+
+  void emit_panel(const Span& tiles) {
+    const Loop& outer = plan_.depth[0];
+    const Register blocks = emitter_.index(
+        plan_.splits_depth() ? max(ceil_divide(outer.extent, plan_.depth_block), 1) : 1);
+    builder_.loop(0, blocks, 1, [&](Register block) {
+      const Span depth = block_of(emitter_, outer, block, plan_.depth_block);
+      if (packed_) pack(depth);
+      set_runs(depth);
+      const Register share =
+          (tiles.limit - tiles.first + (plan_.panel_row_bytes() - 1)) / (tiles.limit - tiles.first);
+      for_each(emitter_, {&tiles, 1}, [&] {
+        const Register position = current(plan_.tile) - tiles.first;
+        Register sums = sums_;
+        if (plan_.splits_depth()) {
+          sums = offset(sums_, position * (plan_.shape.rows * width_));
+          tile_.set_earlier(select(equal(block, 0), builder_.zeros(work_.dtype), sums));
+        }
+        if (plan_.prefetch_distance) prefetch_share(depth, position, share);
+        call_tile(tiles, depth, sums);
+        builder_.branch(equal(block, blocks - 1), [&] { emit_epilogue(sums); });
+      });
     });
   }
 
-  // The row of the packed panel for the start of the current run.
-  Register packed_run(const Span& outer) const {
-    if (plan_.depth.size() == 1) return packed_;
-    Size position;
-    for (const Loop& loop : plan_.depth) {
-      position = position * loop.extent + (&loop == &plan_.depth.back() ? 0 : loop.counter);
-    }
-    const Register skipped = outer.first * emitter_.index(plan_.inner_depth());
-    return offset(packed_, (emitter_.index(position) - skipped) * width_);
+  // Every step of every tile prefetches an equal share of what comes next, in bytes.
+  void prefetch_share(const Span& depth, Register position, Register share) {
+    const Term& right = stored(plan_.right);
+    const Size panel = substitute(at_depth_zero(right.offset()), plan_.column.counter,
+                                  plan_.panel.counter * width_);
+    const Register next =
+        offset(emitter_.buffer(right.id), emitter_.index(panel + *plan_.prefetch_distance));
+    const Register done =
+        (depth.first * plan_.panel_row_bytes()) + (position * share * (depth.limit - depth.first));
+    tile_.set_prefetch(
+        offset(retype(next, DType::UInt8), done * emitter_.index(plan_.inner_depth())), share);
   }
 
   void pack(const Span& outer) {
-    for_each_run(outer, [&](const Span& run) {
-      pack_panel(emitter_, plan_.right, run, plan_.column, first_column(), width_,
-                 packed_run(outer));
-    });
-  }
-
-  // Every step of every tile prefetches an equal share of what comes next.
-  void start_prefetching(Register tile_count) {
-    if (!plan_.prefetch_distance) return;
-    const Term& right = stored(plan_.right);
-    std::vector<std::pair<Size, Size>> start = {
-        {plan_.column.counter, plan_.panel.counter * width_}};
-    for (const Loop& loop : plan_.depth) start.emplace_back(loop.counter, 0);
-    const Size ahead =
-        substitute(right.offset(), loop::replacing(std::move(start))) + *plan_.prefetch_distance;
-    prefetch_base_ = retype(offset(emitter_.buffer(right.id), emitter_.index(ahead)), DType::UInt8);
-    prefetch_step_ = (tile_count + (panel_row_bytes() - 1)) / tile_count;
-    prefetched_.emplace(builder_.index(0));
-  }
-
-  std::int64_t panel_row_bytes() const {
-    return std::int64_t{width_} * byte_size(stored(plan_.right).dtype);
-  }
-
-  void prefetch_ahead(int steps) const {
-    if (!prefetched_) return;
-    const std::int64_t line = emitter_.target().cache_line_bytes;
-    const std::int64_t tiles = std::max<std::int64_t>(plan_.tiles_in_task.hint(), 1);
-    const Register done = prefetched_->get();
-    for (std::int64_t byte = 0; byte * tiles < steps * panel_row_bytes(); byte += line) {
-      prefetch(offset(offset(prefetch_base_, done), byte), 2);
-    }
-    prefetched_->set(done + (prefetch_step_ * steps));
-  }
-
-  // The heights that get code of their own, in falling order.
-  std::vector<int> heights() const {
-    const Size& rows = plan_.row.extent;
-    if (rows.is_constant()) {
-      const auto low = static_cast<int>((rows / plan_.tile.extent).constant());
-      return rows % plan_.tile.extent == 0 ? std::vector{low} : std::vector{low + 1, low};
-    }
-    const int most = plan_.shape.rows;
-    return rows.range().low >= std::int64_t{most} * most ? std::vector{most, most - 1}
-                                                         : std::vector{most, most - 1, 2};
-  }
-
-  void emit_tile(const Span& depth, Register sums) {
-    emit_tile(depth, sums, current_rows(), heights());
-  }
-
-  void emit_tile(const Span& depth, Register sums, const Rows& rows, std::span<const int> heights) {
-    if (heights.size() == 1) {
-      emit_tile(depth, sums, rows, heights[0]);
+    const Register first_column = current(plan_.panel) * width_;
+    if (has_one_run()) {
+      pack_panel(emitter_, plan_.right, outer, plan_.column, first_column, width_, packed_);
       return;
     }
-    builder_.branch(
-        rows.count > heights[1], [&] { emit_tile(depth, sums, rows, heights[0]); },
-        [&] { emit_tile(depth, sums, rows, heights.subspan(1)); });
-  }
-
-  void emit_tile(const Span& depth, Register sums, const Rows& rows, int height) {
-    // A tile with more rows than it needs repeats the last.
-    const bool is_exact = plan_.row.extent.is_constant() || height == plan_.shape.rows;
-    std::vector<Register> row_numbers(height);
-    for (int i = 0; i < height; ++i) {
-      row_numbers[i] =
-          rows.first + (is_exact || i == 0 ? builder_.index(i) : min(rows.count - 1, i));
-      divide_early(row_numbers[i]);
-    }
-    const RegisterTile tile(builder_, dtype(), {height, plan_.shape.vectors, plan_.shape.lanes});
-    if (plan_.left->kind != Term::Kind::Constant) {
-      for_each_run(depth, [&](const Span& run) {
-        emit_run(tile, run, streams(row_numbers, run, is_exact),
-                 packed_ ? packed_run(depth) : Register{});
+    for_each(emitter_, {&outer, 1}, [&] {
+      for_each(emitter_, std::span(run_loops_).subspan(1), [&] {
+        const Span run = whole(emitter_, plan_.depth.back());
+        const Register before = emitter_.index(current_run()) - runs_before(outer.first);
+        pack_panel(emitter_, plan_.right, run, plan_.column, first_column, width_,
+                   offset(packed_, before * run.limit * width_));
       });
-    }
-    if (!plan_.splits_depth()) {
-      tile.spill(sums);
-      return;
-    }
-    const Register earlier = select(equal(depth.first, 0), builder_.zeros(dtype()), sums);
-    tile.spill(sums, [&](int row, int column) {
-      return load(offset(earlier, (row * width_) + column), plan_.shape.lanes);
-    });
-  }
-
-  // A row's coordinates are found once, before the depth loops, where the builder will reuse them.
-  void divide_early(Register row) {
-    if (plan_.left->kind == Term::Kind::Constant) return;
-    const auto bound = emitter_.bind(plan_.row.counter, row);
-    for (const Monomial& monomial : stored(plan_.left).offset().monomials()) {
-      for (const AtomRef& factor : monomial.factors) {
-        if (factor->counters == loop::counters_of(plan_.row.counter)) emitter_.index(Size(factor));
-      }
-    }
-  }
-
-  // A row that lies in the padding reads zeros.
-  std::vector<Stream> streams(std::span<const Register> rows, const Span& run,
-                              bool are_consecutive) {
-    const Term& left = stored(plan_.left);
-    const Size stride = stride_along(left.offset(), run.loop.counter).value_or(0);
-    const std::optional<Size> row_stride = stride_along(left.offset(), plan_.row.counter);
-    const bool zeros_suffice =
-        provably_nonnegative(stride) &&
-        provably_at_most(stride * run.loop.extent * byte_size(dtype()), code::Builder::kZeroBytes);
-    const auto at_start = emitter_.bind(run.loop.counter, run.first);
-    std::vector<Stream> all;
-    Register first_address;
-    for (const Register row : rows) {
-      const auto at_row = emitter_.bind(plan_.row.counter, row);
-      Stream stream{emitter_.address(left), emitter_.index(stride)};
-      if (all.empty()) first_address = stream.address;
-      if (are_consecutive && row_stride && row_stride->is_constant()) {
-        stream.address = offset(first_address, row_stride->constant() * std::ssize(all));
-      }
-      if (plan_.left->kind == Term::Kind::Guarded) {
-        const Register inside = emitter_.holds(plan_.left->sizes);
-        stream.address = select(inside, stream.address, builder_.zeros(dtype()));
-        if (!zeros_suffice) stream.stride = select(inside, stream.stride, 0);
-      }
-      all.push_back(stream);
-    }
-    return all;
-  }
-
-  void emit_run(const RegisterTile& tile, const Span& run, const std::vector<Stream>& left,
-                Register packed) {
-    const int lanes = plan_.shape.lanes;
-    const int unroll = run.loop.extent.known_divisor() % 2 == 0 ? 2 : 1;
-    const bool is_whole = plan_.depth.size() > 1 || !plan_.splits_depth();
-    const Register length = is_whole ? run.limit : run.limit - run.first;
-    builder_.loop(0, length, unroll, [&](Register first_step) {
-      prefetch_ahead(unroll);
-      for (int i = 0; i < unroll; ++i) {
-        const auto broadcast = [&](int row) {
-          return load(offset(offset(left[row].address, first_step * left[row].stride),
-                             left[row].stride * i));
-        };
-        const auto right = [&](int vector) {
-          if (packed)
-            return load(offset(packed, (first_step * width_) + ((i * width_) + (vector * lanes))),
-                        lanes);
-          const auto at_depth = emitter_.bind(run.loop.counter, run.first + first_step + i);
-          const auto at_lane = emitter_.bind(plan_.lane.counter,
-                                             builder_.index(std::int64_t{vector} * lanes), {lanes});
-          return emitter_.wide_value(plan_.right_in_place);
-        };
-        tile.accumulate(broadcast, right);
-      }
     });
   }
 
   void emit_epilogue(Register sums) {
-    const Rows rows = current_rows();
-    const Span columns =
-        block_of(emitter_, plan_.column, emitter_.index(plan_.panel.counter), width_);
+    const Register tile = current(plan_.tile);
+    const Register first_row = tiles_.first_row(tile);
+    const Span columns = block_of(emitter_, plan_.column, current(plan_.panel), width_);
     const int lanes = plan_.shape.lanes;
     const Cover cover{lanes, plan_.shape.vectors % 2 == 0 ? 2 * lanes : lanes};
-    builder_.loop(0, rows.count, 1, [&](Register row) {
-      const auto bound = emitter_.bind(plan_.row.counter, rows.first + row);
+    builder_.loop(0, tiles_.height(tile), 1, [&](Register row) {
+      const auto bound = emitter_.bind(plan_.row.counter, first_row + row);
       for_each_strip(emitter_, columns, cover, [&] {
-        const Register column = emitter_.index(plan_.column.counter) - columns.first;
+        const Register column = current(plan_.column) - columns.first;
         emitter_.set_result(0, load(offset(sums, (row * width_) + column), emitter_.strip().lanes));
         emit_in_order(emitter_, plan_.epilogue);
       });
@@ -292,13 +272,16 @@ class ProductGenerator {
   code::Builder& builder_;
   ProductPlan plan_;
   int width_;
+  TileWork work_;
+  TileCaller tile_;
+  RowTiles tiles_;
+  loop::Loops run_loops_;  // All depth loops but the last.
+  Size listed_rows_;       // The room in `rows_` for each run.
   Register sums_;
   Register packed_;
-  Register low_height_;
-  Register tall_tiles_;  // The first so many tiles have one row more.
-  Register prefetch_base_;
-  Register prefetch_step_;
-  std::optional<code::Variable> prefetched_;
+  Register starts_;
+  Register rows_;
+  Register zeros_;
 };
 
 }  // namespace

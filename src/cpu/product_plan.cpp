@@ -73,9 +73,10 @@ void place_right(const Emitter& emitter, ProductPlan& plan) {
                          provably_less(load.offset(), emitter.program().buffers[load.id].elements);
   const bool is_cached = (depth_of(plan) * plan.column.extent).hint() * byte_size(load.dtype) <=
                          emitter.target().level1_bytes;
-  if (stride_along(load.offset(), plan.lane.counter) == Size(1) && in_bounds &&
-      (is_dense(load.offset(), plan.depth, width) || is_cached ||
-       plan.tile.extent.hint() < kTilesWorthPacking)) {
+  const std::optional<Size> step = stride_along(load.offset(), plan.depth.back().counter);
+  if (stride_along(load.offset(), plan.lane.counter) == Size(1) && in_bounds && step &&
+      !has_counters(*step) && is_dense(load.offset(), plan.depth, *step) &&
+      (*step == width || is_cached || plan.tile.extent.hint() < kTilesWorthPacking)) {
     plan.right_in_place = in_panels;
   }
 }
@@ -121,6 +122,10 @@ void choose_blocks(const Target& target, ProductPlan& plan) {
 const Term& stored(const TermRef& operand) {
   return operand->kind == Term::Kind::Load || operand->operands.empty() ? *operand
                                                                         : *operand->operands[0];
+}
+
+std::int64_t ProductPlan::panel_row_bytes() const {
+  return std::int64_t{shape.width()} * byte_size(stored(right).dtype);
 }
 
 ProductPlan plan_product(Emitter& emitter, const loop::Kernel& kernel,

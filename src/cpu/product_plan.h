@@ -36,6 +36,7 @@ struct ProductPlan {
   // How many elements past a panel's first the prefetching starts, if there is any.
   std::optional<Size> prefetch_distance;
 
+  std::int64_t panel_row_bytes() const;
   bool splits_depth() const { return depth_block != depth[0].extent; }
   // How many elements of a column one iteration of the first depth loop covers.
   Size inner_depth() const { return loop::iterations({depth.begin() + 1, depth.end()}); }

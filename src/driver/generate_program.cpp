@@ -1,5 +1,6 @@
 #include "driver/generate_program.h"
 
+#include <map>
 #include <unordered_map>
 #include <utility>
 
@@ -13,17 +14,24 @@ GeneratedProgram generate_program(const loop::Program& program, const Target& ta
                                   std::string_view prefix) {
   GeneratedProgram generated;
   std::unordered_map<std::string, int> positions;
+  std::map<std::string, code::Function> subroutines;
   for (const loop::Kernel& kernel : program.kernels) {
     const auto [entry, is_new] =
         positions.try_emplace(to_string(kernel, program), static_cast<int>(positions.size()));
     generated.function_of_kernel.push_back(entry->second);
     if (!is_new) continue;
-    cpu::GeneratedKernel made = cpu::generate(
-        kernel, program, target, text("{}{}_{}", prefix, name_of(kernel), entry->second));
-    if (logging("code")) write_log(to_string(made.function));
+    cpu::GeneratedKernel made = cpu::generate(kernel, program, target, std::string(prefix),
+                                              text("{}_{}", name_of(kernel), entry->second));
+    for (code::Function& subroutine : made.subroutines) {
+      subroutines.try_emplace(std::string(subroutine.name), std::move(subroutine));
+    }
     generated.functions.push_back(std::move(made.function));
     generated.workloads.push_back(made.workload);
     generated.scratch_bytes = max(generated.scratch_bytes, made.scratch_bytes);
+  }
+  for (auto& entry : subroutines) generated.functions.push_back(std::move(entry.second));
+  if (logging("code")) {
+    for (const code::Function& function : generated.functions) write_log(to_string(function));
   }
   return generated;
 }

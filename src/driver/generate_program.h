@@ -9,8 +9,8 @@
 namespace firesteel {
 
 struct GeneratedProgram {
-  std::vector<code::Function> functions;
-  std::vector<cpu::Workload> workloads;  // For each function.
+  std::vector<code::Function> functions;  // The kernels, then their subroutines.
+  std::vector<cpu::Workload> workloads;   // For each of those kernels.
   std::vector<int> function_of_kernel;
   Size scratch_bytes;
 };

@@ -124,13 +124,15 @@ std::vector<Batch> make_batches(std::span<const code::Function> functions, int t
     largest_first.push_back(&function);
     remaining += function.instructions.size();
   }
-  std::ranges::sort(largest_first, std::greater{},
-                    [](const code::Function* f) { return f->instructions.size(); });
+  // Subroutines come first and apart, so that each object needs only those before it.
+  std::ranges::sort(largest_first, std::greater{}, [](const code::Function* f) {
+    return std::pair(f->is_subroutine, f->instructions.size());
+  });
   std::vector<Batch> batches;
   std::size_t filled = 0;
   std::size_t wanted = 0;
   for (const code::Function* function : largest_first) {
-    if (filled >= wanted) {
+    if (filled >= wanted || function->is_subroutine != batches.back()[0]->is_subroutine) {
       batches.emplace_back();
       filled = 0;
       wanted = std::max(kSmallestBatch, remaining / ((2 * threads) - 1));

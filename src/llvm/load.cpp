@@ -107,7 +107,12 @@ LoadedObjects load_objects(std::span<const std::string> objects, std::span<const
   auto memories = std::make_shared<std::vector<std::unique_ptr<CodeMemory>>>();
   std::map<llvm::StringRef, llvm::JITEvaluatedSymbol> symbols;
   std::vector<std::unique_ptr<llvm::RuntimeDyld>> linkers;  // They own the names in `symbols`.
-  CalleeResolver resolver(find_callee);
+  const FindCallee find_subroutine_or_callee = [&](std::string_view name) {
+    const auto found = symbols.find(name);
+    if (found == symbols.end()) return find_callee(name);
+    return llvm::jitTargetAddressToPointer<void*>(found->second.getAddress());
+  };
+  CalleeResolver resolver(find_subroutine_or_callee);
   for (const std::string& bytes : objects) {
     auto object = llvm::object::ObjectFile::createObjectFile({bytes, "kernels"});
     if (!object) {

@@ -67,15 +67,15 @@ class Translator {
   void declare() {
     llvm::Type* const address = ir_.getPtrTy();
     llvm::Type* const index = ir_.getInt64Ty();
-    function_ = llvm::Function::Create(
-        llvm::FunctionType::get(ir_.getVoidTy(), {address, address, index, index, address, address},
-                                false),
-        llvm::Function::ExternalLinkage, source_.name, module_);
+    std::vector<llvm::Type*> parameters = {address, address, index, index, address, address};
+    if (source_.is_subroutine) parameters.assign(4, address);
+    function_ = llvm::Function::Create(llvm::FunctionType::get(ir_.getVoidTy(), parameters, false),
+                                       llvm::Function::ExternalLinkage, source_.name, module_);
     function_->setDSOLocal(true);
     function_->setDoesNotThrow();
-    // The two tables, the scratch memory and the fault flag are apart from every tensor.
+    // A kernel's two tables, scratch memory and fault flag are apart from every tensor.
     for (const int position : {0, 1, 4, 5}) {
-      function_->addParamAttr(position, llvm::Attribute::NoAlias);
+      if (!source_.is_subroutine) function_->addParamAttr(position, llvm::Attribute::NoAlias);
     }
     // Without these, LLVM splits 512-bit vectors in two on most processors.
     const std::string bits = std::to_string(8 * target_.vector_bytes);
@@ -165,7 +165,8 @@ class Translator {
       case Opcode::Zeros: return zeros();
       case Opcode::LoadAddress: return load_address(a, immediate());
       case Opcode::Load: return from_memory(load(type, a, b), type);
-      case Opcode::Store: return store(type, a, to_memory(b, type), c);
+      case Opcode::Store:
+        return type.is_address ? ir_.CreateStore(b, a) : store(type, a, to_memory(b, type), c);
       case Opcode::Gather:
         return from_memory(
             ir_.CreateMaskedGather(memory_type(type), addresses(type, a, b), alignment(type), c,

@@ -1,0 +1,92 @@
+// What attention and its gradient share. A panel of queries lies side by side in the lanes, and a
+// matrix over it is kept in scratch memory with one row for each key, or each element of a head.
+// The softmax then needs no sum across lanes, and keys and values are read where they lie.
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <vector>
+
+#include "cpu/loops.h"
+#include "cpu/register_tile.h"
+
+namespace firesteel::cpu {
+
+// A matrix in memory that multiplies panels from the left: result[row] = sum(left[row, step] *
+// panel[step]).
+class PanelProduct {
+ public:
+  // It must be made outside
+  // every loop.
+  PanelProduct(Emitter& emitter, loop::TermRef left, const loop::Loop& row, const loop::Loop& step,
+               TileShape shape, bool adds);
+
+  // Lists where the rows are. It must be called again when a counter outside them has changed.
+  void locate() const;
+  // `result` needs room for a tile's rows more. `row_count` is the span's length, if that is fixed.
+  void multiply(const Span& rows, const std::optional<Size>& row_count, const Span& steps,
+                code::Register panel, code::Register result) const;
+
+ private:
+  Emitter& emitter_;
+  loop::TermRef left_;
+  loop::Loop row_;
+  loop::Loop step_;
+  TileWork work_;
+  TileCaller tile_;
+  code::Register rows_;
+  code::Register start_;
+};
+
+class QueryPanel {
+ public:
+  // One register for each vector of the panel.
+  using Row = std::vector<code::Register>;
+  using RunningRow = std::vector<code::Variable>;
+
+  QueryPanel(Emitter& emitter, const loop::Loop& query, const loop::Attention& form);
+
+  const TileShape& shape() const { return shape_; }
+  // Room for a matrix of this many rows.
+  code::Register matrix(const Size& rows) const;
+  code::Register at(code::Register matrix, code::Operand row, int vector) const;
+  code::Register load_at(code::Register matrix, code::Operand row, int vector) const;
+  code::Register filled(double number) const;
+  RunningRow running(double start) const;
+  // Runs `body` for each row and each vector of it.
+  void for_each_vector(code::Register rows,
+                       const std::function<void(code::Register row, int)>& body) const;
+
+  // Copies the panel's part of `term`, whose other counter is `across`, into a matrix, and back.
+  void pack(const loop::TermRef& term, const loop::Loop& across, const Span& queries,
+            code::Register matrix) const;
+  void unpack(code::Register matrix, const Row& factors, const loop::Loop& across,
+              const Span& queries, const loop::Term& place) const;
+
+  // The keys that any of these queries sees.
+  code::Register keys_seen(const Span& queries) const;
+  // Adds the bias to the scores of these keys, hides what a causal query cannot see, and raises
+  // `highest` to their maximum. `bias` is a matrix for the bias, from `bias_matrix`.
+  void mask_scores(code::Register scores, const Span& keys, const Span& queries,
+                   code::Register bias, const RunningRow& highest) const;
+  code::Register bias_matrix(const Size& keys) const;
+  // What to subtract from the scores: their maximum, unless all are hidden.
+  Row shift_for(const RunningRow& highest) const;
+  // Turns scores into exp(score - shift), and returns their sums.
+  Row exponentiate(code::Register scores, code::Register count, const Row& shift) const;
+  // 1 / total, and 0 for a query that sees nothing.
+  static code::Register reciprocal(code::Register total);
+  loop::TermRef scaled_queries() const;
+
+ private:
+  Emitter& emitter_;
+  loop::Loop query_;
+  const loop::Attention& form_;
+  DType dtype_;
+  TileShape shape_;
+  code::Register factors_;
+};
+
+inline constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
+
+}  // namespace firesteel::cpu
