@@ -70,7 +70,12 @@ runtime::Plan make_plan(const Graph& graph, const loop::Program& program,
                        .tasks = formulas.add(generated.workloads[function].tasks),
                        .work = formulas.add(generated.workloads[function].work)};
     for (const int id : signatures[i].buffers) {
-      if (program.buffers[id].kind != Buffer::Kind::Row) step.buffers.push_back(places[id]);
+      const Buffer& buffer = program.buffers[id];
+      if (buffer.kind == Buffer::Kind::Row) continue;
+      Place& place = step.buffers.emplace_back(places[id]);
+      if (const auto& origins = program.kernels[i].origins; origins.contains(id)) {
+        place.shift = formulas.add(origins.at(id) * byte_size(buffer.dtype));
+      }
     }
     for (const int id : signatures[i].faults) {
       step.faults.push_back({program.faults[id].kind, program.faults[id].message});

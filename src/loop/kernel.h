@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -102,6 +103,8 @@ struct Kernel {
   std::vector<Pass> passes;
   std::string source;
   int counter_count = 0;
+  // By buffer: the element that this kernel's offsets count from, if it is not the first.
+  std::map<int, Size> origins;
 
   Loop new_loop(const Size& extent) { return {Size::counter(counter_count++, extent), extent}; }
 };

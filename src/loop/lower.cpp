@@ -6,6 +6,7 @@
 #include "graph/ops.h"
 #include "loop/contract.h"
 #include "loop/lowering.h"
+#include "loop/move_origins.h"
 #include "loop/reshape_loops.h"
 
 namespace firesteel::loop {
@@ -184,7 +185,10 @@ void Lowering::evaluate_for_faults(NodeId id) {
 Program lower(const Graph& graph) {
   Program program = Lowering(graph).run();
   contract_buffers(program);
-  for (Kernel& kernel : program.kernels) reshape_loops(kernel);
+  for (Kernel& kernel : program.kernels) {
+    reshape_loops(kernel);
+    move_origins(kernel, program);
+  }
   return program;
 }
 

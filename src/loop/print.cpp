@@ -122,15 +122,18 @@ std::string to_string(const Kernel& kernel, const Program& program) {
 }
 
 std::string to_string(const Program& program) {
-  const auto show_buffer = [&](int id) {
+  const auto show_buffer = [&](const Kernel& kernel, int id) {
     static constexpr std::array kKinds = {"input", "output", "literal", "temporary", "row"};
     const Buffer& buffer = program.buffers[id];
-    return text("{}{}", kKinds[static_cast<std::size_t>(buffer.kind)],
-                buffer.index >= 0 ? buffer.index : id);
+    const auto origin = kernel.origins.find(id);
+    return text("{}{}{}", kKinds[static_cast<std::size_t>(buffer.kind)],
+                buffer.index >= 0 ? buffer.index : id,
+                origin == kernel.origins.end() ? "" : " + " + show_size(origin->second));
   };
   std::string all;
   for (const Kernel& kernel : program.kernels) {
-    all += text("{}({})  {}\n{}", name_of(kernel), join(signature_of(kernel).buffers, show_buffer),
+    all += text("{}({})  {}\n{}", name_of(kernel),
+                join(signature_of(kernel).buffers, std::bind_front(show_buffer, std::cref(kernel))),
                 kernel.source, to_string(kernel, program));
   }
   return all;

@@ -22,16 +22,22 @@ std::int64_t padded(std::int64_t bytes) {
   return (bytes + kUnit - 1) / kUnit * kUnit;
 }
 
+// An empty tensor may have no address, which rules out arithmetic on pointers.
+void* shifted(void* address, std::int64_t bytes) {
+  return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(address) + bytes);
+}
+
 void find_buffers(const Plan& plan, std::span<void* const> arguments, const std::int64_t* values,
                   std::byte* arena, void** buffers) {
   for (const Step& step : plan.steps) {
-    for (const auto [kind, index] : step.buffers) {
+    for (const auto [kind, index, shift] : step.buffers) {
       void* address = nullptr;
       switch (kind) {
         case Place::Kind::Argument: address = arguments[index]; break;
         case Place::Kind::Arena: address = arena + values[index]; break;
         case Place::Kind::Literal: address = const_cast<std::byte*>(plan.literals[index]->data());
       }
+      if (shift >= 0) address = shifted(address, values[shift]);
       // Most are as in the last call. Not writing those leaves them in the other cores' caches.
       if (*buffers != address) *buffers = address;
       ++buffers;

@@ -28,6 +28,7 @@ struct Place {
   enum class Kind : std::uint8_t { Argument, Literal, Arena };
   Kind kind;
   int index;  // Of the argument, of the literal, or of the formula for the offset in the arena.
+  int shift = -1;  // Formula, if any: how many bytes further on the step takes it to start.
 };
 
 struct Step {

@@ -81,6 +81,24 @@ TEST(Compile, ALongerModelOfTheSameLayersNeedsNoMoreCode) {
   EXPECT_EQ(functions(100), functions(3));
 }
 
+TEST(Compile, AnUnrolledLoopOfMoreStepsNeedsNoMoreCode) {
+  const auto functions = [](int steps) {
+    Graph graph{.parameter_count = 1};
+    const Size batch = Size::parameter(0, {.low = 2}, 8);
+    const Value sequence = input(graph, {DType::Float32, {steps * batch, 32}});
+    const Value weights = input(graph, {DType::Float32, {32, 32}});
+    std::vector<Value> states = {input(graph, {DType::Float32, {batch, 32}})};
+    for (int step = 0; step < steps; ++step) {
+      states.push_back(
+          tanh(matmul(states.back(), weights) + narrow(sequence, 0, step * batch, batch)));
+    }
+    output(concatenate(states, 0));
+    const Target target = host_target();
+    return generate_program(loop::lower(optimize(graph, target)), target).functions.size();
+  };
+  EXPECT_EQ(functions(100), functions(4));
+}
+
 // The code cannot run here, but LLVM must take it, whatever the host.
 void expect_object_files(const char* target_name, int machine) {
   const Target target = named_target(target_name);

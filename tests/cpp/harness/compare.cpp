@@ -118,6 +118,8 @@ class Run {
           case runtime::Place::Kind::Literal:
             buffers.push_back(const_cast<std::byte*>(plan.literals[place.index]->data()));
         }
+        if (place.shift < 0) continue;
+        buffers.back() = static_cast<std::byte*>(buffers.back()) + values[place.shift];
       }
       execute_step(step, buffers, parameters, values[step.tasks], scratch);
     }

@@ -134,6 +134,7 @@ class Interpreter {
       compute(place.operands[1]);
       shift += std::get<std::int64_t>(compute(place.operands[0]));
     }
+    if (kernel_->origins.contains(place.id)) shift += value(kernel_->origins.at(place.id));
     const auto found = memories_[place.id].find(value(place.offset()) + shift);
     if (found == memories_[place.id].end()) throw Mismatch("an access outside a buffer");
     return found->second;
@@ -233,7 +234,8 @@ class Interpreter {
   // One query at a time, through the evaluator.
   void run(const Attention& form) {
     Loop key = form.key;
-    if (form.causal) key.extent = std::min(value(key.extent), value(innermost_) + 1);
+    if (form.causal)
+      key.extent = std::min(value(key.extent), value(kernel_->loops.back().counter) + 1);
     std::vector<Array> operands = {matrix(form.queries, {form.depth}),
                                    matrix(form.keys, {key, form.depth}),
                                    matrix(form.values, {key, form.width})};
@@ -258,7 +260,7 @@ class Interpreter {
 
   void run(const Kernel& kernel) {
     counters_.assign(kernel.counter_count, std::nullopt);
-    innermost_ = kernel.loops.empty() ? 0 : kernel.loops.back().counter;
+    kernel_ = &kernel;
     first_iteration_ = iteration_ + 1;
     over(kernel.loops, [&] {
       ++iteration_;
@@ -273,7 +275,7 @@ class Interpreter {
   const harness::Call& call_;
   std::vector<Memory> memories_;
   std::vector<std::optional<std::int64_t>> counters_;
-  Size innermost_;
+  const Kernel* kernel_ = nullptr;
   std::map<int, Number> results_;
   std::unordered_map<const Term*, Number> known_;  // In this iteration of the innermost loop.
   std::int64_t first_iteration_ = 0;               // Of this kernel.
