@@ -13,6 +13,17 @@ const T& get(const Argument& argument, std::string_view wanted) {
 
 }  // namespace
 
+Tensors Context::apply_all(std::string_view name, List arguments) const {
+  Call inner = call;
+  inner.name = name;
+  inner.arguments = std::move(arguments);
+  inner.keywords.clear();
+  inner.expected.clear();
+  Tensors results;
+  for (const Argument& result : record(inner)) results.push_back(to_tensor(result));
+  return results;
+}
+
 const Expected* Context::expected(std::size_t result) const {
   return result < call.expected.size() && call.expected[result] ? &*call.expected[result] : nullptr;
 }

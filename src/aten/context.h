@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -22,6 +23,7 @@ struct Raw : Value {};
 // An argument that the lowering has no use for.
 struct Unused {};
 
+using Tensors = std::vector<Tensor>;
 using OptionalValue = std::optional<Value>;
 using OptionalDType = std::optional<DType>;
 
@@ -39,7 +41,13 @@ struct Context {
   DType operand_dtype = default_dtype;  // As the lowering gets them: float32 for 16-bit floats.
   // Applied once nothing can refuse the call any more.
   std::vector<std::pair<Tensor, Value>> writes;
+  std::function<List(const Call&)> record;
 
+  // How a composite operator calls others, named as in the table.
+  Tensors apply_all(std::string_view name, List arguments) const;
+  Tensor apply(std::string_view name, List arguments) const {
+    return apply_all(name, std::move(arguments)).at(0);
+  }
   // What the front end knows of a result, if anything.
   const Expected* expected(std::size_t result = 0) const;
   // `x` with the precision of `dtype`, where eager rounds an intermediate value and it shows.
@@ -60,6 +68,7 @@ void unpack(Context& context, const Argument& argument, double& real);
 void unpack(Context& context, const Argument& argument, bool& flag);
 void unpack(Context& context, const Argument& argument, std::string& word);
 void unpack(Context& context, const Argument& argument, DType& dtype);
+inline void unpack(Context& /*context*/, const Argument& argument, Argument& same) { same = argument; }
 inline void unpack(Context& /*context*/, const Argument& /*argument*/, Unused& /*unused*/) {}
 const Tensor& to_tensor(const Argument& argument);
 

@@ -20,6 +20,7 @@ Table build_table() {
   add_family("Indexing and scattering", add_indexing);
   add_family("Losses", add_losses);
   add_family("Matrix products", add_products);
+  add_family("Matrix products", add_einsum);
   add_family("Normalisation", add_normalization);
   add_family("Pooling", add_pooling);
   add_family("Random numbers", add_random);
@@ -31,7 +32,11 @@ Table build_table() {
   add_family("Special functions", add_special);
   add_family("Transcendental functions", add_transcendental);
   add_family("Views", add_views);
-  add_family("Lists of tensors", add_foreach);  // Last, as it borrows from the others.
+  add_family("Views", add_composite_views);
+  // These borrow entries from those above.
+  add_family("Composite operators", add_composites);
+  add_family("Lists of tensors", add_foreach);
+  add_family("Synonyms", add_synonyms);
   return table;
 }
 

@@ -14,6 +14,8 @@ Value safe_softmax(Value x, int axis);
 
 void add_arithmetic(Table& table);
 void add_attention(Table& table);
+void add_composite_views(Table& table);
+void add_composites(Table& table);
 void add_conversions(Table& table);
 
 void add_convolutions(Table& table);
@@ -22,6 +24,7 @@ Value transposed_convolution(Value image, Value weights, const ConvolutionSteps&
                              const Shape& sizes);
 
 void add_creation(Table& table);
+void add_einsum(Table& table);
 void add_foreach(Table& table);
 void add_indexing(Table& table);
 void add_logic(Table& table);
@@ -37,6 +40,7 @@ void add_random(Table& table);
 Value dropout(Context& context, Value x, Value probability);
 
 void add_rearrangements(Table& table);
+Value cat(Values pieces, std::int64_t dim);
 // [a, b] becomes [a, a, b, b] along `axis`.
 Value repeat_elements(Value x, int axis, const Size& repeats);
 
@@ -64,6 +68,8 @@ Value nonzero_static(Value x, const Size& count, std::int64_t filler);
 
 void add_special(Table& table);
 Value bessel_i0(Value x);
+
+void add_synonyms(Table& table);
 
 void add_transcendental(Table& table);
 Value x_log_y(Value x, Value y);

@@ -14,6 +14,7 @@ struct Recording {
   Graph graph;
   std::vector<std::shared_ptr<Storage>> inputs;
   RandomState random;
+  std::vector<std::pair<Size, Size>> assumed_equal;
 };
 
 namespace {
@@ -90,16 +91,45 @@ void commit_writes(const Context& context, Journal& journal) {
   }
 }
 
+void note_spellings(Recording& recording, const Result& result, const Expected* expected) {
+  const auto* value = std::get_if<Value>(&result);
+  const auto* tensor = std::get_if<Tensor>(std::get_if<Argument>(&result));
+  if (expected == nullptr || (value == nullptr && tensor == nullptr)) return;
+  const Shape ours = value != nullptr ? value->shape() : tensor->shape();
+  const Shape& theirs = expected->type.shape;
+  for (std::size_t axis = 0; axis < std::min(ours.size(), theirs.size()); ++axis) {
+    const std::pair sizes(ours[axis], theirs[axis]);
+    if (sizes.first != sizes.second && std::ranges::count(recording.assumed_equal, sizes) == 0) {
+      recording.assumed_equal.push_back(sizes);
+    }
+  }
+}
+
+List record(Recording& recording, const Call& call, Journal& journal);
+
 List record_one(Recording& recording, const Overload& overload, const Call& call,
                 Journal& journal) {
   const List arguments = bind_arguments(overload, call);
   Context context{recording.graph, call, recording.random, recording.default_dtype};
-  const Results results = lower(*overload.entry, context, arguments);
+  context.record = [&](Call inner) {
+    const std::string name = full_name(inner.name);
+    inner.name = name;
+    return record(recording, inner, journal);
+  };
+  Results results = lower(*overload.entry, context, arguments);
 
   const bool in_place = overload.form == Form::InPlace && overload.entry->kind != Kind::View;
   List returned;
-  for (const auto& result : results) {
+  for (Result& result : results) {
     const Expected* expected = context.expected(returned.size());
+    // What a composite operator computed is stored like any other result.
+    if (const auto* tensor = std::get_if<Tensor>(std::get_if<Argument>(&result))) {
+      if (overload.form == Form::Out ||
+          (in_place && !tensor->shares_memory_with(to_tensor(arguments.front())))) {
+        result = tensor->value();
+      }
+    }
+    note_spellings(recording, result, expected);
     if (const auto* value = std::get_if<Value>(&result)) {
       if (in_place || overload.form == Form::Out) {
         returned.push_back(in_place ? arguments.front() : arguments.back());
@@ -196,12 +226,14 @@ Tensor Recorder::literal(Type type, Bytes data) {
 List Recorder::call(const Call& call) {
   Graph& graph = recording_->graph;
   const std::size_t check_count = graph.checks.size();
+  const std::size_t assumption_count = recording_->assumed_equal.size();
   const RandomState random = recording_->random;
   Journal journal;
   const auto refuse = [&](ErrorKind kind, std::string_view reason) {
     for (; !journal.empty(); journal.pop_back())
       journal.back().first->value = journal.back().second;
     graph.checks.resize(check_count);
+    recording_->assumed_equal.resize(assumption_count);
     recording_->random = random;
     return Error(kind, text("{}: {}", describe(call), reason));
   };
@@ -242,6 +274,10 @@ Graph Recorder::finish(const std::vector<Returned>& outputs) {
 }
 
 bool Recorder::has_seed() const { return recording_->random.seed.has_value(); }
+
+const std::vector<std::pair<Size, Size>>& Recorder::assumed_equal() const {
+  return recording_->assumed_equal;
+}
 
 bool has_operator(std::string_view name) { return operator_table().find(name).has_value(); }
 

@@ -91,6 +91,9 @@ class Recorder {
   // all the others: an int64 without axes, which should be a fresh random number on each run.
   Graph finish(const std::vector<Returned>& outputs);
   bool has_seed() const;
+  // Sizes of results that Call::expected spells otherwise than the lowering did, as (ours, theirs).
+  // A front end without PyTorch's guards must check on each run that they are equal.
+  const std::vector<std::pair<Size, Size>>& assumed_equal() const;
 
  private:
   std::unique_ptr<Recording> recording_;

@@ -15,12 +15,6 @@ std::vector<std::string_view> split(std::string_view words, std::string_view sep
   return pieces;
 }
 
-std::string full_name(std::string_view name) {
-  const std::string_view space = name.starts_with("prims.") ? "prims." : "aten.";
-  if (name.starts_with(space)) name.remove_prefix(space.size());
-  return text("{}{}{}", space, name, name.find('.') == std::string_view::npos ? ".default" : "");
-}
-
 // Lists are written without spaces: [0,1].
 Argument parse_default(std::string_view word) {
   if (word == "None") return {};
@@ -51,6 +45,18 @@ std::string replaced(std::string_view words, std::string_view old_part, std::str
 }
 
 }  // namespace
+
+std::string full_name(std::string_view name) {
+  const std::string_view space = name.starts_with("prims.") ? "prims." : "aten.";
+  if (name.starts_with(space)) name.remove_prefix(space.size());
+  return text("{}{}{}", space, name, name.find('.') == std::string_view::npos ? ".default" : "");
+}
+
+Results Lowering::pack(const Tensors& tensors) {
+  Results results;
+  for (const Tensor& tensor : tensors) results.emplace_back(Argument(tensor));
+  return results;
+}
 
 Results Lowering::pack(const Values& values) {
   Results results;
@@ -93,6 +99,13 @@ void Table::elementwise(std::string_view names, std::string_view parameters, Rul
 
 void Table::view(std::string_view names, std::string_view parameters, Lowering lowering) {
   add(names, parameters, Keep, lowering, Kind::View);
+}
+
+void Table::synonym(std::string_view names, std::string_view original,
+                    std::string_view parameters) {
+  const Entry& entry = entries_.at(full_name(original));
+  add(names, parameters.empty() ? entry.signature : parameters, entry.rule, entry.lowering,
+      entry.kind);
 }
 
 void Table::for_each(std::string_view name, std::string_view parameters, std::string_view single) {

@@ -5,7 +5,7 @@
 //                     [](Value x, Scalar slope) { return where(x > 0, x, x * slope); });
 //
 // The function may take a Context& first, and may leave parameters off the end. It returns a Value,
-// Values (a default-constructed one is None), an Argument, a Result or nothing. In-place forms, the
+// Values (a default-constructed one is None), Tensors, an Argument, a Result or nothing. In-place forms, the
 // out= forms of elementwise operators and the _copy forms of views need no entries of their own.
 #pragma once
 
@@ -85,6 +85,7 @@ class Lowering {
 
   static Results pack(Result result) { return {std::move(result)}; }
   static Results pack(const Values& values);
+  static Results pack(const Tensors& tensors);
 
   template <typename Returned, typename... Parameters>
   static Results invoke(Erased erased, Context& context,
@@ -143,6 +144,8 @@ class Table {
   void elementwise(std::string_view names, std::string_view parameters, Rule rule,
                    Lowering lowering);
   void view(std::string_view names, std::string_view parameters, Lowering lowering);
+  // More names for an entry, perhaps with other names and defaults for its parameters.
+  void synonym(std::string_view names, std::string_view original, std::string_view parameters = {});
   // `name` calls `single` once for each position in its lists, with the other arguments unchanged.
   void for_each(std::string_view name, std::string_view parameters, std::string_view single);
   // For an in-place or out= form whose name does not follow from that of `functional`.
@@ -159,6 +162,9 @@ class Table {
   std::map<std::string, Overload, std::less<>> derived_;
   std::string_view family_;
 };
+
+// "neg" stands for "aten.neg.default".
+std::string full_name(std::string_view name);
 
 // Every family's entries.
 const Table& operator_table();

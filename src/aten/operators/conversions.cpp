@@ -113,6 +113,9 @@ void add_queries(Table& table) {
               known_layout(x);
               return Argument(has_format(x, format));
             });
+  // Hints to PyTorch's compiler. An exported program asserts the same bounds with _assert_scalar.
+  table.add("sym_constrain_range sym_constrain_range_for_size", "size, min=None, max=None", Keep,
+            [] {});
   table.add("_assert_async", "self", Keep, [](Value condition) {
     assert_holds(condition, "Expected Tensor with single nonzero value, but got zero");
   });

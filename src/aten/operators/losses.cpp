@@ -69,6 +69,35 @@ Values negative_log_likelihood(Value x, Raw target, OptionalValue weights, std::
   return {reduction == kMean ? total(losses) / total(shares) : total(losses), total(shares)};
 }
 
+Value likelihood_loss(Value x, Raw target, OptionalValue weights, std::int64_t reduction,
+                      Term ignored) {
+  return negative_log_likelihood(x, target, weights, reduction, ignored)[0];
+}
+
+// The target holds classes, or probabilities in the shape of `x`.
+Value cross_entropy(Value x, Raw target, OptionalValue weights, std::int64_t reduction, Term ignored,
+                    Scalar smoothing) {
+  require(x.rank() > 0, "the input needs a dimension of classes");
+  const double fixed = known(smoothing).value_or(0.5);
+  require(fixed >= 0 && fixed <= 1, "label_smoothing must be in [0, 1]");
+  const int axis = x.rank() == 1 ? 0 : 1;
+  const Value logs = log_softmax(x, axis);
+  const Value weighted_logs = weights ? logs * along(*weights, axis, x.rank()) : logs;
+  const Value spread = smoothing / size_like(x, x.size(axis));
+  if (is_float(target.dtype())) {
+    require(target.rank() == x.rank(), "probabilities need the shape of the input");
+    support(product(x.shape()) != 0, "an empty input");
+    const Value chances = to(target, x.dtype()) * (1 - smoothing) + spread;
+    return reduced(-squeeze(sum(weighted_logs * chances, {axis}), {axis}), reduction);
+  }
+  const Values sharp = negative_log_likelihood(logs, target, weights, reduction, ignored);
+  if (fixed == 0) return sharp[0];
+  Value smooth = -squeeze(sum(weighted_logs, {axis}), {axis});
+  smooth = where(equal(reshape(to_long(target), smooth.shape()), ignored.value), 0, smooth);
+  if (reduction != kNoReduction) smooth = reshape(sum(smooth, all_axes(smooth)), {});
+  return (1 - smoothing) * sharp[0] + spread * (reduction == kMean ? smooth / sharp[1] : smooth);
+}
+
 Value as_rows(Value x) { return along(x, 2 - x.rank(), 2); }
 
 Value multi_margin(Value x, Raw target, std::int64_t power, Scalar margin, OptionalValue weights,
@@ -119,6 +148,21 @@ void add_losses(Table& table) {
             binary_cross_entropy_of_logits);
   table.add("nll_loss_forward nll_loss2d_forward", "self, target, weight, reduction, ignore_index",
             Same, negative_log_likelihood);
+  table.add("nll_loss nll_loss2d nll_loss_nd",
+            "self, target, weight=None, reduction=1, ignore_index=-100", Same, likelihood_loss);
+  table.add("cross_entropy_loss",
+            "self, target, weight=None, reduction=1, ignore_index=-100, label_smoothing=0.0", First,
+            cross_entropy);
+  table.add("l1_loss", "self, target, reduction=1", Promote,
+            [](Value x, Value target, std::int64_t reduction) {
+              return reduced(abs(difference(x, target)), reduction);
+            });
+  table.add("kl_div", "self, target, reduction=1, log_target=False", Promote,
+            [](Value x, Value target, std::int64_t reduction, bool log_target) {
+              return reduced(
+                  log_target ? exp(target) * (target - x) : x_log_y(target, target) - target * x,
+                  reduction);
+            });
   table.add("multi_margin_loss", "self, target, p=1, margin=1, weight=None, reduction=1", Same,
             multi_margin);
   table.add("multilabel_margin_loss_forward", "self, target, reduction", Same, multilabel_margin);

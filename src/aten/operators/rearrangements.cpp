@@ -11,15 +11,6 @@ Value join_along(Values pieces, int axis) {
   return pieces.empty() ? first : concatenate(pieces, axis);
 }
 
-// A tensor of shape [0] goes with any other.
-Value cat(Values pieces, std::int64_t dim) {
-  const Value first = pieces.at(0);
-  std::erase_if(pieces, [](Value piece) { return piece.shape() == Shape{0}; });
-  if (pieces.empty()) return first;
-  require(pieces[0].rank() > 0, "tensors without dimensions cannot be concatenated");
-  return join_along(pieces, wrap_axis(dim, pieces[0].rank()));
-}
-
 Value stack(Values pieces, std::int64_t dim) {
   const int axis = wrap_axis(dim, pieces.at(0).rank() + 1);
   for (Value& piece : pieces) piece = unsqueeze(piece, axis);
@@ -210,6 +201,15 @@ Value edge_pad(Value x, const Shape& amounts) {
 }
 
 }  // namespace
+
+// A tensor of shape [0] goes with any other.
+Value cat(Values pieces, std::int64_t dim) {
+  const Value first = pieces.at(0);
+  std::erase_if(pieces, [](Value piece) { return piece.shape() == Shape{0}; });
+  if (pieces.empty()) return first;
+  require(pieces[0].rank() > 0, "tensors without dimensions cannot be concatenated");
+  return join_along(pieces, wrap_axis(dim, pieces[0].rank()));
+}
 
 Value repeat_elements(Value x, int axis, const Size& repeats) {
   if (repeats == 1) return x;

@@ -23,13 +23,13 @@ class Reference:
         self._name, self._function, self._is_elementwise = name, function, is_elementwise
         self._after = sample.copy()
         state = torch.get_rng_state()
-        self._result = function(*self._after.args, **self._after.kwargs)
+        self.result = function(*self._after.args, **self._after.kwargs)
         # Our generator is not eager's. test_random.py looks at the distributions.
         self._is_defined = name not in UNINITIALISED and torch.equal(state, torch.get_rng_state())
 
     def check(self, result, after):
         """`after` holds the arguments as the compiled call left them."""
-        actual, expected = _leaves(result, after), _leaves(self._result, self._after)
+        actual, expected = _leaves(result, after), _leaves(self.result, self._after)
         assert len(actual) == len(expected)
         for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
             if not isinstance(theirs, torch.Tensor):

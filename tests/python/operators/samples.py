@@ -80,9 +80,6 @@ VARIANTS = {
     "in_place": Variant(torch.float32, 1, _not_broadcast, in_place=True),
     "dynamic": Variant(torch.float32, 1, dynamic=True),
 }
-if SCOPE == "exhaustive":
-    for other in ("float16", "uint8", "int8", "int32"):
-        VARIANTS[other] = Variant(getattr(torch, other), 0)
 
 
 def _digest(name, variant):
@@ -93,13 +90,20 @@ def is_selected(name, variant):
     return SCOPE != "slice" or _digest(name, variant) % SLICE_STRIDE == 0
 
 
-def draw(name, variant_name):
-    variant = VARIANTS[variant_name]
-    samples = [
-        Sample((sample.input, *sample.args), sample.kwargs)
-        for sample in variant.make(ENTRIES[name], variant.dtype)
-    ]
+def _some(inputs, count, digest):
+    samples = [Sample((sample.input, *sample.args), sample.kwargs) for sample in inputs]
     if SCOPE == "exhaustive":
         return samples
-    generator = random.Random(_digest(name, variant_name))
-    return generator.sample(samples, min(variant.count, len(samples)))
+    return random.Random(digest).sample(samples, min(count, len(samples)))
+
+
+def draw(name, variant_name):
+    variant = VARIANTS[variant_name]
+    inputs = variant.make(ENTRIES[name], variant.dtype)
+    return _some(inputs, variant.count, _digest(name, variant_name))
+
+
+def draw_many(name, dtype):
+    """For tests that leave out Dynamo."""
+    count = 60 if dtype == torch.float32 else 4
+    return _some(_plain(ENTRIES[name], dtype), count, _digest(name, dtype))

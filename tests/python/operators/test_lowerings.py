@@ -1,0 +1,103 @@
+"""Each ATen call of PyTorch's operator tests, given straight to the recorder and the evaluator.
+
+Without Dynamo this is quick enough for every dtype and many samples. It also reaches what
+torch.compile never hands over: composite views, and calls whose results are not described.
+"""
+
+import pytest
+import torch
+from agreement import Reference
+from expectations import SKIPS
+from samples import ENTRIES, Sample, draw_many, is_selected
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from firesteel import _core
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+DTYPES = {getattr(torch, dtype.name): dtype for dtype in _core.DType}
+# What eager leaves in the other results depends on the kernel that it happens to choose.
+ONLY_FIRST_RESULT = ("embedding_bag", "_embedding_bag", "log_sigmoid_forward")
+
+
+class Calls(TorchDispatchMode):
+    """Notes the outermost calls that the table has, with copies of their arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.made = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        sample = Sample(args, kwargs or {})
+        if _core.has_operator(str(operator)) and all(map(is_plain, tree_leaves(sample))):
+            self.made.append((operator, sample.copy()))
+        return operator(*sample.args, **sample.kwargs)
+
+
+def is_plain(value):
+    if isinstance(value, torch.Tensor):
+        return value.layout == torch.strided and value.dtype in DTYPES and not value.is_neg()
+    return value in DTYPES if isinstance(value, torch.dtype) else not isinstance(value, complex)
+
+
+def describe(tensor):
+    layout = tensor.stride(), tensor.storage_offset()
+    return _core.Description(DTYPES[tensor.dtype], tensor.shape, *layout, False)
+
+
+def lower_and_evaluate(operator, sample, expected):
+    """Makes the call on `sample`, and gives tensors in the places of those of `expected`."""
+    recorder, inputs = _core.Recorder(DTYPES[torch.float32]), []
+
+    def translate(value):
+        if isinstance(value, list | tuple):
+            return [translate(item) for item in value]
+        if isinstance(value, torch.Tensor):
+            inputs.append(value)
+            return recorder.input(describe(value), False)
+        if isinstance(value, torch.device | torch.layout | torch.memory_format):
+            return str(value).removeprefix("torch.")
+        return DTYPES[value] if isinstance(value, torch.dtype) else value
+
+    args = translate(sample.args)
+    keywords = {name: translate(value) for name, value in sample.kwargs.items()}
+    handles = recorder.call(str(operator), args, keywords, [], "")
+    pairs = zip(handles[: len(expected)], expected, strict=True)
+    graph = recorder.finish([(ours, describe(torch.empty(like.shape))) for ours, like in pairs])
+    seed = [torch.tensor(0)] if recorder.has_seed else []
+    return _core.NativeCall(graph, None, None, None)((*inputs, *seed), [])
+
+
+def check(name, operator, sample):
+    kept = 1 if operator.overloadpacket.__name__.startswith(ONLY_FIRST_RESULT) else None
+
+    def eager(*args, **kwargs):
+        results = tree_leaves(operator(*args, **kwargs))[:kept]
+        return tuple(results) if all(isinstance(x, torch.Tensor) for x in results) else ()
+
+    is_elementwise = isinstance(ENTRIES[name], UnaryUfuncInfo | BinaryUfuncInfo)
+    reference = Reference(name, eager, sample, is_elementwise)
+    ours = sample.copy()
+    try:
+        results = lower_and_evaluate(operator, ours, reference.result)
+    except NotImplementedError:
+        return  # test_op_db.py says which refusals are allowed.
+    try:
+        reference.check(tuple(results), ours)
+    except AssertionError as error:
+        raise AssertionError(f"{error}\nfor {operator}{sample}") from None
+
+
+@pytest.mark.parametrize("name", [name for name in ENTRIES if is_selected(name, "lowerings")])
+def test_lowering_agrees_with_eager(name):
+    if name in SKIPS:
+        pytest.skip(SKIPS[name])
+    for dtype in [dtype for dtype in DTYPES if dtype in ENTRIES[name].supported_dtypes("cpu")]:
+        for sample in draw_many(name, dtype):
+            # Autograd would expand composite operators before the mode sees them.
+            with torch._C._AutoDispatchBelowAutograd(), Calls() as calls:
+                ENTRIES[name].op(*sample.args, **sample.kwargs)
+            for operator, arguments in calls.made:
+                check(name, operator, arguments)
