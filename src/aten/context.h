@@ -68,7 +68,9 @@ void unpack(Context& context, const Argument& argument, double& real);
 void unpack(Context& context, const Argument& argument, bool& flag);
 void unpack(Context& context, const Argument& argument, std::string& word);
 void unpack(Context& context, const Argument& argument, DType& dtype);
-inline void unpack(Context& /*context*/, const Argument& argument, Argument& same) { same = argument; }
+inline void unpack(Context& /*context*/, const Argument& argument, Argument& same) {
+  same = argument;
+}
 inline void unpack(Context& /*context*/, const Argument& /*argument*/, Unused& /*unused*/) {}
 const Tensor& to_tensor(const Argument& argument);
 

@@ -5,8 +5,9 @@
 //                     [](Value x, Scalar slope) { return where(x > 0, x, x * slope); });
 //
 // The function may take a Context& first, and may leave parameters off the end. It returns a Value,
-// Values (a default-constructed one is None), Tensors, an Argument, a Result or nothing. In-place forms, the
-// out= forms of elementwise operators and the _copy forms of views need no entries of their own.
+// Values (a default-constructed one is None), Tensors, an Argument, a Result or nothing. In-place
+// forms, the out= forms of elementwise operators and the _copy forms of views need no entries of
+// their own.
 #pragma once
 
 #include <cstdint>

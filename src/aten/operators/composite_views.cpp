@@ -59,7 +59,8 @@ Tensors meshgrid(Context& context, Tensors tensors, const std::string& indexing)
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     require(tensors[i].rank() <= 1, "it needs vectors");
     Shape shape(tensors.size(), 1);
-    shape[indexing == "xy" && tensors.size() > 1 && i < 2 ? 1 - i : i] = product(tensors[i].shape());
+    shape[indexing == "xy" && tensors.size() > 1 && i < 2 ? 1 - i : i] =
+        product(tensors[i].shape());
     tensors[i] = context.apply("view", {tensors[i], list_of(shape)});
   }
   return broadcast_tensors(context, tensors);
@@ -91,7 +92,8 @@ Value wrap_around(Value x, const Shape& amounts) {
     const Size size = x.shape().at(axis);
     const Size& before = amounts[i];
     const Size& after = amounts[i + 1];
-    support(provably_nonnegative(before) && provably_nonnegative(after), "negative circular padding");
+    support(provably_nonnegative(before) && provably_nonnegative(after),
+            "negative circular padding");
     x = cat({narrow(x, axis, size - before, before), x, narrow(x, axis, 0, after)}, axis);
   }
   return x;
@@ -100,7 +102,8 @@ Value wrap_around(Value x, const Shape& amounts) {
 Result pad_by_mode(Context& context, const Tensor& x, const Shape& amounts, const std::string& mode,
                    const Argument& filler) {
   if (mode == "constant") {
-    return context.apply("constant_pad_nd", {x, list_of(amounts), is_none(filler) ? Size(0) : filler});
+    return context.apply("constant_pad_nd",
+                         {x, list_of(amounts), is_none(filler) ? Size(0) : filler});
   }
   const std::size_t spatial = amounts.size() / 2;
   const auto leading = x.rank() - static_cast<int>(spatial);
@@ -145,13 +148,15 @@ void add_views_of_one(Table& table) {
   table.view("numpy_T matrix_H", "self", reverse_dims);
   table.view("movedim.int movedim.intlist moveaxis.int moveaxis.intlist",
              "self, source, destination", move_dims);
-  table.view("broadcast_to", "self, size", [](Context& context, const Tensor& x, const Argument& to) {
-    return context.apply("expand", {x, to});
-  });
+  table.view("broadcast_to", "self, size",
+             [](Context& context, const Tensor& x, const Argument& to) {
+               return context.apply("expand", {x, to});
+             });
   table.view("view_as", "self, other", [](Value x, Value to) { return reshape(x, to.shape()); });
   table.view("expand_as", "self, other", [](Value x, Value to) { return stretch(x, to.shape()); });
-  table.add("reshape_as", "self, other", Keep,
-            [](Value x, Value to) { return reshape(x, to.shape()); }, Kind::ViewOrCopy);
+  table.add(
+      "reshape_as", "self, other", Keep, [](Value x, Value to) { return reshape(x, to.shape()); },
+      Kind::ViewOrCopy);
   table.add("ravel", "self", Keep, [](Context& context, const Tensor& x) {
     return context.apply("view", {context.apply("contiguous", {x}), list_of({product(x.shape())})});
   });
@@ -174,17 +179,17 @@ void add_composite_views(Table& table) {
   add_views_of_one(table);
   table.add("broadcast_tensors", "tensors", Keep, broadcast_tensors);
   table.add("meshgrid.indexing", "tensors, indexing", Keep, meshgrid);
-  table.add("meshgrid", "tensors", Keep,
-            [](Context& context, const Tensors& tensors) { return meshgrid(context, tensors, "ij"); });
+  table.add("meshgrid", "tensors", Keep, [](Context& context, const Tensors& tensors) {
+    return meshgrid(context, tensors, "ij");
+  });
   table.add("tensor_split.indices", "self, indices, dim=0", Keep, split_at);
   table.add("tensor_split.sections", "self, sections, dim=0", Keep, split_into);
   table.add("hstack", "tensors", Join, stack_along<1, 1>);
   table.add("vstack row_stack", "tensors", Join, stack_along<2, 0>);
   table.add("dstack", "tensors", Join, stack_along<3, 2>);
   table.add("column_stack", "tensors", Join, column_stack);
-  table.add("fliplr", "self", Keep, [](Context& context, const Tensor& x) {
-    return context.apply("flip", {x, Size(1)});
-  });
+  table.add("fliplr", "self", Keep,
+            [](Context& context, const Tensor& x) { return context.apply("flip", {x, Size(1)}); });
   table.add("flipud", "self", Keep, [](Context& context, const Tensor& x) {
     require(x.rank() > 0, "it needs at least 1 dimension");
     return context.apply("flip", {x, Size(0)});
@@ -193,10 +198,11 @@ void add_composite_views(Table& table) {
     const Shape ones(std::max<std::int64_t>(x.rank() - std::ssize(counts), 0), 1);
     return context.apply("repeat", {x, list_of(joined(ones, counts))});
   });
-  table.add("diag", "self, diagonal=0", Keep, [](Context& context, const Tensor& x, const Size& offset) {
-    require(x.rank() == 1 || x.rank() == 2, "it needs a vector or a matrix");
-    return context.apply(x.rank() == 1 ? "diag_embed" : "diagonal_copy", {x, offset});
-  });
+  table.add("diag", "self, diagonal=0", Keep,
+            [](Context& context, const Tensor& x, const Size& offset) {
+              require(x.rank() == 1 || x.rank() == 2, "it needs a vector or a matrix");
+              return context.apply(x.rank() == 1 ? "diag_embed" : "diagonal_copy", {x, offset});
+            });
   table.add("pad", "self, pad, mode='constant', value=None", Keep, pad_by_mode);
   table.add("take_along_dim", "self, indices, dim=None", Keep, take_along_dim);
 }

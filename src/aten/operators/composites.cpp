@@ -33,8 +33,7 @@ Value cosine_similarity(Value a, Value b, std::int64_t dim, Scalar epsilon) {
     Shape full = x.shape();
     for (const int axis : axes) full[axis] = shape[axis];
     const Value norm = vector_norm(stretch(x, full), 2, axes);
-    // The bound keeps the quotient finite, and is hidden from the gradient.
-    return x / with_gradient_of(maximum(norm, epsilon), norm);
+    return x / maximum(norm, epsilon);
   };
   return squeeze(sum(unit(a) * unit(b), axes), axes);
 }
@@ -47,8 +46,9 @@ Tensor linalg_norm(Context& context, const Tensor& x, const Argument& order, con
   const std::int64_t count = listed != nullptr ? std::ssize(*listed) : is_none(dims) ? x.rank() : 1;
   support(is_none(order) || (word != nullptr ? *word == "fro" && count == 2 : count == 1),
           "this matrix norm");
-  return context.apply("linalg_vector_norm",
-                       {x, is_none(order) || word != nullptr ? Size(2) : order, dims, keepdim, dtype});
+  return context.apply(
+      "linalg_vector_norm",
+      {x, is_none(order) || word != nullptr ? Size(2) : order, dims, keepdim, dtype});
 }
 
 Tensor dropout_in_evaluation(const Tensor& x, Unused /*probability*/, bool train) {
@@ -59,8 +59,9 @@ Tensor dropout_in_evaluation(const Tensor& x, Unused /*probability*/, bool train
 Value instance_norm(Value x, OptionalValue scale, OptionalValue shift, OptionalValue running_mean,
                     OptionalValue running_variance, bool own_statistics, Unused /*momentum*/,
                     Scalar epsilon) {
-  support(own_statistics != running_mean.has_value() && own_statistics != running_variance.has_value(),
-          "updating the running statistics");
+  support(
+      own_statistics != running_mean.has_value() && own_statistics != running_variance.has_value(),
+      "updating the running statistics");
   require(x.rank() >= 2, "the input needs at least 2 dimensions");
   const auto per_channel = [&](Value vector) { return along(vector, 1, x.rank()); };
   Value result = own_statistics ? normalize(x, axis_range(2, x.rank()), epsilon)
@@ -114,17 +115,18 @@ void add_layers(Table& table) {
               return functional_batch_norm(context, "_batch_norm_with_update",
                                            {x, scale, shift, mean, variance, momentum, epsilon});
             });
-  table.add("embedding_bag.padding_idx",
-            "weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, "
-            "include_last_offset, padding_idx",
-            Keep,
-            [](Context& context, const Tensor& weights, Any indices, Any offsets, Any scale, Any mode,
-               Any sparse, Any factors, Any include_last, std::optional<std::int64_t> padding) {
-              const Size row = padding && *padding < 0 ? weights.shape().at(0) + *padding
-                                                       : Size(padding.value_or(-1));
-              return context.apply_all("_embedding_bag", {weights, indices, offsets, scale, mode,
-                                                          sparse, factors, include_last, row});
-            });
+  table.add(
+      "embedding_bag.padding_idx",
+      "weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, "
+      "include_last_offset, padding_idx",
+      Keep,
+      [](Context& context, const Tensor& weights, Any indices, Any offsets, Any scale, Any mode,
+         Any sparse, Any factors, Any include_last, std::optional<std::int64_t> padding) {
+        const Size row =
+            padding && *padding < 0 ? weights.shape().at(0) + *padding : Size(padding.value_or(-1));
+        return context.apply_all("_embedding_bag", {weights, indices, offsets, scale, mode, sparse,
+                                                    factors, include_last, row});
+      });
 }
 
 void add_formulas(Table& table) {
@@ -147,7 +149,8 @@ void add_formulas(Table& table) {
               return context.apply("linalg_vector_norm", {gap, order, Size(-1), keepdim});
             });
   table.synonym("cdist", "_cdist_forward", "x1, x2, p=2, compute_mode=None");
-  table.add("linalg_norm", "self, ord=None, dim=None, keepdim=False, dtype=None", Keep, linalg_norm);
+  table.add("linalg_norm", "self, ord=None, dim=None, keepdim=False, dtype=None", Keep,
+            linalg_norm);
   table.add("linalg_norm.ord_str", "self, ord, dim=None, keepdim=False, dtype=None", Keep,
             linalg_norm);
   for (const char* name : {"std", "var_mean", "std_mean"}) {

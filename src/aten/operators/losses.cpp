@@ -75,8 +75,8 @@ Value likelihood_loss(Value x, Raw target, OptionalValue weights, std::int64_t r
 }
 
 // The target holds classes, or probabilities in the shape of `x`.
-Value cross_entropy(Value x, Raw target, OptionalValue weights, std::int64_t reduction, Term ignored,
-                    Scalar smoothing) {
+Value cross_entropy(Value x, Raw target, OptionalValue weights, std::int64_t reduction,
+                    Term ignored, Scalar smoothing) {
   require(x.rank() > 0, "the input needs a dimension of classes");
   const double fixed = known(smoothing).value_or(0.5);
   require(fixed >= 0 && fixed <= 1, "label_smoothing must be in [0, 1]");

@@ -38,6 +38,8 @@ class Reference:
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             if self._name in ANY_TIE and position == 1 and isinstance(result, tuple):
                 assert _points_at(ours, actual[0], self.sample.args[0]), "the indices are wrong"
+            elif self._name == "argsort" and position == 0:
+                assert _sorts_alike(ours, theirs, self.sample.args[0]), "the order is wrong"
             elif self._is_defined:
                 self._check_values(ours, theirs, position)
 
@@ -99,3 +101,12 @@ def _points_at(indices, values, source):
         if same.all() and index.sort(axis).values.diff(dim=axis).all():
             return True
     return False
+
+
+def _sorts_alike(ours, theirs, source):
+    """Whether two orders differ only among equal elements."""
+    return torch.equal(ours, theirs) or any(
+        _points_at(ours, source.gather(axis, theirs), source)
+        for axis in range(source.dim())
+        if theirs.max() < source.size(axis)
+    )

@@ -1,5 +1,7 @@
 """The operator table against PyTorch's own registry."""
 
+import importlib
+
 import operator_page
 import pytest
 import torch
@@ -39,6 +41,7 @@ def same_default(written, argument):
 
 def test_parameters_and_defaults_are_those_of_the_schema():
 
+    importlib.import_module("torch._inductor.inductor_prims")  # It defines prims.fma.
     differing = []
     for name, parameters, _ in _core.list_operators():
         ours = [(*part.split("="), None)[:2] for part in parameters.split(", ")]
