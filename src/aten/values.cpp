@@ -100,8 +100,10 @@ Value sign_bit(Value x) { return (is_float(x.dtype()) ? bits_of(x) : x) < 0; }
 
 Value copy_sign(Value magnitude, Value sign) {
   const Value bits = bits_of(magnitude);
-  return bitcast((bits & highest(bits.dtype())) | (bits_of(sign) & lowest(bits.dtype())),
-                 magnitude.dtype());
+  const Value result = bitcast(
+      (bits & highest(bits.dtype())) | (bits_of(sign) & lowest(bits.dtype())), magnitude.dtype());
+  const Value size = abs(widen(magnitude));
+  return with_gradient_of(result, to(where(sign_bit(sign), -size, size), magnitude.dtype()));
 }
 
 Value plus(Value a, Value b) { return a.dtype() == DType::Bool ? a | b : a + b; }
@@ -130,76 +132,11 @@ Axes wrap_axes(const Integers& axes, int rank) {
   return rank == 0 ? Axes{} : wrapped;
 }
 
-Axes axis_range(int first, int end) {
-  Axes axes(std::max(end - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
-Size count_along(Value x, const Axes& axes) {
-  Size count = 1;
-  for (const int axis : axes) count = count * x.size(axis);
-  return count;
-}
-
 Shape per_axis(Shape sizes, int count) {
   if (sizes.size() == 1) return Shape(count, sizes[0]);
   require(std::ssize(sizes) == count, "expected 1 or {} numbers, not {}", count, to_string(sizes));
   return sizes;
 }
-
-Shape sub_shape(const Shape& shape, int first, int end) {
-  require(0 <= first && first <= end && end <= std::ssize(shape), "{} has too few dimensions",
-          to_string(shape));
-  return {shape.begin() + first, shape.begin() + end};
-}
-
-Shape joined(Shape first, const Shape& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Value unsqueeze(Value x, int axis) { return regroup(x, axis, axis, {1}); }
-
-Value squeeze(Value x, const Axes& axes) {
-  Shape shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (std::ranges::count(axes, axis) == 0) shape.push_back(x.size(axis));
-  }
-  return reshape(x, std::move(shape));
-}
-
-Value regroup(Value x, int first, int end, const Shape& sizes) {
-  const Shape shape = x.shape();
-  return reshape(
-      x, joined(joined(sub_shape(shape, 0, first), sizes), sub_shape(shape, end, x.rank())));
-}
-
-Value merge_axes(Value x, int first, int end) {
-  return regroup(x, first, end, {product(sub_shape(x.shape(), first, end))});
-}
-
-Value move_axis(Value x, int from, int to) {
-  Axes order = all_axes(x);
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
-  return permute(x, std::move(order));
-}
-
-Value select(Value x, int axis, const Size& index) {
-  return squeeze(narrow(x, axis, index, 1), {axis});
-}
-
-Value reverse(Value x, int axis) { return narrow(x, axis, x.size(axis) - 1, x.size(axis), -1); }
-
-Value along(Value x, int axis, int rank) {
-  require(axis >= 0 && axis + x.rank() <= rank, "{} has too many dimensions", to_string(x.shape()));
-  Shape shape = joined(Shape(axis, 1), x.shape());
-  shape.resize(rank, 1);
-  return reshape(x, std::move(shape));
-}
-
-Value positions(Value x, int axis) { return along(iota(*x.graph, x.size(axis)), axis, x.rank()); }
 
 Value stretch(Value x, const Shape& shape) {
   require(x.rank() <= std::ssize(shape), "{} does not broadcast to {}", to_string(x.shape()),

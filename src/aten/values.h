@@ -8,9 +8,12 @@
 #include <vector>
 
 #include "graph/ops.h"
+#include "graph/shaping.h"
 #include "support/text.h"
 
 namespace firesteel::aten {
+
+using namespace shaping;
 
 using Values = std::vector<Value>;
 using Integers = std::vector<std::int64_t>;
@@ -60,37 +63,25 @@ Value times(Value a, Value b);
 Primitive sum_combiner(DType dtype);
 Primitive product_combiner(DType dtype);
 
+// Gradients, where those of the primitives would not be eager's.
+
+// `y`, whose gradient goes to `x` where `open` holds and is dropped elsewhere, even if it is NaN.
+inline Value gated(Value y, Value open, Value x) { return with_gradient_of(y, where(open, x, 0)); }
+inline Value gated(Value x, Value open) { return gated(x, open, x); }
+inline Value with_slope(Value y, Value x, Operand slope) { return with_slopes(y, {{x, slope}}); }
+
 // Axes. As in PyTorch, a tensor without axes accepts 0 and -1.
 
 int wrap_axis(std::int64_t axis, int rank);
 // Sorted, and without the axis that a tensor without axes only pretends to have.
 Axes wrap_axes(const Integers& axes, int rank);
-Axes axis_range(int first, int end);
-inline Axes all_axes(Value x) { return axis_range(0, x.rank()); }
-Size count_along(Value x, const Axes& axes);
 // 1 if `size` is above zero, else 0: a branch on a size that needs no guard.
 inline Size is_positive(const Size& size) { return min(max(size, 0), 1); }
 // Lets one number stand for the same on each of `count` axes.
 Shape per_axis(Shape sizes, int count);
-Shape sub_shape(const Shape& shape, int first, int end);
-Shape joined(Shape first, const Shape& second);
 
 // Views.
 
-Value unsqueeze(Value x, int axis);
-Value squeeze(Value x, const Axes& axes);
-inline Value flatten(Value x) { return reshape(x, {product(x.shape())}); }
-inline Value with_an_axis(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
-// Replaces the axes [first, end) by `sizes`.
-Value regroup(Value x, int first, int end, const Shape& sizes);
-Value merge_axes(Value x, int first, int end);
-Value move_axis(Value x, int from, int to);
-Value select(Value x, int axis, const Size& index);
-Value reverse(Value x, int axis);
-// Gives `x` `rank` axes, its own starting at `axis` and the others of size 1.
-Value along(Value x, int axis, int rank);
-// 0, 1, ... along `axis` of `x`, with size 1 on the other axes.
-Value positions(Value x, int axis);
 // As broadcast, which also stretches a symbolic size that PyTorch has found to be 1.
 Value stretch(Value x, const Shape& shape);
 Shape broadcast_shape(const Values& values);

@@ -21,7 +21,7 @@ void elementwise(const reference::Step& step, Array& result) {
     for (std::int64_t i = 0; i < count; ++i) {
       result.copy(i, step.operand(as_double(step.operand(0).get(i)) != 0 ? 1 : 2), i);
     }
-  } else if (step.primitive == Primitive::Bitcast) {
+  } else if (step.primitive == Primitive::Bitcast || is_gradient_mark(step.primitive)) {
     result.bytes = step.operand(0).bytes;
   } else if (step.primitive == Primitive::Check) {
     for (const Number holds : step.operand(1).numbers()) {
@@ -68,6 +68,7 @@ void compute(const reference::Step& step, Array& result) {
     case Primitive::MatMul: reference::matmul(step, result); break;
     case Primitive::Convolution: reference::convolution(step, result); break;
     case Primitive::Attention: reference::attention(step, result); break;
+    case Primitive::AttentionGradient: reference::attention_gradient(step, result); break;
     case Primitive::Softmax:
     case Primitive::LogSoftmax: reference::softmax(step, result); break;
     case Primitive::Normalize: reference::normalize(step, result); break;

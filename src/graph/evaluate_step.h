@@ -36,5 +36,6 @@ void normalize(const Step& step, Array& result);
 void matmul(const Step& step, Array& result);
 void convolution(const Step& step, Array& result);
 void attention(const Step& step, Array& result);
+void attention_gradient(const Step& step, Array& result);
 
 }  // namespace firesteel::reference

@@ -66,6 +66,49 @@ std::vector<double> log_softmax_of(std::vector<double> row) {
 
 std::int64_t from_end(const Array& x, std::size_t count) { return x.shape[x.shape.size() - count]; }
 
+std::vector<double> doubles_of(const Array& x) {
+  std::vector<double> values;
+  for (const Number number : x.numbers()) values.push_back(as_double(number));
+  return values;
+}
+
+// The softmax inside an attention. Rows of queries and of keys are counted through all the heads.
+struct Scoring {
+  explicit Scoring(const Step& step)
+      : step(step),
+        query(doubles_of(step.operand(0))),
+        key(doubles_of(step.operand(1))),
+        queries(from_end(step.operand(0), 2)),
+        keys(from_end(step.operand(1), 2)),
+        depth(from_end(step.operand(1), 1)) {}
+
+  std::int64_t first_key(std::int64_t row) const { return row / queries * keys; }
+
+  // One for each key up to the last that the query may see; none if it sees nothing.
+  std::vector<double> weights(std::int64_t row) const {
+    std::vector<double> scores(step.attributes->flag ? std::min(keys, (row % queries) + 1) : keys);
+    for (std::int64_t j = 0; j < std::ssize(scores); ++j) {
+      for (std::int64_t k = 0; k < depth; ++k) {
+        scores[j] += query[(row * depth) + k] * key[((first_key(row) + j) * depth) + k];
+      }
+      scores[j] *= as_double(step.attributes->number);
+      if (step.operands.size() % 2 == 0)
+        scores[j] += as_double(step.operand(3).get((row * keys) + j));
+    }
+    if (std::ranges::all_of(scores, [](double score) { return score == -kInfinity; })) return {};
+    std::vector<double> result = log_softmax_of(scores);
+    for (double& weight : result) weight = std::exp(weight);
+    return result;
+  }
+
+  const Step& step;
+  std::vector<double> query;
+  std::vector<double> key;
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t depth;
+};
+
 }  // namespace
 
 void reduce(const Step& step, Array& result) {
@@ -182,35 +225,52 @@ void convolution(const Step& step, Array& result) {
 }
 
 void attention(const Step& step, Array& result) {
-  const std::vector<Number> query = step.operand(0).numbers();
-  const std::vector<Number> key = step.operand(1).numbers();
-  const std::vector<Number> value = step.operand(2).numbers();
-  const std::int64_t queries = from_end(result, 2);
+  const Scoring scoring(step);
+  const std::vector<double> value = doubles_of(step.operand(2));
   const std::int64_t width = from_end(result, 1);
-  const std::int64_t keys = from_end(step.operand(1), 2);
-  const std::int64_t depth = from_end(step.operand(1), 1);
   for (std::int64_t row = 0; row * width < result.count(); ++row) {
-    const std::int64_t first_key = row / queries * keys;
-    std::vector<double> scores(step.attributes->flag ? std::min(keys, (row % queries) + 1) : keys);
-    for (std::int64_t j = 0; j < std::ssize(scores); ++j) {
-      Number total = 0.0;
-      for (std::int64_t k = 0; k < depth; ++k) {
-        add_product(total, query[(row * depth) + k], key[((first_key + j) * depth) + k]);
-      }
-      scores[j] = as_double(total) * as_double(step.attributes->number);
-      if (step.operands.size() > 3) scores[j] += as_double(step.operand(3).get((row * keys) + j));
-    }
-    if (std::ranges::all_of(scores, [](double score) { return score == -kInfinity; })) continue;
-    std::vector<double> weights = log_softmax_of(scores);
-    for (double& weight : weights) weight = std::exp(weight);
+    const std::vector<double> weights = scoring.weights(row);
     for (std::int64_t k = 0; k < width; ++k) {
-      Number total = 0.0;
+      double total = 0;
       for (std::int64_t j = 0; j < std::ssize(weights); ++j) {
-        add_product(total, weights[j], value[((first_key + j) * width) + k]);
+        total += weights[j] * value[((scoring.first_key(row) + j) * width) + k];
       }
       result.set((row * width) + k, total);
     }
   }
+}
+
+void attention_gradient(const Step& step, Array& result) {
+  const Scoring scoring(step);
+  const std::vector<double> value = doubles_of(step.operand(2));
+  const std::vector<double> output = doubles_of(step.operand(step.operands.size() - 2));
+  const std::vector<double> upstream = doubles_of(*step.operands.back());
+  const std::int64_t depth = scoring.depth;
+  const std::int64_t width = from_end(step.operand(2), 1);
+  const std::int64_t length = from_end(result, 1);
+  std::vector<double> totals(result.count());
+  for (std::int64_t row = 0; row * length < result.count() * scoring.queries; ++row) {
+    double* const of_queries = totals.data() + (row / scoring.queries * length);
+    double* const of_keys = of_queries + (scoring.queries * depth);
+    double* const of_values = of_keys + (scoring.keys * depth);
+    const std::vector<double> weights = scoring.weights(row);
+    for (std::int64_t j = 0; j < std::ssize(weights); ++j) {
+      const std::int64_t key = scoring.first_key(row) + j;
+      double of_score = 0;
+      for (std::int64_t k = 0; k < width; ++k) {
+        const std::int64_t at = (row * width) + k;
+        of_score += upstream[at] * (value[(key * width) + k] - output[at]);
+        of_values[(j * width) + k] += weights[j] * upstream[at];
+      }
+      of_score *= weights[j] * as_double(step.attributes->number);
+      for (std::int64_t k = 0; k < depth; ++k) {
+        of_queries[(row % scoring.queries * depth) + k] +=
+            of_score * scoring.key[(key * depth) + k];
+        of_keys[(j * depth) + k] += of_score * scoring.query[(row * depth) + k];
+      }
+    }
+  }
+  for (std::int64_t i = 0; i < result.count(); ++i) result.set(i, totals[i]);
 }
 
 }  // namespace firesteel::reference

@@ -154,6 +154,23 @@ Value check(Value x, Value holds, ErrorKind fault, std::string message) {
                 {.fault = fault, .message = std::move(message)});
 }
 
+Value detach(Value x) {
+  if (!is_float(x.dtype())) return x;
+  return derive(Primitive::Detach, {x}, x.shape());
+}
+
+Value with_slopes(Value x, const std::vector<Slope>& slopes) {
+  if (!is_float(x.dtype())) return x;
+  const Type type = x.node().type;
+  std::vector<Value> operands = {x};
+  for (const auto& [operand, slope] : slopes) {
+    operands.push_back(broadcast(operand, type.shape));
+    operands.push_back(slope.is_value() ? broadcast(slope.value(), type.shape)
+                                        : constant(*x.graph, type, slope.number()));
+  }
+  return derive(Primitive::WithSlopes, operands, type.shape);
+}
+
 Value reshape(Value x, Shape shape) {
   return shape == x.node().type.shape ? x : derive(Primitive::Reshape, {x}, std::move(shape));
 }
@@ -303,6 +320,35 @@ Value attention(Value query, Value key, Value value, std::optional<Value> bias, 
                 {.number = scale, .flag = causal});
 }
 
+Value attention_gradient(Value output, Value upstream) {
+  const Node node = output.node();
+  if (node.primitive != Primitive::Attention) {
+    fail(ErrorKind::Invalid, "attention_gradient needs an attention, not {}",
+         facts(node.primitive).name);
+  }
+  std::vector<Value> operands;
+  for (const NodeId id : node.operands) operands.push_back({output.graph, id});
+  Size length;
+  for (int i = 0; i < 3; ++i)
+    length = length + product(std::span(operands[i].node().type.shape).last(2));
+  Shape shape(node.type.shape.begin(), node.type.shape.end() - 2);
+  shape.push_back(length);
+  operands.insert(operands.end(), {output, upstream});
+  return derive(Primitive::AttentionGradient, operands, std::move(shape), node.attributes);
+}
+
+std::array<Value, 3> attention_gradients(Value packed) {
+  std::array<Value, 3> parts;
+  Size start;
+  for (int i = 0; i < 3; ++i) {
+    const Shape shape = Value{packed.graph, packed.node().operands[i]}.shape();
+    const Size length = product(std::span(shape).last(2));
+    parts[i] = reshape(narrow(packed, packed.rank() - 1, start, length), shape);
+    start = start + length;
+  }
+  return parts;
+}
+
 Value softmax(Value x, int axis) {
   return derive(Primitive::Softmax, {x}, x.shape(), {.axes = {axis}});
 }
@@ -316,6 +362,23 @@ Value normalize(Value x, Axes axes, Operand epsilon) {
       epsilon.is_value() ? epsilon.value() : constant(*x.graph, {x.dtype(), {}}, epsilon.number());
   std::ranges::sort(axes);
   return derive(Primitive::Normalize, {x, small}, x.shape(), {.axes = std::move(axes)});
+}
+
+// The variance is taken about the mean, which stays accurate when the mean is large.
+//
+// Several axes, such as channels and pixels, need not make one run in memory. So each position on
+// the first gets its own mean and variance, and these few are combined:
+// variance = mean(own variance + (own mean - mean)^2).
+Moments moments(Value x, const Axes& axes) {
+  const bool in_parts = axes.size() > 1;
+  const Axes inner(axes.begin() + (in_parts ? 1 : 0), axes.end());
+  const Value own_mean = mean(x, inner);
+  const Value centred = x - own_mean;
+  const Value own_variance = mean(centred * centred, inner);
+  if (!in_parts) return {own_mean, own_variance};
+  const Value whole_mean = mean(own_mean, {axes[0]});
+  const Value shift = own_mean - whole_mean;
+  return {whole_mean, mean(own_variance + shift * shift, {axes[0]})};
 }
 
 }  // namespace firesteel

@@ -5,6 +5,7 @@
 // stretches only if it is the constant 1), and a plain number takes the other operand's dtype.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <optional>
 #include <span>
@@ -137,6 +138,21 @@ inline Value where(Value condition, Operand a, Operand b) {
 // raised for the elements that a result needs; add the node to Graph::checks to cover them all.
 Value check(Value x, Value holds, ErrorKind fault, std::string message);
 
+// Marks for differentiation. Each has the value of `x`, and simplification removes it.
+
+// No gradient passes.
+Value detach(Value x);
+// The derivative of a value by `operand`, element by element.
+struct Slope {
+  Value operand;
+  Operand slope;
+};
+// The gradient goes to these operands, times their slopes, instead of to `x`. Higher derivatives
+// are those of the slopes. Operands: `x`, then each operand and its slope, broadcast to `x`.
+Value with_slopes(Value x, const std::vector<Slope>& slopes);
+// The gradient goes to `twin` instead, whose value plays no part.
+inline Value with_gradient_of(Value x, Value twin) { return with_slopes(x, {{twin, 1}}); }
+
 // Views.
 
 // The same elements in row-major order.
@@ -205,6 +221,17 @@ Value convolution(Value image, Value weights, const ConvolutionSteps& steps);
 Value attention(Value query, Value key, Value value, std::optional<Value> bias, double scale,
                 bool causal);
 
+// The gradients of query, key and value for the attention node `output`, whose own gradient is
+// `upstream`. With p the softmax's weights, and ds = p * (upstream x value^T - the sum of each row
+// of output * upstream), they are scale * ds x key, scale * ds^T x query and p^T x upstream. The
+// result is [..., queries * depth + keys * depth + keys * width]: the three lie end to end.
+// Operands: those of the attention, then `output` and `upstream`. Attributes: the attention's.
+Value attention_gradient(Value output, Value upstream);
+// The three, as views of such a node.
+std::array<Value, 3> attention_gradients(Value packed);
+// Whether operand 3 of an Attention or AttentionGradient node is a bias.
+inline bool has_bias(const Node& node) { return node.operands.size() % 2 == 0; }
+
 // These stay whole until after differentiation: their stable gradients are lost in the pieces.
 
 Value softmax(Value x, int axis);
@@ -212,5 +239,12 @@ Value log_softmax(Value x, int axis);
 // (x - mean) / sqrt(variance + epsilon) over `axes`, with the biased variance. `epsilon` has x's
 // dtype and no axes.
 Value normalize(Value x, Axes axes, Operand epsilon);
+
+// What `normalize` is expanded with, so that other users of the same statistics share the work.
+struct Moments {
+  Value mean;
+  Value variance;  // Biased.
+};
+Moments moments(Value x, const Axes& axes);
 
 }  // namespace firesteel

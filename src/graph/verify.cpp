@@ -59,6 +59,7 @@ class NodeChecker {
     const DType common = is_comparison(primitive) ? operand(0).dtype : node_.type.dtype;
     require(!is_comparison(primitive) || node_.type.dtype == DType::Bool,
             "the result must be bool");
+    require(primitive != Primitive::WithSlopes || count() % 2 == 1, "each operand needs a slope");
     for (int i = 0; i < count(); ++i) {
       require(may_match(operand(i).shape, shape()), "the shapes differ");
       if (primitive == Primitive::Bitcast) {
@@ -112,29 +113,40 @@ class NodeChecker {
     }
   }
 
-  void check_products() const {
-    const int rank = node_.type.rank();
+  // `result` is that of the product or of the attention.
+  void check_products(const Shape& result, int operand_count) const {
+    const int rank = static_cast<int>(result.size());
     require(rank >= 2, "it needs two axes");
     for (int i = 0; i < count(); ++i) require(operand(i).rank() == rank, "the ranks differ");
     const auto matrix = [&](const Size& rows, const Size& columns) {
-      Shape result = shape();
-      result[rank - 2] = rows;
-      result[rank - 1] = columns;
-      return result;
+      Shape whole = result;
+      whole[rank - 2] = rows;
+      whole[rank - 1] = columns;
+      return whole;
     };
-    const Size& rows = shape()[rank - 2];
+    const Size& rows = result[rank - 2];
     const Size& depth = operand(0).shape.back();
     bool fits = may_match(operand(0).shape, matrix(rows, depth));
     if (node_.primitive == Primitive::MatMul) {
-      fits = fits && may_match(operand(1).shape, matrix(depth, shape().back()));
+      fits = fits && may_match(operand(1).shape, matrix(depth, result.back()));
     } else {
-      require(count() == 3 || count() == 4, "wrong number of operands");
+      require(operand_count == 3 || operand_count == 4, "wrong number of operands");
       const Size& keys = operand(1).shape[rank - 2];
       fits = fits && may_match(operand(1).shape, matrix(keys, depth)) &&
-             may_match(operand(2).shape, matrix(keys, shape().back())) &&
-             (count() == 3 || may_match(operand(3).shape, matrix(rows, keys)));
+             may_match(operand(2).shape, matrix(keys, result.back())) &&
+             (operand_count == 3 || may_match(operand(3).shape, matrix(rows, keys)));
     }
     require(fits, "the shapes do not fit");
+  }
+
+  void check_attention_gradient() const {
+    const Shape& upstream = operand(count() - 1).shape;
+    check_products(upstream, count() - 2);
+    Shape expected(upstream.begin(), upstream.end() - 2);
+    Size& length = expected.emplace_back();
+    for (int i = 0; i < 3; ++i) length = length + product(std::span(operand(i).shape).last(2));
+    require(may_match(operand(count() - 2).shape, upstream) && may_match(expected, shape()),
+            "the shapes do not fit");
   }
 
   void check_convolution() const {
@@ -210,7 +222,8 @@ class NodeChecker {
         expected[attributes.axes.at(0)] = shape()[attributes.axes[0]];
         break;
       case Primitive::MatMul:
-      case Primitive::Attention: check_products(); return;
+      case Primitive::Attention: check_products(shape(), count()); return;
+      case Primitive::AttentionGradient: check_attention_gradient(); return;
       case Primitive::Convolution: check_convolution(); return;
       default: break;
     }

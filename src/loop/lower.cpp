@@ -56,6 +56,21 @@ Program Lowering::run() && {
   return std::move(program_);
 }
 
+std::vector<Shape> Lowering::natural_output_strides() && {
+  for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
+    if (storage_.last_read[id] < 0) continue;
+    if (storage_.stored[id] || node(id).primitive == Primitive::Literal) store(id);
+  }
+  std::vector<Shape> strides;
+  for (const Output& output : graph_.outputs) {
+    const Shape& shape = node(output.node).type.shape;
+    Kernel probe;
+    const Shape index = new_index(probe, shape);
+    strides.push_back(strides_in_order(shape, natural_order(read(output.node, index), index)));
+  }
+  return strides;
+}
+
 Kernel Lowering::new_kernel(NodeId id) const { return {.source = graph_.sources[node(id).source]}; }
 
 Placement Lowering::allocate(const Type& type, const Axes& order) {
@@ -180,6 +195,10 @@ void Lowering::evaluate_for_faults(NodeId id) {
   if (value->kind != Term::Kind::Constant) {
     add_map(std::move(kernel), index, {nullptr, value}, Coverage::Piece);
   }
+}
+
+std::vector<Shape> natural_output_strides(const Graph& graph) {
+  return Lowering(graph).natural_output_strides();
 }
 
 Program lower(const Graph& graph) {

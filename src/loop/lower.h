@@ -8,4 +8,8 @@ namespace firesteel::loop {
 
 Program lower(const Graph& graph);
 
+// For each output, strides without gaps in the order in which it is computed. With these it is
+// written straight to its place.
+std::vector<Shape> natural_output_strides(const Graph& graph);
+
 }  // namespace firesteel::loop

@@ -19,6 +19,7 @@ class Lowering {
  public:
   explicit Lowering(const Graph& graph);
   Program run() &&;
+  std::vector<Shape> natural_output_strides() &&;
 
  private:
   // The terms made so far for one kernel, by node and index.

@@ -32,6 +32,7 @@ Simpler simplify_source(Simplifier& graph, const Node& node) {
 Simpler apply_rules(Simplifier& graph, const Node& node) {
   if (node.primitive == Primitive::Constant) return std::nullopt;
   if (is_empty(node.type)) return graph.constant(node.type, std::int64_t{0});
+  if (is_gradient_mark(node.primitive)) return node.operands[0];
   if (is_materialized(node)) return std::nullopt;
   Simpler simpler;
   switch (facts(node.primitive).family) {

@@ -231,7 +231,7 @@ Simpler gather_as_view(Simplifier& graph, const Node& node) {
 
 // With the flag instead of the bias, attention skips the hidden half and reads no mask.
 Simpler recognise_causal_bias(Simplifier& graph, const Node& node) {
-  if (node.operands.size() < 4) return std::nullopt;
+  if (!has_bias(node)) return std::nullopt;
   const Shape& shape = graph[node.operands[3]].type.shape;
   const Index counters = counters_over(shape);
   Index index = counters;
@@ -252,7 +252,7 @@ Simpler recognise_causal_bias(Simplifier& graph, const Node& node) {
     return std::nullopt;
   }
   Node causal = node;
-  causal.operands.pop_back();
+  causal.operands.erase(causal.operands.begin() + 3);
   causal.attributes.flag = true;
   return graph.add(std::move(causal));
 }
@@ -265,7 +265,8 @@ Simpler simplify_by_indices(Simplifier& graph, const Node& node) {
     case Primitive::Maximum:
     case Primitive::Minimum: return decide_extreme(graph, node);
     case Primitive::Gather: return gather_as_view(graph, node);
-    case Primitive::Attention: return recognise_causal_bias(graph, node);
+    case Primitive::Attention:
+    case Primitive::AttentionGradient: return recognise_causal_bias(graph, node);
     default: return std::nullopt;
   }
 }

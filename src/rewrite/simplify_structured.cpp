@@ -70,9 +70,9 @@ Simpler simplify_scan(Simplifier& graph, const Node& node) {
 
 Simpler simplify_attention(Simplifier& graph, const Node& node) {
   if (is_empty(graph[node.operands[2]].type)) return graph.constant(node.type, 0.0);
-  if (node.operands.size() < 4 || graph.known(node.operands[3]) != Number(0.0)) return std::nullopt;
+  if (!has_bias(node) || graph.known(node.operands[3]) != Number(0.0)) return std::nullopt;
   Node unbiased = node;
-  unbiased.operands.pop_back();
+  unbiased.operands.erase(unbiased.operands.begin() + 3);
   return graph.add(std::move(unbiased));
 }
 
@@ -87,7 +87,8 @@ Simpler simplify_structured(Simplifier& graph, const Node& node) {
     case Primitive::Concatenate: return simplify_concatenation(graph, node);
     case Primitive::Reduce: return simplify_reduction(graph, node);
     case Primitive::Scan: return simplify_scan(graph, node);
-    case Primitive::Attention: return simplify_attention(graph, node);
+    case Primitive::Attention:
+    case Primitive::AttentionGradient: return simplify_attention(graph, node);
     case Primitive::Scatter: return has_empty(1) ? Simpler(node.operands[0]) : std::nullopt;
     case Primitive::MatMul:
     case Primitive::Convolution:

@@ -1,0 +1,19 @@
+// The gradient of attention as products, with the whole matrix of weights between them.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "graph/ops.h"
+
+namespace firesteel::rewrite {
+
+// The softmax of an attention's scores. Its gradient is finite even for a query that sees nothing.
+Value attention_weights(Value query, Value key, std::optional<Value> bias,
+                        const Attributes& attributes);
+
+// One AttentionGradient node, and all those of a graph. Both leave a Softmax to be expanded.
+Value expand_attention_gradient(std::span<const Value> operands, const Attributes& attributes);
+Graph expand_attention_gradients(const Graph& graph);
+
+}  // namespace firesteel::rewrite
