@@ -89,4 +89,15 @@ void apply_rule(const Entry& entry, Context& context, List& arguments) {
   for (std::size_t i = 0; i < operands.size(); ++i) *operands[i] = RunTimeNumber{values[i]};
 }
 
+Results lower(const Entry& entry, Context& context, List arguments) {
+  apply_rule(entry, context, arguments);
+  Results results = entry.lowering(context, arguments);
+  for (auto& result : results) {
+    auto* value = std::get_if<Value>(&result);
+    if (value != nullptr && value->dtype() == context.operand_dtype)
+      *value = to(*value, context.dtype);
+  }
+  return results;
+}
+
 }  // namespace firesteel::aten

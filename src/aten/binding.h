@@ -9,5 +9,7 @@ namespace firesteel::aten {
 List bind_arguments(const Overload& overload, const Call& call);
 // Converts the operands by the entry's rule, and notes their dtype in `context`.
 void apply_rule(const Entry& entry, Context& context, List& arguments);
+// Does that, calls the entry's function and rounds its results.
+Results lower(const Entry& entry, Context& context, List arguments);
 
 }  // namespace firesteel::aten

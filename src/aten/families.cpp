@@ -16,6 +16,7 @@ Table build_table() {
   add_family("Conversions and queries", add_conversions);
   add_family("Convolutions", add_convolutions);
   add_family("Creation", add_creation);
+  add_family("Gradients", add_gradients);
   add_family("Grid sampling", add_sampling);
   add_family("Indexing and scattering", add_indexing);
   add_family("Losses", add_losses);

@@ -6,6 +6,7 @@
 namespace firesteel::aten {
 
 void add_activations(Table& table);
+Value relu(Value x);
 Value sigmoid(Value x);
 Value log_sigmoid(Value x);
 Value gelu(Value x, const std::string& approximate);
@@ -19,13 +20,11 @@ void add_composites(Table& table);
 void add_conversions(Table& table);
 
 void add_convolutions(Table& table);
-// `weights` is [channels, filters / groups, taps...], and `sizes` are the result's spatial sizes.
-Value transposed_convolution(Value image, Value weights, const ConvolutionSteps& steps,
-                             const Shape& sizes);
 
 void add_creation(Table& table);
 void add_einsum(Table& table);
 void add_foreach(Table& table);
+void add_gradients(Table& table);
 void add_indexing(Table& table);
 void add_logic(Table& table);
 void add_losses(Table& table);

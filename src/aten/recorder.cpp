@@ -58,16 +58,7 @@ Tensor as_result(const Overload& overload, const Argument& first, Value value,
                     expected != nullptr ? expected->layout : std::nullopt);
 }
 
-Results lower(const Entry& entry, Context& context, List arguments) {
-  apply_rule(entry, context, arguments);
-  Results results = entry.lowering(context, arguments);
-  for (auto& result : results) {
-    auto* value = std::get_if<Value>(&result);
-    if (value != nullptr && value->dtype() == context.operand_dtype)
-      *value = to(*value, context.dtype);
-  }
-  return results;
-}
+Value tracked(const Call& call, Value x) { return call.no_grad ? detach(x) : x; }
 
 void write_result(Context& context, const Tensor& target, Value value) {
   require(can_cast(value.dtype(), target.dtype()), "a result of dtype {} cannot be stored as {}",
@@ -86,8 +77,8 @@ void commit_writes(const Context& context, Journal& journal) {
             "a write to a tensor whose elements share memory");
     const auto& storage = target.state().storage;
     journal.emplace_back(storage, storage->value);
-    storage->value =
-        storage_after_write(target, with_sizes_spelled(to(value, target.dtype()), target.shape()));
+    const Value contents = with_sizes_spelled(to(value, target.dtype()), target.shape());
+    storage->value = storage_after_write(target, tracked(context.call, contents));
   }
 }
 
@@ -135,11 +126,13 @@ List record_one(Recording& recording, const Overload& overload, const Call& call
         returned.push_back(in_place ? arguments.front() : arguments.back());
         write_result(context, to_tensor(returned.back()), *value);
       } else {
-        returned.emplace_back(as_result(overload, arguments.front(), *value, expected));
+        returned.emplace_back(
+            as_result(overload, arguments.front(), tracked(call, *value), expected));
       }
     } else if (const auto* tensor = std::get_if<Tensor>(&std::get<Argument>(result))) {
+      // An operator that returns its very argument leaves its gradient as it is.
       returned.emplace_back(overload.form == Form::Copy
-                                ? as_result(overload, {}, tensor->value(), expected)
+                                ? as_result(overload, {}, tracked(call, tensor->value()), expected)
                                 : as_view(*tensor, tensor->value(), expected));
     } else {
       returned.push_back(std::get<Argument>(result));
@@ -164,7 +157,7 @@ List record_each(Recording& recording, const Overload& overload, const Call& cal
   }
   List returned;
   for (std::size_t i = 0; i < count; ++i) {
-    Call single{call.name};
+    Call single{.name = call.name, .no_grad = call.no_grad};
     for (const Argument& argument : arguments) {
       const auto* list = std::get_if<List>(&argument);
       single.arguments.push_back(list != nullptr ? (*list)[i] : argument);

@@ -45,6 +45,7 @@ struct Call {
   // Empty, or one entry for each result; nullopt for a result that is no tensor or is unknown.
   std::vector<std::optional<Expected>> expected;
   std::string_view source;  // Such as "model.py:12".
+  bool no_grad = false;     // No gradient passes through its results or through what it writes.
 };
 
 struct Returned {

@@ -8,16 +8,33 @@ namespace {
 // softplus(x) = log(1 + exp(beta x)) / beta, and x itself where that would overflow.
 Value softplus(Value x, Scalar beta, Scalar threshold) {
   const Value scaled = x * beta;
-  return where(scaled > threshold, x, log1p(exp(scaled)) / beta);
+  return where(scaled > threshold, x, log1p(exp(gated(scaled, ~(scaled > threshold)))) / beta);
 }
 
 Value elu(Value x, Scalar alpha, Scalar scale, Scalar input_scale) {
-  return where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale));
+  return where(x <= 0, expm1(gated(x, x <= 0) * input_scale) * (alpha * scale), x * scale);
 }
 
 Value leaky_relu(Value x, Value slope) { return where(x > 0, x, x * slope); }
 
-Value hard_sigmoid(Value x) { return clamp(x + 3, 0, 6) * (1.0 / 6); }
+Value hard_tanh(Value x, Operand low, Operand high) {
+  return gated(clamp(x, low, high), ~((x <= low) | (x >= high)), x);
+}
+
+Value hard_sigmoid(Value x) { return gated(clamp(x + 3, 0, 6), abs(x) < 3, x) * (1.0 / 6); }
+
+Value hard_swish(Value x) {
+  const Value slope = where(x <= -3, 0, where(x < 3, x * (1.0 / 3) + 0.5, 1));
+  return with_slope(x * hard_sigmoid(x), x, slope);
+}
+
+// x sigmoid(u), where u has the slope `growth`.
+Value self_gated(Value x, Value u, Operand growth) {
+  const Value gate = sigmoid(u);
+  return with_slope(x / (1 + exp(-u)), x, gate * (1 + x * growth * (1 - gate)));
+}
+
+Value mish(Value x) { return x * tanh(with_slope(log1p(exp(x)), x, sigmoid(x))); }
 
 Value glu(Value x, std::int64_t dim) {
   require(x.rank() > 0, "it needs a dimension to halve");
@@ -41,28 +58,46 @@ Value softmax_widening(Value x, std::int64_t dim, bool half_to_float) {
 
 }  // namespace
 
-Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
+Value relu(Value x) {
+  const Value y = maximum(x, 0);
+  return gated(y, ~(y <= 0), x);
+}
 
-Value log_sigmoid(Value x) { return minimum(x, 0) - log1p(exp(-abs(x))); }
+// Stated twice, so that the second derivative too stays finite where exp(-x) does not.
+Value sigmoid(Value x) {
+  const Value y = 1 / (1 + exp(-x));
+  const Value once = with_slope(y, x, y * (1 - y));
+  return with_slope(y, x, once * (1 - once));
+}
+
+Value log_sigmoid(Value x) {
+  return with_slope(minimum(x, 0) - log1p(exp(-abs(x))), x, sigmoid(-x));
+}
 
 Value gelu(Value x, const std::string& approximate) {
   using std::numbers::sqrt2;
-  if (approximate == "none") return x * 0.5 * (1 + erf(x * (1 / sqrt2)));
+  if (approximate == "none") {
+    const Value twice_share = 1 + erf(x * (1 / sqrt2));
+    const Value density = exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / sqrt2);
+    return with_slope(x * 0.5 * twice_share, x, twice_share * 0.5 + x * density);
+  }
   require(approximate == "tanh", "approximate must be 'none' or 'tanh'");
   // (1 + tanh(u)) / 2 = sigmoid(2 u), with u = sqrt(2 / pi) (x + 0.044715 x^3)
   constexpr double kScale = -2 * sqrt2 * std::numbers::inv_sqrtpi;
-  return x / (1 + exp(x * (kScale + kScale * 0.044715 * square(x))));
+  constexpr double kCubic = kScale * 0.044715;
+  return self_gated(x, -(x * (kScale + kCubic * square(x))), -kScale - 3 * kCubic * square(x));
 }
 
 Value safe_softmax(Value x, int axis) {
-  return where(equal(reduce(x, Primitive::Maximum, {axis}), -kInfinity), 0, softmax(x, axis));
+  const Value hidden = equal(reduce(x, Primitive::Maximum, {axis}), -kInfinity);
+  return where(hidden, 0, softmax(gated(x, ~hidden), axis));
 }
 
 void add_activations(Table& table) {
-  table.elementwise("relu", "self", Promote, [](Value x) { return maximum(x, 0); });
-  table.elementwise("relu6", "self", Promote, [](Value x) { return clamp(x, 0, 6); });
+  table.elementwise("relu", "self", Promote, relu);
+  table.elementwise("relu6", "self", Promote, [](Value x) { return hard_tanh(x, 0, 6); });
   table.elementwise("hardtanh", "self, min_val=-1, max_val=1", Promote,
-                    [](Value x, Scalar low, Scalar high) { return clamp(x, low, high); });
+                    [](Value x, Scalar low, Scalar high) { return hard_tanh(x, low, high); });
   table.elementwise("leaky_relu", "self, negative_slope=0.01", Promote,
                     [](Value x, Scalar slope) { return leaky_relu(x, slope); });
   table.elementwise("_prelu_kernel", "self, weight", Same, leaky_relu);
@@ -73,13 +108,13 @@ void add_activations(Table& table) {
   table.elementwise("log_sigmoid", "self", Promote, log_sigmoid);
   table.add("log_sigmoid_forward", "self", Promote,
             [](Value x) { return Values{log_sigmoid(x), exp(-abs(x))}; });
-  table.elementwise("silu", "self", Promote, [](Value x) { return x / (1 + exp(-x)); });
-  table.elementwise("mish", "self", Promote, [](Value x) { return x * tanh(log1p(exp(x))); });
+  table.elementwise("silu", "self", Promote, [](Value x) { return self_gated(x, x, 1); });
+  table.elementwise("mish", "self", Promote, mish);
   table.elementwise("gelu", "self, approximate='none'", Promote, gelu);
   table.elementwise("softplus", "self, beta=1, threshold=20", Promote, softplus);
   table.elementwise("elu", "self, alpha=1, scale=1, input_scale=1", Promote, elu);
   table.elementwise("celu", "self, alpha=1.0", Promote, [](Value x, Scalar alpha) {
-    return where(x > 0, x, alpha * expm1(x / alpha));
+    return where(x <= 0, alpha * expm1(gated(x, x <= 0) / alpha), x);
   });
   table.elementwise("hardsigmoid", "self", Same, [](Value x) {
     require(is_float(x.dtype()), "it needs a float dtype");
@@ -87,7 +122,7 @@ void add_activations(Table& table) {
   });
   table.elementwise("hardswish", "self", Same, [](Value x) {
     require(is_float(x.dtype()), "it needs a float dtype");
-    return x * hard_sigmoid(x);
+    return hard_swish(x);
   });
   table.elementwise("hardshrink", "self, lambd=0.5", Promote,
                     [](Context& context, Value x, Scalar limit) {
@@ -95,7 +130,7 @@ void add_activations(Table& table) {
                     });
   table.elementwise("softshrink", "self, lambd=0.5", Promote, [](Value x, Scalar limit) {
     require(!(known(limit).value_or(0) < 0), "lambd must not be negative");
-    return x - clamp(x, -limit, limit);
+    return gated(x - clamp(x, -limit, limit), ~(abs(x) <= limit), x);
   });
   table.add("glu", "self, dim=-1", Same, glu);
 
@@ -104,10 +139,6 @@ void add_activations(Table& table) {
   table.add("_safe_softmax", "self, dim, dtype=None", Keep, softmax_as<safe_softmax>);
   table.add("_softmax", "self, dim, half_to_float", Keep, softmax_widening<softmax>);
   table.add("_log_softmax", "self, dim, half_to_float", Keep, softmax_widening<log_softmax>);
-  table.add("_softmax_backward_data", "grad_output, output, dim, input_dtype", Same,
-            [](Value gradient, Value y, std::int64_t dim) {
-              return y * (gradient - sum(gradient * y, wrap_axes({dim}, y.rank())));
-            });
 }
 
 }  // namespace firesteel::aten

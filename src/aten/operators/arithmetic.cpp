@@ -54,7 +54,7 @@ Value divide(Context& context, Term a, Term b, const std::optional<std::string>&
 }
 
 Value whole_power(Value x, std::int64_t exponent) {
-  if (exponent == 0) return filled(x, x.shape(), 1);
+  if (exponent == 0) return with_slope(filled(x, x.shape(), 1), x, 0);
   if (exponent == 1) return x;
   const Value half = whole_power(x, exponent / 2);
   return exponent % 2 == 0 ? times(half, half) : times(times(half, half), x);
@@ -94,7 +94,8 @@ Value power_by_number(Value x, Value exponent) {
 }
 
 Value sign(Value x) {
-  return x.dtype() == DType::Bool ? x : to(x > 0, x.dtype()) - to(x < 0, x.dtype());
+  return x.dtype() == DType::Bool ? x
+                                  : with_slope(to(x > 0, x.dtype()) - to(x < 0, x.dtype()), x, 0);
 }
 
 template <Primitive Rounding>
@@ -120,6 +121,21 @@ Value clamp_between(Value x, OptionalValue low, OptionalValue high) {
   return high ? minimum(x, *high) : x;
 }
 
+// Tensors share the gradient at a tie, unless the bounds are equal.
+Value clamp_by_tensors(Value x, OptionalValue low, OptionalValue high) {
+  const Value y = clamp_between(x, low, high);
+  if (!low || !high) return y;
+  return with_gradient_of(
+      y, where(equal(*low, *high), where(x < *low, *low, where(x > *high, *high, x)), y));
+}
+
+// Skips a NaN.
+template <Primitive Extreme>
+Value extreme_of_numbers(Value a, Value b) {
+  const Value y = where(is_nan(a) | (Extreme == Primitive::Maximum ? b > a : b < a), b, a);
+  return with_gradient_of(y, where(equal(a, b), elementwise(Extreme, {a, b}), y));
+}
+
 // Promotes as an operand does, but a bound beyond a narrow integer's range must not wrap.
 Value clamp_by_numbers(Context& context, Term x, std::optional<Term> low,
                        std::optional<Term> high) {
@@ -131,7 +147,13 @@ Value clamp_by_numbers(Context& context, Term x, std::optional<Term> low,
     if (!term) return std::nullopt;
     return widen(checked_cast(term->value, dtype));
   };
-  return to(clamp_between(widen(to(x.value, dtype)), bound(low), bound(high)), dtype);
+  const Value wide = widen(to(x.value, dtype));
+  const OptionalValue lower = bound(low);
+  const OptionalValue upper = bound(high);
+  const Value y = clamp_between(wide, lower, upper);
+  Value inside = lower ? wide > *lower : wide < *upper;
+  if (lower && upper) inside = inside & (wide < *upper);
+  return to(gated(y, inside, wide), dtype);
 }
 
 Value nan_to_num(Context& context, Value x, std::optional<Scalar> nan, std::optional<Scalar> high,
@@ -234,10 +256,8 @@ void add_bounds(Table& table) {
   constexpr auto kMinimum = [](Value a, Value b) { return minimum(a, b); };
   table.elementwise("maximum", "self, other", Promote, kMaximum);
   table.elementwise("minimum", "self, other", Promote, kMinimum);
-  table.elementwise("fmax", "self, other", Promote,
-                    [](Value a, Value b) { return where(is_nan(a) | (b > a), b, a); });
-  table.elementwise("fmin", "self, other", Promote,
-                    [](Value a, Value b) { return where(is_nan(a) | (b < a), b, a); });
+  table.elementwise("fmax", "self, other", Promote, extreme_of_numbers<Primitive::Maximum>);
+  table.elementwise("fmin", "self, other", Promote, extreme_of_numbers<Primitive::Minimum>);
   table.elementwise("clamp", "self, min=None, max=None", Keep, clamp_by_numbers);
   table.elementwise("clamp_min", "self, min", Keep, [](Context& context, Term x, Term low) {
     return clamp_by_numbers(context, x, low, {});
@@ -245,7 +265,7 @@ void add_bounds(Table& table) {
   table.elementwise("clamp_max", "self, max", Keep, [](Context& context, Term x, Term high) {
     return clamp_by_numbers(context, x, {}, high);
   });
-  table.elementwise("clamp.Tensor", "self, min=None, max=None", Promote, clamp_between);
+  table.elementwise("clamp.Tensor", "self, min=None, max=None", Promote, clamp_by_tensors);
   table.elementwise("clamp_min.Tensor", "self, min", Promote, kMaximum);
   table.elementwise("clamp_max.Tensor", "self, max", Promote, kMinimum);
   table.derive("clamp.out", Form::Out, "clamp");

@@ -146,7 +146,7 @@ Value encoder_layer(Value x, Unused /*width*/, const Size& heads, Value weights,
   });
   residual(scale_2, shift_2, [&](Value y) {
     const Value wide = linear(y, up_weights, up_bias);
-    return linear(use_gelu ? gelu(wide, "none") : maximum(wide, 0), down_weights, down_bias);
+    return linear(use_gelu ? gelu(wide, "none") : relu(wide), down_weights, down_bias);
   });
   return x;
 }

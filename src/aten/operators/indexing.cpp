@@ -161,23 +161,19 @@ Value masked_scatter(Value x, Raw mask, Value source) {
   return reshape(where(chosen, next, flatten(stretch(x, shape))), shape);
 }
 
-Value embedding(Value weights, Raw indices) {
+Value embedding(Value weights, Raw indices, Term padding, bool by_frequency) {
   require(weights.rank() == 2, "weight must have 2 dimensions");
-  return take(weights, 0, checked_index(indices, weights.size(0), ErrorKind::Index));
-}
-
-Value embedding_backward(Value gradient, Raw indices, const Size& rows, Term padding,
-                         bool by_frequency) {
-  const Value index = checked_index(flatten(indices), rows, ErrorKind::Index);
-  Value items = merge_axes(gradient, 0, indices.rank());
+  const Value index = checked_index(indices, weights.size(0), ErrorKind::Index);
+  Value rows = take(weights, 0, index);
+  const auto per_row = [&](Value x) { return unsqueeze(x, index.rank()); };
   if (by_frequency) {
-    const Value counts =
-        scatter(filled(items, {rows}, 0), number_like(items, 1), {index}, Primitive::Add);
-    items = items / unsqueeze(take(counts, 0, index), 1);
+    const Value counts = scatter(filled(index, {weights.size(0)}, 0), number_like(index, 1),
+                                 {index}, Primitive::Add);
+    rows = with_slope(rows, rows,
+                      to(1 / to(per_row(take(counts, 0, index)), DType::Float64), rows.dtype()));
   }
-  const Value base = filled(items, {rows, items.size(1)}, 0);
-  return scatter(base, where(unsqueeze(equal(index, padding.value), 1), 0, items),
-                 indices_across(base, 0, index), Primitive::Add);
+  if (known(padding.value).value_or(0) < 0) return rows;
+  return gated(rows, per_row(not_equal(index, padding.value)));
 }
 
 Value one_hot(Value x, const Size& classes) {
@@ -272,9 +268,6 @@ void add_reads(Table& table) {
             [](Value x, Raw index) { return gather(flatten(x), {flat_index(x, index)}); });
   table.add("embedding", "weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False",
             Keep, embedding);
-  table.add("embedding_dense_backward",
-            "grad_output, indices, num_weights, padding_idx, scale_grad_by_freq", Same,
-            embedding_backward);
   table.add("one_hot", "self, num_classes=-1", Keep, one_hot);
   table.add("_unsafe_masked_index", "self, mask, indices, fill", Keep, masked_index);
   table.add("embedding_renorm", "self, indices, max_norm, norm_type", Same, embedding_renorm);

@@ -1,4 +1,5 @@
 #include "aten/families.h"
+#include "autodiff/formulas.h"
 
 namespace firesteel::aten {
 namespace {
@@ -19,7 +20,8 @@ Values with_statistics(Context& context, Value result, Value mean, Value inverse
       context.expected(1) != nullptr ? context.expected(1)->type.dtype : context.dtype;
   result = to(result, context.dtype);
   context.dtype = context.operand_dtype;
-  return {result, to(reshape(mean, shape), dtype), to(reshape(inverse, shape), dtype)};
+  return {result, to(reshape(detach(mean), shape), dtype),
+          to(reshape(detach(inverse), shape), dtype)};
 }
 
 Axes trailing_axes(Value x, const Shape& shape) {
@@ -72,15 +74,15 @@ Values native_group_norm(Context& context, Value x, OptionalValue scale, Optiona
                          Scalar epsilon) {
   const Value grouped = in_groups(x, groups);
   const Axes axes = axis_range(2, grouped.rank());
-  return with_statistics(context, group_norm(x, groups, scale, shift, epsilon), mean(grouped, axes),
-                         inverse_deviation(variance(grouped, axes, 0), epsilon),
-                         {x.size(0), groups});
+  const auto [average, spread] = moments(grouped, axes);
+  return with_statistics(context, group_norm(x, groups, scale, shift, epsilon), average,
+                         inverse_deviation(spread, epsilon), {x.size(0), groups});
 }
 
 void update_running(Context& context, const OptionalTensor& running, Value latest, Value momentum) {
   if (!running) return;
   const Value old = to(running->value(), latest.dtype());
-  context.writes.emplace_back(*running, momentum * flatten(latest) + (1 - momentum) * old);
+  context.writes.emplace_back(*running, momentum * flatten(detach(latest)) + (1 - momentum) * old);
 }
 
 Values batch_norm(Context& context, Value x, OptionalValue scale, OptionalValue shift,
@@ -96,13 +98,14 @@ Values batch_norm(Context& context, Value x, OptionalValue scale, OptionalValue 
     return with_statistics(context, affine(x, factor, shift ? *shift - moved : -moved, 1), nothing,
                            nothing, {0});
   }
-  const Value average = mean(x, axes);
+  const auto [average, spread] = moments(x, axes);
   if (product(x.shape()) != 0) {
     update_running(context, running_mean, average, momentum);
-    update_running(context, running_variance, variance(x, axes, 1), momentum);
+    const Value count = size_like(x, count_along(x, axes));
+    update_running(context, running_variance, spread * (count / (count - 1)), momentum);
   }
   return with_statistics(context, affine(normalize(x, axes, epsilon), scale, shift, 1), average,
-                         inverse_deviation(variance(x, axes, 0), epsilon), {x.size(1)});
+                         inverse_deviation(spread, epsilon), {x.size(1)});
 }
 
 template <bool Training, bool Reserve>
@@ -129,10 +132,16 @@ Values normalization_backward(Value gradient, Value x, Value average, Value inve
                               const Shape& parameter_shape, const Integers& wanted,
                               const Shape& input_shape) {
   const Value normal = (x - average) * inverse;
-  const Value scaled = scale ? gradient * *scale : gradient;
-  const Value through =
-      axes.empty() ? scaled : scaled - mean(scaled, axes) - normal * mean(scaled * normal, axes);
-  Values results = {reshape(through * inverse, input_shape),
+  // A scale that is the same all along the axes stays out of the sums, which are then shared.
+  Value through = gradient;
+  if (scale && axes == shared) {
+    inverse = inverse * *scale;
+  } else if (scale) {
+    through = gradient * *scale;
+  }
+  through = axes.empty() ? through * inverse
+                         : autodiff::normalize_gradient(normal, inverse, through, axes);
+  Values results = {reshape(through, input_shape),
                     reshape(sum(gradient * normal, shared), parameter_shape),
                     reshape(sum(gradient, shared), parameter_shape)};
   for (std::size_t i = 0; i < results.size(); ++i) {

@@ -95,7 +95,25 @@ Value fold(Value windows, Primitive combiner, const Axes& axes) {
   return squeeze(reduce(windows, combiner, axes), axes);
 }
 
-// As in eager, the first of equal maxima wins, but the last NaN.
+// As in eager, the first of equal maxima gets the gradient, or else the last NaN. Its number in the
+// window is all that the backward pass needs, and mostly fits a byte.
+Value maxima(Value windows, Value places, const Axes& axes) {
+  const Value best = reduce(windows, Primitive::Maximum, axes);
+  if (!is_float(windows.dtype())) return squeeze(best, axes);
+  Shape shape(windows.rank(), 1);
+  for (const int axis : axes) shape[axis] = windows.size(axis);
+  const DType dtype = provably_at_most(product(shape), 1 << 30) ? DType::Int32 : DType::Int64;
+  const Value taps = to(reshape(iota(*windows.graph, product(shape)), shape), dtype);
+  const Value ranks = where(is_nan(windows), ~taps,
+                            where(equal(windows, best) & (places >= 0), taps, highest(dtype)));
+  const Value first = reduce(ranks, Primitive::Minimum, axes);
+  const Value winner =
+      to(maximum(first, ~first), provably_at_most(product(shape), 256) ? DType::UInt8 : dtype);
+  const Value chosen = sum(where(equal(taps, to(winner, dtype)), windows, 0), axes);
+  return squeeze(with_gradient_of(best, chosen), axes);
+}
+
+// Likewise, the first of equal maxima wins, but the last NaN.
 Values maxima_and_places(Value windows, Value places, const Axes& axes) {
   const Value best = reduce(windows, Primitive::Maximum, axes);
   const Value hits = equal(windows, best) & (places >= 0);
@@ -104,7 +122,7 @@ Values maxima_and_places(Value windows, Value places, const Axes& axes) {
     place = where(is_nan(squeeze(best, axes)),
                   fold(where(is_nan(windows), places, 0), Primitive::Maximum, axes), place);
   }
-  return {squeeze(best, axes), place};
+  return {maxima(windows, places, axes), place};
 }
 
 template <int Spatial>
@@ -120,7 +138,7 @@ Value max_pool(Value x, const Shape& kernel, const Shape& strides, const Shape& 
                const Shape& dilations, bool ceil_mode) {
   const Sliding sliding(Spatial, x.shape(), kernel, strides, padding, dilations, ceil_mode);
   const Value windows = sliding.windows(x, lowest(x.dtype()));
-  return fold(windows, Primitive::Maximum, last_axes(windows, Spatial));
+  return maxima(windows, sliding.places(*x.graph), last_axes(windows, Spatial));
 }
 
 template <int Spatial>
@@ -130,16 +148,6 @@ Value average_pool(Value x, const Shape& kernel, const Shape& strides, const Sha
   const Value windows = sliding.windows(x, 0);
   return fold(windows, Primitive::Add, last_axes(windows, Spatial)) /
          (divisor ? size_like(x, *divisor) : sliding.divisor(x, count_padding));
-}
-
-template <int Spatial>
-Value average_pool_backward(Value gradient, Value x, const Shape& kernel, const Shape& strides,
-                            const Shape& padding, bool ceil_mode, bool count_padding,
-                            const std::optional<Size>& divisor) {
-  const Sliding sliding(Spatial, x.shape(), kernel, strides, padding, {1}, ceil_mode);
-  const Value share =
-      gradient / (divisor ? size_like(x, *divisor) : sliding.divisor(x, count_padding));
-  return sliding.add_back(along(share, 0, share.rank() + Spatial));
 }
 
 // Writes each element of `x` to its place in the flattened image.
@@ -154,9 +162,7 @@ Value unpool(Value x, Value places, const Shape& sizes, std::optional<Primitive>
 }
 
 template <int Spatial>
-Value max_pool_backward(Value gradient, Value x, Unused /*kernel*/, Unused /*strides*/,
-                        Unused /*padding*/, Unused /*dilations*/, Unused /*ceil_mode*/,
-                        Raw places) {
+Value max_pool_backward(Value gradient, Value x, Raw places) {
   return unpool(gradient, places, sub_shape(x.shape(), x.rank() - Spatial, x.rank()),
                 Primitive::Add);
 }
@@ -205,22 +211,6 @@ Value adaptive_average_pool(Value x, const Shape& output_size) {
     x = squeeze(total / along(to(layout.length, x.dtype()), axis, bins.rank()), {axis + 1});
   }
   return x;
-}
-
-template <int Spatial>
-Value adaptive_average_pool_backward(Value gradient, Value x) {
-  for (const int axis : last_axes(x, Spatial)) {
-    const Bins bins = adaptive_bins(*x.graph, x.size(axis), gradient.size(axis));
-    const int rank = x.rank() + 1;
-    const Value share =
-        unsqueeze(gradient, axis + 1) / along(to(bins.length, x.dtype()), axis, rank);
-    Shape shape = gradient.shape();
-    shape[axis] = x.size(axis);
-    const Value base = filled(x, shape, 0);
-    gradient = scatter(base, where(along(bins.inside, axis, rank), share, 0),
-                       indices_across(base, axis, bins.index), Primitive::Add);
-  }
-  return gradient;
 }
 
 template <int Spatial>
@@ -309,13 +299,16 @@ void add_pools(Table& table) {
   table.add(named("_adaptive_avg_pool"), "self, output_size", Same, adaptive_average_pool<Spatial>);
   table.add(named("max_pool", "_with_indices_backward"),
             "grad_output, self, kernel_size, stride, padding, dilation, ceil_mode, indices", Same,
+            [](Value gradient, Value x, Unused, Unused, Unused, Unused, Unused, Raw places) {
+              return max_pool_backward<Spatial>(gradient, x, places);
+            });
+  table.add(named("fractional_max_pool", "_backward"),
+            "grad_output, self, kernel_size, output_size, indices", Same,
+            [](Value gradient, Value x, Unused, Unused, Raw places) {
+              return max_pool_backward<Spatial>(gradient, x, places);
+            });
+  table.add(named("adaptive_max_pool", "_backward"), "grad_output, self, indices", Same,
             max_pool_backward<Spatial>);
-  table.add(named("avg_pool", "_backward"),
-            "grad_output, self, kernel_size, stride, padding, ceil_mode, count_include_pad, "
-            "divisor_override",
-            Same, average_pool_backward<Spatial>);
-  table.add(named("_adaptive_avg_pool", "_backward"), "grad_output, self", Same,
-            adaptive_average_pool_backward<Spatial>);
 }
 
 }  // namespace

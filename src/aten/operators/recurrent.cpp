@@ -19,7 +19,7 @@ Values tanh_cell(Value from_input, Value from_hidden, const Values& /*state*/) {
 }
 
 Values relu_cell(Value from_input, Value from_hidden, const Values& /*state*/) {
-  return {maximum(from_input + from_hidden, 0)};
+  return {relu(from_input + from_hidden)};
 }
 
 Values gru_cell(Value from_input, Value from_hidden, const Values& state) {

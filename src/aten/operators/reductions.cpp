@@ -14,6 +14,9 @@ Axes axes_of(Value x, const Integers& dims) {
 
 Value kept_if(bool keepdim, Value x, const Axes& axes) { return keepdim ? x : squeeze(x, axes); }
 
+// For the operand of a root, whose slope at 0 is infinite. Eager takes it to be 0.
+Value gated_at_zero(Value x) { return gated(x, not_equal(x, 0)); }
+
 // Sums and products of integers are int64 unless the caller says otherwise.
 Value accumulated(Value x, OptionalDType dtype) {
   return to(x, dtype.value_or(is_float(x.dtype()) ? x.dtype() : DType::Int64));
@@ -57,7 +60,9 @@ Values extreme_and_position(Value x, std::int64_t dim, bool keepdim) {
   if (x.rank() == 0) return {x, to_long(zeros_like(x))};
   const Value best = extreme<Extreme>(x, {axis}, true);
   const Value hits = is_float(x.dtype()) ? equal(x, best) | is_nan(x) : equal(x, best);
-  return {kept_if(keepdim, best, {axis}), kept_if(keepdim, first_true(hits, axis), {axis})};
+  const Value position = first_true(hits, axis);
+  return {kept_if(keepdim, with_gradient_of(best, take_along(x, axis, position)), {axis}),
+          kept_if(keepdim, position, {axis})};
 }
 
 template <Primitive Extreme>
@@ -109,7 +114,7 @@ Values spread_and_mean(Value x, const Integers& dims, std::optional<Scalar> corr
   require(is_float(x.dtype()), "it needs a float dtype");
   const Axes axes = axes_of(x, dims);
   const Value spread = variance(x, axes, correction ? Operand(*correction) : 1);
-  return {kept_if(keepdim, Root ? sqrt(spread) : spread, axes),
+  return {kept_if(keepdim, Root ? sqrt(gated_at_zero(spread)) : spread, axes),
           kept_if(keepdim, mean(x, axes), axes)};
 }
 
@@ -231,17 +236,18 @@ Value variance(Value x, const Axes& axes, Operand correction) {
 
 Value log_sum_exp(Value x, const Axes& axes) {
   const Value largest = reduce(x, Primitive::Maximum, axes);
-  const Value shift = where(is_infinite(largest), 0, largest);
+  const Value shift = detach(where(is_infinite(largest), 0, largest));
   return log(sum(exp(x - shift), axes)) + shift;
 }
 
 Value vector_norm(Value x, double order, const Axes& axes) {
-  if (order == 2) return count_along(x, axes) == 1 ? abs(x) : sqrt(sum(square(x), axes));
+  if (order == 2)
+    return count_along(x, axes) == 1 ? abs(x) : sqrt(gated_at_zero(sum(square(x), axes)));
   if (order == 1) return sum(abs(x), axes);
   if (order == 0) return sum(to(truth(x), x.dtype()), axes);
   if (order == kInfinity) return maximum(reduce(abs(x), Primitive::Maximum, axes), 0);
   if (order == -kInfinity) return reduce(abs(x), Primitive::Minimum, axes);
-  return pow(sum(pow(abs(x), order), axes), 1 / order);
+  return pow(gated_at_zero(sum(pow(gated_at_zero(abs(x)), order), axes)), 1 / order);
 }
 
 Value first_true(Value hits, int axis) {

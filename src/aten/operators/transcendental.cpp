@@ -17,20 +17,24 @@ Value unary(Value x) {
 Value log2(Value x) {
   const Value estimate = log(x) * std::numbers::log2e;
   const Value fraction = bits_of(x) << (x.dtype() == DType::Float32 ? 9 : 12);
-  return where(equal(fraction, 0), round(estimate), estimate);
+  return with_gradient_of(where(equal(fraction, 0), round(estimate), estimate), estimate);
 }
 
 // Likewise at powers of ten.
 Value log10(Value x) {
   const Value estimate = log(x) * std::numbers::log10e;
-  return where(equal(pow(10, round(estimate)), x), round(estimate), estimate);
+  return with_gradient_of(where(equal(pow(10, round(estimate)), x), round(estimate), estimate),
+                          estimate);
 }
 
 Value atan2(Value y, Value x) {
   const Value both_infinite = is_infinite(x) & is_infinite(y);
   const Value slope = where(both_infinite, 1, where(equal(x, 0) & equal(y, 0), 0, abs(y / x)));
   const Value angle = atan(slope);
-  return copy_sign(where(sign_bit(x), pi - angle, angle), y);
+  const Value squares = square(x) + square(y);
+  const Value inverse = where(equal(squares, 0), 0, 1 / gated(squares, not_equal(squares, 0)));
+  return with_slopes(copy_sign(where(sign_bit(x), pi - angle, angle), y),
+                     {{y, x * inverse}, {x, -y * inverse}});
 }
 
 // exp(x) / 2, which is finite a little longer than exp(x) is.
@@ -41,12 +45,13 @@ Value half_exp(Value x) {
 
 Value sinh(Value x) {
   const Value grown = expm1(abs(x));
-  return copy_sign(where(abs(x) < 40, (grown + grown / (grown + 1)) * 0.5, half_exp(abs(x))), x);
+  const Value size = where(abs(x) < 40, (grown + grown / (grown + 1)) * 0.5, half_exp(abs(x)));
+  return with_gradient_of(copy_sign(size, x), half_exp(x) - half_exp(-x));
 }
 
 Value cosh(Value x) {
   const Value half = half_exp(abs(x));
-  return half + 0.25 / half;
+  return with_slope(half + 0.25 / half, x, sinh(x));
 }
 
 // Beyond this, x^2 + 1 is x^2 in every dtype.
@@ -55,20 +60,33 @@ constexpr double kHuge = 0x1p28;
 Value asinh(Value x) {
   const Value a = abs(x);
   const Value moderate = log1p(a + square(a) / (1 + sqrt(square(a) + 1)));
-  return copy_sign(where(a < kHuge, moderate, log(a) + ln2), x);
+  return with_slope(copy_sign(where(a < kHuge, moderate, log(a) + ln2), x), x,
+                    1 / sqrt(square(x) + 1));
 }
 
 Value acosh(Value x) {
   const Value above = x - 1;
-  return where(x < kHuge, log1p(above + sqrt(above) * sqrt(x + 1)), log(x) + ln2);
+  const Value root = sqrt(above) * sqrt(x + 1);
+  return with_slope(where(x < kHuge, log1p(above + root), log(x) + ln2), x, 1 / root);
 }
 
-Value atanh(Value x) { return copy_sign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x); }
+Value atanh(Value x) {
+  return with_slope(copy_sign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x), x, 1 / (1 - square(x)));
+}
+
+Value asin(Value x) {
+  const Value root = sqrt((1 - x) * (1 + x));
+  return with_slope(atan(x / root), x, 1 / root);
+}
+
+Value acos(Value x) { return with_gradient_of(2 * atan(sqrt((1 - x) / (1 + x))), -asin(x)); }
 
 Value hypot(Value a, Value b) {
   const Value large = maximum(abs(a), abs(b));
   const Value ratio = where(equal(large, 0), 0, minimum(abs(a), abs(b)) / large);
-  return where(is_infinite(a) | is_infinite(b), kInfinity, large * sqrt(1 + square(ratio)));
+  const Value y =
+      where(is_infinite(a) | is_infinite(b), kInfinity, large * sqrt(1 + square(ratio)));
+  return with_slopes(y, {{a, a / y}, {b, b / y}});
 }
 
 // Equal infinities have no difference of their own.
@@ -107,7 +125,10 @@ Values frexp(Value x) {
 
 Value x_log_y(Value x, Value y) { return where(equal(x, 0) & ~is_nan(y), 0, x * log(y)); }
 
-Value log_add_exp(Value a, Value b) { return maximum(a, b) + log1p(exp(-gap_between(a, b))); }
+Value log_add_exp(Value a, Value b) {
+  return with_slopes(maximum(a, b) + log1p(exp(-gap_between(a, b))),
+                     {{a, sigmoid(a - b)}, {b, sigmoid(b - a)}});
+}
 
 void add_transcendental(Table& table) {
   using enum Primitive;
@@ -126,8 +147,8 @@ void add_transcendental(Table& table) {
   function("sin", unary<Sin>);
   function("cos", unary<Cos>);
   function("tan", [](Value x) { return sin(x) / cos(x); });
-  function("asin", [](Value x) { return atan(x / sqrt((1 - x) * (1 + x))); });
-  function("acos", [](Value x) { return 2 * atan(sqrt((1 - x) / (1 + x))); });
+  function("asin", asin);
+  function("acos", acos);
   function("atan", unary<Atan>);
   function("sinh", sinh);
   function("cosh", cosh);
@@ -137,7 +158,10 @@ void add_transcendental(Table& table) {
   function("atanh", atanh);
   function("erf", unary<Erf>);
   function("erfc", unary<Erfc>);
-  function("sinc", [](Value x) { return where(equal(x, 0), 1, sin(x * pi) / (x * pi)); });
+  function("sinc", [](Value x) {
+    const Value angle = gated(x, not_equal(x, 0)) * pi;
+    return where(equal(x, 0), 1, sin(angle) / angle);
+  });
   function("deg2rad", [](Value x) { return x * (pi / 180); });
   function("rad2deg", [](Value x) { return x * (180 / pi); });
   function("angle", [](Value x) { return where(is_nan(x), x, to(x < 0, x.dtype()) * pi); });

@@ -211,7 +211,8 @@ Value scatter_into(Value base, Value view, Value source) {
 }
 
 void add_reshapes(Table& table) {
-  table.view("alias detach lift_fresh lift", "self", [](Value x) { return x; });
+  table.view("alias lift_fresh lift", "self", [](Value x) { return x; });
+  table.view("detach", "self", detach);
   table.view("view _unsafe_view", "self, size", reshape_to);
   table.view("_reshape_alias", "self, size, stride", reshape_to);
   table.view("view.dtype", "self, dtype", view_as_dtype);
