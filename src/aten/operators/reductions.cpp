@@ -123,36 +123,50 @@ Value spread(Value x, const Integers& dims, std::optional<Scalar> correction, bo
   return spread_and_mean<Root>(x, dims, correction, keepdim)[0];
 }
 
-Value norm(Value x, std::optional<double> order, const Integers& dims, bool keepdim,
-           OptionalDType dtype) {
+using Order = std::optional<Term>;
+
+// An order that is known only at run time, as under dynamic=True, chooses among all formulas.
+Value norm_of_order(Value x, const Order& order, const Axes& axes) {
+  if (!order) return vector_norm(x, 2, axes);
+  if (const auto fixed = known(order->value)) return vector_norm(x, *fixed, axes);
+  const Value p = to(order->value, x.dtype());
+  const Value finite = where(is_infinite(p) | equal(p, 0), 1, p);
+  Value result = pow(sum(pow(abs(x), finite), axes), 1 / finite);
+  for (const double special : {0.0, 2.0, kInfinity, -kInfinity}) {
+    result = where(equal(p, special), vector_norm(x, special, axes), result);
+  }
+  return result;
+}
+
+Value norm(Value x, const Order& order, const Integers& dims, bool keepdim, OptionalDType dtype) {
   x = to(x, dtype.value_or(x.dtype()));
   require(is_float(x.dtype()), "it needs a float dtype");
   const Axes axes = axes_of(x, dims);
-  return kept_if(keepdim, to(vector_norm(widen(x), order.value_or(2), axes), x.dtype()), axes);
+  return kept_if(keepdim, to(norm_of_order(widen(x), order, axes), x.dtype()), axes);
 }
 
-Value renorm(Value x, double order, std::int64_t dim, Scalar limit) {
+Value renorm(Value x, const Order& order, std::int64_t dim, Scalar limit) {
   Axes others = all_axes(x);
   std::erase(others, wrap_axis(dim, x.rank()));
-  const Value norms = vector_norm(x, order, others);
+  const Value norms = norm_of_order(x, order, others);
   return x * where(norms > limit, limit / (norms + 1e-7), 1);
 }
 
-Value pairwise_distances(Value a, Value b, double order) {
+Value pairwise_distances(Value a, Value b, const Order& order) {
   const Value differences = unsqueeze(a, a.rank() - 1) - unsqueeze(b, b.rank() - 2);
   const int last = differences.rank() - 1;
-  return squeeze(vector_norm(differences, order, {last}), {last});
+  return squeeze(norm_of_order(differences, order, {last}), {last});
 }
 
 // The pairs i < j in order. Counted from the end, the rows hold 1, 2, 3, ... pairs.
-Value distances_within(Value x, double order) {
+Value distances_within(Value x, const Order& order) {
   const Size rows = x.shape().at(0);
   const Value back = reverse(iota(*x.graph, rows * (rows - 1) / 2), 0);
   const Value row = to_long((sqrt(to(back * 8 + 1, DType::Float64)) - 1) * 0.5);
   const Value last = size_like(back, rows - 1);
   const Value differences =
       take(x, 0, last - 1 - row) - take(x, 0, last - (back - ((row * (row + 1)) >> 1)));
-  return squeeze(vector_norm(differences, order, {1}), {1});
+  return squeeze(norm_of_order(differences, order, {1}), {1});
 }
 
 void add_totals(Table& table) {
@@ -208,21 +222,21 @@ void add_spreads_and_norms(Table& table) {
   table.add("linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", Keep, norm);
   table.add("norm.ScalarOpt_dim_dtype", "self, p, dim, keepdim, dtype", Keep, norm);
   table.add("norm.ScalarOpt_dim", "self, p, dim, keepdim=False", Keep,
-            [](Value x, std::optional<double> order, const Integers& dims, bool keepdim) {
+            [](Value x, const Order& order, const Integers& dims, bool keepdim) {
               return norm(x, order, dims, keepdim, {});
             });
   table.add("norm.ScalarOpt_dtype", "self, p, dtype", Keep,
-            [](Value x, std::optional<double> order, OptionalDType dtype) {
+            [](Value x, const Order& order, OptionalDType dtype) {
               return norm(x, order, {}, false, dtype);
             });
   table.add("norm.Scalar", "self, p=2", Keep,
-            [](Value x, double order) { return norm(x, order, {}, false, {}); });
+            [](Value x, const Order& order) { return norm(x, order, {}, false, {}); });
   table.add("dist", "self, other, p=2", Promote,
-            [](Value a, Value b, double order) { return norm(a - b, order, {}, false, {}); });
+            [](Value a, Value b, const Order& order) { return norm(a - b, order, {}, false, {}); });
   table.add("renorm", "self, p, dim, maxnorm", Same, renorm);
   table.add("_cdist_forward", "x1, x2, p, compute_mode", Same, pairwise_distances);
   table.add("_euclidean_dist", "x1, x2", Same,
-            [](Value a, Value b) { return pairwise_distances(a, b, 2); });
+            [](Value a, Value b) { return pairwise_distances(a, b, {}); });
   table.add("_pdist_forward", "self, p=2", Same, distances_within);
 }
 

@@ -39,7 +39,7 @@ FALLBACKS = _by_name(
             logdet lu lu_solve lu_unpack norm.nuc ormqr pca_lowrank pinverse svd svd_lowrank
             triangular_solve""",
         "the size of a result, or where a view starts, depends on the data": """
-            argwhere bincount masked_select narrow nn.functional.one_hot nonzero repeat_interleave
+            argwhere bincount narrow nn.functional.one_hot nonzero repeat_interleave
             tensor_split unique unique_consecutive""",
         "the number of steps depends on the data": """
             igamma igammac matrix_exp special.chebyshev_polynomial_t special.chebyshev_polynomial_u
@@ -48,7 +48,11 @@ FALLBACKS = _by_name(
             special.legendre_polynomial_p special.shifted_chebyshev_polynomial_t
             special.shifted_chebyshev_polynomial_u special.shifted_chebyshev_polynomial_v
             special.shifted_chebyshev_polynomial_w""",
-        "it reads memory outside its argument": "as_strided.partial_views",
+        "it reads memory outside its argument": """
+            as_strided-strided as_strided.partial_views as_strided_copy-strided
+            as_strided_scatter-strided""",
+        "symbolic strides might reach outside its argument": """
+            as_strided-dynamic as_strided_copy-dynamic as_strided_scatter-dynamic""",
         "its result is uint64": "hash_tensor",
         "it is a custom operator of torch.nn": """
             nn.functional.linear_cross_entropy.chunked
@@ -65,6 +69,8 @@ SKIPS = _by_name(
         "eager runs it only on a GPU": """
             jiterator_2inputs_2outputs jiterator_4inputs_with_extra_args jiterator_binary
             jiterator_binary_return_by_ref jiterator_unary""",
+        "Dynamo bounds the result's size before broadcasting, so it fails with any backend": """
+            masked_select""",
         "its arguments are sparse, which Dynamo does not capture": """
             sparse.mm.reduce sparse.sampled_addmm""",
     }

@@ -1,6 +1,7 @@
 """Calls from PyTorch's own table of operator tests, in the variants that are held against eager."""
 
 import copy
+import gc
 import os
 import random
 import zlib
@@ -24,6 +25,7 @@ SLICE_STRIDE = 12
 common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 ENTRIES = {entry.full_name: entry for entry in common_methods_invocations.op_db}
+gc.freeze()  # Or each full collection would walk the table again.
 
 
 class Sample(NamedTuple):
@@ -41,16 +43,18 @@ class Sample(NamedTuple):
         return repr(tree_map_only(torch.Tensor, brief, tuple(self)))
 
 
-def _plain(entry, dtype):
-    return entry.sample_inputs("cpu", dtype)
+def inputs_of(entry, dtype):
+    # OpInfo.sample_inputs reads the whole Python stack for each sample, which is slow.
+    torch.default_generator.manual_seed(SEED)
+    return entry.sample_inputs_func(entry, "cpu", dtype, False)
 
 
 def _strided(entry, dtype):
-    return [sample.noncontiguous() for sample in _plain(entry, dtype)]
+    return [sample.noncontiguous() for sample in inputs_of(entry, dtype)]
 
 
 def _not_broadcast(entry, dtype):
-    return [sample for sample in _plain(entry, dtype) if not sample.broadcasts_input]
+    return [sample for sample in inputs_of(entry, dtype) if not sample.broadcasts_input]
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Variant:
     dtype: torch.dtype
     count: int
     """How many of an entry's samples are drawn, unless the run is exhaustive."""
-    make: Callable = _plain
+    make: Callable = inputs_of
     dynamic: bool = False
     in_place: bool = False
 
@@ -106,4 +110,4 @@ def draw(name, variant_name):
 def draw_many(name, dtype):
     """For tests that leave out Dynamo."""
     count = 60 if dtype == torch.float32 else 4
-    return _some(_plain(ENTRIES[name], dtype), count, _digest(name, dtype))
+    return _some(inputs_of(ENTRIES[name], dtype), count, _digest(name, dtype))

@@ -7,7 +7,7 @@ import pytest
 import torch
 from agreement import Reference
 from expectations import DIFFERENT_AT_EXTREMES, FALLBACKS, SKIPS
-from samples import ENTRIES, Sample, is_selected
+from samples import ENTRIES, Sample, inputs_of, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -34,7 +34,7 @@ def test_function_agrees_with_eager(name, dtype):
     arity = 1 if isinstance(entry, UnaryUfuncInfo) else 2
     rows = list(itertools.product(NUMBERS[dtype], repeat=arity))
     args = tuple(torch.tensor(rows, dtype=getattr(torch, dtype)).t().contiguous())
-    first = next(iter(entry.sample_inputs("cpu", args[0].dtype)))
+    first = next(iter(inputs_of(entry, args[0].dtype)))
     sample = Sample((*args, *first.args[arity - 1 :]), first.kwargs)
     reference = Reference(name, entry.op, sample, is_elementwise=True)
     assert outcomes.run(entry.op, [reference]) == (outcomes.Outcome.NATIVE, "")

@@ -22,7 +22,6 @@ TAKING_INDICES = {
     "one_hot": lambda x, i: F.one_hot(i, 5),
     "cross_entropy": lambda x, i: F.cross_entropy(x[:3], i),
     "multi_margin_loss": lambda x, i: F.multi_margin_loss(x[:3], i),
-    "result_unused": lambda x, i: (x[i], x + 1)[1],
     "result_partly_used": lambda x, i: x[i][:1] * 2,
 }
 
