@@ -64,6 +64,7 @@ struct Function {
   std::vector<std::vector<int>> shuffles;
   std::vector<std::string> callees;
   bool is_subroutine = false;
+  bool is_cold = false;  // Optimising it would take longer than it will ever run.
 };
 
 std::string to_string(Type type);

@@ -81,7 +81,7 @@ CompiledGraph compile(const Graph& graph, const Options& options) {
   stopwatch.lap("lower");
 
   GeneratedProgram main_code = generate_program(main, target);
-  GeneratedProgram prepare_code = generate_program(prepare, target, "prepare_");
+  GeneratedProgram prepare_code = generate_program(prepare, target, "prepare_", true);
   stopwatch.lap("generate");
 
   std::vector<code::Function> functions = std::move(main_code.functions);

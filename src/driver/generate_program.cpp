@@ -11,7 +11,7 @@
 namespace firesteel {
 
 GeneratedProgram generate_program(const loop::Program& program, const Target& target,
-                                  std::string_view prefix) {
+                                  std::string_view prefix, bool runs_once) {
   GeneratedProgram generated;
   std::unordered_map<std::string, int> positions;
   std::map<std::string, code::Function> subroutines;
@@ -25,6 +25,8 @@ GeneratedProgram generate_program(const loop::Program& program, const Target& ta
     for (code::Function& subroutine : made.subroutines) {
       subroutines.try_emplace(std::string(subroutine.name), std::move(subroutine));
     }
+    made.function.is_cold = runs_once && std::holds_alternative<loop::Nest>(kernel.form) &&
+                            kernel.passes[0].loops.empty();
     generated.functions.push_back(std::move(made.function));
     generated.workloads.push_back(made.workload);
     generated.scratch_bytes = max(generated.scratch_bytes, made.scratch_bytes);

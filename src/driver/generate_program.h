@@ -15,8 +15,9 @@ struct GeneratedProgram {
   Size scratch_bytes;
 };
 
-// The functions' names start with `prefix`.
+// The functions' names start with `prefix`. If the program runs only once, its maps, which mostly
+// wait for memory, are not worth optimising.
 GeneratedProgram generate_program(const loop::Program& program, const Target& target,
-                                  std::string_view prefix = "");
+                                  std::string_view prefix = "", bool runs_once = false);
 
 }  // namespace firesteel

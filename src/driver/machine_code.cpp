@@ -16,7 +16,7 @@ std::string cache_key(std::span<const code::Function> functions, const Target& t
       text("{}\n{}\n{}\n{}\n{} {} {}\n", backend::build_identity(), target.triple, target.cpu,
            target.features, target.vector_bytes, target.has_fma, target.cache_line_bytes);
   for (const code::Function& function : functions) {
-    all += text("{} {}\n", digest(fingerprint(function)), function.name);
+    all += text("{} {} {}\n", digest(fingerprint(function)), function.name, function.is_cold);
   }
   return digest(all);
 }

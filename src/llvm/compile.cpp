@@ -16,6 +16,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <map>
 #include <mutex>
 #include <system_error>
 
@@ -41,7 +42,7 @@ void register_targets() {
   LLVMInitializeAArch64AsmPrinter();
 }
 
-std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, bool is_cold) {
   static std::once_flag registered;
   std::call_once(registered, register_targets);
   std::string problem;
@@ -54,12 +55,14 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(family->createTargetMachine(
       target.triple, target.cpu, target.features, options, llvm::Reloc::PIC_,
-      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+      llvm::CodeModel::Small,
+      is_cold ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default));
 }
 
 // The builder has already chosen the schedule and shared what it could, so little is left to do.
-void add_optimisations(llvm::legacy::PassManager& passes) {
+void add_optimisations(llvm::legacy::PassManager& passes, bool is_cold) {
   passes.add(llvm::createPromoteMemoryToRegisterPass());
+  if (is_cold) return;
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createLICMPass());
   passes.add(create_step_addresses_pass());
@@ -106,7 +109,7 @@ std::string generate(const Batch& batch, const Target& target, llvm::TargetMachi
   LeanPassManager passes;
   passes.add(new llvm::TargetLibraryInfoWrapperPass(machine.getTargetTriple()));
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
-  add_optimisations(passes);
+  add_optimisations(passes, batch[0]->is_cold);
   if (machine.addPassesToEmitFile(passes, stream, nullptr, kind)) {
     fail(ErrorKind::Unsupported, "cannot write object files for {}", target.triple);
   }
@@ -125,14 +128,17 @@ std::vector<Batch> make_batches(std::span<const code::Function> functions, int t
     remaining += function.instructions.size();
   }
   // Subroutines come first and apart, so that each object needs only those before it.
-  std::ranges::sort(largest_first, std::greater{}, [](const code::Function* f) {
-    return std::pair(f->is_subroutine, f->instructions.size());
+  const auto group = [](const code::Function* f) {
+    return std::pair(f->is_subroutine, !f->is_cold);
+  };
+  std::ranges::sort(largest_first, std::greater{}, [&](const code::Function* f) {
+    return std::pair(group(f), f->instructions.size());
   });
   std::vector<Batch> batches;
   std::size_t filled = 0;
   std::size_t wanted = 0;
   for (const code::Function* function : largest_first) {
-    if (filled >= wanted || function->is_subroutine != batches.back()[0]->is_subroutine) {
+    if (filled >= wanted || group(function) != group(batches.back()[0])) {
       batches.emplace_back();
       filled = 0;
       wanted = std::max(kSmallestBatch, remaining / ((2 * threads) - 1));
@@ -152,8 +158,11 @@ std::vector<std::string> compile_objects(std::span<const code::Function> functio
   std::vector<std::string> objects(batches.size());
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
-    const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
+    std::map<bool, std::unique_ptr<llvm::TargetMachine>> machines;
     for (std::size_t i = next++; i < batches.size(); i = next++) {
+      const bool is_cold = batches[i][0]->is_cold;
+      std::unique_ptr<llvm::TargetMachine>& machine = machines[is_cold];
+      if (!machine) machine = make_machine(target, is_cold);
       objects[i] = generate(batches[i], target, *machine, llvm::CodeGenFileType::ObjectFile);
       if (logging("assembly")) {
         write_log(generate(batches[i], target, *machine, llvm::CodeGenFileType::AssemblyFile));
