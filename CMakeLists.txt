@@ -32,7 +32,7 @@ function(firesteel_stage name)
     return()
   endif()
   add_library(firesteel_${name} STATIC ${sources})
-  target_include_directories(firesteel_${name} PUBLIC src)
+  target_include_directories(firesteel_${name} PUBLIC src include)
   target_compile_options(firesteel_${name} PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
   target_link_libraries(firesteel_${name} PUBLIC ${ARGN})
 endfunction()
@@ -55,7 +55,8 @@ firesteel_stage(llvm firesteel_code firesteel_target firesteel_llvm_libraries)
 firesteel_stage(driver firesteel_rewrite firesteel_cpu firesteel_llvm firesteel_runtime)
 
 # The disk cache must miss once the code that turns vector code into machine code has changed.
-file(GLOB backend_files CONFIGURE_DEPENDS src/llvm/* src/code/*.h src/base/dtype.*)
+file(GLOB backend_files CONFIGURE_DEPENDS src/llvm/* src/code/*.h src/base/dtype.*
+     include/firesteel/dtype.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${backend_files})
 set(backend_digest "")
 foreach(path IN LISTS backend_files)

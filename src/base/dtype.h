@@ -4,20 +4,9 @@
 #include <cstdint>
 #include <string_view>
 
-namespace firesteel {
+#include "firesteel/dtype.h"  // IWYU pragma: export
 
-enum class DType : std::uint8_t {
-  Bool,
-  UInt8,
-  Int8,
-  Int16,
-  Int32,
-  Int64,
-  Float16,
-  BFloat16,
-  Float32,
-  Float64,
-};
+namespace firesteel {
 
 // PyTorch's spelling, such as "float32".
 std::string_view name_of(DType dtype);
