@@ -3,17 +3,11 @@
 #include <chrono>
 #include <utility>
 
-#include "cpu/register_tile.h"
 #include "driver/machine_code.h"
 #include "driver/make_plan.h"
 #include "graph/print.h"
 #include "loop/lower.h"
 #include "loop/print.h"
-#include "rewrite/expand.h"
-#include "rewrite/expand_attention_gradient.h"
-#include "rewrite/fold_scales.h"
-#include "rewrite/pack_weights.h"
-#include "rewrite/simplify.h"
 #include "rewrite/split_frozen.h"
 #include "support/log.h"
 
@@ -53,23 +47,26 @@ std::vector<PreparedValue> describe_prepared(const rewrite::Split& split) {
   return prepared;
 }
 
-}  // namespace
-
-Graph optimize(const Graph& graph, const Target& target) {
-  const auto panel_width = [&](const Size& columns, DType dtype) {
-    return cpu::choose_tile(columns, dtype, target).width();
-  };
-  Graph result = rewrite::simplify(graph);
-  result = rewrite::fold_scales(result);
-  result = rewrite::expand_attention_gradients(result);
-  result = rewrite::expand_composites(result);
-  result = rewrite::expand_thin_attention(result);
-  result = rewrite::pack_weights(result, panel_width);
-  return rewrite::simplify(result);
+// The functions of `code` move to the end of `functions`.
+UnlinkedPlan plan_part(const Graph& part, const loop::Program& program, GeneratedProgram code,
+                       std::vector<code::Function>& functions) {
+  UnlinkedPlan unlinked{make_plan(part, program, code), code.function_of_kernel};
+  for (int& position : unlinked.functions) position += static_cast<int>(functions.size());
+  std::ranges::move(code.functions, std::back_inserter(functions));
+  return unlinked;
 }
 
-CompiledGraph compile(const Graph& graph, const Options& options) {
-  const Target target = options.target ? *options.target : host_target();
+runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine) {
+  for (std::size_t step = 0; step < unlinked.functions.size(); ++step) {
+    unlinked.plan.steps[step].function = machine.functions[unlinked.functions[step]];
+  }
+  unlinked.plan.code = machine.keep_loaded;
+  return runtime::Program(std::move(unlinked.plan));
+}
+
+}  // namespace
+
+GeneratedGraph generate_graph(const Graph& graph, const Target& target, const std::string& prefix) {
   Stopwatch stopwatch;
 
   const rewrite::Split split = rewrite::split_frozen(optimize(graph, target));
@@ -80,31 +77,33 @@ CompiledGraph compile(const Graph& graph, const Options& options) {
       split.sources.empty() ? loop::Program{} : lower_and_log(split.prepare);
   stopwatch.lap("lower");
 
-  GeneratedProgram main_code = generate_program(main, target);
-  GeneratedProgram prepare_code = generate_program(prepare, target, "prepare_", true);
+  GeneratedProgram main_code = generate_program(main, target, prefix);
+  GeneratedProgram prepare_code = generate_program(prepare, target, prefix + "prepare_");
   stopwatch.lap("generate");
 
-  std::vector<code::Function> functions = std::move(main_code.functions);
-  const std::size_t main_count = functions.size();
-  std::ranges::move(prepare_code.functions, std::back_inserter(functions));
-  const MachineCode machine =
-      machine_code(functions, target, options.cache_directory, options.compile_threads);
-  stopwatch.lap("machine code");
-
-  const auto link = [&](const Graph& part, const loop::Program& program,
-                        const GeneratedProgram& code, std::size_t first) {
-    runtime::Plan plan =
-        make_plan(part, program, code, std::span(machine.functions).subspan(first));
-    plan.code = machine.keep_loaded;
-    return runtime::Program(std::move(plan));
-  };
-  CompiledGraph compiled{.main = link(split.main, main, main_code, 0),
-                         .prepared = describe_prepared(split),
-                         .from_cache = machine.from_cache};
-  if (!compiled.prepared.empty())
-    compiled.prepare = link(split.prepare, prepare, prepare_code, main_count);
+  GeneratedGraph generated{.prepared = describe_prepared(split)};
+  generated.main = plan_part(split.main, main, std::move(main_code), generated.functions);
+  generated.prepare =
+      plan_part(split.prepare, prepare, std::move(prepare_code), generated.functions);
   stopwatch.lap("plan");
-  compiled.times = std::move(stopwatch).finish();
+  generated.times = std::move(stopwatch).finish();
+  return generated;
+}
+
+CompiledGraph compile(const Graph& graph, const Options& options) {
+  const Target target = options.target ? *options.target : host_target();
+  GeneratedGraph generated = generate_graph(graph, target);
+
+  Stopwatch stopwatch;
+  const MachineCode machine =
+      machine_code(generated.functions, target, options.cache_directory, options.compile_threads);
+  CompiledGraph compiled{.main = link(std::move(generated.main), machine),
+                         .prepared = std::move(generated.prepared),
+                         .times = std::move(generated.times),
+                         .from_cache = machine.from_cache};
+  if (!compiled.prepared.empty()) compiled.prepare = link(std::move(generated.prepare), machine);
+  stopwatch.lap("machine code");
+  compiled.times.push_back(std::move(stopwatch).finish().front());
   return compiled;
 }
 

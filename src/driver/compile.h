@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "code/function.h"
+#include "driver/optimize.h"
 #include "graph/graph.h"
 #include "runtime/program.h"
 #include "target/target.h"
@@ -43,8 +45,24 @@ struct CompiledGraph {
   bool from_cache = false;
 };
 
-// The rewrites alone: a graph that `loop::lower` takes.
-Graph optimize(const Graph& graph, const Target& target);
+// A plan whose steps have no machine code yet.
+struct UnlinkedPlan {
+  runtime::Plan plan;
+  std::vector<int> functions;  // For each step, its position in GeneratedGraph::functions.
+};
+
+// A CompiledGraph before LLVM, for any target.
+struct GeneratedGraph {
+  std::vector<code::Function> functions;
+  UnlinkedPlan main;
+  UnlinkedPlan prepare;
+  std::vector<PreparedValue> prepared;
+  std::vector<StageTime> times;
+};
+
+// The functions' names start with `prefix`.
+GeneratedGraph generate_graph(const Graph& graph, const Target& target,
+                              const std::string& prefix = "");
 
 // May be called from several threads at once.
 CompiledGraph compile(const Graph& graph, const Options& options = {});

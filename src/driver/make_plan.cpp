@@ -52,8 +52,7 @@ std::vector<Place> place_buffers(const loop::Program& program,
 }  // namespace
 
 runtime::Plan make_plan(const Graph& graph, const loop::Program& program,
-                        const GeneratedProgram& generated,
-                        std::span<const runtime::KernelFunction> functions) {
+                        const GeneratedProgram& generated) {
   runtime::Plan plan{.argument_count =
                          static_cast<int>(graph.inputs.size() + graph.outputs.size())};
   FormulaWriter formulas(program.parameter_count);
@@ -66,7 +65,6 @@ runtime::Plan make_plan(const Graph& graph, const loop::Program& program,
   for (std::size_t i = 0; i < signatures.size(); ++i) {
     const int function = generated.function_of_kernel[i];
     runtime::Step step{.name = name_of(program.kernels[i]),
-                       .function = functions[function],
                        .tasks = formulas.add(generated.workloads[function].tasks),
                        .work = formulas.add(generated.workloads[function].work)};
     for (const int id : signatures[i].buffers) {

@@ -27,9 +27,9 @@ void* shifted(void* address, std::int64_t bytes) {
   return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(address) + bytes);
 }
 
-void find_buffers(const Plan& plan, std::span<void* const> arguments, const std::int64_t* values,
-                  std::byte* arena, void** buffers) {
-  for (const Step& step : plan.steps) {
+void find_buffers(const Plan& plan, std::span<const Step> steps, std::span<void* const> arguments,
+                  const std::int64_t* values, std::byte* arena, void** buffers) {
+  for (const Step& step : steps) {
     for (const auto [kind, index, shift] : step.buffers) {
       void* address = nullptr;
       switch (kind) {
@@ -55,15 +55,34 @@ Program::Program(Plan plan)
 
 void Program::run(std::span<void* const> arguments, std::span<const std::int64_t> parameters,
                   int threads, std::span<double> step_seconds) const {
+  execute(plan_.steps, nullptr, arguments, parameters, threads, step_seconds);
+}
+
+std::int64_t Program::workspace_bytes(std::span<const std::int64_t> parameters, int threads) const {
+  const std::vector<std::int64_t> values = plan_.formulas.evaluate(parameters);
+  return padded(values[plan_.arena_bytes]) +
+         (std::clamp(threads, 1, kMostThreads) * padded(values[plan_.scratch_bytes]));
+}
+
+void Program::run_in(std::byte* memory, std::size_t first, std::size_t last,
+                     std::span<void* const> arguments, std::span<const std::int64_t> parameters,
+                     int threads) const {
+  execute(std::span(plan_.steps).subspan(first, last - first), memory, arguments, parameters,
+          threads, {});
+}
+
+void Program::execute(std::span<const Step> steps, std::byte* memory,
+                      std::span<void* const> arguments, std::span<const std::int64_t> parameters,
+                      int threads, std::span<double> step_seconds) const {
   if (std::ssize(arguments) != plan_.argument_count) {
     throw Error(ErrorKind::Invalid, "the program takes " + std::to_string(plan_.argument_count) +
                                         " tensors, but was given " +
                                         std::to_string(arguments.size()));
   }
-  if (!step_seconds.empty() && step_seconds.size() != plan_.steps.size()) {
+  if (!step_seconds.empty() && step_seconds.size() != steps.size()) {
     throw Error(ErrorKind::Invalid, "timing needs one entry for each step");
   }
-  if (plan_.steps.empty()) return;
+  if (steps.empty()) return;
 
   const WorkspaceClient::Loan workspace = workspaces_->borrow();
   const std::int64_t* values = fixed_values_.data();
@@ -71,18 +90,17 @@ void Program::run(std::span<void* const> arguments, std::span<const std::int64_t
     plan_.formulas.evaluate(parameters, workspace->values);
     values = workspace->values.data();
   }
-  threads =
-      threads > 1 && is_worth_a_team(plan_.steps, values) ? std::min(threads, kMostThreads) : 1;
+  threads = threads > 1 && is_worth_a_team(steps, values) ? std::min(threads, kMostThreads) : 1;
 
   const std::int64_t arena_bytes = padded(values[plan_.arena_bytes]);
   const std::int64_t scratch_bytes = padded(values[plan_.scratch_bytes]);
-  workspaces_->reserve(*workspace, arena_bytes + (threads * scratch_bytes));
+  if (memory == nullptr) workspaces_->reserve(*workspace, arena_bytes + (threads * scratch_bytes));
   if (workspace->buffers.size() < buffer_count_) workspace->buffers.resize(buffer_count_);
   if (std::ssize(workspace->shares) < threads) workspace->shares = std::vector<Share>(threads);
 
-  std::byte* const arena = workspace->memory.data();
-  find_buffers(plan_, arguments, values, arena, workspace->buffers.data());
-  run_steps({.steps = plan_.steps,
+  std::byte* const arena = memory != nullptr ? memory : workspace->memory.data();
+  find_buffers(plan_, steps, arguments, values, arena, workspace->buffers.data());
+  run_steps({.steps = steps,
              .values = values,
              .parameters = parameters.data(),
              .buffers = workspace->buffers.data(),

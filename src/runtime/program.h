@@ -62,9 +62,22 @@ class Program {
   void run(std::span<void* const> arguments, std::span<const std::int64_t> parameters, int threads,
            std::span<double> step_seconds = {}) const;
 
+  // The memory that a call needs beside its arguments.
+  std::int64_t workspace_bytes(std::span<const std::int64_t> parameters, int threads) const;
+  // Runs steps [first, last) in the caller's memory, which has `workspace_bytes` and the alignment
+  // of an Allocation. What earlier steps left there is what later ones read. If it is null, the
+  // memory comes from the pool, as for `run`.
+  void run_in(std::byte* memory, std::size_t first, std::size_t last,
+              std::span<void* const> arguments, std::span<const std::int64_t> parameters,
+              int threads) const;
+
   const Plan& plan() const { return plan_; }
 
  private:
+  void execute(std::span<const Step> steps, std::byte* memory, std::span<void* const> arguments,
+               std::span<const std::int64_t> parameters, int threads,
+               std::span<double> step_seconds) const;
+
   Plan plan_;
   std::vector<std::int64_t> fixed_values_;  // Of the formulas, if there are no parameters.
   std::size_t buffer_count_ = 0;            // Of all steps together.

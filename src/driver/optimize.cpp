@@ -1,0 +1,25 @@
+#include "driver/optimize.h"
+
+#include "cpu/register_tile.h"
+#include "rewrite/expand.h"
+#include "rewrite/expand_attention_gradient.h"
+#include "rewrite/fold_scales.h"
+#include "rewrite/pack_weights.h"
+#include "rewrite/simplify.h"
+
+namespace firesteel {
+
+Graph optimize(const Graph& graph, const Target& target) {
+  const auto panel_width = [&](const Size& columns, DType dtype) {
+    return cpu::choose_tile(columns, dtype, target).width();
+  };
+  Graph result = rewrite::simplify(graph);
+  result = rewrite::fold_scales(result);
+  result = rewrite::expand_attention_gradients(result);
+  result = rewrite::expand_composites(result);
+  result = rewrite::expand_thin_attention(result);
+  result = rewrite::pack_weights(result, panel_width);
+  return rewrite::simplify(result);
+}
+
+}  // namespace firesteel
