@@ -78,7 +78,7 @@ GeneratedGraph generate_graph(const Graph& graph, const Target& target, const st
   stopwatch.lap("lower");
 
   GeneratedProgram main_code = generate_program(main, target, prefix);
-  GeneratedProgram prepare_code = generate_program(prepare, target, prefix + "prepare_");
+  GeneratedProgram prepare_code = generate_program(prepare, target, prefix + "prepare_", true);
   stopwatch.lap("generate");
 
   GeneratedGraph generated{.prepared = describe_prepared(split)};
