@@ -99,6 +99,13 @@ Size for_each_task(Emitter& emitter, const loop::Loops& loops, const Body& body)
                        [&](std::span<const Span> spans) { for_each(emitter, spans, body); });
 }
 
+Size even_block(const Size& extent, std::int64_t longest, std::int64_t unit) {
+  longest = std::max(longest / unit, std::int64_t{1}) * unit;
+  if (provably_at_most(extent, longest)) return extent;
+  if (!extent.is_constant()) return longest;
+  return ceil_divide(ceil_divide(extent, ceil_divide(extent, longest)), unit) * unit;
+}
+
 Shape blocks_for(const loop::Loops& loops, double iterations, std::int64_t unit) {
   Shape blocks(loops.size());
   for (std::size_t i = loops.size(); i-- > 0; unit = 1) {

@@ -16,9 +16,6 @@ using loop::Store;
 using loop::Term;
 using loop::TermRef;
 
-// The rounding error of a float32 sum grows with its length. A longer one is kept in float64.
-constexpr std::int64_t kLongestFloatSum = 256;
-
 Register combine(const Emitter& emitter, Primitive combiner, Register a, Register b) {
   if (a.dtype() == DType::Bool) {
     return combiner == Primitive::Add || combiner == Primitive::Maximum ? a | b : a & b;

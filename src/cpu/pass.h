@@ -5,6 +5,9 @@
 
 namespace firesteel::cpu {
 
+// The rounding error of a float32 sum grows with its length. A longer one is kept in float64.
+inline constexpr std::int64_t kLongestFloatSum = 256;
+
 // Roughly how many vector instructions one iteration takes.
 int cost_of(const loop::Pass& pass);
 // Cheap work gets wide strips, which hide latency and the loop's own cost.

@@ -29,7 +29,7 @@ TileWork work_of(const ProductPlan& plan, const Target& target) {
       .right_stride = plan.right_in_place ? stride_of(plan.right_in_place) : plan.shape.width(),
       .even_runs = run.extent.known_divisor() % 2 == 0,
       .adds = plan.splits_depth()};
-  if (plan.prefetch_distance) {
+  if (plan.prefetch == Prefetch::Stream) {
     const Size lines =
         ceil_divide(2 * plan.panel_row_bytes(),
                     target.cache_line_bytes * std::max<std::int64_t>(plan.tiles_in_task.hint(), 1));
@@ -53,7 +53,7 @@ class ProductGenerator {
     const Size kept_tiles = plan_.splits_depth() ? plan_.tiles_in_task : 1;
     sums_ = emitter.scratch(work_.dtype, kept_tiles * plan_.shape.rows * width_);
     if (!plan_.right_in_place) {
-      packed_ = emitter.scratch(work_.dtype, plan_.depth_block * plan_.inner_depth() * width_);
+      packed_ = emitter.scratch(work_.dtype, plan_.panels_in_task * plan_.panel_elements());
     }
     starts_ = emitter.scratch(DType::Int64, iterations(run_loops_));
     rows_ =
@@ -75,15 +75,7 @@ class ProductGenerator {
         // The tasks of one block of rows follow each other, and share the list.
         builder_.branch(equal(panels.first, 0) | ~has_rows.get(), [&] { list_rows(tiles); });
         has_rows.set(1);
-        if (plan_.panels_in_task == 1) {
-          for_each(emitter_, {&panels, 1}, [&] { emit_panel(tiles); });
-        } else {
-          set_runs(whole(emitter_, plan_.depth[0]));
-          for_each(emitter_, std::array{tiles, panels}, [&] {
-            call_tile(tiles, whole(emitter_, plan_.depth[0]), sums_);
-            emit_epilogue(sums_);
-          });
-        }
+        emit_task(tiles, panels);
       });
     });
     const Size vectors = iterations(plan_.batch) * plan_.panel.extent * plan_.shape.vectors;
@@ -192,54 +184,81 @@ class ProductGenerator {
         emitter_.index(first) + (outer * emitter_.index(plan_.inner_depth() * work_.right_stride)));
   }
 
-  void call_tile(const Span& tiles, const Span& depth, Register sums) {
-    const Register tile = current(plan_.tile);
-    Register rows = offset(rows_, tiles_.first_row(tile) - tiles_.first_row(tiles.first));
-    if (is_padded()) rows = offset(rows, runs_before(depth.first) * emitter_.index(listed_rows_));
-    tile_.call(tiles_, tile, rows, packed_ ? packed_ : right_address(depth.first), sums);
-  }
-
-  void emit_panel(const Span& tiles) {
+  void emit_task(const Span& tiles, const Span& panels) {
     const Loop& outer = plan_.depth[0];
     const Register blocks = emitter_.index(
         plan_.splits_depth() ? max(ceil_divide(outer.extent, plan_.depth_block), 1) : 1);
     builder_.loop(0, blocks, 1, [&](Register block) {
       const Span depth = block_of(emitter_, outer, block, plan_.depth_block);
-      if (packed_) pack(depth);
+      if (packed_) for_each(emitter_, {&panels, 1}, [&] { pack(depth, packed_panel(panels)); });
       set_runs(depth);
-      const Register share =
-          (tiles.limit - tiles.first + (plan_.panel_row_bytes() - 1)) / (tiles.limit - tiles.first);
-      for_each(emitter_, {&tiles, 1}, [&] {
-        const Register position = current(plan_.tile) - tiles.first;
+      const Register tile_count = tiles.limit - tiles.first;
+      const Register share = plan_.prefetch == Prefetch::Rows
+                                 ? (depth.limit - depth.first + tile_count - 1) / tile_count
+                                 : (tile_count + (plan_.panel_row_bytes() - 1)) / tile_count;
+      for_each(emitter_, std::array{tiles, panels}, [&] {
+        const Register tile = current(plan_.tile);
+        const Register position = tile - tiles.first;
         Register sums = sums_;
         if (plan_.splits_depth()) {
           sums = offset(sums_, position * (plan_.shape.rows * width_));
           tile_.set_earlier(select(equal(block, 0), builder_.zeros(work_.dtype), sums));
         }
-        if (plan_.prefetch_distance) prefetch_share(depth, position, share);
-        call_tile(tiles, depth, sums);
+        if (plan_.prefetch == Prefetch::Stream) prefetch_stream(depth, position, share);
+        if (plan_.prefetch == Prefetch::Rows) prefetch_rows(depth, position, share);
+        Register rows = offset(rows_, tiles_.first_row(tile) - tiles_.first_row(tiles.first));
+        if (is_padded())
+          rows = offset(rows, runs_before(depth.first) * emitter_.index(listed_rows_));
+        tile_.call(tiles_, tile, rows, packed_ ? packed_panel(panels) : right_address(depth.first),
+                   sums);
         builder_.branch(equal(block, blocks - 1), [&] { emit_epilogue(sums); });
       });
     });
   }
 
+  Register packed_panel(const Span& panels) const {
+    return offset(packed_,
+                  (current(plan_.panel) - panels.first) * emitter_.index(plan_.panel_elements()));
+  }
+
+  // Where the current panel starts in the right operand's own memory.
+  Size panel_start() const {
+    return substitute(at_depth_zero(stored(plan_.right).offset()), plan_.column.counter,
+                      plan_.panel.counter * width_);
+  }
+
   // Every step of every tile prefetches an equal share of what comes next, in bytes.
-  void prefetch_share(const Span& depth, Register position, Register share) {
-    const Term& right = stored(plan_.right);
-    const Size panel = substitute(at_depth_zero(right.offset()), plan_.column.counter,
-                                  plan_.panel.counter * width_);
-    const Register next =
-        offset(emitter_.buffer(right.id), emitter_.index(panel + *plan_.prefetch_distance));
+  void prefetch_stream(const Span& depth, Register position, Register share) {
+    const Register next = offset(emitter_.buffer(stored(plan_.right).id),
+                                 emitter_.index(panel_start() + plan_.prefetch_distance));
     const Register done =
         (depth.first * plan_.panel_row_bytes()) + (position * share * (depth.limit - depth.first));
     tile_.set_prefetch(
         offset(retype(next, DType::UInt8), done * emitter_.index(plan_.inner_depth())), share);
   }
 
-  void pack(const Span& outer) {
+  // Every tile prefetches a share of the rows that are packed next: of this panel's next block, or
+  // of the next task's first.
+  void prefetch_rows(const Span& depth, Register position, Register share) {
+    const Term& right = stored(plan_.right);
+    const Register stride =
+        emitter_.index(stride_along(right.offset(), depth.loop.counter).value_or(0));
+    const Register skip = select(equal(depth.limit, emitter_.index(depth.loop.extent)),
+                                 emitter_.index(plan_.prefetch_distance), depth.limit * stride);
+    const Register next = offset(emitter_.buffer(right.id), emitter_.index(panel_start()) + skip);
+    builder_.loop(position * share, (position + 1) * share, 1, [&](Register row) {
+      const Register first = retype(offset(next, row * stride), DType::UInt8);
+      for (std::int64_t byte = 0; byte < plan_.panel_row_bytes();
+           byte += emitter_.target().cache_line_bytes) {
+        prefetch(offset(first, byte), 2);
+      }
+    });
+  }
+
+  void pack(const Span& outer, Register panel) {
     const Register first_column = current(plan_.panel) * width_;
     if (has_one_run()) {
-      pack_panel(emitter_, plan_.right, outer, plan_.column, first_column, width_, packed_);
+      pack_panel(emitter_, plan_.right, outer, plan_.column, first_column, width_, panel);
       return;
     }
     for_each(emitter_, {&outer, 1}, [&] {
@@ -247,7 +266,7 @@ class ProductGenerator {
         const Span run = whole(emitter_, plan_.depth.back());
         const Register before = emitter_.index(current_run()) - runs_before(outer.first);
         pack_panel(emitter_, plan_.right, run, plan_.column, first_column, width_,
-                   offset(packed_, before * run.limit * width_));
+                   offset(panel, before * run.limit * width_));
       });
     });
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/loops.h"
 #include "loop/layout.h"
 
 namespace firesteel::cpu {
@@ -19,16 +20,10 @@ constexpr std::int64_t kLeastRowsInABlock = 192;
 constexpr std::int64_t kMostRowsInABlock = 1024;
 // Vector instructions. Small tasks balance the threads, and these are still cheap to find.
 constexpr std::int64_t kWorkInATask = 8192;
-// A smaller machine than any real one would otherwise get blocks too short to be worth a loop.
+// Enough that the last one keeps the other cores waiting only briefly.
+constexpr std::int64_t kTasksForACore = 8;
+// Blocks of depth start at a multiple of every vector's lanes.
 constexpr std::int64_t kDepthUnit = 16;
-
-// The length of equal blocks that are no longer than `longest`, in multiples of `unit`.
-Size even_block(const Size& extent, std::int64_t longest, std::int64_t unit = 1) {
-  longest = std::max(longest / unit, std::int64_t{1}) * unit;
-  if (provably_at_most(extent, longest)) return extent;
-  if (!extent.is_constant()) return longest;
-  return ceil_divide(ceil_divide(extent, ceil_divide(extent, longest)), unit) * unit;
-}
 
 void flatten_rows(Emitter& emitter, const loop::Kernel& kernel, ProductPlan& plan) {
   loop::Loops rows;
@@ -81,39 +76,63 @@ void place_right(const Emitter& emitter, ProductPlan& plan) {
   }
 }
 
-void choose_blocks(const Target& target, ProductPlan& plan) {
-  const Term& right = stored(plan.right);
-  const std::int64_t bytes = byte_size(plan.right->dtype);
-  const std::int64_t width = plan.shape.width();
-  const std::int64_t depth = std::max<std::int64_t>(depth_of(plan).hint(), 1);
-  const std::int64_t inner = std::max<std::int64_t>(plan.inner_depth().hint(), 1);
-  const std::int64_t panels = std::max<std::int64_t>(plan.panel.extent.hint(), 1);
-  plan.depth_block =
-      even_block(plan.depth[0].extent, target.level2_bytes / 4 / (inner * width * bytes),
-                 plan.depth.size() == 1 ? kDepthUnit : 1);
+std::int64_t typical(const Size& size) { return std::max<std::int64_t>(size.hint(), 1); }
 
-  const bool fits = depth * panels * width * bytes <= target.level2_bytes / 2;
-  if (plan.right_in_place && !plan.splits_depth() && fits &&
-      plan.tile.extent.hint() >= 2 * kTilesWorthPacking) {
-    const std::int64_t tile_work = depth * panels * plan.shape.rows * plan.shape.vectors;
+void choose_blocks(const Target& target, ProductPlan& plan) {
+  const std::int64_t bytes = byte_size(plan.right->dtype);
+  const std::int64_t row_bytes = plan.shape.width() * bytes;
+  const std::int64_t panel_bytes = typical(depth_of(plan)) * row_bytes;
+  const std::int64_t panels = typical(plan.panel.extent);
+  const std::int64_t tiles = typical(plan.tile.extent);
+  const std::int64_t wanted_tasks =
+      ceil_divide(kTasksForACore * target.cores, typical(iterations(plan.batch))).constant();
+  plan.depth_block = even_block(plan.depth[0].extent,
+                                target.level2_bytes / 4 / (typical(plan.inner_depth()) * row_bytes),
+                                plan.depth.size() == 1 ? kDepthUnit : 1);
+
+  if (plan.right_in_place && !plan.splits_depth() &&
+      panels * panel_bytes <= target.level2_bytes / 2 &&
+      tiles >= std::max(2 * kTilesWorthPacking, wanted_tasks / 2)) {
+    const std::int64_t tile_work =
+        typical(depth_of(plan)) * panels * plan.shape.rows * plan.shape.vectors;
     plan.tiles_in_task = std::max<std::int64_t>(kWorkInATask / tile_work, 1);
     plan.panels_in_task = max(plan.panel.extent, 1);
     return;
   }
   // A convolution reads each pixel under many taps, so only the last loop tells its footprint.
-  const std::int64_t row_bytes = std::max<std::int64_t>(plan.depth.back().extent.hint(), 1) * bytes;
+  const std::int64_t left_bytes = typical(plan.depth.back().extent) * bytes;
   const std::int64_t rows =
-      std::clamp(target.level2_bytes / 2 / row_bytes, kLeastRowsInABlock, kMostRowsInABlock);
-  const std::int64_t most_tiles = rows * 4 / 3 / plan.shape.rows;
+      std::clamp(target.level2_bytes / 2 / left_bytes, kLeastRowsInABlock, kMostRowsInABlock);
+  // With few panels, lower blocks of rows give every core some tasks.
+  const std::int64_t most_tiles =
+      std::min(rows * 4 / 3 / plan.shape.rows,
+               std::max(2 * tiles * panels / wanted_tasks, kTilesWorthPacking));
   const Size blocks = max(ceil_divide(plan.tile.extent, most_tiles), 1);
   plan.tiles_in_task = max(ceil_divide(plan.tile.extent, blocks), 1);
-  plan.panels_in_task = 1;
+  // Shallow panels are taken several at a time, so that the results are written in longer pieces.
+  const std::int64_t group = std::min(target.level2_bytes / 8 / panel_bytes,
+                                      typical(blocks) * panels / (2 * wanted_tasks));
+  plan.panels_in_task = plan.splits_depth() ? 1 : max(even_block(plan.panel.extent, group), 1);
+  plan.prefetch = Prefetch::Stream;
+}
 
-  if (plan.right_in_place && is_dense(stored(plan.right_in_place).offset(), plan.depth, width)) {
-    plan.prefetch_distance = plan.depth_block * plan.inner_depth() * width;
-  } else if (!plan.right_in_place && is_dense(right.offset(), plan.depth, 1) &&
-             stride_along(right.offset(), plan.column.counter) == depth_of(plan)) {
-    plan.prefetch_distance = depth_of(plan) * width;
+void choose_prefetch(ProductPlan& plan) {
+  const Size& offset = stored(plan.right).offset();
+  const Size columns = plan.panels_in_task * plan.shape.width();
+  const std::optional<Size> column_stride = stride_along(offset, plan.column.counter);
+  if (plan.right_in_place &&
+      is_dense(stored(plan.right_in_place).offset(), plan.depth, plan.shape.width())) {
+    plan.prefetch_distance = plan.panels_in_task * plan.panel_elements();
+  } else if (!plan.right_in_place && is_dense(offset, plan.depth, 1) &&
+             column_stride == depth_of(plan)) {
+    plan.prefetch_distance = depth_of(plan) * columns;
+  } else if (plan.depth.size() == 1 && column_stride == Size(1) && plan.tile.extent.hint() > 1 &&
+             is_dense(offset, plan.depth,
+                      stride_along(offset, plan.depth[0].counter).value_or(0))) {
+    plan.prefetch = Prefetch::Rows;
+    plan.prefetch_distance = columns;
+  } else {
+    plan.prefetch = Prefetch::None;
   }
 }
 
@@ -148,6 +167,7 @@ ProductPlan plan_product(Emitter& emitter, const loop::Kernel& kernel,
   plan.lane = emitter.new_loop(plan.shape.width());
   place_right(emitter, plan);
   choose_blocks(emitter.target(), plan);
+  if (plan.prefetch != Prefetch::None) choose_prefetch(plan);
   return plan;
 }
 

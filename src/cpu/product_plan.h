@@ -2,16 +2,21 @@
 // columns. A task is a block of each.
 //
 // A right operand that fits the second-level cache is swept whole for each tile of rows. A larger
-// one is taken a panel at a time, which stays cached while many rows pass, and while the next panel
-// is prefetched.
+// one is taken a few panels at a time, which stay cached while many rows pass, and while the next
+// ones are prefetched.
 #pragma once
-
-#include <optional>
 
 #include "cpu/emitter.h"
 #include "cpu/register_tile.h"
 
 namespace firesteel::cpu {
+
+// How the panels of the next task lie in memory.
+enum class Prefetch : std::uint8_t {
+  None,
+  Stream,  // In one piece.
+  Rows,    // In a piece for each step of the one depth loop.
+};
 
 struct ProductPlan {
   loop::Loops batch;  // The loops on which the right operand depends, but for the column.
@@ -33,9 +38,10 @@ struct ProductPlan {
 
   // `right` in terms of panel and lane, if it is read where it lies. Else it is packed first.
   loop::TermRef right_in_place;
-  // How many elements past a panel's first the prefetching starts, if there is any.
-  std::optional<Size> prefetch_distance;
+  Prefetch prefetch = Prefetch::None;
+  Size prefetch_distance;  // How many elements past a panel's first it starts.
 
+  Size panel_elements() const { return depth_block * inner_depth() * shape.width(); }
   std::int64_t panel_row_bytes() const;
   bool splits_depth() const { return depth_block != depth[0].extent; }
   // How many elements of a column one iteration of the first depth loop covers.

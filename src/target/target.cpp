@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
@@ -48,6 +50,7 @@ Target named_target(std::string_view name) {
 
 Target describe_host(std::string triple, std::string cpu, std::string features) {
   Target target = describe(std::move(triple), std::move(cpu), std::move(features));
+  target.cores = std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
 #ifdef _SC_LEVEL2_CACHE_SIZE
   const auto read = [](int name, std::int64_t& bytes) {
     if (const std::int64_t reported = sysconf(name); reported > 0) bytes = reported;

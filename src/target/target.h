@@ -23,6 +23,8 @@ struct Target {
   std::int64_t level1_bytes = std::int64_t{32} << 10;
   std::int64_t level2_bytes = std::int64_t{512} << 10;
 
+  int cores = 16;  // Only a guide to how finely work is cut.
+
   int lanes(DType dtype) const { return vector_bytes / byte_size(dtype); }
 };
 
