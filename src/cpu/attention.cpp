@@ -28,8 +28,7 @@ class AttentionGenerator {
         form_(form),
         batch_(kernel.loops.begin(), kernel.loops.end() - 1),
         query_(kernel.loops.back()),
-        // A causal block may end at any key, so nothing is known to divide its length.
-        key_{form.key.counter, form.causal ? Size(1) : form.key.extent},
+        key_(seen_keys_loop(form)),
         panel_(emitter, query_, form),
         key_block_(keys_in_a_block(panel_.shape(), form.place->dtype, emitter.target())),
         has_one_block_(provably_at_most(form.key.extent, key_block_) &&
@@ -123,6 +122,7 @@ class AttentionGenerator {
 }  // namespace
 
 Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& attention) {
+  if (attention.gradient) return emit_gradient(emitter, kernel, attention, *attention.gradient);
   return AttentionGenerator(emitter, kernel, attention).run();
 }
 

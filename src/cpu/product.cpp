@@ -28,7 +28,7 @@ TileWork work_of(const ProductPlan& plan, const Target& target) {
       .left_stride = stride_of(plan.left),
       .right_stride = plan.right_in_place ? stride_of(plan.right_in_place) : plan.shape.width(),
       .even_runs = run.extent.known_divisor() % 2 == 0,
-      .adds = plan.splits_depth()};
+      .rows_change = plan.left->kind != Term::Kind::Load, .adds = plan.splits_depth()};
   if (plan.prefetch == Prefetch::Stream) {
     const Size lines =
         ceil_divide(2 * plan.panel_row_bytes(),
@@ -50,7 +50,7 @@ class ProductGenerator {
         tiles_(emitter.index(plan_.row.extent), plan_.row.extent, plan_.shape),
         run_loops_(plan_.depth.begin(), plan_.depth.end() - 1),
         listed_rows_((plan_.tiles_in_task + 1) * plan_.shape.rows) {
-    const Size kept_tiles = plan_.splits_depth() ? plan_.tiles_in_task : 1;
+    const Size kept_tiles = plan_.splits_depth() ? plan_.tiles_in_task * plan_.panels_in_task : 1;
     sums_ = emitter.scratch(work_.dtype, kept_tiles * plan_.shape.rows * width_);
     if (!plan_.right_in_place) {
       packed_ = emitter.scratch(work_.dtype, plan_.panels_in_task * plan_.panel_elements());
@@ -85,7 +85,7 @@ class ProductGenerator {
   }
 
  private:
-  bool is_padded() const { return plan_.left->kind != Term::Kind::Load; }
+  bool is_padded() const { return work_.rows_change; }
   bool has_one_run() const { return run_loops_.empty(); }
   Register current(const Loop& loop) const { return emitter_.index(loop.counter); }
 
@@ -201,7 +201,8 @@ class ProductGenerator {
         const Register position = tile - tiles.first;
         Register sums = sums_;
         if (plan_.splits_depth()) {
-          sums = offset(sums_, position * (plan_.shape.rows * width_));
+          const Register slot = (position * emitter_.index(plan_.panels_in_task)) + current(plan_.panel) - panels.first;
+ sums = offset(sums_, slot * (plan_.shape.rows * width_));
           tile_.set_earlier(select(equal(block, 0), builder_.zeros(work_.dtype), sums));
         }
         if (plan_.prefetch == Prefetch::Stream) prefetch_stream(depth, position, share);

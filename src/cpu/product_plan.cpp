@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cpu/loops.h"
+#include "cpu/transpose.h"
 #include "loop/layout.h"
 
 namespace firesteel::cpu {
@@ -22,6 +23,8 @@ constexpr std::int64_t kMostRowsInABlock = 1024;
 constexpr std::int64_t kWorkInATask = 8192;
 // Enough that the last one keeps the other cores waiting only briefly.
 constexpr std::int64_t kTasksForACore = 8;
+// Bytes that are worth a trip to memory.
+constexpr std::int64_t kLongPiece = 256;
 // Blocks of depth start at a multiple of every vector's lanes.
 constexpr std::int64_t kDepthUnit = 16;
 
@@ -86,8 +89,10 @@ void choose_blocks(const Target& target, ProductPlan& plan) {
   const std::int64_t tiles = typical(plan.tile.extent);
   const std::int64_t wanted_tasks =
       ceil_divide(kTasksForACore * target.cores, typical(iterations(plan.batch))).constant();
-  plan.depth_block = even_block(plan.depth[0].extent,
-                                target.level2_bytes / 4 / (typical(plan.inner_depth()) * row_bytes),
+  // Panels that are cut from the rows of a matrix are taken side by side, as memory prefers.
+  const bool cuts_rows = !plan.right_in_place && plan.depth.size() == 1 && runs_along(plan.right, plan.column.counter);
+  const std::int64_t least_group = cuts_rows ? std::clamp<std::int64_t>(panels / wanted_tasks, 1, std::max<std::int64_t>(kLongPiece / row_bytes, 1)) : 1;
+  plan.depth_block = even_block(plan.depth[0].extent, target.level2_bytes / 4 / (least_group * typical(plan.inner_depth()) * row_bytes),
                                 plan.depth.size() == 1 ? kDepthUnit : 1);
 
   if (plan.right_in_place && !plan.splits_depth() &&
@@ -112,7 +117,7 @@ void choose_blocks(const Target& target, ProductPlan& plan) {
   // Shallow panels are taken several at a time, so that the results are written in longer pieces.
   const std::int64_t group = std::min(target.level2_bytes / 8 / panel_bytes,
                                       typical(blocks) * panels / (2 * wanted_tasks));
-  plan.panels_in_task = plan.splits_depth() ? 1 : max(even_block(plan.panel.extent, group), 1);
+  plan.panels_in_task = max(even_block(plan.panel.extent, plan.splits_depth() ? least_group : std::max(group, least_group)), 1);
   plan.prefetch = Prefetch::Stream;
 }
 

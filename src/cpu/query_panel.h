@@ -87,6 +87,12 @@ class QueryPanel {
   code::Register factors_;
 };
 
+// The loop over the keys that a panel sees. If causal, it may end at any key, so nothing is known to
+// divide its extent.
+inline loop::Loop seen_keys_loop(const loop::Attention& form) {
+  return {form.key.counter, form.causal ? Size(1) : form.key.extent};
+}
+
 inline constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
 
 }  // namespace firesteel::cpu

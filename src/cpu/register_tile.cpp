@@ -59,9 +59,9 @@ class TileWriter {
   bool right_is_dense() const { return work_.right_stride == work_.shape.width(); }
 
   std::string name() const {
-    return text("tile_{}x{}_{}_{}_{:d}{:d}{:d}{:d}{}", height_, work_.shape.width(),
+    return text("tile_{}x{}_{}_{}_{:d}{:d}{:d}{:d}{:d}{}", height_, work_.shape.width(),
                 name_of(work_.dtype), name_of(work_.right_dtype), left_is_dense(), right_is_dense(),
-                work_.even_runs, work_.adds, work_.prefetches_a_pair);
+                work_.even_runs, work_.rows_change, work_.adds, work_.prefetches_a_pair);
   }
 
   void emit_runs() {
@@ -74,12 +74,15 @@ class TileWriter {
     const Register prefetch_step = field(kPrefetchStep) * unroll;
     const code::Variable right(argument(2, work_.right_dtype));
     const code::Variable ahead(load_address(header(), kPrefetchAddress, DType::UInt8));
+    const auto rows_in = [&](Register table) {
+      std::vector<Register> rows(height_);
+      for (int i = 0; i < height_; ++i) rows[i] = load_address(table, i, work_.dtype);
+      return rows;
+    };
+    const Register first_rows = argument(1, DType::Int64);
     builder_.loop(0, field(kRunCount), 1, [&](Register run) {
       const Register start = load(offset(load_address(header(), kStarts, DType::Int64), run));
-      const Register table = offset(argument(1, DType::Int64), run * pitch);
-      std::vector<Register> rows(height_);
-      for (int i = 0; i < height_; ++i)
-        rows[i] = offset(load_address(table, i, work_.dtype), start);
+      const std::vector<Register> rows = rows_in(work_.rows_change ? offset(first_rows, run * pitch) : first_rows);
       builder_.loop(0, length, unroll, [&](Register step) {
         const int lines = (work_.prefetches_a_pair * unroll + 1) / 2;
         for (int i = 0; i < lines; ++i)
@@ -87,7 +90,7 @@ class TileWriter {
         if (lines > 0) ahead.set(offset(ahead.get(), prefetch_step));
         const Register first = right.get();
         for (int i = 0; i < unroll; ++i) {
-          emit_step(rows, (step + i) * left_stride, offset(first, right_stride * i));
+          emit_step(rows, start + ((step + i) * left_stride), offset(first, right_stride * i));
         }
         right.set(offset(first, right_stride * unroll));
       });

@@ -15,6 +15,8 @@ constexpr int kMostStores = 16;
 // A long pass is not put under fewer rows than this, as only rows are shared among threads.
 constexpr double kFewestRows = 8;
 constexpr double kLongPass = 16384;
+// Beside sums this long, storing each result on its own costs less than a second trip to memory.
+constexpr double kDeepProduct = 96;
 // A flat loop is not cut into rows shorter than this, which would be mostly tails.
 constexpr double kShortestRow = 32;
 
@@ -141,7 +143,9 @@ class Merge {
       return !load->is_direct_load() || (typical_step(*load, fastest) <= 1 &&
                                          (can_split || stride_along(load->offset(), fastest)));
     };
-    return (!store.place || smooth(store.place)) &&
+    const auto* product = std::get_if<Product>(&host_.form);
+    const bool hides_jumps = product != nullptr && typical_iterations(product->depth) >= kDeepProduct;
+    return (!store.place || smooth(store.place) || (hides_jumps && store.place->is_direct_load())) &&
            std::ranges::all_of(loads_in(store.value), smooth);
   }
 

@@ -20,6 +20,11 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
       present(*term, false);
     }
     present(attention->place, true);
+    if (auto& gradient = attention->gradient) {
+      present(gradient->upstream, false);
+      present(gradient->key_place, true);
+      present(gradient->value_place, true);
+    }
   } else if (auto* sort = std::get_if<Sort>(&kernel.form)) {
     present(sort->keys, false);
     present(sort->place, true);

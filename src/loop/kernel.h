@@ -86,6 +86,15 @@ struct Attention {
   TermRef place;
   double scale;
   bool causal;
+
+  // With this, `place` takes the gradient of the queries instead of the result, and the last loop's
+  // iterations all add to the gradients of keys and values.
+  struct Gradient {
+    TermRef upstream;
+    TermRef key_place;
+    TermRef value_place;
+  };
+  std::optional<Gradient> gradient;
 };
 
 // Each iteration sorts `length` contiguous keys, and has room for as many positions at `place`.

@@ -9,6 +9,8 @@ namespace {
 
 // An image with this many channels in a group is worth copying so that they are contiguous.
 constexpr std::int64_t kManyChannels = 8;
+// So is a left operand that meets this many columns, so that its rows are.
+constexpr std::int64_t kManyColumns = 64;
 
 Shape joined(Shape leading, const Shape& trailing) {
   leading.insert(leading.end(), trailing.begin(), trailing.end());
@@ -83,7 +85,8 @@ void Lowering::store_matmul(NodeId id) {
   batch.pop_back();
   const Loop column = kernel.loops.emplace_back(kernel.new_loop(own.type.shape.back()));
   const Loop depth = kernel.new_loop(node(own.operands[0]).type.shape.back());
-  const TermRef left = element(strided(own.operands[0]), joined(batch, {row, depth.counter}));
+  const bool is_read_often = column.extent.hint() >= kManyColumns;
+  const TermRef left = element(strided(own.operands[0], is_read_often ? std::optional(rank - 1) : std::nullopt), joined(batch, {row, depth.counter}));
   const TermRef right =
       read_weights(own.operands[1], joined(batch, {depth.counter, column.counter}));
   kernel.form = Product{{depth}, left, right};
@@ -97,9 +100,6 @@ void Lowering::store_convolution(NodeId id) {
   const std::int64_t groups = std::get<std::int64_t>(own.attributes.number);
   const bool depthwise = groups > 1 && filters[1] == 1;
   const Axes order = with_fastest(own.type.rank(), 1);
-  const Placement image = depthwise || filters[1].hint() >= kManyChannels
-                              ? strided(own.operands[0], 1)
-                              : strided(own.operands[0]);
 
   Kernel kernel = new_kernel(id);
   Shape shape = own.type.shape;
@@ -115,12 +115,23 @@ void Lowering::store_convolution(NodeId id) {
   const Shape tap_counts(filters.begin() + 2, filters.end());
   const Shape taps = new_index(kernel, tap_counts);
   Loops depth = loops_over(taps, row_major(static_cast<int>(taps.size())));
-  Size channel;
-  if (!depthwise) channel = depth.emplace_back(kernel.new_loop(filters[1])).counter;
+  std::optional<Loop> channels;
+  if (!depthwise && (filters[1] != 1 || depth.empty())) channels = kernel.new_loop(filters[1]);
+  const Size channel = channels ? channels->counter : 0;
+  const TermRef weight = read_weights(own.operands[1], joined({index[1], channel}, taps));
+
+  // The sum follows the weights through memory, and the image is laid out to match.
+  const Term& stored = weight->is_direct_load() ? *weight : *weight->operands[0];
+  const bool along_taps = !depthwise && !depth.empty() &&
+      (!channels || typical_step(stored, channel) > typical_step(stored, depth.back().counter));
+  std::optional<int> fastest;
+  if (depthwise || filters[1].hint() >= kManyChannels) fastest = 1;
+  if (along_taps) fastest = own.type.rank() - 1;
+  if (channels) depth.insert(along_taps ? depth.begin() : depth.end(), *channels);
+  const Placement image = strided(own.operands[0], fastest);
   const Tap tap = tap_of(own, node(own.operands[0]).type.shape, index, group * filters[1] + channel,
                          taps, tap_counts);
   const TermRef pixel = element(image, tap.index);
-  const TermRef weight = read_weights(own.operands[1], joined({index[1], channel}, taps));
   const TermRef zero = constant_term(own.type.dtype, 0.0);
   if (!depthwise) {
     kernel.form = Product{depth, guarded_term(tap.conditions, pixel, zero), weight};

@@ -59,6 +59,9 @@ class KernelPrinter {
     line(text("attention({}; scale {}{}) {}", show_loops({form.key, form.depth, form.width}),
               form.scale, form.causal ? ", causal" : "",
               show_all({form.queries, form.keys, form.values, form.bias, form.place})));
+    if (const auto& gradient = form.gradient) {
+      line("gradient " + show_all({gradient->upstream, gradient->key_place, gradient->value_place}));
+    }
   }
   void print_form(const Sort& sort) {
     line(text("sort({} of {}{}) {}", show_size(sort.count), show_size(sort.length),
@@ -147,7 +150,7 @@ std::string name_of(const Kernel& kernel) {
     kind = "product";
     add(product->depth);
   } else if (const auto* attention = std::get_if<Attention>(&kernel.form)) {
-    kind = "attention";
+    kind = attention->gradient ? "gradient" : "attention";
     add({attention->key, attention->depth});
   } else if (const auto* nest = std::get_if<Nest>(&kernel.form)) {
     add(kernel.passes[0].loops);

@@ -14,6 +14,8 @@ namespace {
 constexpr std::int64_t kThin = 2;
 // With fewer channels, testing for padding at each tap would take as long as the tap itself.
 constexpr std::int64_t kFewChannels = 8;
+// A kernel packs live weights itself, once for each block of rows. With this many, once is cheaper.
+constexpr std::int64_t kManyRows = 512;
 
 bool is_thin(const Size& size) { return provably_at_most(size, kThin); }
 
@@ -75,8 +77,10 @@ std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool
   const Size& columns = shape[rank - 1];
   const bool repeats = right.node().primitive == Primitive::Broadcast;
   if (is_thin(columns)) return matmul_as_reduction(left, right, node.type.shape);
-  if (!is_frozen || repeats || product(shape) == 0) {
-    if (!is_thin(left.size(rank - 2))) return std::nullopt;
+  const Size rows = left.size(rank - 2);
+  const bool is_reused = is_frozen || (rows.hint() > kManyRows && columns.is_constant());
+  if (!is_reused || repeats || product(shape) == 0) {
+    if (!is_thin(rows)) return std::nullopt;
     return matmul_as_reduction(left, right, node.type.shape);
   }
   const int width = panel_width(columns, right.dtype());
@@ -89,7 +93,7 @@ std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool
                 }));
 }
 
-// Makes the padding part of the image, in which a row's taps and channels are then one run.
+// Makes the padding part of the image.
 Value pad_image(Value image, const Shape& filters, Node& convolution) {
   Attributes& attributes = convolution.attributes;
   Shape before(image.rank());
@@ -102,18 +106,23 @@ Value pad_image(Value image, const Shape& filters, Node& convolution) {
     after[axis] = max(reach - before[axis] - image.size(axis), 0);
   }
   std::ranges::fill(attributes.starts, 0);
-  return laid_out(pad(image, before, after, std::int64_t{0}), with_last(image.rank(), 1));
+  return pad(image, before, after, std::int64_t{0});
 }
 
-std::optional<Value> pack_convolution(Node node, Value image, Value weights,
+std::optional<Value> pack_convolution(Node node, Value image, Value weights, bool is_frozen,
                                       const PanelWidth& panel_width) {
   const Shape filters = weights.shape();
   const int rank = weights.rank();
   const std::int64_t groups = std::get<std::int64_t>(node.attributes.number);
   if (product(filters) == 0) return std::nullopt;
+  const Size taps = product(std::span(filters).subspan(2));
+  const Size pixels = product(std::span(node.type.shape).subspan(2));
   if (groups > 1 && filters[1] == 1) {
     weights = laid_out(weights, with_last(rank, 0));
-  } else {
+  } else if (!is_frozen && taps.hint() > pixels.hint()) {
+    // As in the gradient of weights: the sums run along the taps, and nothing is reused enough to pack.
+    image = pad_image(image, filters, node);
+  } else if (is_frozen || taps != 1 || (image.size(0) * pixels).hint() > kManyRows) {
     const Size columns = filters[0] / groups;
     const int width = panel_width(columns, weights.dtype());
     weights = arranged(weights, [&](Value narrow) {
@@ -123,8 +132,10 @@ std::optional<Value> pack_convolution(Node node, Value image, Value weights,
       const Value packed = in_panels(reshape(by_tap, {groups, columns, depth}), width);
       return permute(reshape(packed, by_tap.shape()), inverse(order));
     });
-    if (groups == 1 && provably_less(filters[1], kFewChannels))
-      image = pad_image(image, filters, node);
+    // A row's taps and channels then make one run.
+    if (groups == 1 && provably_less(filters[1], kFewChannels)) {
+      image = laid_out(pad_image(image, filters, node), with_last(rank, 1));
+    }
   }
   return add_node(*image.graph, Primitive::Convolution, std::array{image, weights}, node.type,
                   node.attributes);
@@ -142,7 +153,7 @@ Graph pack_weights(const Graph& graph, const PanelWidth& panel_width) {
           return pack_matmul(node, operands[0], operands[1], frozen[node.operands[1]], panel_width);
         }
         if (node.primitive != Primitive::Convolution) return std::nullopt;
-        return pack_convolution(node, operands[0], operands[1], panel_width);
+        return pack_convolution(node, operands[0], operands[1], frozen[node.operands[1]], panel_width);
       });
 }
 
