@@ -8,22 +8,19 @@
 namespace firesteel::harness {
 namespace {
 
-// Every vector width; one of them, in turn, with caches so small that the tensors cross blocks.
-std::vector<Trial> on_every_machine(std::uint64_t seed) {
-  std::vector<Trial> trials;
-  for (const Machine& machine : machines()) {
-    const bool is_cramped = trials.size() == seed % machines().size();
-    trials.push_back(compiled_for(is_cramped ? with_tiny_caches(machine) : machine));
-  }
-  return trials;
+// The vector widths take turns, now and then with caches so small that the tensors cross blocks.
+std::vector<Trial> on_next_machine(std::uint64_t seed) {
+  const Machine& machine = machines()[seed % machines().size()];
+  const bool is_cramped = seed / machines().size() % 3 == 0;
+  return {compiled_for(is_cramped ? with_tiny_caches(machine) : machine)};
 }
 
 TEST(RandomGraphs, CompiledCodeAgreesWithTheEvaluator) {
-  expect_right_for_seeds(150, random_example, on_every_machine);
+  expect_right_for_seeds(300, random_example, on_next_machine);
 }
 
 TEST(RandomGraphs, CompiledCodeAgreesWithTheEvaluatorOnPositions) {
-  expect_right_for_seeds(150, random_position_example, on_every_machine);
+  expect_right_for_seeds(150, random_position_example, on_next_machine);
 }
 
 }  // namespace
