@@ -104,6 +104,7 @@ class Capture:
                 step.expansion and [copy(inner) for inner in step.expansion],
                 step.autocast,
                 origin,
+                step.no_grad,
                 step.is_predicted,
             )
 
@@ -272,7 +273,7 @@ class _Observer(TorchDispatchMode):
         autocast = None if facts.has_autocast_rule or self._autocast_suspended else autocast_dtype()
         call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)
         call.reads = slots_in((call.args, call.kwargs))
-        call.autocast = autocast
+        call.autocast, call.no_grad = autocast, not torch.is_grad_enabled()
         is_predictable = facts.is_predictable or (func is aten.batch_norm.default and not args[5])
         if prediction is not None and is_predictable and not facts.written:
             return self._predict(call, prediction)
@@ -368,7 +369,7 @@ class _Observer(TorchDispatchMode):
             if view is None or not view.is_view:
                 view = aten.as_strided.default
                 args, kwargs = (old, list(meta.shape), list(meta.strides)), {}
-            self.steps.append(Call(view, args, kwargs, new, [old], [], is_view=True))
+            self.steps.append(Call(view, args, kwargs, new, [old], [], True, no_grad=call.no_grad))
         old.successor = new
         self._slots[id(tensor)] = new, tensor
 

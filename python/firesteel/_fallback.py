@@ -3,7 +3,9 @@
 import os
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -50,12 +52,36 @@ class Fallback:
     origin: Origin
 
 
+OVERLAP = Fallback(
+    "overlapping arguments", "an argument that is written shares memory with another", Origin()
+)
+
+
 class NotCompilableError(Exception):
     """The whole graph has to run in PyTorch."""
 
     def __init__(self, fallback: Fallback) -> None:
         super().__init__(fallback.reason)
         self.fallback = fallback
+
+
+class Detour:
+    """Runs the graph in PyTorch, for a call that compiled code would get wrong."""
+
+    def __init__(self, eager: Callable[..., Any], why: Fallback) -> None:
+        self._eager = eager
+        self._why: Fallback | None = why
+
+    def __call__(self, *args: Any) -> Any:
+        why, self._why = self._why, None
+        if why is not None:
+            announce(why)
+        return self._eager(*args)
+
+
+def summary(error: Exception) -> str:
+    line = str(error).strip().partition("\n")[0]
+    return f"tracing it raised {type(error).__name__}: {line}"
 
 
 def accept(fallbacks: list[Fallback], allowed: bool) -> None:

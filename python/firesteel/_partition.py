@@ -27,7 +27,8 @@ class _Partitioner:
         self._shape_env = shape_env
         self._freeze = freeze
         self._stages: list[Stage] = []
-        self._open = Segment(shape_env)
+        self._training = tape.training
+        self._open = Segment(shape_env, tape.training)
         # Each tensor is real (Python will hold it), a view of another, or made inside a segment.
         self._real: set[Slot] = {*slots_in(tape.inputs), *tape.attributes}
         self._views: dict[Slot, Call] = {}
@@ -135,6 +136,7 @@ class _Partitioner:
     def _is_frozen(self, slot: Slot) -> bool:
         storage = slot.storage
         is_constant = storage.is_weight and not storage.written
+        is_constant &= not (self._training and storage.requires_grad)
         return self._freeze and is_constant and not slot.meta.symbolic_parts()
 
     def _make_real(self, slot: Slot) -> None:
@@ -167,11 +169,20 @@ class _Partitioner:
         # Its recorder stays unfinished, as later steps may yet ask it for outputs.
         if self._open.handles or self._open.computes:
             self._stages.append(self._open)
-            self._open = Segment(self._shape_env)
+            self._open = Segment(self._shape_env, self._training)
 
 
 def _on_host(call: Call, fallback: Fallback | None) -> HostCall:
-    return HostCall(call.operator, call.args, call.kwargs, call.result, {}, fallback, call.autocast)
+    return HostCall(
+        call.operator,
+        call.args,
+        call.kwargs,
+        call.result,
+        {},
+        fallback,
+        call.autocast,
+        no_grad=call.no_grad,
+    )
 
 
 def _first_lacking(steps: list[Step]) -> str | None:

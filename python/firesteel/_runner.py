@@ -16,8 +16,9 @@ import torch
 from torch.utils._sympy.printers import PythonPrinter
 
 from firesteel import _core
+from firesteel._autograd import Differentiable
 from firesteel._capture import autocast_dtype
-from firesteel._fallback import Fallback, Origin, announce
+from firesteel._fallback import OVERLAP, Detour, Fallback, Origin
 from firesteel._native import compile_native
 from firesteel._partition import Stage
 from firesteel._segment import Segment
@@ -29,10 +30,10 @@ _TEMPORARY = re.compile(r"\bv\d+\b")
 
 
 def build_runner(
-    tape: Tape, stages: list[Stage], settings: Settings, eager: Callable[..., Any], is_body: bool
+    tape: Tape, stages: list[Stage], settings: Settings, eager: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """`eager` runs the graph in PyTorch. Dynamo guards the layouts of a graph, but not a body's."""
-    return _Writer(tape, stages, settings).write(eager, is_body)
+    """`eager` runs the graph in PyTorch."""
+    return _Writer(tape, stages, settings).write(eager)
 
 
 class _Writer:
@@ -51,11 +52,8 @@ class _Writer:
             storage for stage in stages if isinstance(stage, Segment) for storage in stage.roots
         }
 
-    def write(self, eager: Callable[..., Any], is_body: bool) -> Callable[..., Any]:
+    def write(self, eager: Callable[..., Any]) -> Callable[..., Any]:
         tape = self._tape
-        if is_body:
-            for slot in slots_in(tape.inputs):
-                self._conform(slot, "the last iteration")
         for stage in self._stages:
             if isinstance(stage, Segment):
                 self._write_segment(stage)
@@ -65,7 +63,7 @@ class _Writer:
 
         parameters = ", ".join(f"a{i}" for i in range(len(tape.inputs)))
         checks = [
-            f"if {condition}: return {self._constant(_Detour(eager, why))}({parameters})"
+            f"if {condition}: return {self._constant(Detour(eager, why))}({parameters})"
             for condition, why in self._unsafe_conditions()
         ]
         bindings = [f"{s} = {code}" for s, code in tape.bindings.items() if s in self._symbols]
@@ -83,8 +81,7 @@ class _Writer:
         others = tuple(slot for slot in visible if not slot.storage.written)
         if written and len(visible) > 1 and self._read_natively:
             test = f"{self._constant(_core.any_overlap)}{self._code((written, others))}"
-            reason = "an argument that is written shares memory with another"
-            conditions.append((test, Fallback("overlapping arguments", reason, Origin())))
+            conditions.append((test, OVERLAP))
         for slot in self._tape.placed_inputs:
             test = f"{self._names[slot]}.storage_offset() != {self._code(slot.meta.offset)}"
             reason = "its argument lies elsewhere in its storage than on the first call"
@@ -94,7 +91,12 @@ class _Writer:
     def _write_segment(self, segment: Segment) -> None:
         with timed_stage("lower"):
             graph, has_seed = segment.finish()
-        native = self._constant(compile_native(graph, self._settings))
+        wanted = self._wanted(segment)
+        native = self._constant(
+            Differentiable(graph, wanted, self._settings)
+            if wanted
+            else compile_native(graph, self._settings)
+        )
         updated = slots_in([segment.inputs[position] for position in graph.updated_inputs])
         for slot in updated:
             slot.storage.written = True
@@ -114,7 +116,23 @@ class _Writer:
             inputs.append(f"{self._constant(_draw_seed)}()")
         parameters = [self._expression(expression) for expression in segment.parameters]
         outputs = ", ".join(self._name(slot) for slot in segment.outputs)
-        self._lines.append(f"[{outputs}] = {native}({_tuple(inputs)}, {_tuple(parameters)})")
+        prefix = "with torch.enable_grad(): " if wanted and not torch.is_grad_enabled() else ""
+        self._lines.append(
+            f"{prefix}[{outputs}] = {native}({_tuple(inputs)}, {_tuple(parameters)})"
+        )
+
+    def _wanted(self, segment: Segment) -> _core.Wanted | None:
+        inputs = [
+            position
+            for position, value in enumerate(segment.inputs)
+            if isinstance(value, Slot) and value.storage.requires_grad
+        ]
+        outputs = [
+            position
+            for position, slot in enumerate(segment.outputs)
+            if slot.storage in self._tape.differentiable
+        ]
+        return _core.Wanted(inputs, outputs) if inputs and outputs else None
 
     def _input_code(self, value: Slot | Symbolic) -> str:
         if isinstance(value, Slot):
@@ -127,8 +145,12 @@ class _Writer:
         arguments += [f"**{self._code(call.kwargs)}"] if call.kwargs else []
         reads = slots_in((call.args, call.kwargs))
         contexts = []
-        if any(slot.storage.requires_grad for slot in reads) and not call.only_reads:
-            contexts.append("torch.no_grad()")
+        records = self._tape.training and not call.no_grad
+        matters = any(
+            s.storage.requires_grad or s.storage in self._tape.differentiable for s in reads
+        )
+        if matters and records != torch.is_grad_enabled() and not call.only_reads:
+            contexts.append(f"torch.set_grad_enabled({records})")
         makes_tensors = bool(reads or slots_in(call.result)) and not call.only_reads
         if makes_tensors and call.autocast != autocast_dtype():
             enabled = call.autocast is not None
@@ -143,7 +165,7 @@ class _Writer:
         sharers = Counter(slot.storage for slot in (*reads, *slots_in(call.result)))
         for slot in slots_in(call.result):
             if sharers[slot.storage] == 1:
-                self._conform(slot, maker, copy_if_written=True)
+                self._conform(slot, maker)
 
     def _unpack(self, result: Any, code: str) -> None:
         if isinstance(result, tuple | list):
@@ -155,8 +177,8 @@ class _Writer:
         elif type(result) is Slot and result not in self._names:
             self._lines.append(f"{self._name(result)} = {code}")
 
-    def _conform(self, slot: Slot, maker: str, copy_if_written: bool = False) -> None:
-        if slot.storage in self._read_natively and (copy_if_written or not slot.storage.written):
+    def _conform(self, slot: Slot, maker: str) -> None:
+        if slot.storage in self._read_natively:
             name, meta = self._names[slot], slot.meta
             arguments = (
                 f"{name}, {maker!r}, {meta.dtype}, *{self._code((meta.shape, meta.strides))}"
@@ -212,20 +234,6 @@ def _with_deletions(lines: list[str]) -> list[str]:
             result.append(f"del {', '.join(sorted(dead))}")
         result.append(line)
     return result[::-1]
-
-
-class _Detour:
-    """Runs the graph in PyTorch, for a call that compiled code would get wrong."""
-
-    def __init__(self, eager: Callable[..., Any], why: Fallback) -> None:
-        self._eager = eager
-        self._why: Fallback | None = why
-
-    def __call__(self, *args: Any) -> Any:
-        why, self._why = self._why, None
-        if why is not None:
-            announce(why)
-        return self._eager(*args)
 
 
 def _draw_seed() -> torch.Tensor:

@@ -1,22 +1,30 @@
-"""Reads from Dynamo's own trace whether a graph can be compiled at all."""
+"""Facts that can be read from PyTorch's own trace of a graph."""
 
 from typing import Any
 
 import torch
+from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from firesteel._fallback import Fallback, NotCompilableError, Origin
 
-_GRADIENTS = (
-    "training is not compiled yet, so the whole graph runs in PyTorch. "
-    "For inference, call the model under torch.no_grad()"
-)
-
 
 def example_of(node: Node) -> Any:
-    """The fake tensor or number that Dynamo saw for the node, or None."""
-    return node.meta.get("example_value")
+    """The fake tensor or number that Dynamo or AOTAutograd saw for the node, or None."""
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def name_of_node(node: Node) -> str:
+    target = node.target
+    if isinstance(target, str | OpOverload | OpOverloadPacket):
+        return str(target)
+    return str(getattr(target, "__name__", target))
+
+
+def is_pytorchs_own(node: Node) -> bool:
+    """False for a function of the user's that Dynamo was told not to look into."""
+    package = str(getattr(node.target, "__module__", "")).partition(".")[0]
+    return node.op == "call_method" or package in ("torch", "_operator", "builtins")
 
 
 def is_written(example: torch.Tensor) -> bool:
@@ -33,60 +41,42 @@ def uses_function_transforms(module: GraphModule) -> bool:
 
 def screen(module: GraphModule) -> None:
     """Raises NotCompilableError if the graph has to run in PyTorch as a whole."""
-
-    def refuse(subject: str, reason: str, node: Node) -> None:
-        raise NotCompilableError(Fallback(subject, reason, Origin.of(node.stack_trace)))
-
     elsewhere: Node | None = None
     switches_autocast = False
     for node in module.graph.nodes:
         example = example_of(node)
-        if isinstance(example, torch.Tensor):
-            if is_traceable_wrapper_subclass(example):
-                refuse(type(example).__name__, "tensor subclasses are not compiled", node)
-            if example.device.type != "cpu":
-                elsewhere = node
+        if isinstance(example, torch.Tensor) and example.device.type != "cpu":
+            elsewhere = node
         elif node.target is torch.amp._enter_autocast:
             switches_autocast |= node.args[:1] != ("cpu",)
-        if node.target in (torch.autograd.grad, "backward"):
-            refuse("gradients", _GRADIENTS, node)
     if elsewhere is not None and switches_autocast:
-        refuse("autocast", "it is compiled only for the CPU", elsewhere)
-    needing = _node_that_needs_gradients(module)
-    if needing is not None:
-        refuse("gradients", _GRADIENTS, needing)
+        origin = Origin.of(elsewhere.stack_trace)
+        raise NotCompilableError(Fallback("autocast", "it is compiled only for the CPU", origin))
 
 
-def _node_that_needs_gradients(module: GraphModule) -> Node | None:
-    inputs = {
-        node: example
-        for node in module.graph.find_nodes(op="placeholder")
-        if isinstance(example := example_of(node), torch.Tensor)
-    }
+def needs_gradients(module: GraphModule) -> bool:
+    examples = map(example_of, module.graph.find_nodes(op="placeholder"))
+    inputs = [example for example in examples if isinstance(example, torch.Tensor)]
     may_record = torch.is_grad_enabled() or any(
         node.args[0]
         for node in module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
         if node.next.op != "output"
     )
-    if may_record:
-        for node, example in inputs.items():
-            if is_written(example) and example.requires_grad and not example.is_leaf:
-                return next(iter(node.users), node)
-
-    identities = {id(example) for example in inputs.values()}
-    for node in module.graph.output_node().all_input_nodes:
-        example = example_of(node)
-        if not isinstance(example, torch.Tensor) or not example.requires_grad:
-            continue
-        # A view of a weight says that it requires gradients even when made under no_grad.
-        is_idle_view = example._is_view() and not (may_record and _has_history(example))
-        if id(example) not in identities and not is_idle_view:
-            return node
-    return None
+    if not may_record:
+        return False
+    if any(is_written(t) and t.requires_grad and not t.is_leaf for t in inputs):
+        return True
+    identities = set(map(id, inputs))
+    outputs = map(example_of, module.graph.output_node().all_input_nodes)
+    return any(id(output) not in identities and has_history(output) for output in outputs)
 
 
-def _has_history(tensor: torch.Tensor) -> bool:
+def has_history(example: Any) -> bool:
+    """Whether it is a tensor that autograd records."""
+    if not isinstance(example, torch.Tensor) or not example.requires_grad:
+        return False
     try:
-        return tensor.grad_fn is not None
+        # A view of a weight says that it requires gradients even when made under no_grad.
+        return not example._is_view() or example.grad_fn is not None
     except RuntimeError:  # A view made under no_grad, whose base has since been written.
         return False

@@ -38,7 +38,7 @@ name_of: Callable[[OpOverload], str] = functools.cache(str)
 class Segment:
     """Wraps a Recorder, and keeps what to pass for each of its inputs and parameters."""
 
-    def __init__(self, shape_env: Any) -> None:
+    def __init__(self, shape_env: Any, training: bool) -> None:
         self.handles: dict[Slot, _core.Tensor] = {}
         self.inputs: list[Slot | Symbolic] = []
         self.parameters: list[Any] = []
@@ -49,6 +49,7 @@ class Segment:
         self.computes = False
         """Whether it holds anything but views."""
         self._shape_env = shape_env
+        self._training = training
         self._recorder = _core.Recorder(DTYPES[torch.get_default_dtype()])
         self._sizes: dict[Any, _core.Size] = {}
         self._numbers: dict[Symbolic, _core.RunTimeNumber] = {}
@@ -80,6 +81,7 @@ class Segment:
                 for slot in results
             ],
             call.origin.brief,
+            self._training and call.no_grad,
         )
         for slot, handle in zip(results, handles, strict=False):
             if type(slot) is Slot:

@@ -8,6 +8,7 @@ from firesteel import _core
 
 # PyTorch's modes, so that switching backends changes one word. They all compile alike.
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
+AUTODIFFS = ("firesteel", "torch")
 FLAGS = {"fallback": True, "freeze": False}
 
 
@@ -15,6 +16,7 @@ FLAGS = {"fallback": True, "freeze": False}
 class Settings:
     freeze: bool
     fallback: bool
+    autodiff: str
     cpu: str
     """A named target, or empty for the host."""
     cache_directory: str
@@ -28,9 +30,13 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
     for chosen in (mode, given.pop("mode", None)):
         if chosen is not None and chosen not in MODES:
             raise ValueError(f"unknown mode {chosen!r}; Firesteel's modes are {', '.join(MODES)}")
+    autodiff = given.pop("autodiff", AUTODIFFS[0])
+    if autodiff not in AUTODIFFS:
+        valid = " or ".join(map(repr, AUTODIFFS))
+        raise ValueError(f"the option 'autodiff' must be {valid}, not {autodiff!r}")
     for name, value in given.items():
         if name not in FLAGS:
-            valid = ", ".join([*FLAGS, "mode"])
+            valid = ", ".join(["autodiff", *FLAGS, "mode"])
             raise ValueError(f"unknown option {name!r}; Firesteel's options are {valid}")
         if not isinstance(value, int) or value not in (0, 1):
             raise ValueError(f"the option {name!r} must be True or False, not {value!r}")
@@ -38,6 +44,7 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
     return Settings(
         freeze=flags["freeze"],
         fallback=flags["fallback"],
+        autodiff=str(autodiff),
         cpu=_chosen_cpu(),
         cache_directory=_cache_directory(),
         log_topics=frozenset(os.environ.get("FIRESTEEL_LOG", "").replace(" ", "").split(",")),

@@ -1,5 +1,8 @@
 """What Firesteel has done in this process."""
 
+import gc
+import sys
+import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -7,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from firesteel import _core
+from firesteel._settings import Settings
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Statistics:
     fallbacks: dict[str, int]
     """For each operator or other cause, how many places in those graphs run in PyTorch."""
     compile_seconds: float
-    """All the time inside the backend while compiling, tracing included."""
+    """All the time inside the backend while compiling, tracing and backward graphs included."""
     prepare_seconds: float
     """Time spent packing frozen weights, on the first call with each set of them."""
     stage_seconds: dict[str, float]
@@ -40,6 +44,33 @@ class Totals:
 
 
 totals = Totals()
+_this_thread = threading.local()
+
+
+@contextmanager
+def compiling(what: str, settings: Settings) -> Iterator[None]:
+    """Counts the block as compile time, unless it is inside another such block."""
+    if getattr(_this_thread, "is_compiling", False):
+        yield
+        return
+    start, before = time.perf_counter(), dict(totals.stage_seconds)
+    _this_thread.is_compiling, was_collecting = True, gc.isenabled()
+    # With a model's libraries loaded, one full collection takes longer than all our tracing.
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+        _this_thread.is_compiling = False
+        seconds = time.perf_counter() - start
+        totals.compile_seconds += seconds
+    if "time" in settings.log_topics:
+        lines = [f"firesteel: {what} compiled in {seconds * 1e3:.1f} ms"]
+        for stage, total in totals.stage_seconds.items():
+            if spent := total - before.get(stage, 0.0):
+                lines.append(f"{spent * 1e3:10.1f} ms  {stage}")
+        print("\n".join(lines), file=sys.stderr)
 
 
 @contextmanager

@@ -83,6 +83,7 @@ class Call:
     """For a composite operator, what PyTorch's own definition of it calls."""
     autocast: torch.dtype | None = None
     origin: Origin = field(default_factory=Origin)
+    no_grad: bool = False
     is_predicted: bool = False
     """Its result is described as in Dynamo's own trace, and it was not expanded."""
 
@@ -101,6 +102,7 @@ class HostCall:
     autocast: torch.dtype | None = None
     only_reads: bool = False
     """It makes no tensor and writes none, so it may run ahead of unrelated work."""
+    no_grad: bool = True
 
 
 @dataclass(eq=False, slots=True)
@@ -116,6 +118,8 @@ Step = Call | HostCall | Literal
 
 @dataclass
 class Tape:
+    training: bool
+    """Whether autograd has to record the graph."""
     inputs: list[Any] = field(default_factory=list)
     """A Slot for each tensor argument, and None for the others."""
     attributes: dict[Slot, torch.Tensor] = field(default_factory=dict)
@@ -124,6 +128,8 @@ class Tape:
     """The symbols that the arguments define, each with code that reads it from them."""
     steps: list[Step] = field(default_factory=list)
     outputs: Any = ()
+    differentiable: set[Storage] = field(default_factory=set)
+    """The memory of the outputs that need gradients."""
     counted_writes: set[Slot] = field(default_factory=set)
     """The inputs whose version counters eager would move."""
     placed_inputs: set[Slot] = field(default_factory=set)

@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 
 from firesteel._capture import Capture, UntraceableError, autocast_dtype, capture
 from firesteel._control_flow import INLINED, STRUCTURED
-from firesteel._fallback import Fallback, NotCompilableError, Origin
+from firesteel._fallback import Fallback, NotCompilableError, Origin, summary
 from firesteel._metadata import (
     SYMBOLIC_KINDS,
     describe_number,
@@ -20,9 +20,15 @@ from firesteel._metadata import (
     find_bindings,
     storage_identity,
 )
-from firesteel._screening import example_of, is_written, uses_function_transforms
+from firesteel._screening import (
+    example_of,
+    has_history,
+    is_pytorchs_own,
+    is_written,
+    name_of_node,
+    uses_function_transforms,
+)
 from firesteel._tape import (
-    Call,
     HostCall,
     Meta,
     MispredictionError,
@@ -54,14 +60,18 @@ BodyCompiler = Callable[[GraphModule], Callable[..., Any]]
 
 
 def trace(
-    module: GraphModule, mode: FakeTensorMode, compile_body: BodyCompiler, predict: bool
+    module: GraphModule,
+    mode: FakeTensorMode,
+    compile_body: BodyCompiler,
+    training: bool,
+    predict: bool,
 ) -> Tape:
     """`compile_body` compiles the branches and bodies of control flow.
 
     With `predict`, results are taken from Dynamo's trace where that seems safe. This function or
     the lowering raises MispredictionError if it was not.
     """
-    return _Tracer(mode, compile_body, predict).trace(module)
+    return _Tracer(Tape(training), mode, compile_body, predict).trace(module)
 
 
 def _global_state() -> tuple[Any, ...]:
@@ -76,9 +86,11 @@ def _set_global_state(grad: bool, autocast: bool, dtype: torch.dtype) -> None:
 
 
 class _Tracer:
-    def __init__(self, mode: FakeTensorMode, compile_body: BodyCompiler, predict: bool) -> None:
+    def __init__(
+        self, tape: Tape, mode: FakeTensorMode, compile_body: BodyCompiler, predict: bool
+    ) -> None:
         self._predict = predict
-        self._tape = Tape()
+        self._tape = tape
         self._mode = mode
         self._compile_body = compile_body
         self._symbols: set[Any] = set()
@@ -106,6 +118,10 @@ class _Tracer:
         if after != before:
             tape.steps.append(HostCall(_set_global_state, after, {}, None))
         tape.outputs = map_leaves(latest, outputs)
+        if tape.training:
+            examples = map_arg(module.graph.output_node().args[0], example_of)
+            pairs = zip(leaves(tape.outputs), leaves(examples), strict=True)
+            tape.differentiable = {slot.storage for slot, fake in pairs if has_history(fake)}
         if any(slot is not None and slot.successor is not None for slot in tape.inputs):
             reason = "the graph changes the shape or strides of an argument"
             raise NotCompilableError(Fallback("in-place views", reason, Origin()))
@@ -121,7 +137,9 @@ class _Tracer:
             reason = f"the argument {node.name} is neither a tensor nor a number"
             raise NotCompilableError(Fallback("opaque arguments", reason, self._origin(node)))
         is_weight = bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
-        storage = Storage(True, is_weight, example.requires_grad, is_written(example))
+        storage = Storage(True, is_weight, example.requires_grad)
+        # AOTAutograd's graphs end in explicit copies, and it counts their writes itself.
+        storage.written = "example_value" in node.meta and is_written(example)
         slot = Slot(describe_tensor(example), storage)
         self._tape.inputs.append(slot)
         if storage.written:
@@ -208,7 +226,7 @@ class _Tracer:
                 return self._add_host_call(node, args, kwargs, _first_line(error))
             if captured.reusable:
                 self._captures[key] = captured
-        if _name_of(node).removeprefix("aten.").partition(".")[0] in _ADDRESSING:
+        if name_of_node(node).removeprefix("aten.").partition(".")[0] in _ADDRESSING:
             self._note_addressing(args, kwargs)
         return self._append(captured, inputs, self._origin(node))
 
@@ -282,7 +300,7 @@ class _Tracer:
     ) -> Any:
         """Leaves a node to Python, taking what it returns from Dynamo's own trace."""
         origin, example = self._origin(node), example_of(node)
-        fallback = None if reason is None else Fallback(_name_of(node), reason, origin)
+        fallback = None if reason is None else Fallback(name_of_node(node), reason, origin)
         if fallback is not None and example is None and node.users:
             raise NotCompilableError(fallback)
 
@@ -296,7 +314,10 @@ class _Tracer:
             fake = example_of(source) if isinstance(source, Node) else source
             if type(slot) is Slot and isinstance(fake, torch.Tensor):
                 if fallback is not None and describe_tensor(fake)[:3] != slot.meta[:3]:
-                    if describe_tensor(fake).shape != slot.meta.shape or _name_of(node)[-1] == "_":
+                    if (
+                        describe_tensor(fake).shape != slot.meta.shape
+                        or name_of_node(node)[-1] == "_"
+                    ):
                         raise NotCompilableError(fallback)  # It may be reshaped in place.
                 known[id(fake)] = slot
                 storages[storage_identity(fake)] = slot.storage
@@ -354,8 +375,7 @@ def _is_predictable(node: Node, results: list[Meta]) -> bool:
     example = example_of(node)
     if not isinstance(example, torch.Tensor) or results[0].is_expanded or autocast_dtype():
         return False
-    package = str(getattr(node.target, "__module__", "")).partition(".")[0]
-    if node.op != "call_method" and package not in ("torch", "_operator"):
+    if not is_pytorchs_own(node):
         return False
     return all(
         storage_identity(tensor) != storage_identity(example)
@@ -383,18 +403,8 @@ def _function_of(node: Node) -> Callable[..., Any]:
     return lambda receiver, *args, **kwargs: getattr(receiver, target)(*args, **kwargs)
 
 
-def _name_of(node: Node) -> str:
-    target = node.target
-    if isinstance(target, str | OpOverload | OpOverloadPacket):
-        return str(target)
-    return str(getattr(target, "__name__", target))
-
-
 def _first_line(error: Exception) -> str:
-    line = str(error).strip().partition("\n")[0]
-    if isinstance(error, UntraceableError):
-        return line
-    return f"tracing it raised {type(error).__name__}: {line}"
+    return str(error) if isinstance(error, UntraceableError) else summary(error)
 
 
 def _require(condition: object, message: str) -> None:

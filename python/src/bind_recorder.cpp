@@ -57,8 +57,9 @@ Argument to_argument(nb::handle value) {
 std::vector<std::optional<Tensor>> call(Recorder& recorder, std::string_view name,
                                         const nb::list& arguments, const nb::dict& keywords,
                                         std::vector<std::optional<Expected>> expected,
-                                        std::string_view source) {
+                                        std::string_view source, bool no_grad) {
   aten::Call request{name, to_list(arguments), {}, std::move(expected), source};
+  request.no_grad = no_grad;
   for (const auto [key, value] : keywords) {
     request.keywords.emplace_back(nb::cast<std::string>(key), to_argument(value));
   }
@@ -119,12 +120,15 @@ void bind_recorder(nb::module_& module) {
             Expected{{dtype, to_shape(shape)}, Layout{to_shape(strides), to_size(offset)}, aliases};
       });
 
-  nb::class_<Graph>(module, "Graph").def_prop_ro("updated_inputs", [](const Graph& graph) {
-    std::vector<int> inputs;
-    inputs.reserve(graph.updates.size());
-    for (const Update& update : graph.updates) inputs.push_back(update.input);
-    return inputs;
-  });
+  nb::class_<Graph>(module, "Graph")
+      .def_prop_ro("updated_inputs",
+                   [](const Graph& graph) {
+                     std::vector<int> inputs;
+                     inputs.reserve(graph.updates.size());
+                     for (const Update& update : graph.updates) inputs.push_back(update.input);
+                     return inputs;
+                   })
+      .def_prop_ro("output_count", [](const Graph& graph) { return graph.outputs.size(); });
 
   nb::class_<Recorder>(module, "Recorder")
       .def(nb::init<DType>())

@@ -8,6 +8,7 @@ namespace firesteel::python {
 namespace nb = nanobind;
 
 void bind_recorder(nb::module_& module);
+void bind_autodiff(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_native_call(nb::module_& module);
 

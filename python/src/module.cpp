@@ -32,6 +32,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   bind_recorder(module);
+  bind_autodiff(module);
   bind_compiler(module);
   bind_native_call(module);
 }
