@@ -5,6 +5,7 @@ then copied onto the tape wherever the same call recurs. Most Python calls make 
 that need not even run: Dynamo has noted its result already, and the lowering checks the note.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._C import DispatchKey
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -35,6 +37,7 @@ from firesteel._tape import (
     Slot,
     Step,
     Storage,
+    Symbolic,
     leaves,
     map_leaves,
     slots_in,
@@ -270,7 +273,10 @@ class _Observer(TorchDispatchMode):
 
         facts = _facts(func)
         self._autocast_rules_seen += facts.has_autocast_rule
-        autocast = None if facts.has_autocast_rule or self._autocast_suspended else autocast_dtype()
+        autocast = None
+        if not (facts.has_autocast_rule or self._autocast_suspended):
+            with torch._C._RestorePythonTLSSnapshot():  # Autocast is always off inside a mode.
+                autocast = autocast_dtype()
         call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)
         call.reads = slots_in((call.args, call.kwargs))
         call.autocast, call.no_grad = autocast, not torch.is_grad_enabled()
@@ -281,7 +287,11 @@ class _Observer(TorchDispatchMode):
             return self._expand(call, args, kwargs)
 
         only_writes_self = facts.written == ((0, "self"),) and not facts.changes_metadata
-        result = args[0] if is_predictable and only_writes_self else func(*args, **kwargs)
+        if is_predictable and only_writes_self:
+            result = args[0]
+        else:  # Only the definitions in Python take symbolic sizes.
+            with enable_python_dispatcher() if _is_symbolic(call) else contextlib.nullcontext():
+                result = func(*args, **kwargs)
         for position, name in facts.written:
             for tensor in leaves(args[position] if position < len(args) else kwargs.get(name)):
                 if tensor is not None:
@@ -309,13 +319,12 @@ class _Observer(TorchDispatchMode):
         was_suspended, rules_seen = self._autocast_suspended, self._autocast_rules_seen
         # In eager, autocast applies inside a composite operator unless that has a rule itself.
         self._autocast_suspended = call.autocast is None
-        is_symbolic = any(slot.meta.symbolic_parts() for slot in call.reads) or any(
-            isinstance(leaf, torch.SymInt | torch.SymFloat) for leaf in leaves((args, kwargs))
-        )
         try:
             exclude = torch._C._SetExcludeDispatchKeyGuard
             with self, exclude(DispatchKey.AutocastCPU, self._autocast_suspended):
-                if is_symbolic:  # Some C++ definitions would fix the sizes; these are Dynamo's.
+                if _is_symbolic(
+                    call
+                ):  # Some C++ definitions would fix the sizes; these are Dynamo's.
                     result = call.operator.decompose(*args, **kwargs)
                 else:
                     key = DispatchKey.CompositeImplicitAutograd
@@ -392,6 +401,12 @@ class _Observer(TorchDispatchMode):
         )
         self.reusable = False
         return number
+
+
+def _is_symbolic(call: Call) -> bool:
+    return any(slot.meta.symbolic_parts() for slot in call.reads) or any(
+        type(leaf) is Symbolic for leaf in leaves((call.args, call.kwargs))
+    )
 
 
 def _stands_alone(call: Call) -> bool:

@@ -313,12 +313,10 @@ class _Tracer:
         for source, slot in pairs:
             fake = example_of(source) if isinstance(source, Node) else source
             if type(slot) is Slot and isinstance(fake, torch.Tensor):
-                if fallback is not None and describe_tensor(fake)[:3] != slot.meta[:3]:
-                    if (
-                        describe_tensor(fake).shape != slot.meta.shape
-                        or name_of_node(node)[-1] == "_"
-                    ):
-                        raise NotCompilableError(fallback)  # It may be reshaped in place.
+                if fallback is not None and _may_be_reshaped(
+                    node, describe_tensor(fake), slot.meta
+                ):
+                    raise NotCompilableError(fallback)
                 known[id(fake)] = slot
                 storages[storage_identity(fake)] = slot.storage
 
@@ -382,6 +380,11 @@ def _is_predictable(node: Node, results: list[Meta]) -> bool:
         for source in node.all_input_nodes
         for tensor in _tensors_of(source)
     )
+
+
+def _may_be_reshaped(node: Node, last: Meta, now: Meta) -> bool:
+    """Whether the call may change the layout of an argument, which ends up as `last`."""
+    return last[:3] != now[:3] and (last.shape != now.shape or name_of_node(node).endswith("_"))
 
 
 def _holds_only_numbers(example: Any) -> bool:

@@ -67,8 +67,7 @@ TensorView view_of(nb::handle tensor) {
   if (table->borrow(tensor.ptr(), &packed) != 0) throw nb::python_error();
   if (packed.device_type != cpu_device) fail(ErrorKind::Invalid, "a tensor is not on the CPU");
   const auto rank = static_cast<std::size_t>(packed.rank);
-  auto* const base = static_cast<std::byte*>(packed.data);
-  return {base == nullptr ? nullptr : base + packed.byte_offset,
+  return {static_cast<std::byte*>(packed.data) + packed.byte_offset,
           packed.bits / 8,
           {packed.shape, rank},
           {packed.strides, rank}};

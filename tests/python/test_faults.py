@@ -80,7 +80,7 @@ def test_a_failed_allocation_raises(function):
 
 
 def test_a_tensor_whose_memory_was_taken_away():
-    compiled, x = compile_strictly(lambda y: y + 1), torch.randn(1000)[10:]
+    compiled, x = compile_strictly(lambda y: y + 1), torch.randn(1000)
     compiled(x)
     x.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="no memory"):
