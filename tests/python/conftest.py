@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import pytest
 import torch
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "training_harness")
 
 
 @pytest.fixture(scope="session", autouse=True)

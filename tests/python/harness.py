@@ -38,8 +38,10 @@ class Activity:
         return firesteel.statistics().prepare_seconds > self._start.prepare_seconds
 
 
-def compile_strictly(function, *, freeze=False, fallback=False, fullgraph=True, **settings):
-    options = {"freeze": freeze, "fallback": fallback}
+def compile_strictly(
+    function, *, freeze=False, fallback=False, autodiff="firesteel", fullgraph=True, **settings
+):
+    options = {"freeze": freeze, "fallback": fallback, "autodiff": autodiff}
     return torch.compile(
         function, backend="firesteel", options=options, fullgraph=fullgraph, **settings
     )

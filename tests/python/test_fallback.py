@@ -1,15 +1,12 @@
 """What cannot be compiled runs in PyTorch with one notice, or is an error that names it."""
 
-import copy
 import inspect
 import warnings
 
 import pytest
 import torch
 from harness import Activity, assert_same, check, compile_strictly
-from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
-from torch.testing._internal.two_tensor import TwoTensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Firesteel falls back")
 
@@ -136,85 +133,3 @@ def test_a_tensor_on_another_device():
     assert activity.native_calls == 1
     with pytest.raises(BackendCompilerFailed, match="the device meta"):
         compile_strictly(function)(x, x.to("meta"))
-
-
-def test_a_tensor_subclass():
-    activity, pair = Activity(), TwoTensor(torch.randn(3), torch.randn(3))
-    result = torch.compile(lambda x: x.sin() + 1, backend="firesteel")(pair)
-    assert_same((result.a, result.b), (pair.a.sin() + 1, pair.b.sin() + 1))
-    assert activity.fallbacks == {"TwoTensor"}
-
-
-def test_gradients_are_right():
-    ours = nn.Sequential(nn.Linear(5, 7), nn.BatchNorm1d(7), nn.GELU(), nn.Linear(7, 1))
-    theirs, activity, x = copy.deepcopy(ours), Activity(), torch.randn(6, 5)
-    with pytest.warns(UserWarning, match=r"gradients.*torch\.no_grad"):
-        torch.compile(ours, backend="firesteel")(x).square().sum().backward()
-    theirs(x).square().sum().backward()
-    assert_same([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
-    assert_same(list(ours.buffers()), list(theirs.buffers()))
-    assert activity.fallbacks == {"gradients"}
-
-
-def test_gradients_of_hooks_custom_functions_and_second_order():
-    class Reversed(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            return x.clone()
-
-        @staticmethod
-        def backward(ctx, gradient):
-            return -gradient
-
-    def function(x):
-        return (Reversed.apply(x) * x.sin()).sum()
-
-    def cubic(x):
-        return (x**3).sum()
-
-    activity, x = Activity(), torch.randn(5, requires_grad=True)
-    actual = torch.autograd.grad(torch.compile(function, backend="firesteel")(x), x)
-    assert_same(actual, torch.autograd.grad(function(x), x))
-    [first] = torch.autograd.grad(
-        torch.compile(cubic, backend="firesteel")(x), x, create_graph=True
-    )
-    assert_same(torch.autograd.grad(first.sum(), x)[0], 6 * x.detach())
-    assert activity.graphs == 2
-
-
-def test_a_write_that_autograd_must_see():
-    def function(target, x):
-        target.add_(x * 3)
-
-    activity, x, target = Activity(), torch.randn(4, requires_grad=True), torch.zeros(4)
-    torch.compile(function, backend="firesteel")(target, x)
-    target.sum().backward()
-    assert x.grad.tolist() == [3] * 4
-    assert activity.fallbacks == {"gradients"}
-
-
-def test_gradients_need_the_fallback():
-    with pytest.raises(BackendCompilerFailed, match=r"(?s)gradients.*torch\.no_grad"):
-        compile_strictly(nn.Linear(3, 3))(torch.randn(2, 3))
-
-
-def test_the_same_model_is_compiled_once_gradients_are_off():
-    model, x = nn.Linear(3, 3), torch.randn(2, 3)
-    compiled, activity = torch.compile(model, backend="firesteel"), Activity()
-    assert compiled(x).requires_grad
-    with torch.no_grad():
-        assert_same(compiled(x), model(x))
-    assert activity.native_calls == 1
-
-
-def test_results_that_need_no_gradients_are_compiled_with_gradients_on():
-    def function(x):
-        with torch.no_grad():
-            y = x * 2
-        return y, x.detach().exp(), x.argmax(), x
-
-    activity, x = Activity(), torch.randn(5, requires_grad=True)
-    actual = compile_strictly(function)(x)
-    assert_same(actual, function(x))
-    assert [t.requires_grad for t in actual] == [False, False, False, True]
-    assert activity.native_calls == 1

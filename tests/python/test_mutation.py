@@ -189,20 +189,3 @@ def test_the_same_tensor_twice():
 def test_arguments_that_are_only_read_may_overlap():
     data = torch.randn(12)
     check(lambda a, b: a * b, (data[:8], data[4:]))
-
-
-def test_an_optimiser_step():
-    def train(wrap):
-        torch.manual_seed(1)
-        model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
-        optimiser = torch.optim.AdamW(model.parameters(), lr=torch.tensor(0.01))
-        step = wrap(optimiser.step)
-        for _ in range(3):
-            optimiser.zero_grad()
-            model(torch.randn(5, 4)).square().sum().backward()
-            step()
-        return list(model.parameters())
-
-    activity = Activity()
-    assert_same(train(lambda step: compile_strictly(step, fullgraph=False)), train(lambda f: f))
-    assert activity.native_calls >= 3

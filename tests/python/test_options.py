@@ -39,6 +39,7 @@ def test_valid_settings(settings):
         ({"mode": "quick"}, "unknown mode 'quick'.* default, reduce-overhead, max-autotune"),
         ({"options": {"mode": "quick"}}, "unknown mode 'quick'.* default"),
         ({"options": {"freezing": True}}, "unknown option 'freezing'.* fallback, freeze, mode"),
+        ({"options": {"autodiff": "jax"}}, "'autodiff' must be 'firesteel' or 'torch', not 'jax'"),
         ({"options": {"freeze": "no"}}, "'freeze' must be True or False, not 'no'"),
     ],
     ids=str,

@@ -1,0 +1,186 @@
+"""Whatever changes a gradient but not a value sends a graph through AOTAutograd."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import assert_same, compile_strictly
+from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint
+from training_harness import TrainingActivity, assert_close, check_gradients, leaf, outcome
+
+pytestmark = pytest.mark.filterwarnings("ignore:Firesteel falls back")
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -2 * gradient
+
+
+@torch.compiler.allow_in_graph
+def opaquely_reversed(x):
+    return Reversed.apply(x)
+
+
+@torch.library.custom_op("firesteel_tests::halved_gradient", mutates_args=())
+def halved_gradient(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+halved_gradient.register_fake(torch.empty_like)
+halved_gradient.register_autograd(lambda ctx, gradient: gradient / 2)
+
+
+def hooked(x):
+    y = x.sin()
+    y.register_hook(lambda gradient: gradient * 3)
+    return y.exp()
+
+
+def in_inference_mode(x):
+    with torch.inference_mode():
+        scale = x.exp()
+    return x.sin() + scale
+
+
+PROGRAMS = {
+    "function": lambda x: Reversed.apply(x.sin()) * x,
+    "opaque function": lambda x: opaquely_reversed(x.sin()) * x,
+    "hook": hooked,
+    "inference mode": in_inference_mode,
+    "checkpoint": lambda x: checkpoint(lambda y: (y @ y).tanh(), x.sin(), use_reentrant=False),
+    "vmap": lambda x: torch.vmap(torch.dot)(x, x.sin()),
+    "grad": lambda x: torch.func.grad(lambda y: (y**3).sum())(x) * x,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_what_our_trace_would_miss(name):
+    check_gradients(PROGRAMS[name], (leaf(4, 4),), route="torch")
+
+
+def test_cond():
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda y: y.sin() * y, torch.exp, (x,))
+
+    activity, compiled = TrainingActivity(), compile_strictly(function)
+    for sign, branch in ((1, lambda y: y.sin() * y), (-1, torch.exp)):
+        x = (sign * torch.rand(5)).requires_grad_()
+        assert_close(*(torch.autograd.grad(f(x).sum(), x) for f in (compiled, branch)))
+    assert activity.native_calls >= 4
+
+
+def test_a_custom_operator():
+    fallbacks = {"firesteel_tests.halved_gradient.default"}
+    function = lambda x: halved_gradient(x.sin()).exp()  # noqa: E731
+    check_gradients(function, (leaf(5),), route="torch", fallbacks=fallbacks)
+
+
+def test_an_operator_that_we_lack():
+    def function(x):
+        return torch.linalg.inv(x @ x.t() + torch.eye(4)).sin()
+
+    fallbacks = {"aten.linalg_inv_ex.default", "aten._linalg_check_errors.default"}
+    check_gradients(function, (leaf(4, 4),), route="torch", fallbacks=fallbacks)
+
+
+def test_a_sparse_gradient_stays_sparse():
+    table, index = leaf(6, 3), torch.tensor([1, 4, 1])
+    compiled = torch.compile(
+        lambda: F.embedding(index, table, sparse=True).sin(), backend="firesteel"
+    )
+    activity, [gradient] = TrainingActivity(), torch.autograd.grad(compiled().sum(), table)
+    assert gradient.is_sparse
+    assert_close(gradient.to_dense(), torch.autograd.grad(table[index].sin().sum(), table)[0])
+    assert activity.graphs == 1
+
+
+def test_a_write_to_an_argument_is_recorded():
+    def function(target, x):
+        target.add_(x.sin())
+
+    activity, x, target = TrainingActivity(), leaf(4), torch.zeros(4)
+    compile_strictly(function)(target, x)
+    target.sum().backward()
+    assert_close((target, x.grad), (x.sin(), x.cos()))
+    assert (activity.route, activity.native_calls) == ("torch", 2)
+
+
+def test_a_parameter_that_is_clamped_before_use():
+    def function(w):
+        with torch.no_grad():
+            w.clamp_(-0.5, 0.5)
+        return w.exp()
+
+    check_gradients(function, (leaf(9),), route="torch")
+
+
+@pytest.mark.parametrize("how", ["detach", "no_grad"])
+def test_a_write_that_autograd_does_not_see(how):
+    def function(x):
+        y = x * 2
+        if how == "detach":
+            y.detach().round_()
+        else:
+            with torch.no_grad():
+                y.round_()
+        return y * x
+
+    activity, x = TrainingActivity(), leaf(5)
+    actual = outcome(torch.compile(function, backend="firesteel"), (x,))
+    assert_close(actual, outcome(function, (x.detach().requires_grad_(),)))
+    assert activity.fallbacks == {"aten.round_.default"}
+
+
+def test_arguments_that_overlap_only_later():
+    def function(target, other, w):
+        target.sub_(4)
+        return (other + target) * w
+
+    activity, w = TrainingActivity(), leaf(8)
+    compiled = compile_strictly(function, autodiff="torch")
+    compiled(torch.randn(8), torch.randn(8), w)
+    ours, theirs = torch.arange(12.0), torch.arange(12.0)
+    assert_close(compiled(ours[:8], ours[4:], w), function(theirs[:8], theirs[4:], w))
+    assert activity.fallbacks == {"overlapping arguments"}
+
+
+def test_a_tensor_subclass():
+    activity, pair = TrainingActivity(), TwoTensor(torch.randn(3), torch.randn(3))
+    result = compile_strictly(lambda x: x.sin() + 1)(pair)
+    assert_same((result.a, result.b), (pair.a.sin() + 1, pair.b.sin() + 1))
+    assert (activity.route, activity.native_calls) == ("torch", 1)
+
+
+def test_backward_hooks_of_a_module():
+    model, seen = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1)), []
+    model[1].register_full_backward_hook(lambda module, inward, outward: seen.append(inward))
+    activity, x = TrainingActivity(), leaf(2, 3)
+    for function in (compile_strictly(model, fullgraph=False), model):
+        function(x).sum().backward()
+    assert_close(*seen)
+    assert activity.native_calls > 0
+
+
+def test_results_that_need_no_gradients_need_neither_route():
+    def function(x):
+        with torch.no_grad():
+            y = x * 2
+        return y, x.detach().exp(), x.argmax(), x
+
+    activity, x = TrainingActivity(), leaf(5)
+    actual = compile_strictly(function, autodiff="torch")(x)
+    assert_same(actual, function(x))
+    assert [t.requires_grad for t in actual] == [False, False, False, True]
+    assert (activity.route, activity.native_calls) == ("firesteel", 1)
+
+
+def test_the_log_says_why(capfd, monkeypatch):
+    monkeypatch.setenv("FIRESTEEL_LOG", "route")
+    check_gradients(hooked, (leaf(3),), route="torch")
+    assert "AOTAutograd: it calls register_hook" in capfd.readouterr().err
