@@ -124,7 +124,8 @@ class CompiledFunction(torch.autograd.Function):
         return owner.forward(ctx, parameters, inputs)
 
     @staticmethod
-    @torch.compiler.disable  # The user may call backward() inside a compiled function.
+    # The user may call backward() inside a compiled function.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *upstreams: Tensor | None) -> Any:
         return None, None, *ctx.owner.backward(ctx, upstreams)
 

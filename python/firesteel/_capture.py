@@ -138,16 +138,20 @@ def capture(
     observer = _Observer(mode, known_symbols, prediction)
     fakes = {slot: make_fake(slot.meta, mode) for slot in inputs}
     own_inputs = [observer.slot_for(fake) for fake in fakes.values()]
+    for ours, theirs in zip(own_inputs, inputs, strict=True):
+        ours.item = theirs.item
+    earlier_symbols = set(known_symbols)
     fake_args, fake_kwargs = map_leaves(
         lambda value: fakes[value] if type(value) is Slot else torch_number(value), (args, kwargs)
     )
-    skip_autograd = torch._C._AutoDispatchBelowAutograd
+    shape_env: Any = mode.shape_env
+    skip_autograd: Callable[[], Any] = torch._C._AutoDispatchBelowAutograd
     if with_autograd:
         for slot, fake in fakes.items():
             fake.requires_grad_(slot.storage.requires_grad)
         skip_autograd = functools.partial(torch._C._IncludeDispatchKeyGuard, DispatchKey.Python)
     try:
-        with mode.shape_env.ignore_fresh_unbacked_symbols(), mode, skip_autograd(), observer:
+        with shape_env.ignore_fresh_unbacked_symbols(), mode, skip_autograd(), observer:
             result = function(*fake_args, **fake_kwargs)
         mispredicted = observer.predicted is not None and result is not observer.predicted
     except Exception:
@@ -158,7 +162,7 @@ def capture(
         return capture(function, args, kwargs, inputs, mode, known_symbols)
     result = observer.describe(result)
     for slot in slots_in(result):
-        if any(p.expression.free_symbols - known_symbols for p in slot.meta.symbolic_parts()):
+        if any(p.expression.free_symbols - earlier_symbols for p in slot.meta.symbolic_parts()):
             raise UntraceableError("the size of its result depends on the data")
     return Capture(own_inputs, observer.steps, result, observer.reusable, observer.attributes)
 
@@ -216,7 +220,7 @@ class _Observer(TorchDispatchMode):
     def __init__(
         self, mode: FakeTensorMode, known_symbols: set[Any], prediction: Meta | None
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.predicted: torch.Tensor | None = None
         self._prediction = prediction
         self._mode = mode
@@ -275,7 +279,7 @@ class _Observer(TorchDispatchMode):
         self._autocast_rules_seen += facts.has_autocast_rule
         autocast = None
         if not (facts.has_autocast_rule or self._autocast_suspended):
-            with torch._C._RestorePythonTLSSnapshot():  # Autocast is always off inside a mode.
+            with torch.overrides.enable_reentrant_dispatch():  # Autocast is always off inside a mode.
                 autocast = autocast_dtype()
         call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)
         call.reads = slots_in((call.args, call.kwargs))
@@ -385,6 +389,9 @@ class _Observer(TorchDispatchMode):
     def _read_number(self, tensor: Any) -> Any:
         if not isinstance(tensor, FakeTensor) or tensor.constant is not None:
             return _ITEM(tensor)
+        self.reusable = False
+        if (item := self.slot_for(tensor).item) is not None:
+            return torch_number(item)
         if tensor.dtype.is_floating_point:
             number = self._shape_env.create_unbacked_symfloat()
         elif tensor.dtype == torch.bool:
@@ -399,7 +406,6 @@ class _Observer(TorchDispatchMode):
                 torch.Tensor.item, (self.slot_for(tensor),), {}, None, bindings, only_reads=True
             )
         )
-        self.reusable = False
         return number
 
 

@@ -47,7 +47,7 @@ def screen(module: GraphModule) -> None:
         example = example_of(node)
         if isinstance(example, torch.Tensor) and example.device.type != "cpu":
             elsewhere = node
-        elif node.target is torch.amp._enter_autocast:
+        elif node.target is torch.amp.autocast_mode._enter_autocast:
             switches_autocast |= node.args[:1] != ("cpu",)
     if elsewhere is not None and switches_autocast:
         origin = Origin.of(elsewhere.stack_trace)

@@ -65,6 +65,8 @@ class Slot:
     meta: Meta
     storage: Storage
     successor: "Slot | None" = None
+    item: Any = None
+    """What .item() gives, a number or a Symbolic, if Dynamo knows."""
 
 
 @dataclass(eq=False, slots=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
@@ -180,8 +180,23 @@ class _Tracer:
                 raise NotCompilableError(Fallback(name, reason, self._origin(node)))
             else:
                 args, kwargs = map_arg((node.args, node.kwargs), value_of)
+                for source in node.all_input_nodes:
+                    self._note_item(values[source], example_of(source))
                 values[node] = self._trace_call(node, args, dict(kwargs))
         return ()
+
+    def _note_item(self, slot: Any, example: Any) -> None:
+        # A tensor may be passed as a size. The shapes that follow then rest on Dynamo's number.
+        if type(slot) is not Slot or slot.meta.shape not in ((), (1,)):
+            return
+        if not isinstance(example, FakeTensor) or is_written(example):
+            return
+        if example.constant is not None:
+            slot.item = example.constant.item()
+        elif example.item_memo is not None:
+            item = describe_number(example.item_memo)
+            if not isinstance(item, Symbolic) or item.expression.free_symbols <= self._symbols:
+                slot.item = item
 
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -265,12 +280,12 @@ class _Tracer:
             }
 
     def _add_assertion(self, node: Node) -> None:
-        condition = node.args[0]
+        condition: Any = node.args[0]
         if isinstance(condition, Node):
             condition = example_of(condition)
         if isinstance(condition, torch.SymBool):
             # Dynamo simplifies later expressions by what was asserted, this one among them.
-            written = condition.node._expr
+            written: Any = condition.node._expr
             is_bound = written.free_symbols <= self._symbols
             condition = (
                 Symbolic(written, bool, condition) if is_bound else describe_number(condition)

@@ -135,6 +135,16 @@ def test_numbers_read_from_tensors():
         check(function, *[(x, torch.tensor(n)) for n in (3, 0, 1, 40)], graphs=1)
 
 
+def test_a_tensor_that_is_used_as_a_size():
+    def function(x):
+        halves = torch.div(x.shape[0], 2, rounding_mode="trunc")
+        result = x.new_zeros(halves + 1, 2)
+        result[1:] = x.view(-1, 2)
+        return result
+
+    check(function, (torch.randn(10),))
+
+
 def test_a_run_time_check_is_kept():
     def function(x, count):
         n = count.sum().item()

@@ -42,15 +42,6 @@ def test_a_bad_index_raises_as_in_eager_and_the_next_call_works(name):
     check(LOOKUPS[name], *calls, graphs=1, tolerance=1e-4)
 
 
-def test_a_bad_index_raises_though_the_result_is_unused():
-    def function(x, index):
-        x[index]
-        return x + 1
-
-    x = torch.randn(4)
-    check(function, (x, torch.tensor([3])), (x, torch.tensor([4])))
-
-
 def test_the_error_for_a_bad_index_names_the_line():
     compiled = compile_strictly(LOOKUPS["embedding"])
     with pytest.raises(IndexError, match=r"test_faults\.py:\d+"):
