@@ -279,7 +279,9 @@ class _Observer(TorchDispatchMode):
         self._autocast_rules_seen += facts.has_autocast_rule
         autocast = None
         if not (facts.has_autocast_rule or self._autocast_suspended):
-            with torch.overrides.enable_reentrant_dispatch():  # Autocast is always off inside a mode.
+            with (
+                torch.overrides.enable_reentrant_dispatch()
+            ):  # Autocast is always off inside a mode.
                 autocast = autocast_dtype()
         call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)
         call.reads = slots_in((call.args, call.kwargs))

@@ -1,0 +1,24 @@
+"""DistributedDataParallel and fully_shard, on two gloo ranks over loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_two_ranks_reach_the_weights_of_one_process(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    rendezvous = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    result = subprocess.run(
+        [*torchrun, *rendezvous, Path(__file__).with_name("two_ranks.py"), tmp_path],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=900,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("agrees") == 8
