@@ -44,7 +44,7 @@ def test_a_bad_index_raises_as_in_eager_and_the_next_call_works(name):
 
 def test_the_error_for_a_bad_index_names_the_line():
     compiled = compile_strictly(LOOKUPS["embedding"])
-    with pytest.raises(IndexError, match=r"test_faults\.py:\d+"):
+    with pytest.raises(IndexError, match=r"test_robustness\.py:\d+"):
         compiled(torch.randn(3, 4), torch.tensor([3]))
 
 
