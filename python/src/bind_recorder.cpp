@@ -59,7 +59,7 @@ std::vector<std::optional<Tensor>> call(Recorder& recorder, std::string_view nam
                                         std::vector<std::optional<Expected>> expected,
                                         std::string_view source, bool no_grad) {
   aten::Call request{name, to_list(arguments), {}, std::move(expected), source};
-  // request.no_grad = no_grad;
+  request.no_grad = no_grad;
   for (const auto [key, value] : keywords) {
     request.keywords.emplace_back(nb::cast<std::string>(key), to_argument(value));
   }
