@@ -90,10 +90,16 @@ void choose_blocks(const Target& target, ProductPlan& plan) {
   const std::int64_t wanted_tasks =
       ceil_divide(kTasksForACore * target.cores, typical(iterations(plan.batch))).constant();
   // Panels that are cut from the rows of a matrix are taken side by side, as memory prefers.
-  const bool cuts_rows = !plan.right_in_place && plan.depth.size() == 1 && runs_along(plan.right, plan.column.counter);
-  const std::int64_t least_group = cuts_rows ? std::clamp<std::int64_t>(panels / wanted_tasks, 1, std::max<std::int64_t>(kLongPiece / row_bytes, 1)) : 1;
-  plan.depth_block = even_block(plan.depth[0].extent, target.level2_bytes / 4 / (least_group * typical(plan.inner_depth()) * row_bytes),
-                                plan.depth.size() == 1 ? kDepthUnit : 1);
+  const bool cuts_rows =
+      !plan.right_in_place && plan.depth.size() == 1 && runs_along(plan.right, plan.column.counter);
+  const std::int64_t least_group =
+      cuts_rows ? std::clamp<std::int64_t>(panels / wanted_tasks, 1,
+                                           std::max<std::int64_t>(kLongPiece / row_bytes, 1))
+                : 1;
+  plan.depth_block =
+      even_block(plan.depth[0].extent,
+                 target.level2_bytes / 4 / (least_group * typical(plan.inner_depth()) * row_bytes),
+                 plan.depth.size() == 1 ? kDepthUnit : 1);
 
   if (plan.right_in_place && !plan.splits_depth() &&
       panels * panel_bytes <= target.level2_bytes / 2 &&
@@ -117,7 +123,10 @@ void choose_blocks(const Target& target, ProductPlan& plan) {
   // Shallow panels are taken several at a time, so that the results are written in longer pieces.
   const std::int64_t group = std::min(target.level2_bytes / 8 / panel_bytes,
                                       typical(blocks) * panels / (2 * wanted_tasks));
-  plan.panels_in_task = max(even_block(plan.panel.extent, plan.splits_depth() ? least_group : std::max(group, least_group)), 1);
+  plan.panels_in_task =
+      max(even_block(plan.panel.extent,
+                     plan.splits_depth() ? least_group : std::max(group, least_group)),
+          1);
   plan.prefetch = Prefetch::Stream;
 }
 
@@ -157,8 +166,10 @@ ProductPlan plan_product(Emitter& emitter, const loop::Kernel& kernel,
   ProductPlan plan{.column = kernel.loops.back(),
                    .depth = product.depth,
                    .left = product.left,
-                   .right = product.right,
-                   .epilogue = kernel.passes[0]};
+                   .right = product.right};
+  for (const loop::Pass& pass : kernel.passes) {
+    plan.epilogue.stores.insert(plan.epilogue.stores.end(), pass.stores.begin(), pass.stores.end());
+  }
   flatten_rows(emitter, kernel, plan);
   if (plan.left->kind == Term::Kind::Guarded &&
       std::ranges::any_of(plan.left->sizes, [&](const Size& condition) {

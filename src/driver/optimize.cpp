@@ -2,7 +2,6 @@
 
 #include "cpu/register_tile.h"
 #include "rewrite/expand.h"
-#include "rewrite/expand_attention_gradient.h"
 #include "rewrite/fold_scales.h"
 #include "rewrite/pack_weights.h"
 #include "rewrite/simplify.h"
@@ -15,7 +14,6 @@ Graph optimize(const Graph& graph, const Target& target) {
   };
   Graph result = rewrite::simplify(graph);
   result = rewrite::fold_scales(result);
-  result = rewrite::expand_attention_gradients(result);
   result = rewrite::expand_composites(result);
   result = rewrite::expand_thin_attention(result);
   result = rewrite::pack_weights(result, panel_width);

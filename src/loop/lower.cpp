@@ -93,7 +93,8 @@ void Lowering::store(NodeId id) {
     case Primitive::ArgSort: store_sort(id); break;
     case Primitive::MatMul: store_matmul(id); break;
     case Primitive::Convolution: store_convolution(id); break;
-    case Primitive::Attention: store_attention(id); break;
+    case Primitive::Attention:
+    case Primitive::AttentionGradient: store_attention(id); break;
     default:
       if (own.primitive == Primitive::Insert && !is_padding(graph_, own)) {
         store_insertion(id);

@@ -1,4 +1,4 @@
-// Matrix products, convolutions and attention.
+// Matrix products and convolutions.
 #include <algorithm>
 #include <utility>
 
@@ -11,11 +11,6 @@ namespace {
 constexpr std::int64_t kManyChannels = 8;
 // So is a left operand that meets this many columns, so that its rows are.
 constexpr std::int64_t kManyColumns = 64;
-
-Shape joined(Shape leading, const Shape& trailing) {
-  leading.insert(leading.end(), trailing.begin(), trailing.end());
-  return leading;
-}
 
 // The element of a convolution's image under `taps` of the output element `at`, and the conditions
 // for it to be inside.
@@ -51,22 +46,6 @@ TermRef Lowering::read_weights(NodeId id, const Shape& index) {
   return stored.is_direct_load() ? term : element(strided(id), index);
 }
 
-// A stored bias that is contiguous along neither queries nor keys, like a table of relative
-// positions with the heads side by side, is laid out anew, once for all its readers.
-TermRef Lowering::read_bias(NodeId id, const Shape& index) {
-  if (const Node& own = node(id); own.primitive == Primitive::Broadcast) {
-    const NodeId operand = own.operands[0];
-    return read_bias(operand, index_through_view(own, node(operand).type.shape, index));
-  }
-  TermRef term = read(id, index);
-  const int queries = static_cast<int>(index.size()) - 2;
-  const auto jumps = [&](const Size& counter) {
-    return counter != 0 && typical_step(*term, counter) > 1;
-  };
-  if (!term->is_direct_load() || !jumps(index[queries]) || !jumps(index.back())) return term;
-  return element(strided(id, queries), index);
-}
-
 void Lowering::add_product(NodeId id, Kernel kernel, const Shape& index, const Axes& order) {
   const Type& type = node(id).type;
   const Placement placement = allocate(type, order);
@@ -86,7 +65,9 @@ void Lowering::store_matmul(NodeId id) {
   const Loop column = kernel.loops.emplace_back(kernel.new_loop(own.type.shape.back()));
   const Loop depth = kernel.new_loop(node(own.operands[0]).type.shape.back());
   const bool is_read_often = column.extent.hint() >= kManyColumns;
-  const TermRef left = element(strided(own.operands[0], is_read_often ? std::optional(rank - 1) : std::nullopt), joined(batch, {row, depth.counter}));
+  const TermRef left =
+      element(strided(own.operands[0], is_read_often ? std::optional(rank - 1) : std::nullopt),
+              joined(batch, {row, depth.counter}));
   const TermRef right =
       read_weights(own.operands[1], joined(batch, {depth.counter, column.counter}));
   kernel.form = Product{{depth}, left, right};
@@ -122,7 +103,8 @@ void Lowering::store_convolution(NodeId id) {
 
   // The sum follows the weights through memory, and the image is laid out to match.
   const Term& stored = weight->is_direct_load() ? *weight : *weight->operands[0];
-  const bool along_taps = !depthwise && !depth.empty() &&
+  const bool along_taps =
+      !depthwise && !depth.empty() &&
       (!channels || typical_step(stored, channel) > typical_step(stored, depth.back().counter));
   std::optional<int> fastest;
   if (depthwise || filters[1].hint() >= kManyChannels) fastest = 1;
@@ -147,47 +129,6 @@ void Lowering::store_convolution(NodeId id) {
   if (!depth.empty()) store = {store.place, store.value, Store::Mode::Reduce, Primitive::Add};
   kernel.passes = {{depth, {store}}};
   fuser_.add(std::move(kernel), Coverage::Whole);
-}
-
-void Lowering::store_attention(NodeId id) {
-  const Node& own = node(id);
-  const int rank = own.type.rank();
-  Kernel kernel = new_kernel(id);
-  const Shape batch = new_index(kernel, {own.type.shape.begin(), own.type.shape.end() - 2});
-  kernel.loops = loops_over(batch, row_major(rank - 2));
-  const Loop query = kernel.loops.emplace_back(kernel.new_loop(own.type.shape[rank - 2]));
-  const Shape& keys = node(own.operands[1]).type.shape;
-  Attention form{.key = kernel.new_loop(keys[rank - 2]),
-                 .depth = kernel.new_loop(keys[rank - 1]),
-                 .width = kernel.new_loop(own.type.shape.back()),
-                 .scale = as_double(own.attributes.number),
-                 .causal = own.attributes.flag};
-  const auto at = [&](const Loop& row, const Loop& column) {
-    return joined(batch, {row.counter, column.counter});
-  };
-  // Heads may share memory in any pattern, so long as each head's matrix has strides.
-  const auto matrix = [&](NodeId operand, const Loop& row, const Loop& column) {
-    TermRef term = read(operand, at(row, column));
-    const auto is_linear = [&](const Loop& loop) {
-      const auto stride = stride_along(term->offset(), loop.counter);
-      return stride && !has_counters(*stride);
-    };
-    if (term->is_direct_load() && is_linear(row) && is_linear(column)) return term;
-    return element(strided(operand), at(row, column));
-  };
-  form.queries = read_weights(own.operands[0], at(query, form.depth));
-  form.keys = matrix(own.operands[1], form.key, form.depth);
-  form.values = matrix(own.operands[2], form.key, form.width);
-  if (own.operands.size() > 3) form.bias = read_bias(own.operands[3], at(query, form.key));
-
-  // Heads are usually merged next, which is free if they lie side by side for each query.
-  Axes order = row_major(rank);
-  if (rank >= 4) std::rotate(order.begin() + 1, order.end() - 2, order.end() - 1);
-  const Placement placement = allocate(own.type, order);
-  placements_[id] = placement;
-  form.place = element(placement, at(query, form.width));
-  kernel.form = std::move(form);
-  if (product(own.type.shape) != 0) fuser_.add(std::move(kernel), Coverage::Whole);
 }
 
 }  // namespace firesteel::loop

@@ -74,10 +74,13 @@ class Lowering {
 
   // lower_products.cpp
   TermRef read_weights(NodeId id, const Shape& index);
-  TermRef read_bias(NodeId id, const Shape& index);
   void add_product(NodeId id, Kernel kernel, const Shape& index, const Axes& order);
   void store_matmul(NodeId id);
   void store_convolution(NodeId id);
+
+  // lower_attention.cpp
+  TermRef read_bias(NodeId id, const Shape& index);
+  TermRef read_heads(NodeId id, const Shape& index);
   void store_attention(NodeId id);
 
   const Node& node(NodeId id) const { return graph_.nodes[id]; }

@@ -91,6 +91,7 @@ Demand demand_on_operand(const Graph& graph, NodeId id, int position, Demand own
   }
   if (family_of(node) == Family::View) return own;
   own.in_memory = is_product(node) || node.primitive == Primitive::Attention ||
+                  node.primitive == Primitive::AttentionGradient ||
                   node.primitive == Primitive::Gather;
   return own;
 }

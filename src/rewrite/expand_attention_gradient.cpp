@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "graph/shaping.h"
-#include "rewrite/rebuild.h"
 
 namespace firesteel::rewrite {
 namespace {
@@ -42,15 +41,6 @@ Value expand_attention_gradient(std::span<const Value> operands, const Attribute
                               matmul(with_matrices_transposed(weights), upstream)};
   for (Value& part : parts) part = shaping::merge_axes(part, last - 1, last + 1);
   return concatenate(parts, last - 1);
-}
-
-Graph expand_attention_gradients(const Graph& graph) {
-  return rebuild(graph,
-                 [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
-                   const Node& node = graph.nodes[id];
-                   if (node.primitive != Primitive::AttentionGradient) return std::nullopt;
-                   return expand_attention_gradient(operands, node.attributes);
-                 });
 }
 
 }  // namespace firesteel::rewrite

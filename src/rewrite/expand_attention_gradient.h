@@ -12,8 +12,7 @@ namespace firesteel::rewrite {
 Value attention_weights(Value query, Value key, std::optional<Value> bias,
                         const Attributes& attributes);
 
-// One AttentionGradient node, and all those of a graph. Both leave a Softmax to be expanded.
+// The value of an AttentionGradient node. It leaves a Softmax to be expanded.
 Value expand_attention_gradient(std::span<const Value> operands, const Attributes& attributes);
-Graph expand_attention_gradients(const Graph& graph);
 
 }  // namespace firesteel::rewrite

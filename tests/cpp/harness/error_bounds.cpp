@@ -206,6 +206,7 @@ class Bounds {
       case Primitive::LogSoftmax:
       case Primitive::Normalize: return of_rows();
       case Primitive::Attention: return of_attention();
+      case Primitive::AttentionGradient: return of_attention_gradient();
       case Primitive::MatMul: return of_polynomial(noise(first.shape.back()));
       case Primitive::Convolution: {
         // Padding times an infinite weight may be skipped.
@@ -308,6 +309,19 @@ class Bounds {
     const Value flushed = reduce(abs(value), Primitive::Maximum, {last - 1}) * tiny(result_.dtype);
     return given.compute(average(abs(value)) * growth + flushed +
                          average(given(operands_[2]->error)) * (growth + 1));
+  }
+
+  // A bound by the largest gradient, for scores of modest size. The attention's result follows from
+  // the other operands, so its error adds nothing.
+  Array of_attention_gradient() const {
+    constexpr double kUlps = 64;
+    for (const Expected* operand : operands_) {
+      const bool is_result = operand == operands_[operands_.size() - 2];
+      if (!is_finite(*operand) || !(is_result || is_exact(*operand))) return everywhere(kUnknown);
+    }
+    double largest = 1;
+    for (const Number x : result_.numbers()) largest = std::max(largest, std::abs(as_double(x)));
+    return everywhere(kUlps * epsilon_ * largest);
   }
 
   const Node& node_;

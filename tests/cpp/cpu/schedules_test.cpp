@@ -1,0 +1,88 @@
+// Each special schedule, on shapes that reach its edges.
+#include <gtest/gtest.h>
+
+#include "graph/shaping.h"
+#include "harness/compare.h"
+
+namespace firesteel::harness {
+namespace {
+
+TEST(Stencil, ServesStridesDilationsAndRaggedRows) {
+  struct Case {
+    std::int64_t channels, width, taps, stride, dilation, padding;
+  };
+  for (const auto& [channels, width, taps, stride, dilation, padding] :
+       {Case{16, 19, 3, 1, 1, 1}, Case{21, 23, 5, 2, 1, 2}, Case{8, 13, 3, 1, 2, 0},
+        Case{290, 3, 7, 1, 1, 3}}) {
+    Example example;
+    const Value sums =
+        convolution(example.floats({2, channels, 3, width}), example.floats({channels, 1, 2, taps}),
+                    {{1, stride}, {1, padding}, {0, padding}, {1, dilation}, channels});
+    output(shaping::move_axis(maximum(sums, 0), 1, 3));
+    expect_right(example);
+  }
+}
+
+TEST(Stencil, ServesRowsShorterThanItsWindow) {
+  Example example(3);
+  const Size width = example.parameter({1, 9, 70}, 1, 32);
+  output(convolution(example.floats({1, 12, width}), example.floats({12, 1, 3}),
+                     {{1}, {1}, {1}, {1}, 12}));
+  expect_right(example);
+}
+
+TEST(Product, SumsAlongTheTapsForAGradientOfWeights) {
+  for (const std::int64_t dilation : {1, 2}) {
+    Example example;
+    const auto exchanged = [&](const Shape& shape) {
+      return permute(example.floats(shape), {3, 0, 1, 2});
+    };
+    const Value sums =
+        convolution(exchanged({3, 6 * dilation, 7 * dilation, 9}), exchanged({3, 6, 7, 21}),
+                    {{1, 1}, {1, 1}, {1, 1}, {dilation, dilation}});
+    output(transpose(sums, 0, 1));
+    expect_right(example);
+  }
+}
+
+TEST(Product, PadsRunsThatAreLongerThanTheSharedZeros) {
+  Example example;
+  output(convolution(example.floats({1, 4200, 3}), example.floats({5, 4200, 2}, {.frozen = true}),
+                     {{1}, {1}, {1}, {1}}));
+  expect_right(example);
+}
+
+TEST(Product, PacksSeveralPanelsOfALiveMatrixAtOnce) {
+  Example example;
+  output(matmul(example.floats({25, 70}), example.floats({70, 1100})));
+  expect_right(example);
+}
+
+TEST(Product, KeepsTheEpilogueOfASingleResult) {
+  Example example;
+  output(convolution(example.floats({1, 1, 5}), example.floats({1, 1, 3}), {{1}, {0}, {0}, {2}}) +
+         example.floats({1}));
+  expect_right(example);
+}
+
+TEST(AttentionGradient, AgreesWithTheEvaluator) {
+  for (const bool causal : {false, true}) {
+    for (const bool biased : {false, true}) {
+      Example example(3);
+      const Size queries = biased ? example.parameter({37, 1, 16}, 1, 32) : Size(35);
+      const Size keys = biased ? example.parameter({20, 5, 0}, 0, 32) : Size(43);
+      const Value result = attention(
+          example.floats({2, queries, 19}), example.floats({2, keys, 19}),
+          example.floats({2, keys, 8}),
+          biased ? std::optional(example.floats({queries, keys})) : std::nullopt, 0.3, causal);
+      for (const Value gradient :
+           attention_gradients(attention_gradient(result, example.floats(result.shape())))) {
+        output(gradient);
+      }
+      expect_right(example);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace firesteel::harness
