@@ -13,6 +13,8 @@ namespace {
 constexpr int kTrivialCost = 3;
 // Bounds the size of one expression, and with it registers, recursion and compile time.
 constexpr int kLongestChain = 160;
+// Each reshape that joins axes divides the index again, which can double its formula.
+constexpr int kMostJoins = 4;
 
 // How a value's elements are asked for.
 struct Demand {
@@ -35,6 +37,7 @@ struct Cone {
   int length = 0;
   int streams = 0;           // Loads that are not broadcast.
   bool is_epilogue = false;  // It alone reads a product, so storing it takes the product's place.
+  int joins = 0;             // Reshapes that join axes, on the path that has most.
 };
 
 Family family_of(const Node& node) { return facts(node.primitive).family; }
@@ -96,6 +99,15 @@ Demand demand_on_operand(const Graph& graph, NodeId id, int position, Demand own
   return own;
 }
 
+bool joins_axes(const Graph& graph, const Node& node) {
+  if (node.primitive != Primitive::Reshape) return false;
+  Shape boundaries = contiguous_strides(node.type.shape);
+  boundaries.insert(boundaries.end(), {1, product(node.type.shape)});
+  return std::ranges::any_of(
+      contiguous_strides(graph.nodes[node.operands[0]].type.shape),
+      [&](const Size& stride) { return std::ranges::count(boundaries, stride) == 0; });
+}
+
 Cone cone_of(const Graph& graph, const Node& node, const std::vector<Cone>& cones) {
   Cone cone;
   if (family_of(node) != Family::View) {
@@ -106,8 +118,10 @@ Cone cone_of(const Graph& graph, const Node& node, const std::vector<Cone>& cone
     if (std::find(node.operands.begin(), operand, *operand) != operand) continue;
     const Cone& below = cones[*operand];
     cone = {std::min(cone.cost + below.cost, kLongestChain), cone.length + below.length,
-            std::min(cone.streams + below.streams, 2), cone.is_epilogue || below.is_epilogue};
+            std::min(cone.streams + below.streams, 2), cone.is_epilogue || below.is_epilogue,
+            std::max(cone.joins, below.joins)};
   }
+  if (joins_axes(graph, node)) ++cone.joins;
   if (node.primitive == Primitive::Broadcast) cone.streams = 0;
   return cone;
 }
@@ -168,6 +182,7 @@ Storage choose_storage(const Graph& graph) {
         cone.cost <= (demand.repeated ? 1 : kTrivialCost) && cone.streams <= 1 && !cone.is_epilogue;
     if (trivial && !demand.in_memory && !must_store(graph, node)) stored[id] = false;
     if (cone.length > kLongestChain && family_of(node) != Family::View) stored[id] = true;
+    if (cone.joins >= kMostJoins) stored[id] = true;
     const bool in_memory =
         stored[id] || node.primitive == Primitive::Input || node.primitive == Primitive::Literal;
     cones[id] =

@@ -19,6 +19,8 @@ namespace {
 // within these limits the two agree.
 constexpr std::int64_t kLargestMagnitude = std::int64_t{1} << 40;
 constexpr std::int64_t kLargestFactor = std::int64_t{1} << 16;
+// Each reshape of a permuted value can double a formula.
+constexpr std::size_t kMostMonomials = 8;
 // Nodes looked at for one question, which keeps the pass linear.
 constexpr int kBudget = 48;
 
@@ -43,7 +45,8 @@ bool is_modest(const Size& size) {
   const auto within = [](std::int64_t value) {
     return value >= -kLargestMagnitude && value <= kLargestMagnitude;
   };
-  return within(size.constant()) && std::ranges::all_of(size.monomials(), [](const Monomial& term) {
+  return within(size.constant()) && size.monomials().size() <= kMostMonomials &&
+         std::ranges::all_of(size.monomials(), [](const Monomial& term) {
            return std::abs(term.coefficient) <= kLargestFactor;
          });
 }
@@ -109,6 +112,7 @@ class FormulaFinder {
       if (facts(node.primitive).family != Family::View) return &node;
       if (node.primitive == Primitive::Window) break;
       index = index_in_operand(node, graph_[node.operands[0]].type.shape, std::move(index));
+      if (!std::ranges::all_of(index, is_modest)) break;
     }
     return nullptr;
   }

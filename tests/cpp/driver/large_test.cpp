@@ -74,6 +74,17 @@ TEST(Large, AttentionOverManyBlocksOfKeys) {
   }
 }
 
+TEST(Large, LongChainsOfShuffles) {
+  Example example;
+  Value data = example.floats({6, 20});
+  Value positions = reshape(iota(example.graph, 120), {6, 20});
+  for (int step = 0; step < 40; ++step) {
+    for (Value* value : {&data, &positions}) *value = reshape(transpose(*value, 0, 1), {6, 20});
+  }
+  output(where(positions < 50, data, 0.0));
+  expect_right(example);
+}
+
 TEST(Large, GroupNormOfValuesFarFromZero) {
   Example example;
   const Shape shape = {2, 3, 4, 300};
