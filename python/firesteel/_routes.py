@@ -12,7 +12,7 @@ from firesteel._fallback import Fallback, NotCompilableError
 from firesteel._partition import Stage
 from firesteel._screening import example_of, is_pytorchs_own, name_of_node, uses_function_transforms
 from firesteel._segment import Segment
-from firesteel._tape import Call, HostCall, Slot, Step, Tape, slots_in
+from firesteel._tape import Call, HostCall, Slot, Tape, slots_in
 
 aten = torch.ops.aten
 
@@ -60,29 +60,27 @@ def check_tape(tape: Tape) -> None:
             continue
         if _has_foreign_derivative(step):
             raise GeneralRouteError(f"it calls {step.operator}")
+        carries = not step.no_grad and any(
+            slot.storage in tracked and slot not in detached for slot in step.reads
+        )
         for slot in step.writes:
             writes_input |= slot.storage.requires_grad
-            is_hidden = step.no_grad or slot in detached
-            if is_hidden and slot.storage in tracked and not slot.storage.is_input:
-                # Eager's gradient ignores such a write. No graph of pure values says that.
-                reason = "autograd does not see this write to a tensor that it is recording"
+            is_recorded = slot.storage in tracked and not slot.storage.is_input
+            if (slot in detached and (carries or is_recorded)) or (step.no_grad and is_recorded):
+                # The memory now has one value and two histories, which no pure graph can say.
+                reason = "it writes to a tensor that autograd records, through detach or no_grad"
                 raise NotCompilableError(Fallback(str(step.operator), reason, step.origin))
+        results = slots_in(step.result)
         if step.is_view:
             if step.no_grad or step.operator is aten.detach.default or step.reads[0] in detached:
-                detached.update(slots_in(step.result))
-        elif not step.no_grad and any(
-            s.storage in tracked and s not in detached for s in step.reads
-        ):
-            tracked.update(
-                s.storage for s in slots_in(step.result) if s.meta.dtype.is_floating_point
-            )
+                detached.update(results)
+        elif carries:
+            tracked.update(slot.storage for slot in results if slot.meta.dtype.is_floating_point)
     if writes_input:
         raise GeneralRouteError("it writes to an argument that needs gradients")
 
 
-def _has_foreign_derivative(step: Step) -> bool:
-    if not isinstance(step, Call):
-        return False
+def _has_foreign_derivative(step: Call) -> bool:
     if step.operator is aten.embedding.default:
         return any(step.args[4:])  # A sparse gradient.
     return step.operator.namespace not in ("aten", "prims")

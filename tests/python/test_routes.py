@@ -120,21 +120,25 @@ def test_a_parameter_that_is_clamped_before_use():
     check_gradients(function, (leaf(9),), route="torch")
 
 
-@pytest.mark.parametrize("how", ["detach", "no_grad"])
+@pytest.mark.parametrize("how", ["detach", "no_grad", "detached sum"])
 def test_a_write_that_autograd_does_not_see(how):
     def function(x):
         y = x * 2
         if how == "detach":
             y.detach().round_()
-        else:
+        elif how == "no_grad":
             with torch.no_grad():
                 y.round_()
+        else:
+            y = torch.ones(5).detach().add_(y)
         return y * x
 
     activity, x = TrainingActivity(), leaf(5)
     actual = outcome(torch.compile(function, backend="firesteel"), (x,))
     assert_close(actual, outcome(function, (x.detach().requires_grad_(),)))
-    assert activity.fallbacks == {"aten.round_.default"}
+    assert activity.fallbacks == {
+        "aten.add_.Tensor" if how == "detached sum" else "aten.round_.default"
+    }
 
 
 def test_arguments_that_overlap_only_later():
