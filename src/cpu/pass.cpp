@@ -44,6 +44,11 @@ class Accumulator {
     total_.set(mask ? select(mask, after, before) : after);
   }
 
+  void add(const Accumulator& part) const {
+    const Register before = total_.get();
+    total_.set(combine(emitter_, combiner_, before, convert(part.each_lane(), before.dtype())));
+  }
+
   Register each_lane() const { return convert(total_.get(), dtype_); }
 
   // Of all lanes together, and of those of `other` if it is given.
@@ -124,15 +129,51 @@ Window clip_to_guard(const Emitter& emitter, const Pass& pass) {
   return window;
 }
 
+Span span_of(const Emitter& emitter, const Pass& pass, const Window& window, std::size_t level) {
+  return {pass.loops[level], emitter.index(window.firsts[level]),
+          emitter.index(window.limits[level])};
+}
+
+// Runs the loops from `level` up to `end`.
 void for_each_in(Emitter& emitter, const Pass& pass, const Window& window, std::size_t level,
-                 const Body& body) {
-  if (level == pass.loops.size()) {
+                 std::size_t end, const Body& body) {
+  if (level == end) {
     body();
     return;
   }
-  const Span span{pass.loops[level], emitter.index(window.firsts[level]),
-                  emitter.index(window.limits[level])};
-  for_each(emitter, {&span, 1}, [&] { for_each_in(emitter, pass, window, level + 1, body); });
+  const Span span = span_of(emitter, pass, window, level);
+  for_each(emitter, {&span, 1}, [&] { for_each_in(emitter, pass, window, level + 1, end, body); });
+}
+
+// Short stretches are summed in float32, and only their sums in float64.
+void emit_long_sum(Emitter& emitter, const Pass& pass, const Window& window) {
+  const Store& store = window.stores[0];
+  const std::size_t depth = pass.loops.size();
+  const auto is_short_from = [&](std::size_t level) {
+    const auto first = pass.loops.begin() + static_cast<std::ptrdiff_t>(level);
+    return provably_at_most(loop::iterations({first, pass.loops.end()}), kLongestFloatSum);
+  };
+  std::size_t level = depth - 1;
+  while (level > 0 && is_short_from(level - 1)) --level;
+  const Accumulator total(emitter, store, emitter.strip().lanes, true);
+  const auto add_stretch = [&](const Span& span) {
+    const Accumulator part(emitter, store, emitter.strip().lanes, false);
+    for_each(emitter, {&span, 1}, [&] {
+      for_each_in(emitter, pass, window, level + 1, depth, [&] { part.add(store.value); });
+    });
+    total.add(part);
+  };
+  for_each_in(emitter, pass, window, 0, level, [&] {
+    const Span span = span_of(emitter, pass, window, level);
+    if (is_short_from(level)) {
+      add_stretch(span);
+      return;
+    }
+    emitter.builder().loop(span.first, span.limit, kLongestFloatSum, [&](Register first) {
+      add_stretch({span.loop, first, min(first + kLongestFloatSum, span.limit)});
+    });
+  });
+  emitter.commit(store, total.each_lane());
 }
 
 void update(Emitter& emitter, const Store& store) {
@@ -166,16 +207,22 @@ Cover cover_for(const Pass& pass, const Target& target) {
 
 void emit_in_order(Emitter& emitter, const Pass& pass) {
   const Window window = clip_to_guard(emitter, pass);
+  const bool is_long = !provably_at_most(iterations(pass.loops), kLongestFloatSum);
+  if (const Store& only = pass.stores[0];
+      is_long && pass.stores.size() == 1 && only.mode == Store::Mode::Reduce &&
+      only.combiner == Primitive::Add && only.value->dtype == DType::Float32) {
+    emit_long_sum(emitter, pass, window);
+    return;
+  }
   std::vector<std::optional<Accumulator>> totals(pass.stores.size());
   for (std::size_t i = 0; i < totals.size(); ++i) {
     const Store& store = window.stores[i];
     if (!accumulates(store)) continue;
     // PyTorch scans in float64.
-    const bool is_long = store.mode == Store::Mode::Scan ||
-                         !provably_at_most(iterations(pass.loops), kLongestFloatSum);
-    totals[i].emplace(emitter, store, emitter.strip().lanes, is_long);
+    totals[i].emplace(emitter, store, emitter.strip().lanes,
+                      is_long || store.mode == Store::Mode::Scan);
   }
-  for_each_in(emitter, pass, window, 0, [&] {
+  for_each_in(emitter, pass, window, 0, pass.loops.size(), [&] {
     for (std::size_t i = 0; i < totals.size(); ++i) {
       const Store& store = window.stores[i];
       if (const auto& total = totals[i]) {

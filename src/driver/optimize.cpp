@@ -3,6 +3,7 @@
 #include "cpu/register_tile.h"
 #include "rewrite/expand.h"
 #include "rewrite/fold_scales.h"
+#include "rewrite/orient_products.h"
 #include "rewrite/pack_weights.h"
 #include "rewrite/simplify.h"
 
@@ -16,6 +17,7 @@ Graph optimize(const Graph& graph, const Target& target) {
   result = rewrite::fold_scales(result);
   result = rewrite::expand_composites(result);
   result = rewrite::expand_thin_attention(result);
+  result = rewrite::orient_products(result);
   result = rewrite::pack_weights(result, panel_width);
   return rewrite::simplify(result);
 }

@@ -45,6 +45,15 @@ TEST(Product, SumsAlongTheTapsForAGradientOfWeights) {
   }
 }
 
+TEST(Product, IsTurnedRoundForATransposedOutput) {
+  Example example;
+  output(transpose(matmul(example.floats({2, 9, 30}), example.floats({30, 70})), 1, 2));
+  const Value sums = convolution(example.floats({11, 3, 9, 6}), example.floats({20, 3, 5, 3}),
+                                 {{1, 1}, {0, 0}, {0, -1}, {2, 2}});
+  output(transpose(sums, 0, 1));
+  expect_right(example);
+}
+
 TEST(Product, PadsRunsThatAreLongerThanTheSharedZeros) {
   Example example;
   output(convolution(example.floats({1, 4200, 3}), example.floats({5, 4200, 2}, {.frozen = true}),
