@@ -1,6 +1,7 @@
 #include "cpu/emitter.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "cpu/math.h"
@@ -187,6 +188,7 @@ Register Emitter::compute_guarded(const Term& term) {
   }
   own.narrow(holds(uniform));
 
+  const bool was_known = known_.contains(term.operands[0]);
   const Guard outer = guard_;
   const std::size_t known_before = known_in_order_.size();
   guard_.narrow(own.uniform);
@@ -194,6 +196,12 @@ Register Emitter::compute_guarded(const Term& term) {
   const Register inside = value(term.operands[0]);
   forget_since(known_before);
   guard_ = outer;
+  // A load that is masked off has given zero already.
+  const Term& outside = *term.operands[1];
+  if (term.operands[0]->is_direct_load() && !was_known && outside.kind == Term::Kind::Constant &&
+      !own.lanes && std::bit_cast<std::uint64_t>(as_double(outside.number)) == 0) {
+    return inside;
+  }
   return select(both(own.uniform, own.lanes), inside, value(term.operands[1]));
 }
 

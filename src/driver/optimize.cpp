@@ -6,6 +6,7 @@
 #include "rewrite/orient_products.h"
 #include "rewrite/pack_weights.h"
 #include "rewrite/simplify.h"
+#include "rewrite/winograd.h"
 
 namespace firesteel {
 
@@ -17,6 +18,7 @@ Graph optimize(const Graph& graph, const Target& target) {
   result = rewrite::fold_scales(result);
   result = rewrite::expand_composites(result);
   result = rewrite::expand_thin_attention(result);
+  result = rewrite::use_winograd(result);
   result = rewrite::orient_products(result);
   result = rewrite::pack_weights(result, panel_width);
   return rewrite::simplify(result);

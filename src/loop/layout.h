@@ -16,11 +16,6 @@ struct Placement {
   Size offset_at(const Shape& index) const;
 };
 
-inline Shape joined(Shape leading, const Shape& trailing) {
-  leading.insert(leading.end(), trailing.begin(), trailing.end());
-  return leading;
-}
-
 // `order` lists the axes from the slowest to the fastest.
 Shape strides_in_order(const Shape& shape, const Axes& order);
 Axes row_major(int rank);

@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/ops.h"
+#include "graph/shaping.h"
 #include "loop/lowering.h"
 
 namespace firesteel::loop {
+
+using shaping::joined;
 
 // A stored bias that is contiguous along neither queries nor keys, like a table of relative
 // positions with the heads side by side, is laid out anew, once for all its readers.

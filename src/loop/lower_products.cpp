@@ -2,9 +2,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/shaping.h"
 #include "loop/lowering.h"
 
 namespace firesteel::loop {
+
+using shaping::joined;
+
 namespace {
 
 // An image with this many channels in a group is worth copying so that they are contiguous.

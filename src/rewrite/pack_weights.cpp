@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "graph/shaping.h"
 #include "rewrite/expand.h"
 #include "rewrite/frozen.h"
 #include "rewrite/rebuild.h"
@@ -19,12 +20,6 @@ constexpr std::int64_t kManyRows = 512;
 
 bool is_thin(const Size& size) { return provably_at_most(size, kThin); }
 
-Axes inverse(const Axes& order) {
-  Axes undone(order.size());
-  for (int i = 0; i < std::ssize(order); ++i) undone[order[i]] = i;
-  return undone;
-}
-
 // The axes in order, but for `axis`, which comes last.
 Axes with_last(int rank, int axis) {
   Axes order(rank);
@@ -35,7 +30,7 @@ Axes with_last(int rank, int axis) {
 
 // `x` itself, kept in memory with its axes in this order.
 Value laid_out(Value x, const Axes& order) {
-  return permute(materialize(permute(x, order)), inverse(order));
+  return permute(materialize(permute(x, order)), shaping::inverse_order(order));
 }
 
 // [groups, columns, depth] itself, kept in memory as [groups, panels, depth, width].
@@ -57,34 +52,37 @@ Value arranged(Value weights, const std::function<Value(Value)>& arrange) {
   return arrange(weights);
 }
 
-Value with_unit_axis(Value x, int axis) {
-  Shape shape = x.shape();
-  shape.insert(shape.begin() + axis, 1);
-  return reshape(x, shape);
-}
-
 Value matmul_as_reduction(Value left, Value right, const Shape& shape) {
   const int rank = left.rank();
-  return reshape(sum(with_unit_axis(left, rank) * with_unit_axis(right, rank - 2), {rank - 1}),
-                 shape);
+  return reshape(
+      sum(shaping::unsqueeze(left, rank) * shaping::unsqueeze(right, rank - 2), {rank - 1}), shape);
+}
+
+// Whether the values are the same in every run, however often a broadcast repeats them.
+bool repeats_frozen(const Graph& graph, const std::vector<bool>& frozen, NodeId id) {
+  const Node& node = graph.nodes[id];
+  return frozen[node.primitive == Primitive::Broadcast ? node.operands[0] : id];
 }
 
 std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool is_frozen,
                                  const PanelWidth& panel_width) {
   const int rank = right.rank();
-  const Shape shape = right.shape();
-  const Size& depth = shape[rank - 2];
-  const Size& columns = shape[rank - 1];
-  const bool repeats = right.node().primitive == Primitive::Broadcast;
+  const Size depth = right.size(rank - 2);
+  const Size columns = right.size(rank - 1);
   if (is_thin(columns)) return matmul_as_reduction(left, right, node.type.shape);
   const Size rows = left.size(rank - 2);
   const bool is_reused = is_frozen || (rows.hint() > kManyRows && columns.is_constant());
-  if (!is_reused || repeats || product(shape) == 0) {
+  // What the batch merely repeats is packed once.
+  const Value distinct = right.node().primitive == Primitive::Broadcast
+                             ? Value{right.graph, right.node().operands[0]}
+                             : right;
+  const Shape shape = distinct.shape();
+  if (!is_reused || shape[rank - 2] != depth || shape[rank - 1] != columns || product(shape) == 0) {
     if (!is_thin(rows)) return std::nullopt;
     return matmul_as_reduction(left, right, node.type.shape);
   }
   const int width = panel_width(columns, right.dtype());
-  return matmul(left, arranged(right, [&](Value weights) {
+  return matmul(left, arranged(distinct, [&](Value weights) {
                   const Value by_column = transpose(weights, rank - 2, rank - 1);
                   const Size batch = product(std::span(shape).first(rank - 2));
                   const Value packed =
@@ -120,7 +118,8 @@ std::optional<Value> pack_convolution(Node node, Value image, Value weights, boo
   if (groups > 1 && filters[1] == 1) {
     weights = laid_out(weights, with_last(rank, 0));
   } else if (!is_frozen && taps.hint() > pixels.hint()) {
-    // As in the gradient of weights: the sums run along the taps, and nothing is reused enough to pack.
+    // As in the gradient of weights: the sums run along the taps, and nothing is reused enough to
+    // pack.
     image = pad_image(image, filters, node);
   } else if (is_frozen || taps != 1 || (image.size(0) * pixels).hint() > kManyRows) {
     const Size columns = filters[0] / groups;
@@ -130,7 +129,7 @@ std::optional<Value> pack_convolution(Node node, Value image, Value weights, boo
       const Value by_tap = permute(narrow, order);
       const Size depth = product(std::span(filters).subspan(1));
       const Value packed = in_panels(reshape(by_tap, {groups, columns, depth}), width);
-      return permute(reshape(packed, by_tap.shape()), inverse(order));
+      return permute(reshape(packed, by_tap.shape()), shaping::inverse_order(order));
     });
     // A row's taps and channels then make one run.
     if (groups == 1 && provably_less(filters[1], kFewChannels)) {
@@ -150,10 +149,12 @@ Graph pack_weights(const Graph& graph, const PanelWidth& panel_width) {
         const Node& node = graph.nodes[id];
         if (frozen[id]) return std::nullopt;
         if (node.primitive == Primitive::MatMul) {
-          return pack_matmul(node, operands[0], operands[1], frozen[node.operands[1]], panel_width);
+          return pack_matmul(node, operands[0], operands[1],
+                             repeats_frozen(graph, frozen, node.operands[1]), panel_width);
         }
         if (node.primitive != Primitive::Convolution) return std::nullopt;
-        return pack_convolution(node, operands[0], operands[1], frozen[node.operands[1]], panel_width);
+        return pack_convolution(node, operands[0], operands[1], frozen[node.operands[1]],
+                                panel_width);
       });
 }
 

@@ -1,6 +1,10 @@
 // Each special schedule, on shapes that reach its edges.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
+#include "driver/compile.h"
+#include "driver/optimize.h"
 #include "graph/shaping.h"
 #include "harness/compare.h"
 
@@ -72,6 +76,19 @@ TEST(Product, KeepsTheEpilogueOfASingleResult) {
   output(convolution(example.floats({1, 1, 5}), example.floats({1, 1, 3}), {{1}, {0}, {0}, {2}}) +
          example.floats({1}));
   expect_right(example);
+}
+
+TEST(Winograd, ServesOddSizesAndEveryPadding) {
+  for (const std::int64_t padding : {0, 1, 2}) {
+    Example example(2);
+    const Size width = padding == 1 ? example.parameter({7, 2}, 2, 12) : Size(9);
+    const Value image = example.floats({2, 64, 6, width});
+    output(convolution(image, example.floats({70, 64, 3, 3}, {.frozen = true}),
+                       {{1, 1}, {padding, padding}, {padding, padding}, {1, 1}}));
+    const Graph optimized = optimize(example.graph, host_target());
+    EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::Convolution, &Node::primitive), 0);
+    expect_right(example);
+  }
 }
 
 TEST(AttentionGradient, AgreesWithTheEvaluator) {
