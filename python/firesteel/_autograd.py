@@ -62,7 +62,7 @@ class Differentiable:
         saved = ctx.saved_tensors  # Raises if they have been written or freed.
         offered = [arrived[position] for position in self._upstreams]
         present = tuple(upstream is not None for upstream in offered)
-        upstreams = [_plain(upstream) for upstream in offered if upstream is not None]
+        upstreams = [plain_upstream(upstream) for upstream in offered if upstream is not None]
 
         gradients: list[Tensor | None] = [None] * len(ctx.versions)
         if upstreams:
@@ -130,12 +130,12 @@ class CompiledFunction(torch.autograd.Function):
         return None, None, *ctx.owner.backward(ctx, upstreams)
 
 
-def _plain(upstream: Tensor) -> Tensor:
+def plain_upstream(upstream: Tensor) -> Tensor:
     """Autograd has several ways to hand over a tensor that is not stored as it reads."""
     if upstream.layout != torch.strided:
         return upstream.to_dense()
     if upstream._is_zerotensor():
-        return torch.zeros(upstream.shape, dtype=upstream.dtype, device="cpu")
+        return torch.zeros(upstream.shape, dtype=upstream.dtype, device=upstream.device)
     return upstream.resolve_neg()
 
 

@@ -265,6 +265,8 @@ class _Observer(TorchDispatchMode):
         kwargs = kwargs or {}
         if func is _DEVICE:
             return args[0].fake_device
+        if func is aten.detach.default and self._was_just_created(args[0]):
+            return args[0]
         if self.predicted is not None:
             raise MispredictionError
         prediction, self._prediction = self._prediction, None
@@ -313,6 +315,15 @@ class _Observer(TorchDispatchMode):
         if not (is_query and func.namespace in ("aten", "prim")):
             self.steps.append(call)
         return result
+
+    def _was_just_created(self, tensor: torch.Tensor) -> bool:
+        """Functions such as torch.zeros detach their result, but only because we hold it too."""
+        last = self.steps[-1] if self.steps else None
+        return (
+            isinstance(last, Call)
+            and last.result is self.slot_for(tensor)
+            and (not last.reads or last.operator._schema.name.endswith("_like"))
+        )
 
     def _predict(self, call: Call, meta: Meta) -> torch.Tensor:
         self.predicted = make_fake(meta, self._mode)

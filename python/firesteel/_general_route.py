@@ -5,15 +5,18 @@ import and to trace, and cannot differentiate twice.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.fx import GraphModule
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import GraphModule, Node
 
 from firesteel import _core, _fallback
+from firesteel._autograd import plain_upstream
+from firesteel._metadata import storage_identity
 from firesteel._pipeline import Pipeline
 from firesteel._screening import example_of, is_written
 from firesteel._statistics import compiling, timed_stage
@@ -26,12 +29,12 @@ def compile_generally(
 ) -> Runner:
     def compile_pass(graph: GraphModule, _: object) -> Runner:
         with compiling("a backward graph", pipeline.settings):
-            return _boxed(pipeline.compile_part(graph))
+            return _boxed(pipeline.compile_part(graph), graph)
 
     written, others = _tensor_positions(module)
     route = aot_autograd(
         fw_compiler=compile_pass,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_partition,
         keep_inference_input_mutations=True,
     )
     try:
@@ -67,14 +70,40 @@ def _tensor_positions(module: GraphModule) -> tuple[list[int], list[int]]:
     others: list[int] = []
     for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
         example = example_of(node)
-        is_plain = type(example) is torch._subclasses.FakeTensor
+        is_plain = type(example) is FakeTensor
         if is_plain and example.device.type == "cpu" and example.layout == torch.strided:
             (written if is_written(example) else others).append(position)
     return written, others
 
 
-def _boxed(run: Runner) -> Runner:
+def _partition(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
+    """PyTorch's minimum cut may save an input that the forward pass overwrites. We save a copy."""
+    forward, backward = min_cut_rematerialization_partition(
+        *args, num_fwd_outputs=num_fwd_outputs, **kwargs
+    )
+    graph, output = forward.graph, forward.graph.output_node()
+    writes = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    overwritten = {storage_identity(example_of(write.args[0])) for write in writes}
+    results = list(cast("Sequence[Node]", output.args[0]))
+    for position, saved in enumerate(results[num_fwd_outputs:], num_fwd_outputs):
+        example = example_of(saved)
+        if isinstance(example, FakeTensor) and storage_identity(example) in overwritten:
+            with graph.inserting_before(min(writes)), example.fake_mode:
+                results[position] = graph.call_function(torch.ops.aten.clone.default, (saved,))
+                results[position].meta["val"] = example.clone()
+    output.args = (tuple(results),)
+    forward.recompile()
+    return forward, backward
+
+
+def _boxed(run: Runner, graph: GraphModule) -> Runner:
+    names = [node.name for node in graph.graph.find_nodes(op="placeholder")]
+    upstreams = [position for position, name in enumerate(names) if name.startswith("tangents")]
+
     def call(args: list[Any]) -> Any:
+        for position in upstreams:
+            if isinstance(args[position], torch.Tensor):
+                args[position] = plain_upstream(args[position])
         return run(*args)
 
     call._boxed_call = True  # type: ignore[attr-defined]

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
 
 from firesteel._fallback import Fallback, NotCompilableError, Origin
@@ -16,6 +16,8 @@ def example_of(node: Node) -> Any:
 
 def name_of_node(node: Node) -> str:
     target = node.target
+    if isinstance(target, HigherOrderOperator):  # AOTAutograd wraps operators that have effects.
+        target = next((arg for arg in node.args if isinstance(arg, OpOverload)), target)
     if isinstance(target, str | OpOverload | OpOverloadPacket):
         return str(target)
     return str(getattr(target, "__name__", target))

@@ -49,7 +49,7 @@ def test_a_physics_informed_loss_needs_third_derivatives():
     network = nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 1))
     activity, x = TrainingActivity(), leaf(11, 1)
     assert_close(gradients(compile_strictly(network), x), gradients(network, x))
-    assert activity.native_calls == 6
+    assert activity.native_calls == 5
 
 
 def test_finite_differences():

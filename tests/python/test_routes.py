@@ -162,8 +162,11 @@ def test_a_tensor_subclass():
 
 
 def test_backward_hooks_of_a_module():
-    model, seen = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1)), []
-    model[1].register_full_backward_hook(lambda module, inward, outward: seen.append(inward))
+    def model(x):
+        return layer(x.sin()).exp()
+
+    layer, seen = nn.Linear(3, 3), []
+    layer.register_full_backward_hook(lambda module, inward, outward: seen.append(inward))
     activity, x = TrainingActivity(), leaf(2, 3)
     for function in (compile_strictly(model, fullgraph=False), model):
         function(x).sum().backward()

@@ -3,7 +3,6 @@
 torchrun starts it, with a folder for checkpoints as its argument.
 """
 
-import copy
 import sys
 
 import torch
@@ -19,7 +18,7 @@ from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 from training_harness import TrainingActivity, assert_close
 
-WIDTH, STEPS = 64, 4
+WIDTH, STEPS = 256, 4
 
 
 def new_model(seed):
@@ -34,7 +33,7 @@ def new_model(seed):
 
 
 def new_optimiser(model):
-    return torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    return torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 
 
 def train(model, optimiser, steps, share=slice(None), step=None):
@@ -43,12 +42,12 @@ def train(model, optimiser, steps, share=slice(None), step=None):
         generator = torch.Generator().manual_seed(number)
         x, target = torch.randn(2, 8 + 2 * (number // 2), WIDTH, generator=generator)[:, share]
         optimiser.zero_grad()
-        (model(x) - target).square().mean().backward()
+        (model(x) - target).square().sum(1).mean().backward()
         (step or optimiser.step)()
 
 
 def replicated(model, autodiff):
-    model = DistributedDataParallel(model, bucket_cap_mb=0.05)
+    model = DistributedDataParallel(model, bucket_cap_mb=1)
     return model, compile_strictly(model, autodiff=autodiff, fullgraph=False)
 
 
@@ -105,7 +104,9 @@ def main(folder):
     dist.init_process_group("gloo")
     reference = new_model(0)
     train(reference, new_optimiser(reference), range(STEPS))
-    expected = copy.deepcopy(list(reference.parameters()))
+    expected = list(reference.parameters())
+    for trained, initial in zip(expected, new_model(0).parameters(), strict=True):
+        assert (trained - initial).abs().max() > 1e-3
     check_that_reduction_overlaps_the_backward_pass()
     for spread in (replicated, sharded):
         for autodiff in ("firesteel", "torch"):
