@@ -14,7 +14,10 @@ using loop::Term;
 using loop::TermRef;
 
 // The parameters of runtime::KernelFunction.
-enum Argument : std::uint8_t { kBuffers = 0, kParameters = 1, kScratch = 4, kFault = 5 };
+constexpr int kBuffers = 0;
+constexpr int kParameters = 1;
+constexpr int kScratch = 4;
+constexpr int kFault = 5;
 
 code::Type address_of(DType dtype) { return {dtype, 1, true}; }
 

@@ -9,7 +9,8 @@ namespace firesteel::cpu {
 Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Nest& nest);
 Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Product& product);
 Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& attention);
-Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form, const loop::Attention::Gradient& gradient);
+Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form,
+                       const loop::Attention::Gradient& gradient);
 Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Sort& sort);
 
 }  // namespace firesteel::cpu

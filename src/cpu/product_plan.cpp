@@ -1,6 +1,7 @@
 #include "cpu/product_plan.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "cpu/loops.h"
@@ -37,10 +38,10 @@ void flatten_rows(Emitter& emitter, const loop::Kernel& kernel, ProductPlan& pla
   plan.row = emitter.new_loop(count);
   std::vector<std::pair<Size, Size>> coordinates;
   Size stride = 1;
-  for (auto loop = rows.rbegin(); loop != rows.rend(); ++loop) {
-    coordinates.emplace_back(loop->counter,
-                             loop::coordinate(plan.row.counter, stride, loop->extent, count));
-    stride = stride * loop->extent;
+  for (const Loop& loop : std::views::reverse(rows)) {
+    coordinates.emplace_back(loop.counter,
+                             loop::coordinate(plan.row.counter, stride, loop.extent, count));
+    stride = stride * loop.extent;
   }
   loop::TermRewrite flatten(loop::replacing(std::move(coordinates)));
   plan.left = flatten(plan.left);
@@ -54,9 +55,9 @@ Size depth_of(const ProductPlan& plan) { return iterations(plan.depth); }
 
 // Whether consecutive steps through the depth loops are `step` elements apart.
 bool is_dense(const Size& offset, const loop::Loops& depth, Size step) {
-  for (auto loop = depth.rbegin(); loop != depth.rend(); ++loop) {
-    if (loop->extent != 1 && stride_along(offset, loop->counter) != step) return false;
-    step = step * loop->extent;
+  for (const Loop& loop : std::views::reverse(depth)) {
+    if (loop.extent != 1 && stride_along(offset, loop.counter) != step) return false;
+    step = step * loop.extent;
   }
   return true;
 }
@@ -80,6 +81,27 @@ void place_right(const Emitter& emitter, ProductPlan& plan) {
 }
 
 std::int64_t typical(const Size& size) { return std::max<std::int64_t>(size.hint(), 1); }
+
+Size at_zero(const Size& size, const loop::Loops& loops) {
+  std::vector<std::pair<Size, Size>> zeros;
+  for (const Loop& loop : loops) zeros.emplace_back(loop.counter, 0);
+  return substitute(size, loop::replacing(std::move(zeros)));
+}
+
+std::optional<Size> find_batch_shift(const ProductPlan& plan) {
+  const Term& left = stored(plan.left);
+  if (plan.batch.empty() || left.kind != Term::Kind::Load) return std::nullopt;
+  Size shift = left.offset() - at_zero(left.offset(), plan.batch);
+  const auto is_fixed = [&](const Size& condition) {
+    return condition == at_zero(condition, plan.batch);
+  };
+  if (depends_on(shift, plan.row.counter) || shift != plan.at_depth_zero(shift) ||
+      (plan.is_padded() &&
+       !(plan.fits_shared_zeros(shift) && std::ranges::all_of(plan.left->sizes, is_fixed)))) {
+    return std::nullopt;
+  }
+  return shift;
+}
 
 void choose_blocks(const Target& target, ProductPlan& plan) {
   const std::int64_t bytes = byte_size(plan.right->dtype);
@@ -108,6 +130,11 @@ void choose_blocks(const Target& target, ProductPlan& plan) {
         typical(depth_of(plan)) * panels * plan.shape.rows * plan.shape.vectors;
     plan.tiles_in_task = std::max<std::int64_t>(kWorkInATask / tile_work, 1);
     plan.panels_in_task = max(plan.panel.extent, 1);
+    if (typical(iterations(plan.batch)) * panels * panel_bytes <= target.level2_bytes / 2 &&
+        tiles >= kTilesWorthPacking * kTasksForACore * target.cores / 2) {
+      plan.batch_shift = find_batch_shift(plan);
+      if (plan.batch_shift) plan.tiles_in_task = kTilesWorthPacking;
+    }
     return;
   }
   // A convolution reads each pixel under many taps, so only the last loop tells its footprint.
@@ -159,6 +186,26 @@ const Term& stored(const TermRef& operand) {
 
 std::int64_t ProductPlan::panel_row_bytes() const {
   return std::int64_t{shape.width()} * byte_size(stored(right).dtype);
+}
+
+Size ProductPlan::left_stride() const {
+  const Term& load = stored(left);
+  if (load.kind != Term::Kind::Load) return 0;
+  return stride_along(load.offset(), depth.back().counter).value_or(0);
+}
+
+bool ProductPlan::fits_shared_zeros(const Size& shift) const {
+  const Size reach = shift + left_stride() * max(depth.back().extent - 1, 0);
+  return provably_nonnegative(shift) && provably_nonnegative(left_stride()) &&
+         provably_less(reach * byte_size(left->dtype), code::Builder::kZeroBytes);
+}
+
+Size ProductPlan::at_depth_zero(const Size& offset) const { return at_zero(offset, depth); }
+
+Size ProductPlan::current_run() const {
+  Size run;
+  for (const Loop& loop : run_loops()) run = run * loop.extent + loop.counter;
+  return run;
 }
 
 ProductPlan plan_product(Emitter& emitter, const loop::Kernel& kernel,

@@ -6,6 +6,8 @@
 // ones are prefetched.
 #pragma once
 
+#include <optional>
+
 #include "cpu/emitter.h"
 #include "cpu/register_tile.h"
 
@@ -34,6 +36,9 @@ struct ProductPlan {
   loop::Loop lane;  // The column within a panel.
   Size tiles_in_task;
   Size panels_in_task;
+  // If a task sweeps the whole batch too, as over the groups of a convolution: the part of the left
+  // operand's offset that the batch decides.
+  std::optional<Size> batch_shift;
   Size depth_block;  // Of the first depth loop.
 
   // `right` in terms of panel and lane, if it is read where it lies. Else it is packed first.
@@ -43,6 +48,16 @@ struct ProductPlan {
 
   Size panel_elements() const { return depth_block * inner_depth() * shape.width(); }
   std::int64_t panel_row_bytes() const;
+  bool is_padded() const { return left->kind != loop::Term::Kind::Load; }
+  Size left_stride() const;  // Along the last depth loop.
+  // Whether a run that starts at `shift` stays within the builder's zeros.
+  bool fits_shared_zeros(const Size& shift) const;
+  Size at_depth_zero(const Size& offset) const;
+  // All depth loops but the last, and the position of their counters among their iterations.
+  loop::Loops run_loops() const { return {depth.begin(), depth.end() - 1}; }
+  Size current_run() const;
+  // How many runs one iteration of the first of those has.
+  Size inner_runs() const { return loop::iterations({depth.begin() + 1, depth.end() - 1}); }
   bool splits_depth() const { return depth_block != depth[0].extent; }
   // How many elements of a column one iteration of the first depth loop covers.
   Size inner_depth() const { return loop::iterations({depth.begin() + 1, depth.end()}); }

@@ -87,8 +87,8 @@ class QueryPanel {
   code::Register factors_;
 };
 
-// The loop over the keys that a panel sees. If causal, it may end at any key, so nothing is known to
-// divide its extent.
+// The loop over the keys that a panel sees. If causal, it may end at any key, so nothing is known
+// to divide its extent.
 inline loop::Loop seen_keys_loop(const loop::Attention& form) {
   return {form.key.counter, form.causal ? Size(1) : form.key.extent};
 }

@@ -16,19 +16,17 @@ constexpr int kMostRows = 8;
 // With fewer sums than this a tile waits for their latency, so a lower one would be no quicker.
 constexpr int kSumsInFlight = 8;
 
-// What a tile takes beside its arguments.
-enum Field : std::uint8_t {
-  kStarts,
-  kRunCount,
-  kRunLength,
-  kPitch,
-  kLeftStride,
-  kRightStride,
-  kEarlier,
-  kPrefetchAddress,
-  kPrefetchStep,
-  kFieldCount,
-};
+// The fields of the header, in which a tile takes what its other arguments do not hold.
+constexpr int kStarts = 0;
+constexpr int kRunCount = 1;
+constexpr int kRunLength = 2;
+constexpr int kPitch = 3;
+constexpr int kLeftStride = 4;
+constexpr int kRightStride = 5;
+constexpr int kEarlier = 6;
+constexpr int kPrefetchAddress = 7;
+constexpr int kPrefetchStep = 8;
+constexpr int kFieldCount = 9;
 
 class TileWriter {
  public:
@@ -82,7 +80,8 @@ class TileWriter {
     const Register first_rows = argument(1, DType::Int64);
     builder_.loop(0, field(kRunCount), 1, [&](Register run) {
       const Register start = load(offset(load_address(header(), kStarts, DType::Int64), run));
-      const std::vector<Register> rows = rows_in(work_.rows_change ? offset(first_rows, run * pitch) : first_rows);
+      const std::vector<Register> rows =
+          rows_in(work_.rows_change ? offset(first_rows, run * pitch) : first_rows);
       builder_.loop(0, length, unroll, [&](Register step) {
         const int lines = (work_.prefetches_a_pair * unroll + 1) / 2;
         for (int i = 0; i < lines; ++i)
@@ -176,24 +175,24 @@ TileCaller::TileCaller(Emitter& emitter, TileWork work)
     : emitter_(emitter),
       work_(std::move(work)),
       header_(emitter.scratch(DType::Int64, kFieldCount)) {
-  store(offset(header_, +kLeftStride), emitter.index(work_.left_stride));
-  store(offset(header_, +kRightStride), emitter.index(work_.right_stride));
+  store(offset(header_, kLeftStride), emitter.index(work_.left_stride));
+  store(offset(header_, kRightStride), emitter.index(work_.right_stride));
 }
 
 void TileCaller::set_runs(Register starts, Register count, Register length, Register pitch) const {
-  store_address(offset(header_, +kStarts), starts);
-  store(offset(header_, +kRunCount), count);
-  store(offset(header_, +kRunLength), length);
-  store(offset(header_, +kPitch), pitch);
+  store_address(offset(header_, kStarts), starts);
+  store(offset(header_, kRunCount), count);
+  store(offset(header_, kRunLength), length);
+  store(offset(header_, kPitch), pitch);
 }
 
 void TileCaller::set_prefetch(Register address, Register bytes_a_step) const {
-  store_address(offset(header_, +kPrefetchAddress), address);
-  store(offset(header_, +kPrefetchStep), bytes_a_step);
+  store_address(offset(header_, kPrefetchAddress), address);
+  store(offset(header_, kPrefetchStep), bytes_a_step);
 }
 
 void TileCaller::set_earlier(Register sums) const {
-  store_address(offset(header_, +kEarlier), sums);
+  store_address(offset(header_, kEarlier), sums);
 }
 
 void TileCaller::call(const RowTiles& tiles, Register tile, Register rows, Register right,

@@ -52,7 +52,7 @@ struct TileWork {
   Size left_stride;
   Size right_stride;
   bool even_runs = false;     // Their length is a multiple of two.
-  bool rows_change = false;  // From run to run. If not, the pitch is 0.
+  bool rows_change = false;   // From run to run. If not, the pitch is 0.
   bool adds = false;          // To earlier sums.
   int prefetches_a_pair = 0;  // Cache lines, for each two steps.
 };

@@ -144,8 +144,10 @@ class Merge {
                                          (can_split || stride_along(load->offset(), fastest)));
     };
     const auto* product = std::get_if<Product>(&host_.form);
-    const bool hides_jumps = product != nullptr && typical_iterations(product->depth) >= kDeepProduct;
-    return (!store.place || smooth(store.place) || (hides_jumps && store.place->is_direct_load())) &&
+    const bool hides_jumps =
+        product != nullptr && typical_iterations(product->depth) >= kDeepProduct;
+    return (!store.place || smooth(store.place) ||
+            (hides_jumps && store.place->is_direct_load())) &&
            std::ranges::all_of(loads_in(store.value), smooth);
   }
 
@@ -236,7 +238,7 @@ Size row_start(const Pass& pass, const Store& store) {
 
 std::optional<Size> row_length(const Pass& pass, const Store& store) {
   if (store.mode == Store::Mode::Reduce) return 1;
-  const Size length = iterations(pass.loops);
+  Size length = iterations(pass.loops);
   if (!lies_within(store.place->offset() - row_start(pass, store), length)) return std::nullopt;
   return length;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 namespace firesteel::loop {
 namespace {
@@ -89,9 +90,9 @@ Size Placement::offset_at(const Shape& index) const {
 Shape strides_in_order(const Shape& shape, const Axes& order) {
   Shape strides(shape.size());
   Size stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = stride;
-    stride = stride * shape[*axis];
+  for (const int axis : std::views::reverse(order)) {
+    strides[axis] = stride;
+    stride = stride * shape[axis];
   }
   return strides;
 }

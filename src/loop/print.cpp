@@ -60,7 +60,8 @@ class KernelPrinter {
               form.scale, form.causal ? ", causal" : "",
               show_all({form.queries, form.keys, form.values, form.bias, form.place})));
     if (const auto& gradient = form.gradient) {
-      line("gradient " + show_all({gradient->upstream, gradient->key_place, gradient->value_place}));
+      line("gradient " +
+           show_all({gradient->upstream, gradient->key_place, gradient->value_place}));
     }
   }
   void print_form(const Sort& sort) {

@@ -58,6 +58,16 @@ TEST(Product, IsTurnedRoundForATransposedOutput) {
   expect_right(example);
 }
 
+TEST(Product, SweepsTheGroupsOfAConvolutionForEachBlockOfRows) {
+  for (const std::int64_t padding : {0, 1}) {
+    Example example;
+    const Value image = permute(example.floats({1, 47, 49, 12}), {0, 3, 1, 2});
+    output(convolution(image, example.floats({15, 4, 2, 2}),
+                       {{1, 1}, {padding, 0}, {0, padding}, {1, 1}, 3}));
+    expect_right(example);
+  }
+}
+
 TEST(Product, PadsRunsThatAreLongerThanTheSharedZeros) {
   Example example;
   output(convolution(example.floats({1, 4200, 3}), example.floats({5, 4200, 2}, {.frozen = true}),
