@@ -70,7 +70,7 @@ void combine_rule(const Step& step, const Groups& groups) {
 Value shifted(Value x, int axis, std::int64_t distance, double filler) {
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
-  (distance > 0 ? before : after)[axis] = std::abs(distance);
+  (distance > 0 ? before : after)[axis] = min(std::abs(distance), x.size(axis));
   return narrow(pad(x, before, after, filler), axis, after[axis], x.size(axis));
 }
 

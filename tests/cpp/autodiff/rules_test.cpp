@@ -42,6 +42,8 @@ struct Case {
   std::function<Value(Inputs&)> build;
 };
 
+void PrintTo(const Case& own, std::ostream* stream) { *stream << own.name; }
+
 void add_elementwise(std::vector<Case>& cases) {
   for (const Primitive primitive :
        {Negate, Abs, Floor, Ceil, Round, Trunc, Exp, Expm1, Sin, Cos, Atan, Tanh, Erf, Erfc}) {

@@ -92,6 +92,7 @@ class Bounds {
     const Primitive primitive = node_.primitive;
     const Family family = facts(primitive).family;
     if (family == Family::Source) return everywhere(0);
+    if (is_gradient_mark(primitive)) return operands_[0]->error;
     if (family == Family::Elementwise) {
       return filled(result_.shape, [&](std::int64_t i) { return of_element(i); });
     }
