@@ -24,7 +24,7 @@ from firesteel._partition import Stage
 from firesteel._segment import Segment
 from firesteel._settings import Settings
 from firesteel._statistics import timed_stage
-from firesteel._tape import HostCall, Slot, Storage, Symbolic, Tape, slots_in
+from firesteel._tape import HostCall, Opaque, Slot, Storage, Symbolic, Tape, slots_in
 
 _TEMPORARY = re.compile(r"\bv\d+\b")
 
@@ -202,6 +202,8 @@ class _Writer:
             return self._names[value]
         if type(value) is Symbolic:
             return f"{value.kind.__name__}{self._expression(value.expression)}"
+        if type(value) is Opaque:
+            return f"a{value.position}"
         if value is None or type(value) in (int, bool):
             return repr(value)
         if isinstance(value, tuple):

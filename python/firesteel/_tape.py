@@ -20,6 +20,13 @@ class Symbolic:
     """The SymInt, SymFloat or SymBool."""
 
 
+@dataclass(frozen=True)
+class Opaque:
+    """An argument that is neither a tensor nor a number, such as a DTensor's device mesh."""
+
+    position: int
+
+
 Integer = int | Symbolic
 
 

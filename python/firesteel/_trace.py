@@ -32,6 +32,7 @@ from firesteel._tape import (
     HostCall,
     Meta,
     MispredictionError,
+    Opaque,
     Slot,
     Storage,
     Symbolic,
@@ -134,6 +135,8 @@ class _Tracer:
             self._tape.inputs.append(None)
             if isinstance(example, _NUMBERS):
                 return describe_number(example)
+            if all(user.op == "output" for user in node.users):
+                return Opaque(position)
             reason = f"the argument {node.name} is neither a tensor nor a number"
             raise NotCompilableError(Fallback("opaque arguments", reason, self._origin(node)))
         is_weight = bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))

@@ -36,10 +36,10 @@ std::string spelled(Numbers numbers) { return to_string(Shape(numbers.begin(), n
 
 // A fresh output costs a page fault for every 4 KB, unless the system gives it huge pages.
 void ask_for_huge_pages(const TensorView& view) {
-  constexpr std::uintptr_t page = std::uintptr_t{2} << 20;
+  constexpr std::uintptr_t kPage = std::uintptr_t{2} << 20;
   const auto address = reinterpret_cast<std::uintptr_t>(view.data);
-  const std::uintptr_t begin = (address + page - 1) / page * page;
-  const std::uintptr_t end = (address + view.extent_bytes()) / page * page;
+  const std::uintptr_t begin = (address + kPage - 1) / kPage * kPage;
+  const std::uintptr_t end = (address + view.extent_bytes()) / kPage * kPage;
   if (begin < end) madvise(view.data + (begin - address), end - begin, MADV_HUGEPAGE);
 }
 

@@ -32,7 +32,7 @@ struct ExchangeTable {
   int (*borrow)(void* object, PackedTensor* tensor);
 };
 
-constexpr std::int32_t cpu_device = 1;
+constexpr std::int32_t kCpuDevice = 1;
 
 const ExchangeTable* find_exchange_table() {
   const nb::object capsule =
@@ -65,7 +65,7 @@ TensorView view_of(nb::handle tensor) {
 
   PackedTensor packed{};
   if (table->borrow(tensor.ptr(), &packed) != 0) throw nb::python_error();
-  if (packed.device_type != cpu_device) fail(ErrorKind::Invalid, "a tensor is not on the CPU");
+  if (packed.device_type != kCpuDevice) fail(ErrorKind::Invalid, "a tensor is not on the CPU");
   const auto rank = static_cast<std::size_t>(packed.rank);
   return {static_cast<std::byte*>(packed.data) + packed.byte_offset,
           packed.bits / 8,

@@ -21,15 +21,24 @@ from training_harness import TrainingActivity, assert_close
 WIDTH, STEPS = 256, 4
 
 
-def new_model(seed):
-    torch.manual_seed(seed)
-    blocks = [
-        nn.Sequential(
-            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, WIDTH)
-        )
-        for _ in range(3)
-    ]
-    return nn.Sequential(*blocks)
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(WIDTH)
+        self.widen, self.narrow = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(2 * WIDTH, WIDTH)
+
+    def forward(self, x):
+        return x + self.narrow(self.widen(self.norm(x)).relu_())
+
+
+class Model(nn.Module):
+    def __init__(self, seed):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.blocks = nn.Sequential(Block(), Block(), Block())
+
+    def forward(self, x):
+        return self.blocks(x)
 
 
 def new_optimiser(model):
@@ -53,9 +62,9 @@ def replicated(model, autodiff):
 
 def sharded(model, autodiff):
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-    for part in (*model, model):
+    for part in (*model.blocks, model):
         fully_shard(part, mesh=mesh)
-    for block in model:
+    for block in model.blocks:
         block.forward = compile_strictly(block.forward, autodiff=autodiff)
     return model, model
 
@@ -63,7 +72,7 @@ def sharded(model, autodiff):
 def check_weights_after_a_restart(spread, autodiff, folder, expected):
     activity, share = TrainingActivity(), slice(dist.get_rank(), None, 2)
     for seed, steps in ((0, range(STEPS // 2)), (1, range(STEPS // 2, STEPS))):
-        model, compiled = spread(new_model(seed), autodiff)
+        model, compiled = spread(Model(seed), autodiff)
         optimiser = new_optimiser(model)
         if steps.start > 0:
             state = dict(zip(("model", "optimiser"), get_state_dict(model, optimiser), strict=True))
@@ -90,22 +99,22 @@ def check_that_reduction_overlaps_the_backward_pass():
         return allreduce_hook(None, bucket)
 
     activity, progress = TrainingActivity(), []
-    model, compiled = replicated(new_model(0), "firesteel")
+    model, compiled = replicated(Model(0), "firesteel")
     model.register_comm_hook(None, note)
     for _ in range(3):  # The buckets are settled after the first step.
         progress.clear()
         compiled(torch.randn(4, WIDTH)).sum().backward()
-    assert len(set(progress)) >= 3
+    assert len(set(progress)) >= 3, progress
     assert progress[0] < activity.native_calls
     assert activity.route == "firesteel"
 
 
 def main(folder):
     dist.init_process_group("gloo")
-    reference = new_model(0)
+    reference = Model(0)
     train(reference, new_optimiser(reference), range(STEPS))
     expected = list(reference.parameters())
-    for trained, initial in zip(expected, new_model(0).parameters(), strict=True):
+    for trained, initial in zip(expected, Model(0).parameters(), strict=True):
         assert (trained - initial).abs().max() > 1e-3
     check_that_reduction_overlaps_the_backward_pass()
     for spread in (replicated, sharded):
