@@ -83,7 +83,7 @@ class Expressions {
     }
     if (random_.percent(15)) return piece_of_index();
     const char operation = random_.pick({'+', '+', '-', '*', '*', '/', '/', '%', '<', '>'});
-    const Expression a = make(depth - 1);
+    Expression a = make(depth - 1);
     const bool divides = operation == '/' || operation == '%';
     const bool by_number = (divides || operation == '*') && random_.percent(60);
     const Expression b =
