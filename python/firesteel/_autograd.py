@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_batchedtensor, is_legacy_batchedtensor
 
 from firesteel import _core
 from firesteel._native import compile_native
@@ -132,6 +133,8 @@ class CompiledFunction(torch.autograd.Function):
 
 def plain_upstream(upstream: Tensor) -> Tensor:
     """Autograd has several ways to hand over a tensor that is not stored as it reads."""
+    if is_legacy_batchedtensor(upstream) or is_batchedtensor(upstream):
+        raise NotImplementedError("a compiled backward pass cannot take batched gradients")
     if upstream.layout != torch.strided:
         return upstream.to_dense()
     if upstream._is_zerotensor():

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils._sympy.printers import PythonPrinter
 
 from firesteel import _core
@@ -27,6 +28,7 @@ from firesteel._statistics import timed_stage
 from firesteel._tape import HostCall, Opaque, Slot, Storage, Symbolic, Tape, slots_in
 
 _TEMPORARY = re.compile(r"\bv\d+\b")
+_FORWARD_MODE = Fallback("forward-mode differentiation", "it is not compiled", Origin())
 
 
 def build_runner(
@@ -76,6 +78,8 @@ class _Writer:
     def _unsafe_conditions(self) -> list[tuple[str, Fallback]]:
         """What compiled code assumes of its arguments and Dynamo does not guard."""
         conditions = []
+        if self._read_natively:
+            conditions.append((f"{self._constant(forward_ad)}._current_level >= 0", _FORWARD_MODE))
         visible = [slot for slot in self._given if not slot.meta.foreign.startswith(_UNREADABLE)]
         written = tuple(slot for slot in visible if slot.storage.written)
         others = tuple(slot for slot in visible if not slot.storage.written)

@@ -8,6 +8,8 @@ from torch.fx import GraphModule, Node
 
 from firesteel._fallback import Fallback, NotCompilableError, Origin
 
+_REBINDING = {"set_", "shallow_copy_data_"}
+
 
 def example_of(node: Node) -> Any:
     """The fake tensor or number that Dynamo or AOTAutograd saw for the node, or None."""
@@ -43,9 +45,16 @@ def uses_function_transforms(module: GraphModule) -> bool:
 
 def screen(module: GraphModule) -> None:
     """Raises NotCompilableError if the graph has to run in PyTorch as a whole."""
+    if torch._C._functorch.peek_interpreter_stack() is not None:
+        reason = "the compiled function is called inside a transform; compile the transform instead"
+        raise NotCompilableError(Fallback("torch.func", reason, Origin()))
     elsewhere: Node | None = None
     switches_autocast = False
     for node in module.graph.nodes:
+        if node.op.startswith("call") and _REBINDING.intersection(name_of_node(node).split(".")):
+            origin = Origin.of(node.stack_trace)
+            reason = "it gives a tensor other memory"
+            raise NotCompilableError(Fallback(name_of_node(node), reason, origin))
         example = example_of(node)
         if isinstance(example, torch.Tensor) and example.device.type != "cpu":
             elsewhere = node

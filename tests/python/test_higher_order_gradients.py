@@ -103,6 +103,13 @@ def test_an_input_that_was_written_is_an_error():
         derivative(result, w)
 
 
+def test_a_batched_backward_pass_is_an_error():
+    x = leaf(4)
+    result = compile_strictly(lambda y: y.sin())(x)
+    with pytest.raises(RuntimeError, match="batched"):
+        torch.autograd.grad(result, x, torch.eye(4), is_grads_batched=True)
+
+
 def test_the_general_route_refuses_rather_than_gives_a_wrong_one():
     x = leaf(4)
     result = compile_strictly(lambda y: y.sin(), autodiff="torch")(x)

@@ -90,6 +90,19 @@ def test_in_place_changes_of_shape():
     check(function, (torch.randn(3, 4),))
 
 
+def test_an_argument_that_is_given_other_memory():
+    def function(x, y):
+        doubled = y * 2
+        x.data = doubled
+        doubled.add_(1)
+        return x + 1
+
+    activity, args = Activity(), (torch.randn(4), torch.randn(4))
+    with pytest.warns(UserWarning, match="other memory"):
+        check_call(function, torch.compile(function, backend="firesteel"), args)
+    assert activity.graphs == 1
+
+
 def test_a_cache_is_updated_where_it_lies():
     def function(cache, position, entry):
         cache.index_copy_(1, position, entry)

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from harness import assert_same, compile_strictly
 from torch import nn
+from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 from training_harness import TrainingActivity, assert_close, check_gradients, leaf, outcome
@@ -185,6 +186,33 @@ def test_results_that_need_no_gradients_need_neither_route():
     assert_same(actual, function(x))
     assert [t.requires_grad for t in actual] == [False, False, False, True]
     assert (activity.route, activity.native_calls) == ("firesteel", 1)
+
+
+def test_forward_mode_keeps_its_tangents():
+    activity, compiled, x = TrainingActivity(), compile_strictly(lambda y: y.sin()), torch.randn(3)
+    compiled(x)
+    with forward_ad.dual_level():
+        result = compiled(forward_ad.make_dual(x, torch.ones(3)))
+        assert_close(forward_ad.unpack_dual(result).tangent, x.cos())
+    assert (activity.native_calls, activity.fallbacks) == (1, {"forward-mode differentiation"})
+
+
+def test_a_transform_around_a_compiled_function():
+    activity, x = TrainingActivity(), torch.randn(3, 2)
+    compiled = torch.compile(lambda y: y.sin().sum(), backend="firesteel")
+    compiled(x[0])
+    assert_close(torch.vmap(torch.func.grad(compiled))(x), x.cos())
+    assert activity.native_calls == 1
+
+
+def test_checkpointed_dropout_keeps_its_mask():
+    def function(x):
+        return checkpoint(lambda y: F.dropout(y, 0.5), x * 2, use_reentrant=False)
+
+    activity, x = TrainingActivity(), torch.ones(200, requires_grad=True)
+    result = torch.compile(function, backend="firesteel")(x)
+    assert torch.equal(torch.autograd.grad(result.sum(), x)[0], result)
+    assert activity.native_calls >= 2
 
 
 def test_the_log_says_why(capfd, monkeypatch):

@@ -128,6 +128,15 @@ def test_writes_to_intermediate_tensors(autodiff):
 
 
 @on_both_routes
+def test_gradients_pass_through_tensors_that_are_made_and_then_filled(autodiff):
+    def function(x):
+        made = [torch.ones(4), torch.empty_like(x), x.new_zeros(4), torch.tensor([1.0, 2, 3, 4])]
+        return [tensor.copy_(x.sin()) * x for tensor in made]
+
+    check_gradients(function, (leaf(4),), autodiff=autodiff)
+
+
+@on_both_routes
 def test_a_buffer_that_is_read_and_then_written(autodiff):
     def function(x, state):
         result = x * state.clone() * x
