@@ -174,7 +174,8 @@ Value next_after(Value from, Value towards) {
   const Value stepped = where((a < b) ^ (a < 0), bits + 1, bits - 1);
   const Value smallest = (bits_of(towards) & lowest(bits.dtype())) | 1;
   const Value next = bitcast(where(equal(a, 0), smallest, stepped), from.dtype());
-  return where(is_nan(a) | is_nan(b), kNan, where(equal(a, b), towards, next));
+  return gated(where(is_nan(a) | is_nan(b), kNan, where(equal(a, b), towards, next)),
+               not_equal(a, b), from);
 }
 
 // Euclid's steps shrink the pair by the golden ratio at least, so 1.45 for each bit are enough.

@@ -33,7 +33,8 @@ Value cosine_similarity(Value a, Value b, std::int64_t dim, Scalar epsilon) {
     Shape full = x.shape();
     for (const int axis : axes) full[axis] = shape[axis];
     const Value norm = vector_norm(stretch(x, full), 2, axes);
-    return x / maximum(norm, epsilon);
+    // The bound keeps the quotient finite, and is hidden from the gradient.
+    return x / with_gradient_of(maximum(norm, epsilon), norm);
   };
   return squeeze(sum(unit(a) * unit(b), axes), axes);
 }

@@ -23,7 +23,8 @@ Value difference(Value a, Value b) {
 Value smooth_l1(Value x, Value target, std::int64_t reduction, Scalar beta) {
   require(!(known(beta).value_or(0) < 0), "beta must not be negative");
   const Value gap = abs(difference(x, target));
-  return reduced(where(gap < beta, 0.5 * gap * gap / beta, gap - 0.5 * beta), reduction);
+  return reduced(where(gap < beta, 0.5 * square(gated(gap, gap < beta)) / beta, gap - 0.5 * beta),
+                 reduction);
 }
 
 Value huber(Value x, Value target, std::int64_t reduction, Scalar delta) {
@@ -41,7 +42,9 @@ Value binary_cross_entropy(Value x, Value target, OptionalValue weights, std::in
   constexpr double kLowestLog = -100;
   const Value losses =
       (target - 1) * maximum(log1p(-x), kLowestLog) - target * maximum(log(x), kLowestLog);
-  return reduced(weighted(losses, weights), reduction);
+  const Value sloped = with_slopes(
+      losses, {{x, (x - target) / maximum((1 - x) * x, 1e-12)}, {target, log((1 - x) / x)}});
+  return reduced(weighted(sloped, weights), reduction);
 }
 
 Value binary_cross_entropy_of_logits(Value x, Value target, OptionalValue weights,

@@ -191,6 +191,7 @@ void add_batch_norms(Table& table) {
       [](Context& context, Value x, OptionalValue scale, OptionalValue shift,
          const OptionalTensor& running_mean, const OptionalTensor& running_variance, bool training,
          Scalar momentum, Scalar epsilon) {
+        if (x.shape() == Shape{0}) return x;
         return batch_norm(context, x, scale, shift, running_mean, running_variance, training,
                           momentum, epsilon)[0];
       });

@@ -34,7 +34,8 @@ struct ImageAxis {
       const Value rest = distance - trunc(distance / period) * period;
       position = minimum(rest, period - rest) + low;
     }
-    return minimum(where(position > 0, position, 0), size - 1);
+    // A point on the border has no gradient.
+    return where(position > 0, where(position < size - 1, position, size - 1), 0);
   }
 
   Tap tap(Value pixel, Value weight) const {

@@ -52,7 +52,13 @@ Values median_along(Value x, std::int64_t dim, bool keepdim) {
 template <bool SkipNan>
 Value median(Value x) {
   if (product(x.shape()) == 0) return number_like(x, kNan);
-  return median_along<SkipNan>(flatten(x), 0, false)[0];
+  x = flatten(x);
+  const Value middle = median_along<SkipNan>(x, 0, false)[0];
+  if (!is_float(x.dtype())) return middle;
+  // Equal elements share the gradient.
+  const Value ties = equal(x, middle) | (is_nan(x) & is_nan(middle));
+  const Value average = sum(where(ties, x, 0), {0}) / sum(to(ties, x.dtype()), {0});
+  return with_gradient_of(middle, reshape(average, {}));
 }
 
 // The end of the first of the longest runs.

@@ -26,6 +26,13 @@ Value precisely(Value x) {
   return to(Function(precise(x)), x.dtype());
 }
 
+// `Function`, whose derivative is Slope(x, y). It is stated twice to serve the second one too.
+template <Value (*Function)(Value), Value (*Slope)(Value, Value)>
+Value sloped(Value x) {
+  const Value y = Function(x);
+  return with_slope(y, x, Slope(x, with_slope(y, x, Slope(x, y))));
+}
+
 // The sum of term(0), ..., term(count - 1), as a loop that keeps the code short.
 template <typename Term>
 Value sum_of(Value like, std::int64_t count, Term term) {
@@ -46,7 +53,7 @@ Value bernoulli_series(Value x, Divisor divisor) {
 Value is_whole(Value x) { return equal(x, floor(x)); }
 
 // Stirling's series at a shifted argument, and the reflection formula below zero.
-Value log_gamma(Value x) {
+Value stirling(Value x) {
   const Value a = abs(x);
   Value rising = a;
   for (int k = 1; k < kShift; ++k) rising = rising * (a + k);
@@ -59,13 +66,7 @@ Value log_gamma(Value x) {
                where(equal(x, 1) | equal(x, 2), 0, where(x < 0, negative, positive)));
 }
 
-Value multivariate_log_gamma(Value x, std::int64_t order) {
-  require(order >= 1, "p has to be at least 1");
-  const Value total = sum_of(x, order, [&](Value k) { return log_gamma(precise(x) - 0.5 * k); });
-  return to(total + static_cast<double>(order * (order - 1)) / 4 * std::log(pi), x.dtype());
-}
-
-Value digamma(Value x) {
+Value digamma_series(Value x) {
   const Value a = where(x < 0, 1 - x, x);
   const Value z = a + kShift;
   const Value inverse_square = 1 / square(z);
@@ -92,12 +93,28 @@ Value zeta_of_positive(Value s, Value q) {
 }
 
 // Below zero s is whole, and the terms with a negative base are a difference of two such sums.
-Value zeta(Value s, Value q) {
+Value zeta_series(Value s, Value q) {
   const Value positive = zeta_of_positive(s, where(q < 0, q - floor(q), q));
   const Value mirrored = zeta_of_positive(s, ceil(q) - q) - zeta_of_positive(s, 1 + abs(q));
   const Value negative = positive + where(is_whole(s * 0.5), mirrored, -mirrored);
   const Value left = where(is_whole(q), kInfinity, where(is_whole(s), negative, kNan));
   return where(equal(s, 1), kInfinity, where(s < 1, kNan, where(q <= 0, left, positive)));
+}
+
+// With `depth` derivatives by q.
+Value zeta(Value s, Value q, int depth = 2) {
+  const Value y = zeta_series(s, q);
+  return depth == 0 ? y : with_slope(y, q, -s * zeta(s + 1, q, depth - 1));
+}
+
+Value digamma(Value x) { return with_slope(digamma_series(x), x, zeta(number_like(x, 2), x, 1)); }
+
+Value log_gamma(Value x) { return with_slope(stirling(x), x, digamma(x)); }
+
+Value multivariate_log_gamma(Value x, std::int64_t order) {
+  require(order >= 1, "p has to be at least 1");
+  const Value total = sum_of(x, order, [&](Value k) { return log_gamma(precise(x) - 0.5 * k); });
+  return to(total + static_cast<double>(order * (order - 1)) / 4 * std::log(pi), x.dtype());
 }
 
 Value polygamma(std::int64_t order, Value x) {
@@ -219,9 +236,60 @@ Value bessel_k(Value x) {
 
 Value entropy(Value x) { return where(x < 0, -kInfinity, where(equal(x, 0), 0, -x * log(x))); }
 
+Value entropy_slope(Value x, Value /*y*/) { return -1 - log(x); }
+Value inverse_erf_slope(Value /*x*/, Value y) { return exp(square(y)) / (2 * inv_sqrtpi); }
+Value normal_quantile_slope(Value /*p*/, Value y) {
+  return exp(0.5 * square(y)) * std::sqrt(2 * pi);
+}
+Value scaled_erfc_slope(Value x, Value y) { return 2 * (x * y - inv_sqrtpi); }
+Value log_normal_cdf_slope(Value x, Value y) {
+  return exp(-y - 0.5 * square(x)) / std::sqrt(2 * pi);
+}
+
+// The slope of a Bessel function follows from it and its sibling of the other order. That of order
+// 1 is Sibling - y / x, and that of order 0 is Sibling, each but for a sign.
+template <Value (*Sibling)(Value), int Order, int Sign>
+Value bessel_slope(Value x, Value y) {
+  if (Order == 0) return Sign * Sibling(x);
+  return Sign * Sibling(x) - where(equal(x, 0), 0.5, y / gated(x, not_equal(x, 0)));
+}
+
+template <int Order>
+Value scaled_bessel_i_slope(Value x, Value y) {
+  const Value sign = to(x > 0, x.dtype()) - to(x < 0, x.dtype());
+  return bessel_slope<scaled_bessel_i<1 - Order>, Order, 1>(x, y) - sign * y;
+}
+
+template <int Order>
+Value scaled_bessel_k_slope(Value x, Value y) {
+  return bessel_slope<scaled_bessel_k<1 - Order>, Order, -1>(x, y) + y;
+}
+
+template <int Order>
+constexpr auto kBesselI =
+    precisely<sloped<bessel_i<Order>, bessel_slope<bessel_i<1 - Order>, Order, 1>>>;
+
+template <int Order>
+void add_bessel_functions(Table& table) {
+  const auto function = [&](std::string_view stem, std::string_view parameter, Lowering lowering) {
+    table.elementwise(text("special_{}{}", stem, Order), parameter, ToFloat, lowering);
+  };
+  function("modified_bessel_i", "self", kBesselI<Order>);
+  function(
+      "bessel_j", "self",
+      precisely<sloped<bessel_j<Order>, bessel_slope<bessel_j<1 - Order>, Order, 2 * Order - 1>>>);
+  function("modified_bessel_k", "self",
+           precisely<sloped<bessel_k<Order>, bessel_slope<bessel_k<1 - Order>, Order, -1>>>);
+  function("scaled_modified_bessel_k", "x",
+           precisely<sloped<scaled_bessel_k<Order>, scaled_bessel_k_slope<Order>>>);
+  table.elementwise(Order == 0 ? "i0" : "special_i1", "self", ToFloat, kBesselI<Order>);
+  table.elementwise(text("special_i{}e", Order), "self", ToFloat,
+                    precisely<sloped<scaled_bessel_i<Order>, scaled_bessel_i_slope<Order>>>);
+}
+
 }  // namespace
 
-Value bessel_i0(Value x) { return precisely<bessel_i<0>>(x); }
+Value bessel_i0(Value x) { return kBesselI<0>(x); }
 
 void add_special(Table& table) {
   const auto function = [&](std::string_view names, Lowering lowering) {
@@ -229,24 +297,15 @@ void add_special(Table& table) {
   };
   function("lgamma", precisely<log_gamma>);
   function("digamma", precisely<digamma>);
-  function("erfinv", precisely<inverse_erf>);
-  function("special_ndtri", precisely<normal_quantile>);
-  function("special_erfcx", precisely<scaled_erfc>);
-  function("special_log_ndtr", precisely<log_normal_cdf>);
-  function("special_entr", entropy);
-  function("i0 special_modified_bessel_i0", bessel_i0);
-  function("special_i1 special_modified_bessel_i1", precisely<bessel_i<1>>);
-  function("special_i0e", precisely<scaled_bessel_i<0>>);
-  function("special_i1e", precisely<scaled_bessel_i<1>>);
-  function("special_bessel_j0", precisely<bessel_j<0>>);
-  function("special_bessel_j1", precisely<bessel_j<1>>);
-  function("special_modified_bessel_k0", precisely<bessel_k<0>>);
-  function("special_modified_bessel_k1", precisely<bessel_k<1>>);
-  table.elementwise("special_scaled_modified_bessel_k0", "x", ToFloat,
-                    precisely<scaled_bessel_k<0>>);
-  table.elementwise("special_scaled_modified_bessel_k1", "x", ToFloat,
-                    precisely<scaled_bessel_k<1>>);
+  function("erfinv", precisely<sloped<inverse_erf, inverse_erf_slope>>);
+  function("special_ndtri", precisely<sloped<normal_quantile, normal_quantile_slope>>);
+  function("special_erfcx", precisely<sloped<scaled_erfc, scaled_erfc_slope>>);
+  function("special_log_ndtr", precisely<sloped<log_normal_cdf, log_normal_cdf_slope>>);
+  function("special_entr", sloped<entropy, entropy_slope>);
+  add_bessel_functions<0>(table);
+  add_bessel_functions<1>(table);
   table.elementwise("special_spherical_bessel_j0", "x", ToFloat, [](Value x) {
+    x = gated(x, not_equal(x, 0));
     return where(equal(x, 0), 1, where(is_infinite(x), 0, sin(x) / x));
   });
   table.elementwise("mvlgamma", "self, p", ToFloat, multivariate_log_gamma);

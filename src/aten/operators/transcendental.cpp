@@ -117,13 +117,21 @@ Values frexp(Value x) {
   const Value field = (bits >> fraction_bits) & all_ones;
   const Value mantissa = (bits & ~(all_ones << fraction_bits)) | (field_of_half << fraction_bits);
   const Value special = equal(x, 0) | equal(field, all_ones);
-  return {where(special, x, bitcast(mantissa, x.dtype())),
-          to(where(special, 0, where(tiny, field - 64, field) - field_of_half), DType::Int32)};
+  const Value exponent = where(special, 0, where(tiny, field - 64, field) - field_of_half);
+  return {with_slope(where(special, x, bitcast(mantissa, x.dtype())), x,
+                     pow(2, -to(exponent, x.dtype()))),
+          to(exponent, DType::Int32)};
+}
+
+// x log(base), and 0 where x is. `base` is y or 1 + y.
+Value times_logarithm(Value x, Value y, Value base, Value logarithm) {
+  return with_slopes(where(equal(x, 0) & ~is_nan(y), 0, x * logarithm),
+                     {{x, where(equal(x, 0) & (base <= 0), 0, logarithm)}, {y, x / base}});
 }
 
 }  // namespace
 
-Value x_log_y(Value x, Value y) { return where(equal(x, 0) & ~is_nan(y), 0, x * log(y)); }
+Value x_log_y(Value x, Value y) { return times_logarithm(x, y, y, log(y)); }
 
 Value log_add_exp(Value a, Value b) {
   return with_slopes(maximum(a, b) + log1p(exp(-gap_between(a, b))),
@@ -175,9 +183,9 @@ void add_transcendental(Table& table) {
   table.elementwise("logit", "self, eps=None", ToFloat, logit);
   table.elementwise("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", "self, other", ToFloat,
                     x_log_y);
-  table.elementwise(
-      "special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar", "self, other",
-      ToFloat, [](Value x, Value y) { return where(equal(x, 0) & ~is_nan(y), 0, x * log1p(y)); });
+  table.elementwise("special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar",
+                    "self, other", ToFloat,
+                    [](Value x, Value y) { return times_logarithm(x, y, y + 1, log1p(y)); });
   table.elementwise("ldexp.Tensor", "self, other", Keep, ldexp);
   table.derive("ldexp_", Form::InPlace, "ldexp.Tensor");
   table.add("frexp.Tensor", "self", Promote, frexp);

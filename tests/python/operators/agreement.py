@@ -23,9 +23,18 @@ class Reference:
         self._name, self._function, self._is_elementwise = name, function, is_elementwise
         self._after = sample.copy()
         state = torch.get_rng_state()
-        self.result = function(*self._after.args, **self._after.kwargs)
+        self.result = self._run(self._after)
         # Our generator is not eager's. test_random.py looks at the distributions.
         self._is_defined = name not in UNINITIALISED and torch.equal(state, torch.get_rng_state())
+
+    def _run(self, sample):
+        result = self._function(*sample.args, **sample.kwargs)
+        return self.complete([result], [sample])[0]
+
+    @staticmethod
+    def complete(results, samples):
+        """What is compared for each of these calls."""
+        return results
 
     def check(self, result, after):
         """`after` holds the arguments as the compiled call left them."""
@@ -36,6 +45,7 @@ class Reference:
                 assert ours == theirs or ours != ours or position >= len(tree_leaves(result))
                 continue
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+            assert ours.layout == theirs.layout
             if self._name in ANY_TIE and position == 1 and isinstance(result, tuple):
                 assert _points_at(ours, actual[0], self.sample.args[0]), "the indices are wrong"
             elif self._name == "argsort" and position == 0:
@@ -74,17 +84,49 @@ class Reference:
 
     def _in_float64(self):
         def widen(tensor):
-            return tensor.double() if tensor.is_floating_point() else tensor
+            if not tensor.is_floating_point():
+                return tensor
+            return tensor.detach().double().requires_grad_(tensor.requires_grad)
 
         sample = tree_map_only(torch.Tensor, widen, self.sample.copy())
         try:
-            return _leaves(self._function(*sample.args, **sample.kwargs), sample)
+            return _leaves(self._run(sample), sample)
         except (RuntimeError, TypeError):  # Such as with a dtype argument that no longer fits.
             return None
 
 
+class GradientReference(Reference):
+    """Eager's answer to one call, and the gradient of each argument that requires one."""
+
+    @staticmethod
+    def complete(results, samples):
+        outputs = [_differentiable(result) for result in results]
+        inputs = [_differentiable(sample) for sample in samples]
+        upstreams = [_upstream(y, i) for own in outputs for i, y in enumerate(own)]
+        outputs, flat = tree_leaves(outputs), tree_leaves(inputs)
+        gradients = iter(
+            torch.autograd.grad(outputs, flat, upstreams, materialize_grads=True)
+            if outputs
+            else map(torch.zeros_like, flat)
+        )
+        return [
+            (*tree_leaves(result), *[next(gradients) for _ in own])
+            for result, own in zip(results, inputs, strict=True)
+        ]
+
+
+def _differentiable(value):
+    return [x for x in tree_leaves(value) if isinstance(x, torch.Tensor) and x.requires_grad]
+
+
+def _upstream(output, position):
+    generator = torch.Generator().manual_seed(position)
+    return torch.randn(output.shape, generator=generator).to(output.dtype)
+
+
 def _leaves(result, sample):
-    return tree_leaves(result) + [x for x in tree_leaves(sample) if isinstance(x, torch.Tensor)]
+    leaves = tree_leaves(result) + [x for x in tree_leaves(sample) if isinstance(x, torch.Tensor)]
+    return tree_map_only(torch.Tensor, torch.Tensor.detach, leaves)
 
 
 def _points_at(indices, values, source):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch.testing._internal import common_methods_invocations
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 SCOPE = os.environ.get("FIRESTEEL_CONFORMANCE", "slice")
 SEED = int(os.environ.get("FIRESTEEL_TEST_SEED", "0"))
@@ -28,12 +28,18 @@ ENTRIES = {entry.full_name: entry for entry in common_methods_invocations.op_db}
 gc.freeze()  # Or each full collection would walk the table again.
 
 
+def _as_leaf(tensor):
+    return tensor.detach().requires_grad_(tensor.requires_grad)
+
+
 class Sample(NamedTuple):
     args: tuple
     kwargs: dict
 
     def copy(self):
         """With the same strides, offsets and sharing of memory."""
+        if any(getattr(x, "grad_fn", None) for x in tree_leaves(self)):
+            return tree_map_only(torch.Tensor, _as_leaf, self).copy()
         return copy.deepcopy(self)
 
     def __str__(self):
@@ -43,10 +49,10 @@ class Sample(NamedTuple):
         return repr(tree_map_only(torch.Tensor, brief, tuple(self)))
 
 
-def inputs_of(entry, dtype):
+def inputs_of(entry, dtype, requires_grad=False):
     # OpInfo.sample_inputs reads the whole Python stack for each sample, which is slow.
     torch.default_generator.manual_seed(SEED)
-    return entry.sample_inputs_func(entry, "cpu", dtype, False)
+    return entry.sample_inputs_func(entry, "cpu", dtype, requires_grad)
 
 
 def _strided(entry, dtype):
@@ -57,6 +63,23 @@ def _not_broadcast(entry, dtype):
     return [sample for sample in inputs_of(entry, dtype) if not sample.broadcasts_input]
 
 
+def _differentiable(entry, dtype):
+    return inputs_of(entry, dtype, requires_grad=True)
+
+
+def _at_kinks(entry, dtype):
+    """Small whole numbers, among which are ties, zeros and most bounds."""
+
+    def coarse(tensor):
+        if not tensor.requires_grad:
+            return tensor
+        return (tensor.detach() / 3).round().requires_grad_()
+
+    for sample in _differentiable(entry, dtype):
+        sample.input, sample.args = tree_map_only(torch.Tensor, coarse, (sample.input, sample.args))
+        yield sample
+
+
 @dataclass(frozen=True)
 class Variant:
     dtype: torch.dtype
@@ -65,8 +88,12 @@ class Variant:
     make: Callable = inputs_of
     dynamic: bool = False
     in_place: bool = False
+    autodiff: str = ""
+    """The route by which gradients are taken, if they are."""
 
     def applies_to(self, entry):
+        if self.autodiff:
+            return entry.supports_autograd and self.dtype in entry.supported_backward_dtypes("cpu")
         has_form = entry.inplace_variant is not None or not self.in_place
         return has_form and self.dtype in entry.supported_dtypes("cpu")
 
@@ -83,6 +110,9 @@ VARIANTS = {
     "strided": Variant(torch.float32, 1, _strided),
     "in_place": Variant(torch.float32, 1, _not_broadcast, in_place=True),
     "dynamic": Variant(torch.float32, 1, dynamic=True),
+    "gradient": Variant(torch.float32, 4, _differentiable, autodiff="firesteel"),
+    "gradient_at_kinks": Variant(torch.float32, 2, _at_kinks, autodiff="firesteel"),
+    "gradient_by_torch": Variant(torch.float32, 2, _differentiable, autodiff="torch"),
 }
 
 
@@ -107,7 +137,7 @@ def draw(name, variant_name):
     return _some(inputs, variant.count, _digest(name, variant_name))
 
 
-def draw_many(name, dtype):
+def draw_many(name, dtype, requires_grad=False):
     """For tests that leave out Dynamo."""
     count = 60 if dtype == torch.float32 else 4
-    return _some(inputs_of(ENTRIES[name], dtype), count, _digest(name, dtype))
+    return _some(inputs_of(ENTRIES[name], dtype, requires_grad), count, _digest(name, dtype))

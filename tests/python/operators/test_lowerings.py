@@ -6,9 +6,9 @@ torch.compile never hands over: composite views, and calls whose results are not
 
 import pytest
 import torch
-from agreement import Reference
+from agreement import GradientReference, Reference
 from expectations import SKIPS
-from samples import ENTRIES, Sample, draw_many, is_selected
+from samples import ENTRIES, VARIANTS, Sample, draw_many, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -64,10 +64,13 @@ def lower_and_evaluate(operator, sample, expected):
     args = translate(sample.args)
     keywords = {name: translate(value) for name, value in sample.kwargs.items()}
     handles = recorder.call(str(operator), args, keywords, [], "")
-    pairs = zip(handles[: len(expected)], expected, strict=True)
-    graph = recorder.finish([(ours, describe(torch.empty(like.shape))) for ours, like in pairs])
+    wanted = [position for position, like in enumerate(expected) if like is not None]
+    graph = recorder.finish(
+        [(handles[i], describe(torch.empty(expected[i].shape))) for i in wanted]
+    )
     seed = [torch.tensor(0)] if recorder.has_seed else []
-    return _core.NativeCall(graph, None, None, None)((*inputs, *seed), [])
+    results = iter(_core.NativeCall(graph, None, None, None)((*inputs, *seed), []))
+    return [None if like is None else next(results) for like in expected]
 
 
 def check(name, operator, sample):
@@ -75,7 +78,7 @@ def check(name, operator, sample):
 
     def eager(*args, **kwargs):
         results = tree_leaves(operator(*args, **kwargs))[:kept]
-        return tuple(results) if all(isinstance(x, torch.Tensor) for x in results) else ()
+        return tuple(x if isinstance(x, torch.Tensor) else None for x in results)
 
     is_elementwise = isinstance(ENTRIES[name], UnaryUfuncInfo | BinaryUfuncInfo)
     reference = Reference(name, eager, sample, is_elementwise)
@@ -101,3 +104,24 @@ def test_lowering_agrees_with_eager(name):
                 ENTRIES[name].op(*sample.args, **sample.kwargs)
             for operator, arguments in calls.made:
                 check(name, operator, arguments)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, entry in ENTRIES.items()
+        if VARIANTS["gradient"].applies_to(entry) and is_selected(name, "backward")
+    ],
+)
+def test_backward_operators_agree_with_eager(name):
+    if name in SKIPS:
+        pytest.skip(SKIPS[name])
+    for sample in draw_many(name, torch.float32, requires_grad=True):
+        result = ENTRIES[name].op(*sample.args, **sample.kwargs)
+        with Calls() as calls:
+            GradientReference.complete([result], [sample])
+        for operator, arguments in calls.made:
+            if "backward" in operator.name():
+                with torch.no_grad():
+                    check(name, operator, arguments)

@@ -3,7 +3,7 @@
 import outcomes
 import pytest
 import torch
-from agreement import Reference
+from agreement import GradientReference, Reference
 from expectations import FALLBACKS, SKIPS
 from outcomes import Outcome
 from samples import ENTRIES, VARIANTS, draw, is_selected
@@ -19,25 +19,27 @@ CASES = [
 ]
 
 
-def references_for(name, function, samples):
+def references_for(name, function, samples, kind):
     is_elementwise = isinstance(ENTRIES[name], UnaryUfuncInfo | BinaryUfuncInfo)
     references = []
     for sample in samples:
         try:
-            references.append(Reference(name, function, sample, is_elementwise))
+            references.append(kind(name, function, sample, is_elementwise))
         except (RuntimeError, TypeError):  # Such as an in-place form that would change the dtype.
             continue
     return references
 
 
 @pytest.mark.parametrize(("name", "variant"), CASES)
-@torch.no_grad()
 def test_entry_agrees_with_eager(name, variant, request):
     if reason := SKIPS.get(name) or SKIPS.get(f"{name}-{variant}"):
         pytest.skip(reason)
     function = VARIANTS[variant].function(ENTRIES[name])
-    references = references_for(name, function, draw(name, variant))
-    outcome, cause = outcomes.run(function, references, VARIANTS[variant].dynamic)
+    route = VARIANTS[variant].autodiff
+    kind, options = (GradientReference, {"autodiff": route}) if route else (Reference, {})
+    with torch.set_grad_enabled(bool(route)):
+        references = references_for(name, function, draw(name, variant), kind)
+        outcome, cause = outcomes.run(function, references, VARIANTS[variant].dynamic, **options)
     request.node.user_properties += [("variant", variant), ("outcome", outcome.name)]
     if outcome is Outcome.NOT_CAPTURED:
         pytest.skip(f"Dynamo does not capture it: {cause}")
