@@ -46,7 +46,7 @@ class Reference:
                 continue
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             assert ours.layout == theirs.layout
-            if self._name in ANY_TIE and position == 1 and isinstance(result, tuple):
+            if self._name in ANY_TIE and position == 1 and _gives_indices(result):
                 assert _points_at(ours, actual[0], self.sample.args[0]), "the indices are wrong"
             elif self._name == "argsort" and position == 0:
                 assert _sorts_alike(ours, theirs, self.sample.args[0]), "the order is wrong"
@@ -127,6 +127,10 @@ def _upstream(output, position):
 def _leaves(result, sample):
     leaves = tree_leaves(result) + [x for x in tree_leaves(sample) if isinstance(x, torch.Tensor)]
     return tree_map_only(torch.Tensor, torch.Tensor.detach, leaves)
+
+
+def _gives_indices(result):
+    return isinstance(result, tuple) and len(result) > 1 and result[1].dtype == torch.int64
 
 
 def _points_at(indices, values, source):

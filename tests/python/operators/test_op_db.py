@@ -4,7 +4,7 @@ import outcomes
 import pytest
 import torch
 from agreement import GradientReference, Reference
-from expectations import FALLBACKS, SKIPS
+from expectations import ANY_TIE, FALLBACKS, SKIPS
 from outcomes import Outcome
 from samples import ENTRIES, VARIANTS, draw, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
@@ -34,6 +34,8 @@ def references_for(name, function, samples, kind):
 def test_entry_agrees_with_eager(name, variant, request):
     if reason := SKIPS.get(name) or SKIPS.get(f"{name}-{variant}"):
         pytest.skip(reason)
+    if variant == "gradient_at_kinks" and name in ANY_TIE:
+        pytest.skip("the gradient goes to whichever of the equal elements is chosen")
     function = VARIANTS[variant].function(ENTRIES[name])
     route = VARIANTS[variant].autodiff
     kind, options = (GradientReference, {"autodiff": route}) if route else (Reference, {})
