@@ -93,7 +93,7 @@ class Lowering {
                         [[maybe_unused]] const Argument* argument) {
     // Unlike the arguments of a call, those in braces are evaluated in order.
     struct InOrder {
-      InOrder(Erased erased, Parameters... parameters) {
+      explicit InOrder(Erased erased, Parameters... parameters) {
         const auto function = reinterpret_cast<Returned (*)(Parameters...)>(erased);
         if constexpr (std::is_void_v<Returned>) {
           function(std::forward<Parameters>(parameters)...);

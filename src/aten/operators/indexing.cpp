@@ -77,12 +77,11 @@ Value index_put(Value x, const IndexList& list, Value values, bool accumulate) {
 }
 
 // The indices of whole slices along `dim`, for the index_* operators.
-Values slice_indices(Value x, std::int64_t dim, Value index, ErrorKind fault, bool wraps = false) {
+Values slice_indices(Value x, std::int64_t dim, Value index, ErrorKind fault) {
   require(index.rank() <= 1, "the index must be a vector");
   x = with_an_axis(x);
   const int axis = wrap_axis(dim, x.rank());
-  const auto within = wraps ? wrapped_index : checked_index;
-  return indices_across(x, axis, within(with_an_axis(index), x.size(axis), fault));
+  return indices_across(x, axis, checked_index(with_an_axis(index), x.size(axis), fault));
 }
 
 Value index_select(Value x, std::int64_t dim, Raw index) {
@@ -139,6 +138,17 @@ Value scatter_along(Value x, std::int64_t dim, Value index, Value source,
                    with_an_axis(index).shape());
   }
   return reduce_at(x, source, element_indices(x, dim, index), reduction, include_self);
+}
+
+// Through a mask, so that a repeated index counts once in the filler's gradient.
+Value index_fill(Value x, std::int64_t dim, Raw index, Scalar filler) {
+  require(index.rank() <= 1, "the index must be a vector");
+  const int axis = wrap_axis(dim, x.rank());
+  const Value rows = with_an_axis(x);
+  const Value yes = truth(number_like(index, 1));
+  const Value chosen = scatter(filled(yes, {rows.size(axis)}, 0), yes,
+                               {wrapped_index(with_an_axis(index), rows.size(axis))});
+  return reshape(where(along(chosen, axis, rows.rank()), filler, rows), x.shape());
 }
 
 Value flat_index(Value x, Value index) { return wrapped_index(index, product(x.shape())); }
@@ -240,9 +250,11 @@ Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, 
   if (mode == 1) result = result / to(maximum(counts, 1), result.dtype());
   if (mode == 2) {
     const Value wins = equal(items, take(result, 0, target));
-    winners = collect(where(wins, unsqueeze(rows, 1), highest(DType::Int64)), Primitive::Minimum);
-    winners = where(counts > 0, winners, 0);
-    result = where(counts > 0, result, 0);
+    // The first of equal maxima wins. An empty bag reads a row 0 that is put behind the others.
+    const Value end = size_like(rows, rows.size(0));
+    const Value first = collect(where(wins, positions(items, 0), end), Primitive::Minimum);
+    winners = take(pad(rows, {0}, {1}, 0), 0, minimum(first, end));
+    result = where(counts > 0, with_gradient_of(result, take_along(weights, 0, winners)), 0);
   }
   Values results = {narrow(result, 0, 0, bags), bag, narrow(flatten(counts), 0, 0, bags),
                     narrow(winners, 0, 0, bags)};
@@ -303,9 +315,7 @@ void add_slice_writes(Table& table) {
                                include_self);
             });
   table.add("index_fill.int_Scalar index_fill.int_Tensor", "self, dim, index, value", Keep,
-            [](Value x, std::int64_t dim, Raw index, Scalar filler) {
-              return reduce_at(x, filler, slice_indices(x, dim, index, ErrorKind::Index, true), "");
-            });
+            index_fill);
 }
 
 void add_element_writes(Table& table) {

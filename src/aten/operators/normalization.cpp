@@ -15,13 +15,15 @@ Value inverse_deviation(Value variance, Value epsilon) { return 1 / sqrt(varianc
 
 // The statistics of a 16-bit input stay in float32 if the parameters are.
 Values with_statistics(Context& context, Value result, Value mean, Value inverse,
-                       const Shape& shape) {
+                       const Shape& shape, bool differentiable = false) {
   const DType dtype =
       context.expected(1) != nullptr ? context.expected(1)->type.dtype : context.dtype;
   result = to(result, context.dtype);
   context.dtype = context.operand_dtype;
-  return {result, to(reshape(detach(mean), shape), dtype),
-          to(reshape(detach(inverse), shape), dtype)};
+  const auto statistic = [&](Value x) {
+    return to(reshape(differentiable ? x : detach(x), shape), dtype);
+  };
+  return {result, statistic(mean), statistic(inverse)};
 }
 
 Axes trailing_axes(Value x, const Shape& shape) {
@@ -76,7 +78,7 @@ Values native_group_norm(Context& context, Value x, OptionalValue scale, Optiona
   const Axes axes = axis_range(2, grouped.rank());
   const auto [average, spread] = moments(grouped, axes);
   return with_statistics(context, group_norm(x, groups, scale, shift, epsilon), average,
-                         inverse_deviation(spread, epsilon), {x.size(0), groups});
+                         inverse_deviation(spread, epsilon), {x.size(0), groups}, true);
 }
 
 void update_running(Context& context, const OptionalTensor& running, Value latest, Value momentum) {

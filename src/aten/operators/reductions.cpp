@@ -88,12 +88,14 @@ Value log_cumsum_exp(Value x, std::int64_t dim) {
   if (x.rank() == 0) return x;
   const Size size = x.size(axis);
   support(size.is_constant(), "a symbolic size along the dimension");
+  const DType dtype = x.dtype();
+  x = to(x, DType::Float64);  // As in eager. Large totals would lose the gradient's digits.
   for (std::int64_t span = 1; span < size.constant(); span *= 2) {
     const Value merged =
         log_add_exp(narrow(x, axis, 0, size - span), narrow(x, axis, span, size - span));
     x = concatenate(Values{narrow(x, axis, 0, span), merged}, axis);
   }
-  return x;
+  return to(x, dtype);
 }
 
 // Unlike elsewhere, an empty list of dimensions reduces nothing. uint8 stays uint8.

@@ -83,7 +83,7 @@ Value expand(Value x, Shape shape) {
 Value slice_dim(Value x, std::int64_t dim, const OptionalSize& start, const OptionalSize& end,
                 const Size& step, const Expected* expected = nullptr) {
   const int axis = real_axis(x, dim);
-  const Size size = x.size(axis);
+  Size size = x.size(axis);
   require(!provably_at_most(step, 0), "the step must be positive");
   // Python's "to the end" is the largest int64, which must not enter any sum.
   constexpr std::int64_t kBeyond = std::int64_t{1} << 60;

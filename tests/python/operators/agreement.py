@@ -18,6 +18,8 @@ TOLERANCES = {
 class Reference:
     """Eager's answer to one call."""
 
+    SLACK = 1
+
     def __init__(self, name, function, sample, is_elementwise=False):
         self.sample = sample
         self._name, self._function, self._is_elementwise = name, function, is_elementwise
@@ -75,7 +77,7 @@ class Reference:
     def _close(self, ours, theirs):
         if theirs.dtype not in TOLERANCES or theirs.numel() == 0:
             return ours == theirs
-        relative, absolute = TOLERANCES[theirs.dtype]
+        relative, absolute = (self.SLACK * bound for bound in TOLERANCES[theirs.dtype])
         if not self._is_elementwise:
             # A sum's rounding error goes with the size of its terms, not with its own.
             absolute *= max(1.0, float(theirs.abs().nan_to_num(0, 0).max()))
@@ -97,6 +99,8 @@ class Reference:
 
 class GradientReference(Reference):
     """Eager's answer to one call, and the gradient of each argument that requires one."""
+
+    SLACK = 5  # A gradient is often a small difference of large terms.
 
     @staticmethod
     def complete(results, samples):

@@ -71,6 +71,11 @@ SKIPS = _by_name(
             jiterator_binary_return_by_ref jiterator_unary""",
         "Dynamo bounds the result's size before broadcasting, so it fails with any backend": """
             masked_select""",
+        "eager gives the base a gradient only where it is overwritten, which is wrong": """
+            as_strided_scatter-gradient as_strided_scatter-gradient_at_kinks""",
+        "eager shares the gradient with a tied element that include_self=False leaves out": """
+            index_reduce.amax-gradient_at_kinks index_reduce.amin-gradient_at_kinks
+            scatter_reduce.amax-gradient_at_kinks scatter_reduce.amin-gradient_at_kinks""",
         "its arguments are sparse, which Dynamo does not capture": """
             sparse.mm.reduce sparse.sampled_addmm""",
     }
