@@ -76,6 +76,8 @@ SKIPS = _by_name(
         "eager shares the gradient with a tied element that include_self=False leaves out": """
             index_reduce.amax-gradient_at_kinks index_reduce.amin-gradient_at_kinks
             scatter_reduce.amax-gradient_at_kinks scatter_reduce.amin-gradient_at_kinks""",
+        "beyond 5, eager's result has only six correct digits": """
+            special.bessel_j0-float64 special.bessel_j1-float64""",
         "its arguments are sparse, which Dynamo does not capture": """
             sparse.mm.reduce sparse.sampled_addmm""",
     }

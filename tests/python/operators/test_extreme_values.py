@@ -28,8 +28,8 @@ CASES = [
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_function_agrees_with_eager(name, dtype):
-    if name in DIFFERENT_AT_EXTREMES:
-        pytest.skip(DIFFERENT_AT_EXTREMES[name])
+    if reason := DIFFERENT_AT_EXTREMES.get(name) or SKIPS.get(f"{name}-{dtype}"):
+        pytest.skip(reason)
     entry = ENTRIES[name]
     arity = 1 if isinstance(entry, UnaryUfuncInfo) else 2
     rows = list(itertools.product(NUMBERS[dtype], repeat=arity))

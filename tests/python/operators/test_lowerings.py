@@ -97,7 +97,9 @@ def check(name, operator, sample):
 def test_lowering_agrees_with_eager(name):
     if name in SKIPS:
         pytest.skip(SKIPS[name])
-    for dtype in [dtype for dtype in DTYPES if dtype in ENTRIES[name].supported_dtypes("cpu")]:
+    for dtype, own in DTYPES.items():
+        if dtype not in ENTRIES[name].supported_dtypes("cpu") or f"{name}-{own.name}" in SKIPS:
+            continue
         for sample in draw_many(name, dtype):
             # Autograd would expand composite operators before the mode sees them.
             with torch._C._AutoDispatchBelowAutograd(), Calls() as calls:
