@@ -1,0 +1,17 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace firesteel::ship {
+
+// The names of target/target.h, the fastest of each architecture first.
+constexpr std::array<std::string_view, 4> kCpuNames = {"avx512", "avx2", "sse2", "neon"};
+
+// Whether this CPU and its operating system have every instruction that code for `name` may use.
+bool can_run(std::string_view name);
+
+// FIRESTEEL_CPU, or empty.
+std::string_view chosen_cpu();
+
+}  // namespace firesteel::ship
