@@ -6,11 +6,11 @@ JOBS ?= $(shell nproc)
 ARGS ?=
 
 python := $(abspath $(VENV))/bin/python
-cpp_files = $(shell find benchmarks python src tests -name '*.cpp' -o -name '*.h')
+cpp_files = $(shell find benchmarks examples include python src tests -name '*.cpp' -o -name '*.h')
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 .PHONY: help packages venv configure build demo test test-cpp test-python lint lint-quick tidy \
-        format bench zoo conformance sanitize check-install clean
+        format bench bench-exported fuzz zoo conformance sanitize check-install clean
 .NOTPARALLEL:
 
 help:
@@ -59,6 +59,14 @@ format: build ## Rewrite the sources in the project's style, and the list of ope
 
 bench: build ## Measure against eager PyTorch and Inductor
 	$(python) -m benchmarks $(ARGS)
+
+bench-exported: build ## Run default exports through the firesteel command; check and measure them
+	$(python) -m benchmarks.exported $(ARGS)
+
+fuzz: venv ## Fuzz the parsers of files
+	cmake --preset sanitize -B build/fuzz -DFIRESTEEL_FUZZ=ON --log-level=WARNING
+	cmake --build build/fuzz --parallel $(JOBS) --target fuzzers
+	$(python) tests/fuzz/run.py build/fuzz/tests/fuzz $(ARGS)
 
 zoo: build ## Check forty more architectures against eager
 	$(python) -m benchmarks.zoo $(ARGS)

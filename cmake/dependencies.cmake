@@ -1,6 +1,10 @@
 find_package(Threads REQUIRED)
 
+# These are headers or static archives, so nothing that is installed needs them at run time.
 find_package(fmt REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_library(FIRESTEEL_DEFLATE NAMES libdeflate.a deflate REQUIRED)
 
 # LLVM is linked statically and hidden: Triton and Mesa bring their own into the same process.
 find_program(FIRESTEEL_LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config)

@@ -35,4 +35,5 @@ NB_MODULE(_core, module) {
   bind_autodiff(module);
   bind_compiler(module);
   bind_native_call(module);
+  bind_program(module);
 }

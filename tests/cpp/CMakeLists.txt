@@ -27,3 +27,11 @@ firesteel_tests(autodiff test_harness)
 firesteel_tests(code firesteel_driver)
 firesteel_tests(cpu test_harness)
 firesteel_tests(driver test_harness)
+firesteel_tests(tensor_io)
+firesteel_tests(pt2)
+firesteel_tests(deploy)
+target_compile_definitions(deploy_tests PRIVATE ARCHIVES="${PROJECT_SOURCE_DIR}/tests/archives")
+
+# For clang-tidy. A test builds this example against the installed package.
+add_library(example_program OBJECT EXCLUDE_FROM_ALL ../../examples/program/run_on_ones.cpp)
+target_link_libraries(example_program PRIVATE firesteel::firesteel)

@@ -1,0 +1,42 @@
+# The firesteel command and the C++ library, and how both are installed.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set_source_files_properties(src/deploy/program.cpp PROPERTIES
+  COMPILE_DEFINITIONS FIRESTEEL_VERSION="${PROJECT_VERSION}")
+
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(firesteel_command ${command_sources})
+set_target_properties(firesteel_command PROPERTIES OUTPUT_NAME firesteel)
+target_link_libraries(firesteel_command PRIVATE firesteel_deploy CLI11::CLI11)
+target_link_options(firesteel_command PRIVATE LINKER:--gc-sections LINKER:--as-needed)
+
+if(SKBUILD)
+  install(TARGETS firesteel_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
+# The library is the stages linked together. It needs no source of its own: an undefined symbol
+# pulls in the file of the public interface, and the version script hides all else, LLVM above all.
+file(CONFIGURE OUTPUT empty.c CONTENT "")
+add_library(firesteel_library SHARED ${PROJECT_BINARY_DIR}/empty.c)
+add_library(firesteel::firesteel ALIAS firesteel_library)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(firesteel_library PROPERTIES OUTPUT_NAME firesteel EXPORT_NAME firesteel
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
+target_link_libraries(firesteel_library PRIVATE firesteel_deploy)
+target_link_options(firesteel_library PRIVATE LINKER:--undefined=_ZN9firesteel7versionEv
+  LINKER:--version-script=${exports} LINKER:--gc-sections LINKER:--as-needed)
+target_include_directories(firesteel_library INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(firesteel_library INTERFACE cxx_std_17)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/firesteel)
+write_basic_package_version_file(firesteelConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(TARGETS firesteel_command)
+install(TARGETS firesteel_library EXPORT firesteel)
+install(DIRECTORY include/firesteel TYPE INCLUDE)
+install(EXPORT firesteel NAMESPACE firesteel:: FILE firesteelConfig.cmake
+        DESTINATION ${package_folder})
+install(FILES ${PROJECT_BINARY_DIR}/firesteelConfigVersion.cmake DESTINATION ${package_folder})

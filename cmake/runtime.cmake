@@ -1,0 +1,53 @@
+# The runtime of built libraries, which the command carries: as an object file for this
+# architecture, and as source for a cross compiler.
+
+set(folder ${PROJECT_BINARY_DIR}/shipped)
+file(GLOB shipped CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/base/* src/runtime/*
+     src/ship/* src/tensor_io/json.* src/tensor_io/message.h src/tensor_io/safetensors.*
+     src/tensor_io/source.* src/tensor_io/tensors.*)
+
+set(unit "#define FIRESTEEL_EXPORT\n")
+foreach(name IN LISTS shipped)
+  if(name MATCHES "\\.cpp$")
+    string(APPEND unit "#include \"${name}\"\n")
+  endif()
+endforeach()
+file(CONFIGURE OUTPUT ${folder}/runtime.cpp CONTENT "${unit}")
+
+add_library(firesteel_shipped OBJECT ${folder}/runtime.cpp)
+target_include_directories(firesteel_shipped PRIVATE src include)
+target_link_libraries(firesteel_shipped PRIVATE nlohmann_json::nlohmann_json)
+# Whatever flags this build has, the runtime must link anywhere and run on any CPU.
+target_compile_options(firesteel_shipped PRIVATE -O1 -g0 -fno-lto -fno-sanitize=all
+  -ffunction-sections -fdata-sections $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(firesteel_shipped PRIVATE -march=x86-64)
+endif()
+
+set(names runtime.cpp)
+set(paths ${folder}/runtime.cpp)
+macro(bundle root)
+  foreach(name ${ARGN})
+    list(APPEND names ${name})
+    list(APPEND paths ${root}/${name})
+  endforeach()
+endmacro()
+bundle(${PROJECT_SOURCE_DIR}/src ${shipped})
+bundle(${PROJECT_SOURCE_DIR}/include firesteel/dtype.h firesteel/error.h firesteel/export.h
+       firesteel/tensor.h)
+find_path(FIRESTEEL_JSON_HEADERS nlohmann/json.hpp REQUIRED)
+file(GLOB_RECURSE json_headers RELATIVE ${FIRESTEEL_JSON_HEADERS} ${FIRESTEEL_JSON_HEADERS}/nlohmann/*)
+bundle(${FIRESTEEL_JSON_HEADERS} ${json_headers})
+file(CONFIGURE OUTPUT ${folder}/listing.cmake
+     CONTENT "set(names \"${names}\")\nset(paths \"${paths}\")\n")
+
+add_custom_command(OUTPUT ${folder}/runtime.o ${folder}/sources
+  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:firesteel_shipped> ${folder}/runtime.o
+  COMMAND ${CMAKE_COMMAND} -DLISTING=${folder}/listing.cmake -DOUTPUT=${folder}/sources
+          -P ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
+  DEPENDS firesteel_shipped $<TARGET_OBJECTS:firesteel_shipped> ${paths} ${folder}/listing.cmake
+  VERBATIM)
+set_source_files_properties(src/cli/embedded.cpp PROPERTIES
+  OBJECT_DEPENDS "${folder}/runtime.o;${folder}/sources"
+  COMPILE_DEFINITIONS
+  "FIRESTEEL_RUNTIME_OBJECT=\"${folder}/runtime.o\";FIRESTEEL_RUNTIME_SOURCES=\"${folder}/sources\"")

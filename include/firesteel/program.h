@@ -1,0 +1,83 @@
+// Runs the file that torch.export.save wrote. Needs C++17.
+//
+//   firesteel::Program program("model.pt2");
+//   std::vector<float> image(3 * 224 * 224);
+//   const auto outputs = program.run(
+//       {firesteel::Tensor::view(image.data(), firesteel::DType::Float32, {1, 3, 224, 224})});
+//   const float* scores = outputs[0].data<float>();
+//
+// Failures are thrown as firesteel::Error.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "firesteel/dtype.h"
+#include "firesteel/error.h"
+#include "firesteel/export.h"
+#include "firesteel/tensor.h"
+
+namespace firesteel {
+
+// The size of one axis. It is fixed if the two bounds, which are inclusive, are equal.
+struct Dimension {
+  std::string formula;  // Such as "224" or "2*s0 + 1". A symbol has one value throughout a call.
+  std::int64_t minimum = 0;
+  std::int64_t maximum = 0;
+};
+
+// An input or an output. Nested ones come flat, and a Python number is a tensor without axes.
+struct Port {
+  std::string name;
+  DType dtype = DType::Float32;
+  std::vector<Dimension> shape;
+  bool is_written = false;  // An input that the model changes in place.
+};
+
+struct ValueAndGrad {
+  Tensor value;
+  std::map<std::string, Tensor> gradients;  // By the parameters' names.
+};
+
+// A compiled model with its state: the buffers that it changes. For one thread at a time; give
+// other threads a clone each.
+class FIRESTEEL_EXPORT Program {
+ public:
+  // Compiles the model and packs its weights. 0 threads stand for OMP_NUM_THREADS if that is set,
+  // and else for one on each core.
+  explicit Program(const std::string& path, int threads = 0);
+  Program(Program&& other) noexcept;
+  Program& operator=(Program&& other) noexcept;
+  ~Program();
+
+  // Shares the code and the weights. Its state is as in the file.
+  Program clone(int threads = 0) const;
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  // The same into the caller's tensors, which have the shapes that `output_shapes` gives.
+  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
+  std::vector<std::vector<std::int64_t>> output_shapes(const std::vector<Tensor>& inputs) const;
+
+  // The first output that is a single float, and its gradient for each parameter that requires
+  // one. The first call compiles again, from the file, which must not have been written since.
+  ValueAndGrad value_and_grad(const std::vector<Tensor>& inputs);
+
+  // Sets the state back to what the file has.
+  void reset();
+
+ private:
+  struct Implementation;
+  explicit Program(std::unique_ptr<Implementation> implementation);
+  std::unique_ptr<Implementation> implementation_;
+};
+
+// Such as "0.1.0".
+FIRESTEEL_EXPORT const char* version();
+
+}  // namespace firesteel

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cli/console.h"
+#include "cli/request.h"
+
+namespace firesteel::cli {
+
+Report run(const Request& request);
+Report inspect(const Request& request);
+Report bench(const Request& request);
+Report build(const Request& request);
+
+}  // namespace firesteel::cli

@@ -1,0 +1,51 @@
+#include "cli/console.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+#include "support/text.h"
+
+namespace firesteel::cli {
+namespace {
+
+// Names come from files, and must not send commands to the terminal.
+void put(std::FILE* stream, std::string_view words) {
+  std::string plain(words);
+  std::ranges::replace_if(
+      plain, [](unsigned char byte) { return (byte < ' ' && byte != '\n') || byte == 0x7f; }, '?');
+  std::fputs(plain.c_str(), stream);
+}
+
+}  // namespace
+
+void show_progress(std::string_view activity) {
+  const char* const terminal = std::getenv("TERM");
+  if (isatty(STDERR_FILENO) == 0 || (terminal != nullptr && std::string_view(terminal) == "dumb")) {
+    return;
+  }
+  std::fputs("\r\033[K", stderr);
+  if (!activity.empty()) put(stderr, text("firesteel: {}...", activity));
+}
+
+void print_message(std::string_view kind, std::string_view message) {
+  show_progress("");
+  put(stderr, text("firesteel: {}: {}\n", kind, message));
+}
+
+void print_result(std::string_view result) {
+  show_progress("");
+  put(stdout, result);
+  std::fflush(stdout);
+}
+
+std::string describe_bytes(std::int64_t bytes) {
+  const auto amount = static_cast<double>(bytes);
+  if (amount < 1e3) return text("{} bytes", bytes);
+  if (amount < 1e6) return text("{:.1f} kB", amount / 1e3);
+  return amount < 1e9 ? text("{:.1f} MB", amount / 1e6) : text("{:.2f} GB", amount / 1e9);
+}
+
+}  // namespace firesteel::cli

@@ -1,0 +1,27 @@
+// Results go to standard output; notices, errors and progress to standard error.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "tensor_io/json.h"
+
+namespace firesteel::cli {
+
+// What a command has to say, in both forms.
+struct Report {
+  std::string lines;
+  io::Json::Object json;
+};
+
+// On a terminal, shows the activity until the next thing is printed.
+void show_progress(std::string_view activity);
+// `kind` is "note" or "error".
+void print_message(std::string_view kind, std::string_view message);
+void print_result(std::string_view result);
+
+// Such as "97.8 MB".
+std::string describe_bytes(std::int64_t bytes);
+
+}  // namespace firesteel::cli

@@ -1,0 +1,57 @@
+// A .pt2 file on its way to a model that runs in this process.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "driver/compile.h"
+#include "pt2/import.h"
+#include "ship/model.h"
+
+namespace firesteel::deploy {
+
+// Told what is about to be done, such as "compiling".
+using Progress = std::function<void(std::string_view activity)>;
+
+// Any number of threads may use it at once. Its errors name the file.
+class ExportedModel {
+ public:
+  // Reads the program, but no weight. Operators may be lacking.
+  explicit ExportedModel(const std::string& path, Progress progress = {});
+
+  const pt2::Description& description() const { return imported_.description; }
+  // Throws an Error that lists the operators that are lacking, if any are.
+  const Graph& graph() const;
+  Tensor read_weight(int position);
+
+  // Each of these compiles and packs on its first call.
+  std::shared_ptr<const ship::Model> model(int threads);
+  // Its outputs are the value and then the gradient of each trainable weight.
+  std::shared_ptr<const ship::Model> gradient_model(int threads);
+
+  // Of each activity so far.
+  const std::vector<StageTime>& times() const { return times_; }
+  bool from_cache() const { return from_cache_; }
+
+ private:
+  template <typename Action>
+  auto timed(const std::string& stage, Action action);
+  std::shared_ptr<const ship::Model> instantiate(const Graph& graph, ship::Signature signature,
+                                                 int threads);
+
+  std::string path_;
+  Progress progress_;
+  std::vector<StageTime> times_;
+  bool from_cache_ = false;
+  pt2::Archive archive_;
+  pt2::Imported imported_;
+  std::recursive_mutex mutex_;
+  std::shared_ptr<const ship::Model> model_;
+  std::shared_ptr<const ship::Model> gradient_model_;
+};
+
+}  // namespace firesteel::deploy

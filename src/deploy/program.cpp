@@ -1,0 +1,93 @@
+#include "firesteel/program.h"
+
+#include <span>
+#include <utility>
+
+#include "deploy/runner.h"
+#include "tensor_io/message.h"
+
+namespace firesteel {
+namespace {
+
+std::vector<Port> public_ports(std::span<const ship::Port> ports) {
+  std::vector<Port> copies;
+  for (const ship::Port& port : ports) {
+    Port& copy = copies.emplace_back(Port{port.name, port.dtype, {}, port.is_written});
+    for (const ship::Dimension& size : port.shape) {
+      copy.shape.push_back({size.text, size.minimum, size.maximum});
+    }
+  }
+  return copies;
+}
+
+}  // namespace
+
+struct Program::Implementation {
+  Implementation(std::shared_ptr<deploy::ExportedModel> exported, int threads)
+      : runner(std::move(exported), threads),
+        inputs(public_ports(runner.signature().inputs)),
+        outputs(public_ports(runner.signature().outputs)) {}
+
+  deploy::Runner runner;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
+Program::Program(const std::string& path, int threads)
+    : Program(std::make_unique<Implementation>(std::make_shared<deploy::ExportedModel>(path),
+                                               threads)) {}
+Program::Program(std::unique_ptr<Implementation> implementation)
+    : implementation_(std::move(implementation)) {}
+Program::Program(Program&& other) noexcept = default;
+Program& Program::operator=(Program&& other) noexcept = default;
+Program::~Program() = default;
+
+Program Program::clone(int threads) const {
+  return Program(std::make_unique<Implementation>(implementation_->runner.exported(), threads));
+}
+
+const std::vector<Port>& Program::inputs() const { return implementation_->inputs; }
+const std::vector<Port>& Program::outputs() const { return implementation_->outputs; }
+
+std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) {
+  return implementation_->runner.context().run(inputs);
+}
+
+void Program::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  const ship::Signature& signature = implementation_->runner.signature();
+  const ship::Sizes sizes = bind_sizes(signature, inputs);
+  if (outputs.size() != signature.outputs.size()) {
+    io::refuse("the model gives ", signature.outputs.size(), " outputs (",
+               ship::to_string(signature.outputs), "), but was given ", outputs.size());
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const ship::Port& port = signature.outputs[i];
+    if (outputs[i].dtype() != port.dtype || outputs[i].shape() != sizes.shape_of(port)) {
+      io::refuse("the output '", port.name, "' is ", port.dtype, sizes.shape_of(port),
+                 " for these inputs, but was given ", outputs[i].dtype(), outputs[i].shape());
+    }
+  }
+  implementation_->runner.context().run(inputs, sizes, outputs);
+}
+
+std::vector<std::vector<std::int64_t>> Program::output_shapes(
+    const std::vector<Tensor>& inputs) const {
+  const ship::Signature& signature = implementation_->runner.signature();
+  const ship::Sizes sizes = bind_sizes(signature, inputs);
+  std::vector<std::vector<std::int64_t>> shapes;
+  for (const ship::Port& port : signature.outputs) shapes.push_back(sizes.shape_of(port));
+  return shapes;
+}
+
+ValueAndGrad Program::value_and_grad(const std::vector<Tensor>& inputs) {
+  const std::vector<io::NamedTensor> named = implementation_->runner.value_and_gradients(inputs);
+  ValueAndGrad result{named[0].tensor};
+  for (const auto& [name, tensor] : std::span(named).subspan(1)) result.gradients[name] = tensor;
+  return result;
+}
+
+void Program::reset() { implementation_->runner.context().reset(); }
+
+const char* version() { return FIRESTEEL_VERSION; }
+
+}  // namespace firesteel
