@@ -302,10 +302,34 @@ class _Tracer:
     def _trace_higher_order(self, node: Node, name: str, args: Any, kwargs: Any) -> Any:
         if name in INLINED:
             return self._trace_nodes(args[0], args[INLINED[name] :])
+        is_ours = not any(slot.meta.foreign for slot in slots_in(args))
+        if name == "run_and_save_rng_state" and is_ours:
+            return self._trace_random_call(node, None, args, kwargs)
+        if name == "run_with_rng_state" and is_ours:
+            return self._trace_random_call(node, args[0], args[1:], kwargs)[1]
         if name not in STRUCTURED:
             return self._add_host_call(node, args, kwargs, "it is a higher-order operator")
         args = [self._compile_body(arg) if isinstance(arg, GraphModule) else arg for arg in args]
         return self._add_host_call(node, args, {}, None, function=STRUCTURED[name])
+
+    def _trace_random_call(
+        self, node: Node, replayed: Slot | None, args: Any, kwargs: Any
+    ) -> tuple[Slot, Any]:
+        """A checkpoint repeats a random operator from a saved state of PyTorch's generator.
+
+        The host calls around it give it a segment, and so a seed, of its own in both passes.
+        Returns the state before it and its result.
+        """
+        steps, state = self._tape.steps, Slot(describe_tensor(torch.get_rng_state()), Storage())
+        steps.append(HostCall(torch.get_rng_state, (), {}, state))
+        if replayed is not None:
+            steps.append(HostCall(torch.set_rng_state, (replayed,), {}, None))
+        inputs = list(dict.fromkeys(slots_in((args, kwargs))))
+        captured = capture(args[0], args[1:], kwargs, inputs, self._mode, self._symbols)
+        result = self._append(captured, inputs, self._origin(node))
+        after = (lambda _: None) if replayed is None else torch.set_rng_state
+        steps.append(HostCall(after, (state,), {}, None))
+        return state, result
 
     def _add_host_call(
         self,

@@ -207,11 +207,17 @@ def test_a_transform_around_a_compiled_function():
 
 def test_checkpointed_dropout_keeps_its_mask():
     def function(x):
-        return checkpoint(lambda y: F.dropout(y, 0.5), x * 2, use_reentrant=False)
+        def region(y):
+            return F.dropout(F.dropout(y, 0.25) * torch.rand_like(y).round(), 0.25)
+
+        return F.dropout(checkpoint(region, F.dropout(x, 0.1), use_reentrant=False), 0.1)
 
     activity, x = TrainingActivity(), torch.ones(200, requires_grad=True)
-    result = torch.compile(function, backend="firesteel")(x)
-    assert torch.equal(torch.autograd.grad(result.sum(), x)[0], result)
+    result = compile_strictly(function)(x)
+    state = torch.get_rng_state()
+    assert_close(torch.autograd.grad(result.sum(), x)[0], result)
+    assert 20 < result.count_nonzero() < 80
+    assert torch.equal(torch.get_rng_state(), state)
     assert activity.native_calls >= 2
 
 
