@@ -53,6 +53,8 @@ FALLBACKS = _by_name(
             as_strided_scatter-strided""",
         "symbolic strides might reach outside its argument": """
             as_strided-dynamic as_strided_copy-dynamic as_strided_scatter-dynamic""",
+        "it is unrolled along a dimension, whose size must be fixed": "logcumsumexp-dynamic",
+        "PyTorch's formula gives a zero tensor without memory": "sgn-gradient_by_torch",
         "its result is uint64": "hash_tensor",
         "it is a custom operator of torch.nn": """
             nn.functional.linear_cross_entropy.chunked

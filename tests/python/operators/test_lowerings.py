@@ -63,7 +63,7 @@ def lower_and_evaluate(operator, sample, expected):
 
     args = translate(sample.args)
     keywords = {name: translate(value) for name, value in sample.kwargs.items()}
-    handles = recorder.call(str(operator), args, keywords, [], "")
+    handles = recorder.call(str(operator), args, keywords, [], "", False)
     wanted = [position for position, like in enumerate(expected) if like is not None]
     graph = recorder.finish(
         [(handles[i], describe(torch.empty(expected[i].shape))) for i in wanted]

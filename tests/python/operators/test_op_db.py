@@ -4,7 +4,7 @@ import outcomes
 import pytest
 import torch
 from agreement import GradientReference, Reference
-from expectations import ANY_TIE, FALLBACKS, SKIPS
+from expectations import ANY_TIE, DIFFERENT_AT_EXTREMES, FALLBACKS, SKIPS
 from outcomes import Outcome
 from samples import ENTRIES, VARIANTS, draw, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
@@ -36,6 +36,8 @@ def test_entry_agrees_with_eager(name, variant, request):
         pytest.skip(reason)
     if variant == "gradient_at_kinks" and name in ANY_TIE:
         pytest.skip("the gradient goes to whichever of the equal elements is chosen")
+    if variant == "gradient_at_kinks" and name in DIFFERENT_AT_EXTREMES:
+        pytest.skip(DIFFERENT_AT_EXTREMES[name])
     function = VARIANTS[variant].function(ENTRIES[name])
     route = VARIANTS[variant].autodiff
     kind, options = (GradientReference, {"autodiff": route}) if route else (Reference, {})
