@@ -81,11 +81,6 @@ std::vector<Reversal> list_reversals() {
        "_weight_norm.default",
        {"v", "g"},
        {{"saved_v", "v"}, {"saved_g", "g"}}},
-      {"_cdist_backward",
-       "grad_output, x1, x2, p, cdist",
-       "_cdist_forward.default",
-       {"x1"},
-       {{"cdist", "compute_mode"}}},
       {"_pdist_backward", "grad_output, self, p, pdist", "_pdist_forward.default"},
       {"hardshrink_backward", "grad_out, self, lambd", "hardshrink.default"},
       {"multilabel_margin_loss_backward", "grad_output, self, target, reduction, is_target",
@@ -186,6 +181,18 @@ Values adaptive_average_pool_backward(Context& context, Raw gradient, const Tens
   return gradients_of(context, text("aten._adaptive_avg_pool{}d.default", Spatial),
                       {{"self", x}, {"output_size", List(counts.begin(), counts.end())}}, {"self"},
                       gradient);
+}
+
+// The gradient has the batch dimensions of the distances, even where `a` lacks them.
+Values distances_backward(Context& context, Raw gradient, Raw a, const Tensor& b,
+                          const Argument& order) {
+  if (product(gradient.shape()) * product(a.shape()) == 0) return {zeros_like(a)};
+  const Shape shape = joined(sub_shape(gradient.shape(), 0, gradient.rank() - 2),
+                             sub_shape(a.shape(), a.rank() - 2, a.rank()));
+  return gradients_of(
+      context, "aten._cdist_forward.default",
+      {{"x1", new_tensor(stretch(a, shape))}, {"x2", b}, {"p", order}, {"compute_mode", {}}},
+      {"x1"}, gradient);
 }
 
 Values embedding_backward(Context& context, Raw gradient, const Tensor& indices, const Size& rows,
@@ -296,6 +303,7 @@ void add_gradients(Table& table) {
             adaptive_average_pool_backward<2>);
   table.add("_adaptive_avg_pool3d_backward", "grad_output, self", Keep,
             adaptive_average_pool_backward<3>);
+  table.add("_cdist_backward", "grad_output, x1, x2, p, cdist", Keep, distances_backward);
   table.add("embedding_dense_backward",
             "grad_output, indices, num_weights, padding_idx, scale_grad_by_freq", Keep,
             embedding_backward);

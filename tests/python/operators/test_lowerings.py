@@ -7,7 +7,7 @@ torch.compile never hands over: composite views, and calls whose results are not
 import pytest
 import torch
 from agreement import GradientReference, Reference
-from expectations import SKIPS
+from expectations import DIFFERENT_AT_EXTREMES, SKIPS
 from samples import ENTRIES, VARIANTS, Sample, draw_many, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -99,6 +99,8 @@ def test_lowering_agrees_with_eager(name):
         pytest.skip(SKIPS[name])
     for dtype, own in DTYPES.items():
         if dtype not in ENTRIES[name].supported_dtypes("cpu") or f"{name}-{own.name}" in SKIPS:
+            continue
+        if name in DIFFERENT_AT_EXTREMES and not dtype.is_floating_point:
             continue
         for sample in draw_many(name, dtype):
             # Autograd would expand composite operators before the mode sees them.

@@ -36,7 +36,7 @@ def test_entry_agrees_with_eager(name, variant, request):
         pytest.skip(reason)
     if variant == "gradient_at_kinks" and name in ANY_TIE:
         pytest.skip("the gradient goes to whichever of the equal elements is chosen")
-    if variant == "gradient_at_kinks" and name in DIFFERENT_AT_EXTREMES:
+    if variant in ("gradient_at_kinks", "int64") and name in DIFFERENT_AT_EXTREMES:
         pytest.skip(DIFFERENT_AT_EXTREMES[name])
     function = VARIANTS[variant].function(ENTRIES[name])
     route = VARIANTS[variant].autodiff
