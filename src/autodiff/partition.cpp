@@ -27,6 +27,9 @@ class Partitioner {
     std::ranges::sort(handed_over_);
     build_forward();
     build_backward();
+    // Both are kept for as long as the model is.
+    passes_.forward.nodes.shrink_to_fit();
+    passes_.backward.graph.nodes.shrink_to_fit();
     return std::move(passes_);
   }
 

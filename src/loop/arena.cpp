@@ -1,5 +1,5 @@
 // The arena is a row of slots. A slot holds one buffer at a time and is as large as its largest, so
-// an offset is a plain sum whatever the sizes turn out to be.
+// an offset is a plain sum whatever the sizes turn out to be. Constant sizes can be packed tighter.
 #include "loop/arena.h"
 
 #include <algorithm>
@@ -18,6 +18,9 @@ constexpr std::int64_t kMostOversize = 4;
 constexpr int kMostCandidates = 8;
 // A slot's size is the maximum of at most this many formulas.
 constexpr std::size_t kMostFormulas = 4;
+// Packing takes quadratic time, and unlike slots it does not favour memory that is in the cache.
+constexpr std::size_t kMostPacked = 4096;
+constexpr std::int64_t kLeastSaving = std::int64_t{1} << 20;
 
 struct Slot {
   std::vector<Size> sizes;  // None is known to be at most another.
@@ -98,9 +101,7 @@ class Slots {
   int releases_ = 0;
 };
 
-}  // namespace
-
-ArenaPlan plan_arena(std::span<const Lifetime> lifetimes, std::int64_t alignment) {
+ArenaPlan plan_slots(std::span<const Lifetime> lifetimes, std::int64_t alignment) {
   std::vector<int> order(lifetimes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int i) { return std::pair(lifetimes[i].first_step, i); });
@@ -125,6 +126,47 @@ ArenaPlan plan_arena(std::span<const Lifetime> lifetimes, std::int64_t alignment
   }
   for (const int slot : slot_of) plan.offsets.push_back(slot_offsets[slot]);
   return plan;
+}
+
+// From the largest down, each buffer takes the lowest gap among those that live at the same time.
+ArenaPlan pack_constants(std::span<const Lifetime> lifetimes, std::int64_t alignment) {
+  struct Block {
+    std::int64_t begin;
+    std::int64_t end;
+    int first_step;
+    int last_step;
+  };
+  std::vector<int> order(lifetimes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int i) { return std::pair(-lifetimes[i].bytes.constant(), i); });
+
+  ArenaPlan plan{Shape(lifetimes.size()), 0};
+  std::vector<Block> placed;  // By where they begin.
+  for (const int i : order) {
+    const Lifetime& own = lifetimes[i];
+    const std::int64_t bytes = ceil_divide(own.bytes, alignment).constant() * alignment;
+    Block block{0, bytes, own.first_step, std::max(own.first_step, own.last_step)};
+    for (const Block& other : placed) {
+      if (other.begin >= block.end) break;
+      if (other.first_step > block.last_step || other.last_step < block.first_step) continue;
+      block.begin = std::max(block.begin, other.end);
+      block.end = block.begin + bytes;
+    }
+    placed.insert(std::ranges::upper_bound(placed, block.begin, {}, &Block::begin), block);
+    plan.offsets[i] = block.begin;
+    plan.bytes = std::max(plan.bytes.constant(), block.end);
+  }
+  return plan;
+}
+
+}  // namespace
+
+ArenaPlan plan_arena(std::span<const Lifetime> lifetimes, std::int64_t alignment) {
+  ArenaPlan slots = plan_slots(lifetimes, alignment);
+  const auto is_constant = [](const Lifetime& lifetime) { return lifetime.bytes.is_constant(); };
+  if (lifetimes.size() > kMostPacked || !std::ranges::all_of(lifetimes, is_constant)) return slots;
+  ArenaPlan packed = pack_constants(lifetimes, alignment);
+  return packed.bytes.constant() + kLeastSaving <= slots.bytes.constant() ? packed : slots;
 }
 
 }  // namespace firesteel::loop
