@@ -4,7 +4,7 @@ It knows user-defined derivatives, hooks, checkpointing and tensor subclasses, b
 import and to trace, and cannot differentiate twice.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
@@ -17,11 +17,11 @@ from torch.fx import GraphModule, Node
 from firesteel import _core, _fallback
 from firesteel._autograd import plain_upstream
 from firesteel._metadata import storage_identity
-from firesteel._pipeline import Pipeline
+from firesteel._pipeline import Pipeline, Runner
 from firesteel._screening import example_of, is_written
 from firesteel._statistics import compiling, timed_stage
 
-Runner = Callable[..., Any]
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def compile_generally(
@@ -59,9 +59,6 @@ def compile_generally(
         return (detour if is_real and _core.any_overlap(*groups) else run)(*args)
 
     return run_unless_overlapping
-
-
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def _tensor_positions(module: GraphModule) -> tuple[list[int], list[int]]:
