@@ -20,11 +20,18 @@ TEST(Arena, AChainOfAnyLengthTakesTwoBuffers) {
   EXPECT_EQ(plan_arena(chain, kAlignment).bytes, bytes * 2);
 }
 
+TEST(Arena, ConstantBuffersShareThePlaceOfALargerOne) {
+  constexpr std::int64_t kUnit = 1 << 20;
+  const std::vector<Lifetime> lifetimes = {{8 * kUnit, 0, 0}, {4 * kUnit, 1, 2}, {4 * kUnit, 2, 3}};
+  EXPECT_EQ(plan_arena(lifetimes, kAlignment).bytes, 8 * kUnit);
+}
+
 TEST(Arena, BuffersAliveTogetherNeverOverlapWhateverTheSizes) {
   for (const std::uint64_t seed : harness::seeds(200)) {
     harness::Random random(seed);
-    const Size n = Size::parameter(0, {.low = 0}, random.between(1, 100));
-    const Size m = Size::parameter(1, {.low = 0}, random.between(1, 100));
+    const bool is_constant = seed % 2 == 1;
+    const Size n = is_constant ? 301 : Size::parameter(0, {.low = 0}, random.between(1, 100));
+    const Size m = is_constant ? 170 : Size::parameter(1, {.low = 0}, random.between(1, 100));
     std::vector<Lifetime> lifetimes(random.between(1, 40));
     for (Lifetime& lifetime : lifetimes) {
       const Size elements = random.pick<Size>({1, 1, n, m, n * m, n * n, (n + 1) / 2, min(m, 9)});
