@@ -149,7 +149,7 @@ class ExpressionParser {
   }
 
   Fraction conditional() {
-    const Fraction value = operators(0);
+    Fraction value = operators(0);
     if (!take("if")) return value;
     const Fraction condition = operators(0);
     expect("else");

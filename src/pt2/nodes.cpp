@@ -215,7 +215,7 @@ aten::List NodeRecorder::call_with_autocast(aten::Call call) {
 }
 
 NodeRecorder::Results NodeRecorder::record_number(const Node& node, const Scope& scope) {
-  const Results operands = read_operands(node.inputs, scope);
+  Results operands = read_operands(node.inputs, scope);
   if (!operands || node.outputs.size() != 1) return operands;
   const Name& result = node.outputs[0];
   if (result.kind != Name::Kind::Real) {

@@ -51,7 +51,7 @@ void Symbols::define(aten::Recorder& recorder, const GivenSize& given, const io:
   const io::Json* const expression = given.size->find("as_expr");
   if (expression == nullptr) return;
   std::set<std::string> unknown;
-  const Size trial = Size::parameter(static_cast<int>(list_.size()), {}, 0);
+  Size trial = Size::parameter(static_cast<int>(list_.size()), {}, 0);
   const Size size = evaluate((*expression)["expr_str"].string(), [&](const std::string& name) {
     unknown.insert(name);
     return trial;

@@ -12,10 +12,10 @@
  *
  * PORTS
  */
+/* NOLINTBEGIN: this is C. */
 #ifndef FIRESTEEL_MODEL_prefix_H
 #define FIRESTEEL_MODEL_prefix_H
 
-/* NOLINTBEGIN: this is C. */
 #include <stddef.h>
 #include <stdint.h>
 

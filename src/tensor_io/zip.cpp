@@ -159,7 +159,7 @@ void ZipWriter::add(std::string_view name, std::string_view head, std::string_vi
   const U64 size = head.size() + body.size();
   const std::string common = little_endian(kVersion, kUtf8Names, U16{0}, U16{0}, kFirstOf1980,
                                            extend_checksum(extend_checksum(0, head), body),
-                                           kSeeExtra, kSeeExtra, U16(name.size()));
+                                           kSeeExtra, kSeeExtra, static_cast<U16>(name.size()));
   const std::string header = concatenate(kLocalHeader, common, little_endian(U16{20}), name,
                                          little_endian(kZip64Tag, U16{16}, size, size));
   directory_ += concatenate(kDirectoryEntry, little_endian(kVersion), common,

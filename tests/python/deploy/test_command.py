@@ -4,11 +4,11 @@ import json
 import os
 import pty
 import subprocess
-import tomllib
 
 import numpy
 import pytest
 import safetensors.numpy
+import tomllib
 import torch
 from exporting import BUILD, CHECKOUT, TEXT, VISION, assert_same, command, recorded, save
 
