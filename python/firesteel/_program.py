@@ -88,10 +88,10 @@ class Program:
         takes = f"the model takes ({', '.join(map(str, names))})"
         if len(args) > len(names):
             raise TypeError(f"{takes}, but was given {len(args)} arguments")
-        for name in kwargs:
-            if name in given or name not in names:
-                problem = "twice" if name in given else "too"
-                raise TypeError(f"{takes}, but was given {name!r} {problem}")
+        for keyword in kwargs:
+            if keyword in given or keyword not in names:
+                problem = "twice" if keyword in given else "too"
+                raise TypeError(f"{takes}, but was given {keyword!r} {problem}")
         given.update(kwargs.items())
 
         found: list[tuple[str, Any]] = []
