@@ -18,9 +18,10 @@ class Fusion : public testing::Test {
   Value floats(Shape shape, std::optional<Shape> strides = {}) {
     return input(graph, {DType::Float32, std::move(shape)}, std::move(strides));
   }
+  // The image is laid out to match the weights, which the pipeline makes channels-last.
   Value convolved(Value x, std::int64_t filters, std::int64_t groups = 1) {
-    return convolution(x, floats({filters, x.size(1) / groups, 3, 3}),
-                       {{1, 1}, {1, 1}, {1, 1}, {1, 1}, groups});
+    const Value weights = permute(floats({filters, 3, 3, x.size(1) / groups}), {0, 3, 1, 2});
+    return convolution(x, weights, {{1, 1}, {1, 1}, {1, 1}, {1, 1}, groups});
   }
 
   Program lowered() const { return lower(rewrite::simplify(rewrite::expand_composites(graph))); }
