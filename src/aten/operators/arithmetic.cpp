@@ -47,10 +47,14 @@ Value divide(Context& context, Term a, Term b, const std::optional<std::string>&
   const Value x = operands[0];
   const Value y = operands[1];
   if (!mode) return x / y;
-  if (mode == "floor") return floor_divide(x, y);
+  // The gradient is 0, even where the quotient is not finite.
+  const auto flat = [&](Value z) {
+    return is_float(z.dtype()) ? with_slopes(z, {{x, 0}, {y, 0}}) : z;
+  };
+  if (mode == "floor") return flat(floor_divide(x, y));
   require(mode == "trunc", "rounding_mode must be None, 'trunc' or 'floor'");
   if (!is_float(x.dtype())) return x / nonzero_divisor(x, y);
-  return trunc(by_number ? x / y : context.rounded(x / y));
+  return flat(trunc(by_number ? x / y : context.rounded(x / y)));
 }
 
 Value whole_power(Value x, std::int64_t exponent) {

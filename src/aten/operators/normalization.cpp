@@ -216,6 +216,9 @@ void add_batch_norms(Table& table) {
             "grad_out, input, weight, running_mean, running_var, save_mean, save_invstd, train, "
             "eps, output_mask",
             First, batch_norm_backward);
+  table.synonym("batch_norm_backward", "native_batch_norm_backward",
+                "grad_out, input, weight, running_mean, running_var, save_mean, save_var, update, "
+                "eps, output_mask, reserve");
 }
 
 }  // namespace

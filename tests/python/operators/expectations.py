@@ -39,7 +39,7 @@ FALLBACKS = _by_name(
             logdet lu lu_solve lu_unpack norm.nuc ormqr pca_lowrank pinverse svd svd_lowrank
             triangular_solve""",
         "the size of a result, or where a view starts, depends on the data": """
-            argwhere bincount narrow nn.functional.one_hot nonzero repeat_interleave
+            __getitem__ argwhere bincount narrow nn.functional.one_hot nonzero repeat_interleave
             tensor_split unique unique_consecutive""",
         "the number of steps depends on the data": """
             igamma igammac matrix_exp special.chebyshev_polynomial_t special.chebyshev_polynomial_u
@@ -55,6 +55,8 @@ FALLBACKS = _by_name(
             as_strided-dynamic as_strided_copy-dynamic as_strided_scatter-dynamic""",
         "it is unrolled along a dimension, whose size must be fixed": "logcumsumexp-dynamic",
         "PyTorch's formula gives a zero tensor without memory": "sgn-gradient_by_torch",
+        "AOTAutograd turns it into an operator that has no lowering": """
+            nn.functional.bilinear-gradient_by_torch nn.functional.rrelu-gradient_by_torch""",
         "its result is uint64": "hash_tensor",
         "it is a custom operator of torch.nn": """
             nn.functional.linear_cross_entropy.chunked
