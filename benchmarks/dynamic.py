@@ -18,7 +18,7 @@ COLUMNS = (
 
 # A second input for each model, which the dynamic program must serve without recompiling.
 OTHER_INPUTS = {
-    "resnet50": lambda: models.image(160),
+    "resnet50": lambda: models.image(256),
     "bert": lambda: models.tokens(77, vocabulary=1000),
 }
 

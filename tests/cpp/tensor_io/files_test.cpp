@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <numeric>
 
+#include "base/error.h"
 #include "harness/temporary_folder.h"
 #include "tensor_io/json.h"
 
