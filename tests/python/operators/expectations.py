@@ -10,7 +10,7 @@ UNINITIALISED = {
 }
 """Only the dtype and the shape of the result are defined."""
 
-ANY_TIE = {"kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
+ANY_TIE = {"kthvalue", "median", "mode", "msort", "nanmedian", "sort", "topk"}
 """Of equal elements, the indices may name any."""
 
 
@@ -40,7 +40,7 @@ FALLBACKS = _by_name(
             triangular_solve""",
         "the size of a result, or where a view starts, depends on the data": """
             __getitem__ argwhere bincount narrow nn.functional.one_hot nonzero repeat_interleave
-            tensor_split unique unique_consecutive""",
+            index_put-gradient_by_torch tensor_split unique unique_consecutive""",
         "the number of steps depends on the data": """
             igamma igammac matrix_exp special.chebyshev_polynomial_t special.chebyshev_polynomial_u
             special.chebyshev_polynomial_v special.chebyshev_polynomial_w
@@ -56,7 +56,8 @@ FALLBACKS = _by_name(
         "it is unrolled along a dimension, whose size must be fixed": "logcumsumexp-dynamic",
         "PyTorch's formula gives a zero tensor without memory": "sgn-gradient_by_torch",
         "AOTAutograd turns it into an operator that has no lowering": """
-            nn.functional.bilinear-gradient_by_torch nn.functional.rrelu-gradient_by_torch""",
+            nn.functional.bilinear-gradient_by_torch nn.functional.rrelu-gradient_by_torch
+            nn.functional.embedding_bag-gradient_by_torch""",
         "its result is uint64": "hash_tensor",
         "it is a custom operator of torch.nn": """
             nn.functional.linear_cross_entropy.chunked
