@@ -1,6 +1,7 @@
 """Whether the process grows while one compiled model serves ever-changing shapes."""
 
 import random
+from dataclasses import replace
 
 import torch
 
@@ -34,13 +35,21 @@ def _measure(*, freeze: bool) -> Row:
     workload = build(lambda: Workload(Block(WIDTH, 4 * WIDTH), (torch.randn(largest),)))
     model = compile_firesteel(workload, freeze=freeze, dynamic=True).model
     chance = random.Random(0)
+
+    def draw() -> Workload:
+        shape = (chance.choice(BATCHES), chance.choice(LENGTHS), WIDTH)
+        return replace(workload, args=(torch.rand(shape),))
+
+    # Eager keeps something for each shape that it sees, so its answers are computed beforehand.
+    checked = {call: draw() for call in range(CHECK_EVERY, CALLS + 1, CHECK_EVERY)}
+    expected = {call: case.run() for call, case in checked.items()}
     row = {}
     with torch.compiler.set_stance("fail_on_recompile"):
         for call in range(1, CALLS + 1):
-            workload.args = (torch.rand(chance.choice(BATCHES), chance.choice(LENGTHS), WIDTH),)
-            outputs = workload.run(model)
-            if call % CHECK_EVERY == 0:
-                require_agreement(f"call {call}", outputs, workload.run())
+            if call in checked:
+                require_agreement(f"call {call}", checked[call].run(model), expected[call])
+            else:
+                draw().run(model)
             if call in READINGS:
                 row[str(call)] = resident.mebibytes()
     row["growth"] = row[str(READINGS[-1])] - row[str(READINGS[0])]
