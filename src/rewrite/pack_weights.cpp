@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "graph/shaping.h"
 #include "rewrite/expand.h"
@@ -20,17 +19,10 @@ constexpr std::int64_t kManyRows = 512;
 
 bool is_thin(const Size& size) { return provably_at_most(size, kThin); }
 
-// The axes in order, but for `axis`, which comes last.
-Axes with_last(int rank, int axis) {
-  Axes order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
-  return order;
-}
-
-// `x` itself, kept in memory with its axes in this order.
-Value laid_out(Value x, const Axes& order) {
-  return permute(materialize(permute(x, order)), shaping::inverse_order(order));
+// `x` itself, kept in memory with `axis` contiguous.
+Value laid_out(Value x, int axis) {
+  const int last = x.rank() - 1;
+  return shaping::move_axis(materialize(shaping::move_axis(x, axis, last)), last, axis);
 }
 
 // [groups, columns, depth] itself, kept in memory as [groups, panels, depth, width].
@@ -38,7 +30,7 @@ Value in_panels(Value x, int width) {
   const Shape shape = x.shape();
   const Size panels = ceil_divide(shape[1], width);
   const Value padded = pad(x, {0, 0, 0}, {0, panels * width - shape[1], 0}, std::int64_t{0});
-  const Value packed = laid_out(reshape(padded, {shape[0], panels, width, shape[2]}), {0, 1, 3, 2});
+  const Value packed = laid_out(reshape(padded, {shape[0], panels, width, shape[2]}), 2);
   return narrow(reshape(packed, padded.shape()), 1, 0, shape[1]);
 }
 
@@ -116,7 +108,7 @@ std::optional<Value> pack_convolution(Node node, Value image, Value weights, boo
   const Size taps = product(std::span(filters).subspan(2));
   const Size pixels = product(std::span(node.type.shape).subspan(2));
   if (groups > 1 && filters[1] == 1) {
-    weights = laid_out(weights, with_last(rank, 0));
+    weights = laid_out(weights, 0);
   } else if (!is_frozen && taps.hint() > pixels.hint()) {
     // As in the gradient of weights: the sums run along the taps, and nothing is reused enough to
     // pack.
@@ -125,15 +117,14 @@ std::optional<Value> pack_convolution(Node node, Value image, Value weights, boo
     const Size columns = filters[0] / groups;
     const int width = panel_width(columns, weights.dtype());
     weights = arranged(weights, [&](Value narrow) {
-      const Axes order = with_last(rank, 1);
-      const Value by_tap = permute(narrow, order);
+      const Value by_tap = shaping::move_axis(narrow, 1, rank - 1);
       const Size depth = product(std::span(filters).subspan(1));
       const Value packed = in_panels(reshape(by_tap, {groups, columns, depth}), width);
-      return permute(reshape(packed, by_tap.shape()), shaping::inverse_order(order));
+      return shaping::move_axis(reshape(packed, by_tap.shape()), rank - 1, 1);
     });
     // A row's taps and channels then make one run.
     if (groups == 1 && provably_less(filters[1], kFewChannels)) {
-      image = laid_out(pad_image(image, filters, node), with_last(rank, 1));
+      image = laid_out(pad_image(image, filters, node), 1);
     }
   }
   return add_node(*image.graph, Primitive::Convolution, std::array{image, weights}, node.type,
