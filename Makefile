@@ -57,7 +57,8 @@ format: build ## Rewrite the sources in the project's style, and the list of ope
 	$(python) -m ruff check --select I --fix
 	$(python) -m ruff format
 
-bench: build ## Measure against eager PyTorch and Inductor
+bench: build ## Measure against eager PyTorch, Inductor, ONNX Runtime and OpenVINO
+	@$(python) -m pip install --quiet --requirement requirements-bench.txt
 	$(python) -m benchmarks $(ARGS)
 
 bench-exported: build ## Run default exports through the firesteel command; check and measure them

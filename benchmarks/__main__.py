@@ -1,4 +1,4 @@
-"""Measures Firesteel beside eager PyTorch and Inductor. Wrong outputs stop the run."""
+"""Measures Firesteel beside eager PyTorch and other engines. Wrong outputs stop the run."""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import dynamic, first_call, limits, memory, scaling, steady
+from benchmarks import dynamic, first_call, further_models, kernels, limits, memory, scaling, steady
 from benchmarks.models import MODELS
 from benchmarks.report import Request, Rows
 from benchmarks.runners import COMPILERS, PEERS, inductor_vector_set
@@ -20,6 +20,9 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "limits": limits.run,
     "first-call": first_call.run,
     "steady": steady.run,
+    "batch": steady.run_large_batch,
+    "further": steady.run_further,
+    "kernels": kernels.run,
     "dynamic": dynamic.run,
     "scaling": scaling.run,
     "memory": memory.run,
@@ -27,7 +30,7 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "training": steps.run,
     "losses": losses.run,
 }
-WITH_PEERS = {"first-call", "steady", "first-step", "training"}
+WITH_PEERS = {"first-call", "steady", "batch", "further", "kernels", "first-step", "training"}
 
 
 def positive(text: str) -> int:
@@ -38,7 +41,8 @@ def positive(text: str) -> int:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    for flag, choices in (("sections", SECTIONS), ("models", MODELS), ("compilers", COMPILERS)):
+    models = MODELS | further_models.MODELS
+    for flag, choices in (("sections", SECTIONS), ("models", models), ("compilers", COMPILERS)):
         parser.add_argument(
             f"--{flag}",
             nargs="+",

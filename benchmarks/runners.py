@@ -10,15 +10,18 @@ import torch
 from torch import Tensor
 from torch._dynamo.utils import counters
 
+from benchmarks.peers import ENGINES
 from benchmarks.workload import TOLERANCE, Workload, relative_error
 
 EAGER = "eager"
 INDUCTOR_FROZEN = "inductor_frozen"
+INDUCTOR_TUNED = "inductor_max_autotune"
 INDUCTOR = "inductor"
 FROZEN = "firesteel_frozen"
+TUNED = "firesteel_max_autotune"
 LIVE = "firesteel"
-PEERS = (INDUCTOR_FROZEN, INDUCTOR)
-COMPILERS = (*PEERS, FROZEN, LIVE)
+PEERS = (INDUCTOR_FROZEN, INDUCTOR_TUNED, INDUCTOR)
+COMPILERS = (*PEERS, *ENGINES, FROZEN, TUNED, LIVE)
 
 
 @dataclass
@@ -32,17 +35,19 @@ class Compiled:
 
 def compile_with(compiler: str, workload: Workload) -> Compiled:
     if compiler in PEERS:
-        return compile_inductor(workload, freeze=compiler == INDUCTOR_FROZEN)
-    return compile_firesteel(workload, freeze=compiler == FROZEN)
+        return compile_inductor(
+            workload, freeze=compiler != INDUCTOR, tune=compiler == INDUCTOR_TUNED
+        )
+    return compile_firesteel(workload, freeze=compiler != LIVE, tune=compiler == TUNED)
 
 
-def compile_inductor(workload: Workload, *, freeze: bool) -> Compiled:
+def compile_inductor(workload: Workload, *, freeze: bool, tune: bool = False) -> Compiled:
     from torch._inductor import config
 
     graphs = counters["stats"]["unique_graphs"]
     # As an option of torch.compile, `freezing` would reach Inductor but not Dynamo.
-    with config.patch(freezing=freeze):
-        compiled = _first_call(workload, backend="inductor")
+    with config.patch(freezing=freeze, autotune_num_choices_displayed=0):
+        compiled = _first_call(workload, backend="inductor", mode="max-autotune" if tune else None)
     if counters["stats"]["unique_graphs"] == graphs:
         raise RuntimeError("Inductor compiled nothing")
     # Asked only now, as the probe is part of the first call that a user waits for.
@@ -50,14 +55,16 @@ def compile_inductor(workload: Workload, *, freeze: bool) -> Compiled:
     return compiled
 
 
-def compile_firesteel(workload: Workload, *, freeze: bool, dynamic: bool = False) -> Compiled:
+def compile_firesteel(
+    workload: Workload, *, freeze: bool, dynamic: bool = False, tune: bool = False
+) -> Compiled:
     # Loading the compiler is part of the first call, as it is for Inductor.
     start = time.perf_counter()
     import firesteel
 
     loading_seconds = time.perf_counter() - start
     before = firesteel.statistics()
-    options = {"freeze": freeze, "fallback": False}
+    options = {"freeze": freeze, "fallback": False, "mode": "max-autotune" if tune else None}
     compiled = _first_call(workload, backend="firesteel", options=options, dynamic=dynamic)
     compiled.first_call_seconds += loading_seconds
     after = firesteel.statistics()

@@ -9,6 +9,8 @@ import torch
 # Short enough that all contestants meet the same noise; long enough that a small model is mostly
 # timed with its own weights in the caches.
 TURN_SECONDS = 0.1
+# An engine's threads spin for a while after a call, and would slow the next contestant.
+IDLE_SECONDS, LONGEST_PAUSE_SECONDS = 0.02, 1.0
 
 
 def take_turns(
@@ -25,8 +27,17 @@ def take_turns(
         for number in range(rounds):
             first = number % len(names)
             for name in names[first:] + names[:first]:
+                _wait_for_threads_to_sleep()
                 turns[name].append(_turn(contestants[name], clock))
     return {name: 1e3 * statistics.median(seconds) for name, seconds in turns.items()}
+
+
+def _wait_for_threads_to_sleep() -> None:
+    for _ in range(round(LONGEST_PAUSE_SECONDS / IDLE_SECONDS)):
+        before = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        if time.process_time() - before < IDLE_SECONDS / 10:
+            return
 
 
 def _turn(call: Callable[[], object], clock: Callable[[], float]) -> float:

@@ -26,6 +26,15 @@ class Workload:
         with torch.no_grad():
             return tensors_in((self.model if model is None else model)(*self.args, **self.kwargs))
 
+    def batched(self, copies: int) -> "Workload":
+        """With a batch that many times as large. Each copy is shifted, so that they differ."""
+
+        def grown(x: Tensor) -> Tensor:
+            return torch.cat([x.roll(shift, -1) for shift in range(copies)]) if x.dim() else x
+
+        keywords = {name: grown(value) for name, value in self.kwargs.items()}
+        return Workload(self.model, tuple(map(grown, self.args)), keywords)
+
 
 Builder = Callable[[], Workload]
 
