@@ -30,6 +30,7 @@ struct Type {
   X(Add) X(Subtract) X(Multiply) X(Divide) X(Remainder) X(Min) X(Max)                       \
   X(And) X(Or) X(Xor) X(ShiftLeft) X(ShiftRight) X(Equal) X(NotEqual) X(Less) X(LessEqual)  \
   X(MultiplyAdd) X(Select) X(Any) X(Offset) X(Retype) X(Zeros) X(LoadAddress)               \
+  X(MultiplyPairs) X(AddDots)                                                               \
   /* Depend on state, but change none. */                                                   \
   X(Load) X(Gather) X(Variable) X(Read)                                                     \
   /* Have effects. */                                                                       \

@@ -56,6 +56,16 @@ Register vector_of_offsets(Register offsets, int lanes, Opcode user) {
   return conform(*offsets.builder, offsets, {offsets.dtype(), lanes}, user);
 }
 
+void require_narrow_factors(Register a, Register b, Opcode user) {
+  if ((b.dtype() != DType::Int8 && b.dtype() != DType::Int16) || b.lanes() % 4 != 0) {
+    reject(user, b.type());
+  }
+  if (!is_integer(a.dtype()) || byte_size(a.dtype()) != byte_size(b.dtype()) ||
+      a.lanes() != b.lanes()) {
+    reject(user, a.type());
+  }
+}
+
 }  // namespace
 
 Register apply(Opcode opcode, std::initializer_list<Operand> operands) {
@@ -91,6 +101,18 @@ Register apply(Opcode opcode, std::initializer_list<Operand> operands) {
   return emit(opcode, type, {a, b, c});
 }
 
+Register multiply_pairs(Register a, Register b) {
+  require_narrow_factors(a, b, Opcode::MultiplyPairs);
+  return emit(Opcode::MultiplyPairs,
+              {b.dtype() == DType::Int8 ? DType::Int16 : DType::Int32, b.lanes() / 2}, {a, b});
+}
+
+Register add_dots(Register sums, Register a, Register b) {
+  require_narrow_factors(a, b, Opcode::AddDots);
+  const Type type = {DType::Int32, b.lanes() * byte_size(b.dtype()) / 4};
+  return emit(Opcode::AddDots, type, {conform(*a.builder, sums, type, Opcode::AddDots), a, b});
+}
+
 Register convert(Register x, DType dtype) {
   const Type from = x.type();
   if (from.is_address) reject(Opcode::Convert, from);
@@ -113,8 +135,19 @@ Register bitcast(Register x, DType dtype) {
   if (from.dtype == dtype) return x;
   if (from.dtype == DType::Bool || dtype == DType::Bool) return convert(x, dtype);
   const Instruction& made = x.builder->at(x.id);
-  if (made.opcode == Opcode::Bitcast) return bitcast({x.builder, made.operands[0]}, dtype);
+  if (made.opcode == Opcode::Bitcast && x.builder->at(made.operands[0]).type.lanes == from.lanes)
+    return bitcast({x.builder, made.operands[0]}, dtype);
   return emit(Opcode::Bitcast, {dtype, from.lanes}, {x});
+}
+
+Register relane(Register x, DType dtype) {
+  const Type from = x.type();
+  const int bytes = from.lanes * byte_size(from.dtype);
+  if (from.is_address || !is_integer(from.dtype) || !is_integer(dtype) ||
+      bytes % byte_size(dtype) != 0) {
+    reject(Opcode::Bitcast, from);
+  }
+  return from.dtype == dtype ? x : emit(Opcode::Bitcast, {dtype, bytes / byte_size(dtype)}, {x});
 }
 
 Register splat(Register x, int lanes) {

@@ -29,6 +29,16 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
+// How the int32 operands of a product hold narrower numbers. See graph/packed_products.h.
+enum class Packing : std::uint8_t {
+  None,
+  Pairs,
+  UnsignedQuads,
+  SignedQuads,
+  UnsignedBlocks,
+  SignedBlocks,
+};
+
 // What a primitive needs beside its operands. graph/ops.h says which fields each one uses.
 struct Attributes {
   Axes axes;
@@ -41,6 +51,7 @@ struct Attributes {
   std::shared_ptr<const Bytes> data;
   ErrorKind fault = ErrorKind::Runtime;
   std::string message;
+  Packing packing = Packing::None;
 
   // Numbers compare by their bits and data by its contents.
   bool operator==(const Attributes& other) const;

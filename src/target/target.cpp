@@ -13,27 +13,32 @@ namespace {
 
 Target describe(std::string triple, std::string cpu, std::string features) {
   Target target{std::move(triple), std::move(cpu), std::move(features)};
-  const std::string listed = target.features + ",";
-  const auto has = [&](const std::string& feature) {
-    return listed.find("+" + feature + ",") != std::string::npos;
-  };
+  const auto has = [&](std::string_view feature) { return target.has_feature(feature); };
   if (target.triple.starts_with("aarch64")) {
     target.vector_registers = 32;
     target.has_fma = target.has_float16_conversions = true;
+    target.has_byte_dots = has("dotprod");
     return target;
   }
+  target.has_unsigned_bytes = true;
   target.has_fma = has("fma");
   target.has_float16_conversions = has("f16c");
   if (has("avx512f") && has("avx512bw") && has("avx512dq") && has("avx512vl")) {
     target.vector_bytes = 64;
     target.vector_registers = 32;
+    target.has_byte_dots = has("avx512vnni");
   } else if (has("avx2")) {
     target.vector_bytes = 32;
+    target.has_byte_dots = has("avxvnni");
   }
   return target;
 }
 
 }  // namespace
+
+bool Target::has_feature(std::string_view name) const {
+  return (features + ",").find("+" + std::string(name) + ",") != std::string::npos;
+}
 
 Target named_target(std::string_view name) {
   const std::string x86 = "x86_64-unknown-linux-gnu";

@@ -18,6 +18,8 @@ struct Target {
   int vector_registers = 16;
   bool has_fma = false;
   bool has_float16_conversions = false;
+  bool has_byte_dots = false;       // One instruction adds four products of bytes to an int32.
+  bool has_unsigned_bytes = false;  // Products of bytes take an unsigned one and a signed one.
 
   std::int64_t cache_line_bytes = 64;
   std::int64_t level1_bytes = std::int64_t{32} << 10;
@@ -26,6 +28,7 @@ struct Target {
   int cores = 16;  // Only a guide to how finely work is cut.
 
   int lanes(DType dtype) const { return vector_bytes / byte_size(dtype); }
+  bool has_feature(std::string_view name) const;
 };
 
 // "sse2", "avx2", "avx512" or "neon", with typical caches. Throws for any other name.
