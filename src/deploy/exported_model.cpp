@@ -94,6 +94,13 @@ std::shared_ptr<const ship::Model> ExportedModel::model(int threads) {
   return model_;
 }
 
+ExportedModel::Detailed ExportedModel::detailed_model(int threads) {
+  const std::scoped_lock lock(mutex_);
+  std::optional<CompiledGraph> compiled;
+  auto model = instantiate(graph(), description().signature, threads, &compiled);
+  return {std::move(model), std::move(*compiled)};
+}
+
 std::shared_ptr<const ship::Model> ExportedModel::gradient_model(int threads) {
   const std::scoped_lock lock(mutex_);
   if (gradient_model_) return gradient_model_;
@@ -125,12 +132,15 @@ std::shared_ptr<const ship::Model> ExportedModel::gradient_model(int threads) {
   return gradient_model_ = instantiate(graph, std::move(signature), threads);
 }
 
-std::shared_ptr<const ship::Model> ExportedModel::instantiate(const Graph& graph,
-                                                              ship::Signature signature,
-                                                              int threads) {
-  const Options options = options_from_environment(threads);
+std::shared_ptr<const ship::Model> ExportedModel::instantiate(
+    const Graph& graph, ship::Signature signature, int threads,
+    std::optional<CompiledGraph>* detailed) {
+  Options options = options_from_environment(threads);
+  options.keep_details = detailed != nullptr;
   const CompiledGraph compiled = timed("compiling", [&] { return compile(graph, options); });
   from_cache_ = compiled.from_cache;
+  log_times(path_, compiled.times);
+  if (detailed != nullptr) *detailed = compiled;
   ship::Code code{compiled.main.plan()};
   if (compiled.prepare) code.prepare = compiled.prepare->plan();
   for (const PreparedValue& value : compiled.prepared) code.prepared_bytes.push_back(value.bytes);

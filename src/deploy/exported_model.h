@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,6 +34,14 @@ class ExportedModel {
   // Its outputs are the value and then the gradient of each trainable weight.
   std::shared_ptr<const ship::Model> gradient_model(int threads);
 
+  // For a report. This compiles and packs anew on each call.
+  struct Detailed {
+    std::shared_ptr<const ship::Model> model;
+    CompiledGraph compiled;
+  };
+  Detailed detailed_model(int threads);
+
+  const std::string& path() const { return path_; }
   // Of each activity so far.
   const std::vector<StageTime>& times() const { return times_; }
   bool from_cache() const { return from_cache_; }
@@ -41,7 +50,8 @@ class ExportedModel {
   template <typename Action>
   auto timed(const std::string& stage, Action action);
   std::shared_ptr<const ship::Model> instantiate(const Graph& graph, ship::Signature signature,
-                                                 int threads);
+                                                 int threads,
+                                                 std::optional<CompiledGraph>* detailed = nullptr);
 
   std::string path_;
   Progress progress_;

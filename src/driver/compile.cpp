@@ -1,15 +1,20 @@
 #include "driver/compile.h"
 
 #include <chrono>
+#include <set>
 #include <utility>
 
+#include "driver/details.h"
 #include "driver/machine_code.h"
 #include "driver/make_plan.h"
 #include "graph/print.h"
+#include "loop/lineage.h"
 #include "loop/lower.h"
 #include "loop/print.h"
+#include "rewrite/rebuild.h"
 #include "rewrite/split_frozen.h"
 #include "support/log.h"
+#include "support/text.h"
 
 namespace firesteel {
 namespace {
@@ -33,8 +38,22 @@ class Stopwatch {
 loop::Program lower_and_log(const Graph& graph) {
   if (logging("graph")) write_log(to_string(graph));
   loop::Program program = loop::lower(graph);
+  if (logging("fusion")) write_log(describe_fusion(program));
   if (logging("loops")) write_log(to_string(program));
   return program;
+}
+
+// Each operator that was recorded has a source of its own.
+int count_operators(const Graph& graph) {
+  const std::vector<bool> live = rewrite::live_nodes(graph);
+  std::set<int> sources;
+  for (std::size_t id = 0; id < live.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    if (live[id] && node.source != 0 && node.primitive != Primitive::Input) {
+      sources.insert(node.source);
+    }
+  }
+  return static_cast<int>(sources.size());
 }
 
 std::vector<PreparedValue> describe_prepared(const rewrite::Split& split) {
@@ -66,7 +85,19 @@ runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine) {
 
 }  // namespace
 
-GeneratedGraph generate_graph(const Graph& graph, const Target& target, const std::string& prefix) {
+void log_times(std::string_view what, std::span<const StageTime> times) {
+  if (!logging("time")) return;
+  double total = 0;
+  std::string lines;
+  for (const auto& [stage, seconds] : times) {
+    total += seconds;
+    lines += text("{:10.1f} ms  {}\n", 1e3 * seconds, stage);
+  }
+  write_log(text("firesteel: {} compiled in {:.1f} ms\n{}", what, 1e3 * total, lines));
+}
+
+GeneratedGraph generate_graph(const Graph& graph, const Target& target, const std::string& prefix,
+                              Details* details) {
   Stopwatch stopwatch;
 
   const rewrite::Split split = rewrite::split_frozen(optimize(graph, target));
@@ -81,6 +112,8 @@ GeneratedGraph generate_graph(const Graph& graph, const Target& target, const st
   GeneratedProgram prepare_code = generate_program(prepare, target, prefix + "prepare_", true);
   stopwatch.lap("generate");
 
+  if (details != nullptr) *details = {target, count_operators(graph), main, main_code};
+
   GeneratedGraph generated{.prepared = describe_prepared(split)};
   generated.main = plan_part(split.main, main, std::move(main_code), generated.functions);
   generated.prepare =
@@ -92,7 +125,8 @@ GeneratedGraph generate_graph(const Graph& graph, const Target& target, const st
 
 CompiledGraph compile(const Graph& graph, const Options& options) {
   const Target target = options.target ? *options.target : host_target();
-  GeneratedGraph generated = generate_graph(graph, target);
+  const auto details = options.keep_details ? std::make_shared<Details>() : nullptr;
+  GeneratedGraph generated = generate_graph(graph, target, "", details.get());
 
   Stopwatch stopwatch;
   const MachineCode machine =
@@ -100,7 +134,8 @@ CompiledGraph compile(const Graph& graph, const Options& options) {
   CompiledGraph compiled{.main = link(std::move(generated.main), machine),
                          .prepared = std::move(generated.prepared),
                          .times = std::move(generated.times),
-                         .from_cache = machine.from_cache};
+                         .from_cache = machine.from_cache,
+                         .details = details};
   if (!compiled.prepared.empty()) compiled.prepare = link(std::move(generated.prepare), machine);
   stopwatch.lap("machine code");
   compiled.times.push_back(std::move(stopwatch).finish().front());

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "code/function.h"
@@ -18,6 +21,7 @@ struct Options {
   std::optional<Target> target;  // The host if not given.
   std::string cache_directory;   // For machine code. Nothing is cached if it is empty.
   int compile_threads = 1;
+  bool keep_details = false;  // For a report.
 };
 
 // A value that depends only on frozen inputs, such as a packed weight.
@@ -33,6 +37,11 @@ struct StageTime {
   double seconds;
 };
 
+// Prints the times, if FIRESTEEL_LOG asks for them. `what` is such as "model.pt2".
+void log_times(std::string_view what, std::span<const StageTime> times);
+
+struct Details;
+
 struct CompiledGraph {
   // Arguments: the graph's inputs, the prepared values, the graph's outputs.
   runtime::Program main;
@@ -43,6 +52,7 @@ struct CompiledGraph {
 
   std::vector<StageTime> times;
   bool from_cache = false;
+  std::shared_ptr<const Details> details;  // If the options ask for them.
 };
 
 // A plan whose steps have no machine code yet.
@@ -60,9 +70,9 @@ struct GeneratedGraph {
   std::vector<StageTime> times;
 };
 
-// The functions' names start with `prefix`.
+// The functions' names start with `prefix`. `details`, if given, is filled in.
 GeneratedGraph generate_graph(const Graph& graph, const Target& target,
-                              const std::string& prefix = "");
+                              const std::string& prefix = "", Details* details = nullptr);
 
 // May be called from several threads at once.
 CompiledGraph compile(const Graph& graph, const Options& options = {});

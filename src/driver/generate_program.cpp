@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "loop/lineage.h"
 #include "loop/print.h"
 #include "support/log.h"
 #include "support/text.h"
@@ -20,8 +21,11 @@ GeneratedProgram generate_program(const loop::Program& program, const Target& ta
         positions.try_emplace(to_string(kernel, program), static_cast<int>(positions.size()));
     generated.function_of_kernel.push_back(entry->second);
     if (!is_new) continue;
-    cpu::GeneratedKernel made = cpu::generate(kernel, program, target, std::string(prefix),
-                                              text("{}_{}", name_of(kernel), entry->second));
+    const std::string name = text("{}_{}", full_name_of(kernel, program), entry->second);
+    // Under a profiler each kernel has subroutines of its own, so that their time is in its name.
+    cpu::GeneratedKernel made =
+        is_profiled() ? cpu::generate(kernel, program, target, text("{}{}.", prefix, name), "main")
+                      : cpu::generate(kernel, program, target, std::string(prefix), name);
     for (code::Function& subroutine : made.subroutines) {
       subroutines.try_emplace(std::string(subroutine.name), std::move(subroutine));
     }

@@ -4,7 +4,7 @@
 
 #include "driver/formula_writer.h"
 #include "loop/arena.h"
-#include "loop/print.h"
+#include "loop/lineage.h"
 #include "runtime/allocation.h"
 
 namespace firesteel {
@@ -64,7 +64,7 @@ runtime::Plan make_plan(const Graph& graph, const loop::Program& program,
 
   for (std::size_t i = 0; i < signatures.size(); ++i) {
     const int function = generated.function_of_kernel[i];
-    runtime::Step step{.name = name_of(program.kernels[i]),
+    runtime::Step step{.name = full_name_of(program.kernels[i], program),
                        .tasks = formulas.add(generated.workloads[function].tasks),
                        .work = formulas.add(generated.workloads[function].work)};
     for (const int id : signatures[i].buffers) {

@@ -21,7 +21,7 @@ bool Attributes::operator==(const Attributes& other) const {
   return axes == other.axes && starts == other.starts && steps == other.steps &&
          dilations == other.dilations && bits_of(number) == bits_of(other.number) &&
          combiner == other.combiner && flag == other.flag && same_data && fault == other.fault &&
-         message == other.message;
+         message == other.message && packing == other.packing;
 }
 
 NodeId Graph::add(Node node) {
@@ -32,7 +32,6 @@ NodeId Graph::add(Node node) {
 }
 
 void Graph::set_source(std::string source) {
-  if (source == sources[current_source]) return;
   current_source = static_cast<int>(sources.size());
   sources.push_back(std::move(source));
 }

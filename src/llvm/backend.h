@@ -25,6 +25,10 @@ std::string hash_bytes(std::string_view bytes);
 std::vector<std::string> compile_objects(std::span<const code::Function> functions,
                                          const Target& target, int threads);
 
+// The listing of each function, as `compile_objects` compiles it.
+std::vector<std::string> compile_assembly(std::span<const code::Function> functions,
+                                          const Target& target);
+
 struct LoadedObjects {
   std::vector<void*> addresses;
   std::shared_ptr<const void> memory;  // The code goes when the last copy of this does.

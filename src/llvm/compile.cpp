@@ -59,6 +59,22 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, bool is_
       is_cold ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default));
 }
 
+// For one thread.
+class Machines {
+ public:
+  explicit Machines(const Target& target) : target_(target) {}
+
+  llvm::TargetMachine& get(bool is_cold) {
+    std::unique_ptr<llvm::TargetMachine>& machine = made_[is_cold];
+    if (!machine) machine = make_machine(target_, is_cold);
+    return *machine;
+  }
+
+ private:
+  const Target& target_;
+  std::map<bool, std::unique_ptr<llvm::TargetMachine>> made_;
+};
+
 // The builder has already chosen the schedule and shared what it could, so little is left to do.
 void add_optimisations(llvm::legacy::PassManager& passes, bool is_cold) {
   passes.add(llvm::createPromoteMemoryToRegisterPass());
@@ -158,14 +174,12 @@ std::vector<std::string> compile_objects(std::span<const code::Function> functio
   std::vector<std::string> objects(batches.size());
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
-    std::map<bool, std::unique_ptr<llvm::TargetMachine>> machines;
+    Machines machines(target);
     for (std::size_t i = next++; i < batches.size(); i = next++) {
-      const bool is_cold = batches[i][0]->is_cold;
-      std::unique_ptr<llvm::TargetMachine>& machine = machines[is_cold];
-      if (!machine) machine = make_machine(target, is_cold);
-      objects[i] = generate(batches[i], target, *machine, llvm::CodeGenFileType::ObjectFile);
+      llvm::TargetMachine& machine = machines.get(batches[i][0]->is_cold);
+      objects[i] = generate(batches[i], target, machine, llvm::CodeGenFileType::ObjectFile);
       if (logging("assembly")) {
-        write_log(generate(batches[i], target, *machine, llvm::CodeGenFileType::AssemblyFile));
+        write_log(generate(batches[i], target, machine, llvm::CodeGenFileType::AssemblyFile));
       }
     }
   };
@@ -180,6 +194,17 @@ std::vector<std::string> compile_objects(std::span<const code::Function> functio
   work();
   for (std::future<void>& helper : helpers) helper.get();
   return objects;
+}
+
+std::vector<std::string> compile_assembly(std::span<const code::Function> functions,
+                                          const Target& target) {
+  Machines machines(target);
+  std::vector<std::string> listings;
+  for (const code::Function& function : functions) {
+    listings.push_back(generate({&function}, target, machines.get(function.is_cold),
+                                llvm::CodeGenFileType::AssemblyFile));
+  }
+  return listings;
 }
 
 }  // namespace firesteel::backend

@@ -1,10 +1,10 @@
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <llvm/ExecutionEngine/RuntimeDyld.h>
 #include <llvm/Object/SymbolSize.h>
 #include <llvm/Support/Memory.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <map>
 
 #include "llvm/backend.h"
@@ -91,13 +91,21 @@ class CalleeResolver : public llvm::LegacyJITSymbolResolver {
 
 // Linux's perf reads this file to name code that belongs to no library.
 void tell_profiler(const llvm::object::ObjectFile& object, const llvm::RuntimeDyld& linker) {
-  std::ofstream map(text("/tmp/perf-{}.map", getpid()), std::ios::app);
+  std::string lines;
   for (const auto& [symbol, bytes] : llvm::object::computeSymbolSizes(object)) {
     const llvm::StringRef name = llvm::expectedToOptional(symbol.getName()).value_or("");
-    if (const std::uint64_t address = linker.getSymbol(name).getAddress()) {
-      map << text("{:x} {:x} {}\n", address, bytes, name.str());
+    if (const std::uint64_t address = linker.getSymbol(name).getAddress(); address && bytes > 0) {
+      lines += text("{:x} {:x} firesteel::{}\n", address, bytes, name.str());
     }
   }
+  // Anyone can put a link there. One write keeps the lines whole beside other writers.
+  const std::string path = text("/tmp/perf-{}.map", getpid());
+  const int file =
+      open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  if (file < 0 || write(file, lines.data(), lines.size()) != std::ssize(lines)) {
+    write_log(text("firesteel: cannot write {}, so perf will not name kernels\n", path));
+  }
+  if (file >= 0) close(file);
 }
 
 }  // namespace
@@ -130,7 +138,7 @@ LoadedObjects load_objects(std::span<const std::string> objects, std::span<const
     }
     memory.make_executable();
     symbols.merge(linker.getSymbolTable());
-    if (logging("perf")) tell_profiler(**object, linker);
+    if (is_profiled()) tell_profiler(**object, linker);
   }
 
   LoadedObjects loaded{.memory = memories};

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 #include <utility>
 
 #include "loop/layout.h"
+#include "loop/lineage.h"
 
 namespace firesteel::loop {
 namespace {
@@ -19,6 +21,10 @@ constexpr double kLongPass = 16384;
 constexpr double kDeepProduct = 96;
 // A flat loop is not cut into rows shorter than this, which would be mostly tails.
 constexpr double kShortestRow = 32;
+
+constexpr std::string_view kOtherIterations =
+    "the reader's iterations do not each match one of this kernel's, as with a reduction, a "
+    "window, a slice or a broadcast";
 
 bool lies_within(const Size& offset, const Size& length) {
   return offset == 0 || (provably_nonnegative(offset) && provably_less(offset, length));
@@ -37,16 +43,19 @@ class Merge {
     }
   }
 
-  bool run() {
+  Objection run() {
     const Store& original = guest_.passes[0].stores[0];
-    if (store_count_ >= kMostStores || !map_counters() || !loops_suit()) return false;
+    if (store_count_ >= kMostStores) return "this kernel has as many results as registers allow";
+    if (!map_counters()) return kOtherIterations;
+    if (const Objection objection = object_to_loops()) return objection;
     TermRewrite rename(replacing(counters_));
     Store store = original;
     store.value = rename(original.value);
     store.place = rename(original.place);
-    if (!reads_own_rows(store) || !walks_in_step(store)) return false;
+    if (!reads_own_rows(store)) return kOtherIterations;
+    if (!walks_in_step(store)) return "the reader would jump through memory in this kernel's order";
     commit(std::move(store));
-    return true;
+    return {};
   }
 
  private:
@@ -115,13 +124,17 @@ class Merge {
     }
   }
 
-  bool loops_suit() const {
+  Objection object_to_loops() const {
     if (guest_.passes[0].stores[0].mode == Store::Mode::Reduce &&
         (mapped_prefix_ != guest_.loops.size() || !std::get<Nest>(guest_.form).along_rows)) {
-      return false;
+      return "the reader reduces over what several iterations of this kernel compute";
     }
-    return inner_.empty() || (along_rows() && (typical_iterations(host_.loops) >= kFewestRows ||
-                                               typical_iterations(inner_) <= kLongPass));
+    if (inner_.empty()) return {};
+    if (!along_rows()) return "the reader has inner loops, but this kernel does not work in rows";
+    if (typical_iterations(host_.loops) < kFewestRows && typical_iterations(inner_) > kLongPass) {
+      return "the reader's long pass would get too few rows to share among threads";
+    }
+    return {};
   }
 
   bool reads_own_rows(const Store& store) const {
@@ -215,17 +228,29 @@ std::optional<Kernel> cut_into_rows(const Kernel& host, const Kernel& guest) {
   return std::ranges::any_of(loads_in(host), jumps) ? std::nullopt : std::optional(rows);
 }
 
-bool merge(Kernel& host, const Kernel& guest, const Program& program) {
-  if (Merge(host, guest, program).run()) return true;
+Objection merge(Kernel& host, const Kernel& guest, const Program& program) {
+  const Objection objection = Merge(host, guest, program).run();
+  if (!objection) return {};
   std::optional<Kernel> rows = cut_into_rows(host, guest);
-  if (!rows || !Merge(*rows, guest, program).run()) return false;
+  if (!rows || Merge(*rows, guest, program).run()) return objection;
   host = std::move(*rows);
-  return true;
+  return {};
 }
 
 // Scans and updates order their iterations, and attention and sorts have no passes.
 bool takes_part_in_fusion(const Kernel& kernel) {
   return !kernel.passes.empty() && kernel.passes[0].stores[0].mode <= Store::Mode::Reduce;
+}
+
+Objection object_to_guest(const Kernel& kernel) {
+  if (std::holds_alternative<Product>(kernel.form)) {
+    return "the reader is a product, which needs its operands whole";
+  }
+  if (std::holds_alternative<Attention>(kernel.form)) {
+    return "the reader is attention, which needs its operands whole";
+  }
+  if (takes_part_in_fusion(kernel)) return {};
+  return "the reader is a scan, a scatter or a sort, whose steps have an order";
 }
 
 }  // namespace
@@ -243,16 +268,21 @@ std::optional<Size> row_length(const Pass& pass, const Store& store) {
   return length;
 }
 
-// Whether `kernel` may run along with `host`, given that all else that it reads is there by then.
-bool Fuser::may_join(const Kernel& kernel, Coverage coverage, int host) const {
-  if (host < 0 || !takes_part_in_fusion(program_.kernels[host])) return false;
+// Why `kernel` may not run along with `host`, given that all else that it reads is there by then.
+Objection Fuser::object_to_host(const Kernel& kernel, Coverage coverage, int host) const {
+  if (!takes_part_in_fusion(program_.kernels[host])) {
+    return "attention, scans, scatters and sorts take no further work";
+  }
   for (const TermRef& load : loads_in(kernel)) {
     const History& history = histories_[load->id];
-    if (history.last_writer == host && !history.written_whole) return false;
+    if (history.last_writer == host && !history.written_whole) {
+      return "this kernel writes only a part of what the reader needs";
+    }
   }
-  if (coverage != Coverage::Overwrite) return true;
+  if (coverage != Coverage::Overwrite) return {};
   const History& history = histories_[kernel.passes[0].stores[0].place->id];
-  return std::max(history.last_writer, history.last_reader) < host;
+  if (std::max(history.last_writer, history.last_reader) < host) return {};
+  return "the reader overwrites memory that is still in use here";
 }
 
 // Whether no later kernel touches what this one writes, or changes what it reads.
@@ -269,17 +299,26 @@ bool Fuser::may_run_last(int position) const {
   return is_free;
 }
 
-std::optional<int> Fuser::join_a_host(const Kernel& kernel, Coverage coverage) {
-  if (!std::holds_alternative<Nest>(kernel.form) || !takes_part_in_fusion(kernel)) return {};
-  std::set<int, std::greater<>> writers;
-  for (const TermRef& load : loads_in(kernel)) writers.insert(histories_[load->id].last_writer);
+std::optional<int> Fuser::join_a_host(Kernel& kernel, Coverage coverage) {
+  std::map<int, std::set<int>, std::greater<>> buffers_by_writer;
+  for (const TermRef& load : loads_in(kernel)) {
+    const int writer = histories_[load->id].last_writer;
+    if (writer >= 0) buffers_by_writer[writer].insert(load->id);
+  }
   std::vector<Kernel>& kernels = program_.kernels;
-  for (const int host : writers) {
-    const bool must_wait = host != *writers.begin();
-    if (!may_join(kernel, coverage, host) || (must_wait && !may_run_last(host)) ||
-        !merge(kernels[host], kernel, program_)) {
+  for (const auto& [host, buffers] : buffers_by_writer) {
+    const bool must_wait = host != buffers_by_writer.begin()->first;
+    Objection objection = object_to_guest(kernel);
+    if (!objection) objection = object_to_host(kernel, coverage, host);
+    if (!objection && must_wait && !may_run_last(host)) {
+      objection = "the reader also needs a later result, for which this kernel cannot wait";
+    }
+    if (!objection) objection = merge(kernels[host], kernel, program_);
+    if (objection) {
+      for (const int buffer : buffers) kernel.lineage.refusals.push_back({buffer, *objection});
       continue;
     }
+    add_lineage(kernels[host].lineage, kernel.lineage);
     if (!must_wait) return host;
     // An empty kernel keeps the positions as they are, and goes with the dead ones.
     kernels.push_back(std::exchange(kernels[host], {}));

@@ -9,6 +9,8 @@
 // at which it reads the host's result, so reshapes and permutations between them are no obstacle.
 #pragma once
 
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "loop/kernel.h"
@@ -21,6 +23,10 @@ enum class Coverage : std::uint8_t {
   Piece,      // Elements that nothing else writes.
   Overwrite,  // Elements that had values before.
 };
+
+// Why two kernels stay apart, if they do. "This kernel" in it is the one that would take the other
+// in.
+using Objection = std::optional<std::string_view>;
 
 class Fuser {
  public:
@@ -36,10 +42,10 @@ class Fuser {
     bool written_whole = false;
   };
 
-  bool may_join(const Kernel& kernel, Coverage coverage, int host) const;
+  Objection object_to_host(const Kernel& kernel, Coverage coverage, int host) const;
   bool may_run_last(int position) const;
-  // The position of the kernel that `kernel` was merged into, if any.
-  std::optional<int> join_a_host(const Kernel& kernel, Coverage coverage);
+  // The position of the kernel that `kernel` was merged into, if any. Notes each refusal.
+  std::optional<int> join_a_host(Kernel& kernel, Coverage coverage);
   void note_accesses(const Kernel& kernel, int position);
 
   Program& program_;

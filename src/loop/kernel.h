@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -30,6 +31,7 @@ struct Buffer {
   Size elements;   // How many may be read, from the first on. 0 if that is not known.
   int index = -1;  // Of the input or output.
   std::shared_ptr<const Bytes> data;
+  std::string_view why_stored;  // If its value could have been computed inside its readers.
 };
 
 struct Loop {
@@ -71,6 +73,7 @@ struct Product {
   Loops depth;
   TermRef left;
   TermRef right;
+  Packing packing = Packing::None;  // If it is given, it says what the product and the sum mean.
 };
 
 // As in graph/ops.h. The kernel's last loop is over the queries; `keys` and `values` are direct
@@ -106,11 +109,26 @@ struct Sort {
   bool descending;
 };
 
+// Why a kernel is not part of the one that writes a buffer which it reads.
+struct Refusal {
+  int buffer;
+  std::string_view reason;
+};
+
+// How a kernel came about. It has no bearing on the code.
+struct Lineage {
+  // These three are positions in Program::sources, and the lists are in rising order.
+  int founder = 0;  // What the kernel was made for, before others joined it.
+  std::vector<int> operators;
+  std::vector<int> views;
+  std::vector<Refusal> refusals;
+};
+
 struct Kernel {
   std::variant<Nest, Product, Attention, Sort> form;
   Loops loops;  // Their iterations are independent.
   std::vector<Pass> passes;
-  std::string source;
+  Lineage lineage;
   int counter_count = 0;
   // By buffer: the element that this kernel's offsets count from, if it is not the first.
   std::map<int, Size> origins;
@@ -128,6 +146,7 @@ struct Program {
   std::vector<Fault> faults;
   std::vector<Kernel> kernels;
   int parameter_count = 0;
+  std::vector<std::string> sources;  // As in the graph.
 };
 
 Size iterations(const Loops& loops);

@@ -1,10 +1,12 @@
 #include "loop/lower.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "graph/ops.h"
 #include "loop/contract.h"
+#include "loop/lineage.h"
 #include "loop/lowering.h"
 #include "loop/move_origins.h"
 #include "loop/reshape_loops.h"
@@ -30,6 +32,7 @@ Size dense_elements(const Shape& shape, const Shape& strides) {
 Lowering::Lowering(const Graph& graph)
     : graph_(graph), storage_(choose_storage(graph)), placements_(graph.nodes.size()) {
   program_.parameter_count = graph.parameter_count;
+  program_.sources = graph.sources;
   for (const Input& input : graph.inputs) {
     const Type& type = node(input.node).type;
     const int position = static_cast<int>(program_.buffers.size());
@@ -71,7 +74,25 @@ std::vector<Shape> Lowering::natural_output_strides() && {
   return strides;
 }
 
-Kernel Lowering::new_kernel(NodeId id) const { return {.source = graph_.sources[node(id).source]}; }
+// Its lineage is the node and all that is inlined into it.
+Kernel Lowering::new_kernel(NodeId id) const {
+  std::set<int> operators;
+  std::set<int> views;
+  for (std::set<NodeId, std::greater<>> pending = {id}; !pending.empty();) {
+    const NodeId next = pending.extract(pending.begin()).value();
+    const Node& own = node(next);
+    const Family family = facts(own.primitive).family;
+    if (own.source != 0 && (family != Family::Source || (next == id && !placements_[id]))) {
+      (family == Family::View || placements_[next] ? views : operators).insert(own.source);
+    }
+    if (placements_[next]) continue;
+    for (const NodeId operand : own.operands) {
+      if (!placements_[operand]) pending.insert(operand);
+    }
+  }
+  return {.lineage = {
+              node(id).source, {operators.begin(), operators.end()}, {views.begin(), views.end()}}};
+}
 
 Placement Lowering::allocate(const Type& type, const Axes& order) {
   program_.buffers.push_back({Buffer::Kind::Temporary, type.dtype, product(type.shape)});
@@ -100,6 +121,7 @@ void Lowering::store(NodeId id) {
         store_insertion(id);
       } else {
         placements_[id] = is_materialized(own) ? copy(id, row_major(own.type.rank())) : copy(id);
+        program_.buffers[placements_[id]->buffer].why_stored = storage_.reasons[id];
       }
   }
 }
@@ -119,8 +141,9 @@ Placement Lowering::copy(NodeId id, const std::optional<Axes>& order) {
   return placement;
 }
 
-void Lowering::write(NodeId id, const Placement& placement, Coverage coverage) {
+void Lowering::write(NodeId id, NodeId whole, const Placement& placement, Coverage coverage) {
   Kernel kernel = new_kernel(id);
+  add_lineage(kernel.lineage, {.operators = {node(whole).source}});
   const Shape index = new_index(kernel, node(id).type.shape);
   add_map(std::move(kernel), index, {element(placement, index), read(id, index)}, coverage);
 }
@@ -158,7 +181,7 @@ void Lowering::store_concatenation(NodeId id) {
   Placement rest = allocate(own.type, natural_order(read(longest, index), index));
   placements_[id] = rest;
   for (const NodeId piece : own.operands) {
-    write(piece, rest, Coverage::Piece);
+    write(piece, id, rest, Coverage::Piece);
     rest.offset = rest.offset + length(piece) * rest.strides[axis];
   }
 }

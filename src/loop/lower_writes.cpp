@@ -41,7 +41,7 @@ void Lowering::store_insertion(NodeId id) {
   }
   const NodeId part = own.operands[1];
   if (reads_other_elements(part, region)) placements_[part] = copy(part);
-  write(part, region, Coverage::Overwrite);
+  write(part, id, region, Coverage::Overwrite);
   placements_[id] = whole;
 }
 

@@ -53,7 +53,8 @@ class Lowering {
   Placement copy(NodeId id, const std::optional<Axes>& order = {});
   // The value with strides, copied only if it has none, or if `fastest` is not its contiguous axis.
   Placement strided(NodeId id, std::optional<int> fastest = {});
-  void write(NodeId id, const Placement& placement, Coverage coverage);
+  // Node `id` as a part of node `whole`.
+  void write(NodeId id, NodeId whole, const Placement& placement, Coverage coverage);
   void add_map(Kernel kernel, const Shape& index, Store store, Coverage coverage);
   Kernel new_kernel(NodeId id) const;
   void store_concatenation(NodeId id);

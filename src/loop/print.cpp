@@ -138,7 +138,9 @@ std::string to_string(const Program& program) {
   for (const Kernel& kernel : program.kernels) {
     all += text("{}({})  {}\n{}", name_of(kernel),
                 join(signature_of(kernel).buffers, std::bind_front(show_buffer, std::cref(kernel))),
-                kernel.source, to_string(kernel, program));
+                join(
+                    kernel.lineage.operators, [&](int id) { return program.sources[id]; }, "; "),
+                to_string(kernel, program));
   }
   return all;
 }

@@ -126,6 +126,14 @@ Cone cone_of(const Graph& graph, const Node& node, const std::vector<Cone>& cone
   return cone;
 }
 
+std::string_view reason_to_store(const Demand& demand, const Cone& cone) {
+  if (demand.in_memory) return "products, attention and gathers read their operands from memory";
+  if (cone.length > kLongestChain) return "one expression would grow too long";
+  if (cone.joins >= kMostJoins) return "the index arithmetic of its reshapes would grow too long";
+  if (demand.repeated) return "each element is read many times, and would be computed as often";
+  return demand.shared ? "it has several readers, each of which would compute it again" : "";
+}
+
 std::vector<NodeId> find_last_reads(const Graph& graph, const std::vector<bool>& stored) {
   const auto count = static_cast<NodeId>(graph.nodes.size());
   std::vector<NodeId> last(count, -1);
@@ -173,6 +181,7 @@ Storage choose_storage(const Graph& graph) {
 
   // Forwards, now that it is known what each would cost, take back the trivial ones.
   std::vector<Cone> cones(count);
+  std::vector<std::string_view> reasons(count);
   for (NodeId id = 0; id < count; ++id) {
     const Node& node = graph.nodes[id];
     const Demand& demand = demands[id];
@@ -183,13 +192,14 @@ Storage choose_storage(const Graph& graph) {
     if (trivial && !demand.in_memory && !must_store(graph, node)) stored[id] = false;
     if (cone.length > kLongestChain && family_of(node) != Family::View) stored[id] = true;
     if (cone.joins >= kMostJoins) stored[id] = true;
+    if (stored[id]) reasons[id] = reason_to_store(demand, cone);
     const bool in_memory =
         stored[id] || node.primitive == Primitive::Input || node.primitive == Primitive::Literal;
     cones[id] =
         in_memory ? Cone{.streams = 1, .is_epilogue = is_product(node) && !demand.shared} : cone;
   }
   std::vector<NodeId> last_read = find_last_reads(graph, stored);
-  return {std::move(stored), std::move(last_read)};
+  return {std::move(stored), std::move(last_read), std::move(reasons)};
 }
 
 }  // namespace firesteel::loop

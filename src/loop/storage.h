@@ -4,6 +4,7 @@
 // memory, or if it would otherwise be computed more than once and is not trivial.
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -15,6 +16,7 @@ struct Storage {
   // The last node whose kernel reads the value, directly or not; past all nodes if an update of an
   // input does, and -1 if nothing does.
   std::vector<NodeId> last_read;
+  std::vector<std::string_view> reasons;  // Of the stored values that could have been inlined.
 };
 
 Storage choose_storage(const Graph& graph);

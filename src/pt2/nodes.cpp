@@ -17,6 +17,7 @@ struct NodeRecorder::Node {
   std::span<const Json> inputs;
   std::vector<Name> outputs;
   std::string source;
+  std::string_view module;
 };
 
 namespace {
@@ -40,6 +41,16 @@ std::string source_of(const Json& node) {
                   rest.substr(0, rest.find_first_not_of("0123456789")));
   }
   return source;
+}
+
+// The path of the innermost module, from entries like "key,encoder.0,class" with ";" between them.
+std::string_view module_of(const Json& node) {
+  const Json* const stack = node["metadata"].find("nn_module_stack");
+  if (stack == nullptr || !stack->is<std::string>()) return "";
+  std::string_view entry = stack->string();
+  entry = entry.substr(0, entry.rfind(','));
+  const std::size_t comma = entry.rfind(',');
+  return comma == std::string_view::npos ? "" : entry.substr(comma + 1);
 }
 
 std::string target_of(const Json& node) {
@@ -101,7 +112,7 @@ bool cast_floats(aten::Recorder& recorder, aten::Argument& argument, DType dtype
 void NodeRecorder::record(const Json& graph, Scope& scope) {
   for (const Json& json : graph["nodes"].array()) {
     const Node node{target_of(json), json["inputs"].array(), names_in(json["outputs"]),
-                    source_of(json)};
+                    source_of(json), module_of(json)};
     Results results;
     try {
       results = record_node(node, scope);
@@ -131,7 +142,9 @@ NodeRecorder::Results NodeRecorder::record_node(const Node& node, const Scope& s
 
 NodeRecorder::Results NodeRecorder::record_operator(const Node& node, const Scope& scope) {
   constexpr std::int64_t kPositional = 1;
-  aten::Call call{.name = node.target, .source = node.source};
+  const bool has_both = !node.source.empty() && !node.module.empty();
+  const std::string source = text("{}{}{}", node.source, has_both ? " in " : "", node.module);
+  aten::Call call{.name = node.target, .source = source};
   call.no_grad = no_grad_;
   for (const Json& input : node.inputs) {
     std::optional<aten::Argument> value = scope.read(input["arg"]);

@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "runtime/schedule.h"
@@ -47,6 +48,15 @@ void find_buffers(const Plan& plan, std::span<const Step> steps, std::span<void*
 
 }  // namespace
 
+StepListener step_timer(std::span<double> seconds) {
+  using Clock = std::chrono::steady_clock;
+  return [seconds, start = Clock::time_point{}](std::size_t step) mutable {
+    const Clock::time_point now = Clock::now();
+    if (step > 0) seconds[step - 1] += std::chrono::duration<double>(now - start).count();
+    start = now;
+  };
+}
+
 Program::Program(Plan plan)
     : plan_(std::move(plan)), workspaces_(std::make_shared<const WorkspaceClient>()) {
   if (plan_.formulas.parameter_count == 0) fixed_values_ = plan_.formulas.evaluate({});
@@ -55,7 +65,11 @@ Program::Program(Plan plan)
 
 void Program::run(std::span<void* const> arguments, std::span<const std::int64_t> parameters,
                   int threads, std::span<double> step_seconds) const {
-  execute(plan_.steps, nullptr, arguments, parameters, threads, step_seconds);
+  if (!step_seconds.empty() && step_seconds.size() != plan_.steps.size()) {
+    throw Error(ErrorKind::Invalid, "timing needs one entry for each step");
+  }
+  execute(plan_.steps, nullptr, arguments, parameters, threads,
+          step_seconds.empty() ? nullptr : step_timer(step_seconds));
 }
 
 std::int64_t Program::workspace_bytes(std::span<const std::int64_t> parameters, int threads) const {
@@ -66,21 +80,18 @@ std::int64_t Program::workspace_bytes(std::span<const std::int64_t> parameters, 
 
 void Program::run_in(std::byte* memory, std::size_t first, std::size_t last,
                      std::span<void* const> arguments, std::span<const std::int64_t> parameters,
-                     int threads) const {
+                     int threads, const StepListener& listener) const {
   execute(std::span(plan_.steps).subspan(first, last - first), memory, arguments, parameters,
-          threads, {});
+          threads, listener);
 }
 
 void Program::execute(std::span<const Step> steps, std::byte* memory,
                       std::span<void* const> arguments, std::span<const std::int64_t> parameters,
-                      int threads, std::span<double> step_seconds) const {
+                      int threads, const StepListener& listener) const {
   if (std::ssize(arguments) != plan_.argument_count) {
     throw Error(ErrorKind::Invalid, "the program takes " + std::to_string(plan_.argument_count) +
                                         " tensors, but was given " +
                                         std::to_string(arguments.size()));
-  }
-  if (!step_seconds.empty() && step_seconds.size() != steps.size()) {
-    throw Error(ErrorKind::Invalid, "timing needs one entry for each step");
   }
   if (steps.empty()) return;
 
@@ -107,7 +118,7 @@ void Program::execute(std::span<const Step> steps, std::byte* memory,
              .scratch = arena + arena_bytes,
              .scratch_stride = scratch_bytes,
              .shares = std::span(workspace->shares).first(threads),
-             .step_seconds = step_seconds});
+             .listener = listener ? &listener : nullptr});
 }
 
 }  // namespace firesteel::runtime

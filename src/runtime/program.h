@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -50,6 +51,12 @@ struct Plan {
   std::shared_ptr<const void> code;  // Keeps the functions loaded.
 };
 
+// Hears, on the calling thread, the position of each step as it begins, and then the number of
+// steps. Other threads go on meanwhile. It must not throw.
+using StepListener = std::function<void(std::size_t step)>;
+// One that adds the time of each step to `seconds`.
+StepListener step_timer(std::span<double> seconds);
+
 class WorkspaceClient;
 
 class Program {
@@ -69,14 +76,14 @@ class Program {
   // memory comes from the pool, as for `run`.
   void run_in(std::byte* memory, std::size_t first, std::size_t last,
               std::span<void* const> arguments, std::span<const std::int64_t> parameters,
-              int threads) const;
+              int threads, const StepListener& listener = {}) const;
 
   const Plan& plan() const { return plan_; }
 
  private:
   void execute(std::span<const Step> steps, std::byte* memory, std::span<void* const> arguments,
                std::span<const std::int64_t> parameters, int threads,
-               std::span<double> step_seconds) const;
+               const StepListener& listener) const;
 
   Plan plan_;
   std::vector<std::int64_t> fixed_values_;  // Of the formulas, if there are no parameters.

@@ -3,7 +3,6 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <chrono>
 #include <optional>
 #include <utility>
 
@@ -90,18 +89,15 @@ class Member {
       : progress_(progress), call_(progress.call), number_(number), team_size_(team_size) {}
 
   void run() {
-    using Clock = std::chrono::steady_clock;
-    const bool is_timed = number_ == 0 && !call_.step_seconds.empty();
+    const StepListener* const listener = number_ == 0 ? call_.listener : nullptr;
     for (std::size_t i = 0; i < call_.steps.size(); ++i) {
-      const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point{};
+      if (listener != nullptr) (*listener)(i);
       step_ = &call_.steps[i];
       const Division division = divide(*step_, call_.values, team_size_);
       if (!(division.threads == 1 ? run_alone(division) : run_together(i + 1, division))) return;
       buffers_ += step_->buffers.size();
-      if (is_timed) {
-        call_.step_seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
-      }
     }
+    if (listener != nullptr) (*listener)(call_.steps.size());
   }
 
  private:

@@ -32,8 +32,8 @@ struct Call {
   void* const* buffers;  // Of all steps, end to end.
   std::byte* scratch;
   std::int64_t scratch_stride;
-  std::span<Share> shares;  // One for each thread that may take part.
-  std::span<double> step_seconds;
+  std::span<Share> shares;       // One for each thread that may take part.
+  const StepListener* listener;  // May be null.
 };
 
 // Whether there is enough to divide to pay for waking a team.

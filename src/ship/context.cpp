@@ -98,7 +98,8 @@ std::int64_t Context::workspace_bytes(const Sizes& sizes) const {
 }
 
 void Context::run(std::span<const Tensor> inputs, const Sizes& sizes,
-                  std::span<const Tensor> outputs, std::byte* workspace) {
+                  std::span<const Tensor> outputs, std::byte* workspace,
+                  const runtime::StepListener& listener) {
   const Signature& signature = model_->signature();
   require_distinct(signature, inputs, outputs);
   arguments_.assign(model_->arguments().begin(), model_->arguments().end());
@@ -111,7 +112,8 @@ void Context::run(std::span<const Tensor> inputs, const Sizes& sizes,
   }
   for (const Tensor& output : outputs) arguments_.push_back(output.data());
   const runtime::Program& program = model_->program();
-  program.run_in(workspace, 0, program.plan().steps.size(), arguments_, sizes.symbols, threads_);
+  program.run_in(workspace, 0, program.plan().steps.size(), arguments_, sizes.symbols, threads_,
+                 listener);
 }
 
 std::vector<Tensor> Context::run(std::span<const Tensor> inputs) {

@@ -35,7 +35,7 @@ class Context {
   // `sizes` are those that `inputs` were bound to, and `outputs` have their shapes. A `workspace`
   // has `workspace_bytes` and the alignment of an Allocation.
   void run(std::span<const Tensor> inputs, const Sizes& sizes, std::span<const Tensor> outputs,
-           std::byte* workspace = nullptr);
+           std::byte* workspace = nullptr, const runtime::StepListener& listener = {});
   // Checks the inputs and allocates the outputs.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 

@@ -7,6 +7,9 @@ namespace firesteel {
 
 bool logging(std::string_view topic);
 
+// Whether Linux's perf should be told the names of kernels.
+bool is_profiled();
+
 // Writes to standard error in one piece, so that threads do not interleave.
 void write_log(std::string_view message);
 
