@@ -6,6 +6,8 @@
 #include "cpu/generators.h"
 #include "cpu/math.h"
 #include "cpu/query_panel.h"
+#include "cpu/single_query.h"
+#include "loop/few_queries.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -123,6 +125,9 @@ class AttentionGenerator {
 
 Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& attention) {
   if (attention.gradient) return emit_gradient(emitter, kernel, attention, *attention.gradient);
+  if (loop::has_few_queries(kernel.loops.back().extent)) {
+    return emit_single_queries(emitter, kernel, attention);
+  }
   return AttentionGenerator(emitter, kernel, attention).run();
 }
 

@@ -17,7 +17,6 @@ Graph optimize(const Graph& graph, const Target& target) {
   Graph result = rewrite::simplify(graph);
   result = rewrite::fold_scales(result);
   result = rewrite::expand_composites(result);
-  result = rewrite::expand_thin_attention(result);
   result = rewrite::use_winograd(result);
   result = rewrite::orient_products(result);
   result = rewrite::pack_weights(result, panel_width);

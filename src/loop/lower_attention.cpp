@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "graph/shaping.h"
+#include "loop/few_queries.h"
 #include "loop/lowering.h"
 
 namespace firesteel::loop {
@@ -55,8 +56,13 @@ void Lowering::store_attention(NodeId id) {
     return joined(batch, {row.counter, column.counter});
   };
   form.queries = read_weights(own.operands[0], at(query, form.depth));
-  form.keys = read_heads(own.operands[1], at(form.key, form.depth));
-  form.values = read_heads(own.operands[2], at(form.key, form.width));
+  const bool streams = own.primitive == Primitive::Attention && has_few_queries(query.extent);
+  const auto heads = [&](NodeId operand, const Loop& column) {
+    const Shape index = at(form.key, column);
+    return streams ? read(operand, index) : read_heads(operand, index);
+  };
+  form.keys = heads(own.operands[1], form.depth);
+  form.values = heads(own.operands[2], form.width);
   if (has_bias(own)) form.bias = read_bias(own.operands[3], at(query, form.key));
 
   if (own.primitive == Primitive::Attention) {

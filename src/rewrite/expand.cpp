@@ -1,7 +1,5 @@
 #include "rewrite/expand.h"
 
-#include <limits>
-
 #include "rewrite/rebuild.h"
 
 namespace firesteel::rewrite {
@@ -43,22 +41,6 @@ Graph expand_composites(const Graph& graph) {
                      default: return std::nullopt;
                    }
                  });
-}
-
-Value expand_attention(std::span<const Value> operands, const Attributes& attributes) {
-  constexpr double kHidden = -std::numeric_limits<double>::infinity();
-  const int last = operands[0].rank() - 1;
-  Value scores = matmul(operands[0], transpose(operands[1], last - 1, last)) * attributes.number;
-  if (operands.size() > 3) scores = scores + operands[3];
-  if (attributes.flag) {
-    const Shape square = {scores.size(last - 1), scores.size(last)};
-    Graph& graph = *scores.graph;
-    scores = where(coordinates(graph, square, 1) <= coordinates(graph, square, 0), scores, kHidden);
-  }
-  const Value highest = reduce(scores, Primitive::Maximum, {last});
-  const Value sees_nothing = equal(highest, kHidden);
-  const Value weights = exp(scores - where(sees_nothing, 0, highest));
-  return matmul(weights * where(sees_nothing, 0, 1 / sum(weights, {last})), operands[2]);
 }
 
 }  // namespace firesteel::rewrite

@@ -3,16 +3,11 @@
 //   softmax(x)   ->   e = exp(x - max(x));  e * (1 / sum(e))
 #pragma once
 
-#include <span>
-
 #include "graph/ops.h"
 
 namespace firesteel::rewrite {
 
 // Expands Softmax, LogSoftmax and Normalize. Attention stays whole.
 Graph expand_composites(const Graph& graph);
-
-// An Attention node as two products with the whole score matrix between them.
-Value expand_attention(std::span<const Value> operands, const Attributes& attributes);
 
 }  // namespace firesteel::rewrite

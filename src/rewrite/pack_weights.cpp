@@ -4,7 +4,6 @@
 #include <array>
 
 #include "graph/shaping.h"
-#include "rewrite/expand.h"
 #include "rewrite/frozen.h"
 #include "rewrite/rebuild.h"
 
@@ -147,18 +146,6 @@ Graph pack_weights(const Graph& graph, const PanelWidth& panel_width) {
         return pack_convolution(node, operands[0], operands[1], frozen[node.operands[1]],
                                 panel_width);
       });
-}
-
-Graph expand_thin_attention(const Graph& graph) {
-  return rebuild(graph,
-                 [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
-                   const Node& node = graph.nodes[id];
-                   if (node.primitive != Primitive::Attention ||
-                       !is_thin(node.type.shape[node.type.rank() - 2])) {
-                     return std::nullopt;
-                   }
-                   return expand_attention(operands, node.attributes);
-                 });
 }
 
 }  // namespace firesteel::rewrite

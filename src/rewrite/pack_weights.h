@@ -17,7 +17,4 @@ using PanelWidth = std::function<int(const Size& columns, DType dtype)>;
 
 Graph pack_weights(const Graph& graph, const PanelWidth& panel_width);
 
-// Attention on so few queries that they would leave most lanes empty becomes two products.
-Graph expand_thin_attention(const Graph& graph);
-
 }  // namespace firesteel::rewrite

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "driver/compile.h"
 #include "driver/optimize.h"
@@ -99,6 +100,37 @@ TEST(Winograd, ServesOddSizesAndEveryPadding) {
     EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::Convolution, &Node::primitive), 0);
     expect_right(example);
   }
+}
+
+TEST(SingleQueries, ServeRaggedHeadsAndCachesOfAnyLength) {
+  struct Case {
+    std::int64_t queries, depth, width;
+    bool causal;
+  };
+  for (const auto& [queries, depth, width, causal] :
+       {Case{1, 64, 64, false}, Case{1, 17, 41, false}, Case{3, 5, 1, true}}) {
+    Example example(4);
+    const Size keys = example.parameter({37, 1, 16, 0}, 0, 32);
+    const Value cache = example.input({DType::BFloat16, {2, keys, width}});
+    output(attention(example.floats({2, queries, depth}),
+                     transpose(example.floats({2, depth, keys}), 1, 2), cast(cache, DType::Float32),
+                     std::nullopt, 0.3, causal));
+    expect_right(example);
+  }
+}
+
+TEST(SingleQueries, SeeExactlyTheKeysThatTheBiasLeaves) {
+  Example example(5);
+  const Size first = example.parameter({0, 0, 19, 44, 7});
+  const Size limit = example.parameter({45, 17, 33, 45, 7});
+  const Value bias = example.floats({1, 45});
+  const Value key = coordinates(example.graph, bias.shape(), 1);
+  const Value visible =
+      (key >= size_value(example.graph, first)) & (key < size_value(example.graph, limit));
+  output(attention(example.floats({3, 1, 24}), example.floats({3, 45, 24}),
+                   example.floats({3, 45, 24}),
+                   where(visible, bias, -std::numeric_limits<double>::infinity()), 0.3, false));
+  expect_right(example);
 }
 
 TEST(AttentionGradient, AgreesWithTheEvaluator) {

@@ -9,7 +9,6 @@
 #include "harness/random_positions.h"
 #include "rewrite/expand.h"
 #include "rewrite/fold_scales.h"
-#include "rewrite/rebuild.h"
 #include "rewrite/simplify.h"
 #include "rewrite/split_frozen.h"
 
@@ -54,17 +53,8 @@ TEST(RandomGraphs, SimplifyChangesNoResultOfPositions) {
 }
 
 TEST(RandomGraphs, ExpansionsOnlyRoundDifferently) {
-  const auto expand_all = [](const Graph& graph) {
-    const Graph expanded = expand_composites(graph);
-    return rebuild(expanded, [&](Graph&, NodeId id, std::span<const Value> operands) {
-      const Node& node = expanded.nodes[id];
-      return node.primitive == Primitive::Attention
-                 ? std::optional(expand_attention(operands, node.attributes))
-                 : std::nullopt;
-    });
-  };
   harness::expect_right_for_seeds(100, harness::random_example,
-                                  after(expand_all, Rounding::MayDiffer));
+                                  after(expand_composites, Rounding::MayDiffer));
 }
 
 TEST(RandomGraphs, FoldedScalesOnlyRoundDifferently) {
