@@ -15,6 +15,9 @@ def compile_native(graph: _core.Graph, settings: Settings) -> _core.NativeCall:
     if settings.reference:
         return _core.NativeCall(graph, None, None, None)
     with timed_stage("driver"):
+        if settings.quantize:
+            graph, products = _core.mark_for_quantization(graph)
+            totals.quantized_products += products
         threads = torch.get_num_threads()
         compiled = _core.compile(graph, settings.cpu, settings.cache_directory, threads)
         for stage, seconds in compiled.times:

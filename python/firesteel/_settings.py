@@ -9,6 +9,7 @@ from firesteel import _core
 # PyTorch's modes, so that switching backends changes one word. They all compile alike.
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 AUTODIFFS = ("firesteel", "torch")
+SCHEMES = ("int8",)
 FLAGS = {"fallback": True, "freeze": False}
 
 
@@ -16,6 +17,7 @@ FLAGS = {"fallback": True, "freeze": False}
 class Settings:
     freeze: bool
     fallback: bool
+    quantize: bool
     autodiff: str
     cpu: str
     """A named target, or empty for the host."""
@@ -34,9 +36,15 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
     if autodiff not in AUTODIFFS:
         valid = " or ".join(map(repr, AUTODIFFS))
         raise ValueError(f"the option 'autodiff' must be {valid}, not {autodiff!r}")
+    scheme = given.pop("quantize", None)
+    if scheme is not None and scheme not in SCHEMES:
+        valid = " or ".join(map(repr, SCHEMES))
+        raise ValueError(f"the option 'quantize' must be {valid}, or None, not {scheme!r}")
+    if scheme is not None and given.setdefault("freeze", True) == 0:
+        raise ValueError("the option 'quantize' needs frozen weights, so 'freeze' cannot be False")
     for name, value in given.items():
         if name not in FLAGS:
-            valid = ", ".join(["autodiff", *FLAGS, "mode"])
+            valid = ", ".join(["autodiff", *FLAGS, "mode", "quantize"])
             raise ValueError(f"unknown option {name!r}; Firesteel's options are {valid}")
         if not isinstance(value, int) or value not in (0, 1):
             raise ValueError(f"the option {name!r} must be True or False, not {value!r}")
@@ -44,6 +52,7 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
     return Settings(
         freeze=flags["freeze"],
         fallback=flags["fallback"],
+        quantize=scheme is not None,
         autodiff=str(autodiff),
         cpu=_chosen_cpu(),
         cache_directory=_cache_directory(),

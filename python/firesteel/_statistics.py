@@ -31,12 +31,15 @@ class Statistics:
     """Time spent packing frozen weights, on the first call with each set of them."""
     stage_seconds: dict[str, float]
     """The parts of compile_seconds, by stage."""
+    quantized_products: int = 0
+    """Matrix products and convolutions that the option `quantize` has turned into int8 ones."""
 
 
 @dataclass
 class Totals:
     graphs: int = 0
     cache_hits: int = 0
+    quantized_products: int = 0
     fallbacks: Counter[str] = field(default_factory=Counter)
     compile_seconds: float = 0.0
     prepare_seconds: float = 0.0
@@ -95,4 +98,5 @@ def statistics() -> Statistics:
         compile_seconds=totals.compile_seconds,
         prepare_seconds=totals.prepare_seconds,
         stage_seconds=dict(totals.stage_seconds),
+        quantized_products=totals.quantized_products,
     )

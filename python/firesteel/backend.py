@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from firesteel import _fallback
+from firesteel import _fallback, _quantize
 from firesteel._pipeline import Pipeline
 from firesteel._routes import GeneralRouteError, check_graph
 from firesteel._screening import needs_gradients, screen
@@ -30,7 +30,8 @@ def compile_graph(
     context = torch._guards.TracingContext.try_get()
     if context is None or context.fake_mode is None:
         raise RuntimeError('Firesteel takes its graphs from torch.compile(f, backend="firesteel")')
-    with compiling(f"graph {totals.graphs + 1}", settings):
+    settings = _quantize.unless_training(module, settings)
+    with compiling(f"graph {totals.graphs + 1}", settings), _quantize.watched(module, settings):
         pipeline = Pipeline(settings, context.fake_mode.shape_env or ShapeEnv())
         try:
             run = _compile(module, example_inputs, pipeline)

@@ -3,6 +3,7 @@
 
 #include "bindings.h"
 #include "driver/compile.h"
+#include "rewrite/quantize.h"
 #include "runtime/allocation.h"
 #include "tensor_view.h"
 
@@ -65,6 +66,11 @@ void bind_compiler(nb::module_& module) {
       .def_ro("triple", &Target::triple)
       .def_ro("features", &Target::features)
       .def_ro("vector_bytes", &Target::vector_bytes);
+  module.def("mark_for_quantization", [](const Graph& graph) {
+    rewrite::Marked marked = rewrite::mark_for_quantization(graph);
+    return nb::make_tuple(std::move(marked.graph), marked.products);
+  });
+  module.def("nothing_to_quantize", [] { return std::string(rewrite::nothing_to_quantize()); });
   module.def("host_target", host_target);
   module.def("named_target", [](const std::string& name) { return named_target(name); });
   module.def("compile", compile_for);

@@ -24,6 +24,7 @@ Table build_table() {
   add_family("Matrix products", add_einsum);
   add_family("Normalisation", add_normalization);
   add_family("Pooling", add_pooling);
+  add_family("Quantisation", add_quantization);
   add_family("Random numbers", add_random);
   add_family("Rearrangements and padding", add_rearrangements);
   add_family("Recurrent layers", add_recurrent);

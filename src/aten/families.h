@@ -35,6 +35,8 @@ void add_products(Table& table);
 // x w^T + bias
 Value linear(Value x, Value weights, OptionalValue bias);
 
+void add_quantization(Table& table);
+
 void add_random(Table& table);
 Value dropout(Context& context, Value x, Value probability);
 

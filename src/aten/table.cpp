@@ -47,7 +47,10 @@ std::string replaced(std::string_view words, std::string_view old_part, std::str
 }  // namespace
 
 std::string full_name(std::string_view name) {
-  const std::string_view space = name.starts_with("prims.") ? "prims." : "aten.";
+  std::string_view space = "aten.";
+  for (const std::string_view other : {"prims.", "quantized_decomposed."}) {
+    if (name.starts_with(other)) space = other;
+  }
   if (name.starts_with(space)) name.remove_prefix(space.size());
   return text("{}{}{}", space, name, name.find('.') == std::string_view::npos ? ".default" : "");
 }

@@ -29,7 +29,8 @@ TileWork work_of(const ProductPlan& plan, const Target& target) {
               : plan.shape.width(),
       .even_runs = run.extent.known_divisor() % 2 == 0,
       .rows_change = plan.is_padded(),
-      .adds = plan.splits_depth()};
+      .adds = plan.splits_depth(),
+      .packing = plan.packing};
   if (plan.prefetch == Prefetch::Stream) {
     const Size lines =
         ceil_divide(2 * plan.panel_row_bytes(),
@@ -51,7 +52,7 @@ class ProductGenerator {
         tiles_(emitter.index(plan_.row.extent), plan_.row.extent, plan_.shape),
         left_(emitter, plan_) {
     const Size kept_tiles = plan_.splits_depth() ? plan_.tiles_in_task * plan_.panels_in_task : 1;
-    sums_ = emitter.scratch(work_.dtype, kept_tiles * plan_.shape.rows * width_);
+    sums_ = emitter.scratch(work_.sum_dtype(), kept_tiles * plan_.shape.rows * width_);
     if (!plan_.right_in_place) {
       packed_ = emitter.scratch(work_.dtype, plan_.panels_in_task * plan_.panel_elements());
     }
@@ -129,7 +130,7 @@ class ProductGenerator {
           const Register slot = (position * emitter_.index(plan_.panels_in_task)) +
                                 current(plan_.panel) - panels.first;
           sums = offset(sums_, slot * (plan_.shape.rows * width_));
-          tile_.set_earlier(select(equal(block, 0), builder_.zeros(work_.dtype), sums));
+          tile_.set_earlier(select(equal(block, 0), builder_.zeros(work_.sum_dtype()), sums));
         }
         if (plan_.prefetch == Prefetch::Stream) prefetch_stream(depth, position, share);
         if (plan_.prefetch == Prefetch::Rows) prefetch_rows(depth, position, share);

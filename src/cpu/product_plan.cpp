@@ -6,6 +6,7 @@
 
 #include "cpu/loops.h"
 #include "cpu/transpose.h"
+#include "graph/packed_products.h"
 #include "loop/layout.h"
 
 namespace firesteel::cpu {
@@ -118,10 +119,11 @@ void choose_blocks(const Target& target, ProductPlan& plan) {
       cuts_rows ? std::clamp<std::int64_t>(panels / wanted_tasks, 1,
                                            std::max<std::int64_t>(kLongPiece / row_bytes, 1))
                 : 1;
+  const std::int64_t depth_unit = kDepthUnit * (has_blocks(plan.packing) ? kWordsInABlock : 1);
   plan.depth_block =
       even_block(plan.depth[0].extent,
                  target.level2_bytes / 4 / (least_group * typical(plan.inner_depth()) * row_bytes),
-                 plan.depth.size() == 1 ? kDepthUnit : 1);
+                 plan.depth.size() == 1 ? depth_unit : 1);
 
   if (plan.right_in_place && !plan.splits_depth() &&
       panels * panel_bytes <= target.level2_bytes / 2 &&
@@ -213,7 +215,8 @@ ProductPlan plan_product(Emitter& emitter, const loop::Kernel& kernel,
   ProductPlan plan{.column = kernel.loops.back(),
                    .depth = product.depth,
                    .left = product.left,
-                   .right = product.right};
+                   .right = product.right,
+                   .packing = product.packing};
   for (const loop::Pass& pass : kernel.passes) {
     plan.epilogue.stores.insert(plan.epilogue.stores.end(), pass.stores.begin(), pass.stores.end());
   }
@@ -224,7 +227,7 @@ ProductPlan plan_product(Emitter& emitter, const loop::Kernel& kernel,
       })) {
     plan.depth.push_back(emitter.new_loop(1));
   }
-  plan.shape = choose_tile(plan.column.extent, plan.right->dtype, emitter.target());
+  plan.shape = choose_tile(plan.column.extent, plan.right->dtype, emitter.target(), plan.packing);
   plan.tile = emitter.new_loop(ceil_divide(plan.row.extent, plan.shape.rows));
   plan.panel = emitter.new_loop(ceil_divide(plan.column.extent, plan.shape.width()));
   plan.lane = emitter.new_loop(plan.shape.width());

@@ -27,6 +27,7 @@ struct ProductPlan {
   loop::Loops depth;  // The left operand's guard does not depend on the last.
   loop::TermRef left;
   loop::TermRef right;
+  Packing packing = Packing::None;
   loop::Pass epilogue;
 
   TileShape shape;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cpu/math.h"
+#include "graph/packed_products.h"
 #include "support/text.h"
 
 namespace firesteel::cpu {
@@ -31,18 +32,28 @@ constexpr int kFieldCount = 9;
 class TileWriter {
  public:
   TileWriter(const TileWork& work, int height, const Target& target)
-      : work_(work), height_(height), target_(target) {}
+      : work_(work),
+        height_(height),
+        lanes_(work.shape.lanes),
+        sum_count_(height * work.shape.vectors),
+        target_(target) {}
 
   code::Function write() && {
-    const TileShape& shape = work_.shape;
-    const Register zero = builder_.constant({work_.dtype, shape.lanes}, std::int64_t{0});
-    for (int i = 0; i < height_ * shape.vectors; ++i) sums_.emplace_back(zero);
+    const Register zero = builder_.constant({work_.sum_dtype(), lanes_}, std::int64_t{0});
+    if (has_blocks(work_.packing)) {
+      // The registers go to a block's integer sums, so the scaled ones stay in memory.
+      for (int i = 0; i < sum_count_; ++i) store(place_of_sum(i), work_.adds ? earlier(i) : zero);
+      emit_runs();
+      return std::move(builder_).finish(name());
+    }
+    // A low tile would wait for each step's sums, so it keeps those of odd steps apart.
+    const int sets = work_.even_runs && 2 * sum_count_ <= kSumsInFlight ? 2 : 1;
+    for (int i = 0; i < sets * sum_count_; ++i) sums_.emplace_back(zero);
     emit_runs();
-    const Register earlier = load_address(header(), kEarlier, work_.dtype);
-    for (int i = 0; i < std::ssize(sums_); ++i) {
+    for (int i = 0; i < sum_count_; ++i) {
       Register sum = sums_[i].get();
-      if (work_.adds) sum = sum + load(offset(earlier, i * shape.lanes), shape.lanes);
-      store(offset(argument(3, work_.dtype), i * shape.lanes), sum);
+      if (sets == 2) sum = sum + sums_[sum_count_ + i].get();
+      store(place_of_sum(i), work_.adds ? sum + earlier(i) : sum);
     }
     return std::move(builder_).finish(name());
   }
@@ -56,20 +67,40 @@ class TileWriter {
   bool left_is_dense() const { return work_.left_stride == 1; }
   bool right_is_dense() const { return work_.right_stride == work_.shape.width(); }
 
+  Register place_of_sum(int i) { return offset(argument(3, work_.sum_dtype()), i * lanes_); }
+  Register earlier(int i) {
+    return load(offset(load_address(header(), kEarlier, work_.sum_dtype()), i * lanes_), lanes_);
+  }
+
   std::string name() const {
-    return text("tile_{}x{}_{}_{}_{:d}{:d}{:d}{:d}{:d}{}", height_, work_.shape.width(),
-                name_of(work_.dtype), name_of(work_.right_dtype), left_is_dense(), right_is_dense(),
-                work_.even_runs, work_.rows_change, work_.adds, work_.prefetches_a_pair);
+    return text(
+        "tile_{}x{}_{}_{}_{:d}{:d}{:d}{:d}{:d}{}", height_, work_.shape.width(),
+        name_of(work_.dtype),
+        work_.packing == Packing::None ? name_of(work_.right_dtype) : name_of(work_.packing),
+        left_is_dense(), right_is_dense(), work_.even_runs, work_.rows_change, work_.adds,
+        work_.prefetches_a_pair);
+  }
+
+  // Where the operands of one step are.
+  struct Step {
+    std::span<const Register> rows;
+    Register position;  // Within each row.
+    Register right;
+  };
+
+  Step after(const Step& step, const code::Operand& count) const {
+    return {step.rows, step.position + (left_stride_ * count),
+            offset(step.right, right_stride_ * count)};
   }
 
   void emit_runs() {
     const int unroll = work_.even_runs ? 2 : 1;
+    const int stride = has_blocks(work_.packing) ? kWordsInABlock : unroll;
     const Register length = field(kRunLength);
     const Register pitch = field(kPitch);
-    const Register left_stride = left_is_dense() ? builder_.index(1) : field(kLeftStride);
-    const Register right_stride =
-        right_is_dense() ? builder_.index(work_.shape.width()) : field(kRightStride);
-    const Register prefetch_step = field(kPrefetchStep) * unroll;
+    left_stride_ = left_is_dense() ? builder_.index(1) : field(kLeftStride);
+    right_stride_ = right_is_dense() ? builder_.index(work_.shape.width()) : field(kRightStride);
+    prefetch_step_ = field(kPrefetchStep);
     const code::Variable right(argument(2, work_.right_dtype));
     const code::Variable ahead(load_address(header(), kPrefetchAddress, DType::UInt8));
     const auto rows_in = [&](Register table) {
@@ -82,53 +113,138 @@ class TileWriter {
       const Register start = load(offset(load_address(header(), kStarts, DType::Int64), run));
       const std::vector<Register> rows =
           rows_in(work_.rows_change ? offset(first_rows, run * pitch) : first_rows);
-      builder_.loop(0, length, unroll, [&](Register step) {
-        const int lines = (work_.prefetches_a_pair * unroll + 1) / 2;
-        for (int i = 0; i < lines; ++i)
-          prefetch(offset(ahead.get(), i * target_.cache_line_bytes), 2);
-        if (lines > 0) ahead.set(offset(ahead.get(), prefetch_step));
-        const Register first = right.get();
-        for (int i = 0; i < unroll; ++i) {
-          emit_step(rows, start + ((step + i) * left_stride), offset(first, right_stride * i));
+      builder_.loop(0, length, stride, [&](Register done) {
+        const Step first{rows, start + (done * left_stride_), right.get()};
+        if (has_blocks(work_.packing)) {
+          emit_block(first, ahead);
+        } else {
+          prefetch_for(unroll, ahead);
+          for (int i = 0; i < unroll; ++i) {
+            emit_step(after(first, i), std::span(sums_).subspan(i * (sums_.size() - sum_count_)));
+          }
         }
-        right.set(offset(first, right_stride * unroll));
+        right.set(after(first, stride).right);
       });
     });
   }
 
-  void emit_step(std::span<const Register> rows, Register position, Register right) const {
-    const int lanes = work_.shape.lanes;
+  void prefetch_for(int steps, const code::Variable& ahead) const {
+    const int lines = (work_.prefetches_a_pair * steps + 1) / 2;
+    for (int i = 0; i < lines; ++i) prefetch(offset(ahead.get(), i * target_.cache_line_bytes), 2);
+    if (lines > 0) ahead.set(offset(ahead.get(), prefetch_step_ * steps));
+  }
+
+  std::vector<Register> right_vectors(const Step& step) const {
     std::vector<Register> vectors(work_.shape.vectors);
     for (int i = 0; i < std::ssize(vectors); ++i) {
-      vectors[i] = load(offset(right, i * lanes), lanes);
+      vectors[i] = load(offset(step.right, i * lanes_), lanes_);
       if (work_.right_dtype != work_.dtype) {
         vectors[i] = compute(Primitive::Cast, std::array{vectors[i]}, work_.dtype, target_);
       }
     }
-    auto sum = sums_.begin();
-    for (const Register row : rows) {
-      const Register factor = load(offset(row, position));
+    return vectors;
+  }
+
+  // The numbers within packed words.
+  Register left_numbers(Register word) const {
+    const Register words = splat(word, lanes_);
+    return has_unsigned_left(work_.packing) ? relane(words, DType::UInt8) : right_numbers(words);
+  }
+  Register right_numbers(Register words) const {
+    return relane(words, work_.packing == Packing::Pairs ? DType::Int16 : DType::Int8);
+  }
+
+  void emit_step(const Step& step, std::span<const code::Variable> sums) const {
+    const std::vector<Register> vectors = right_vectors(step);
+    auto sum = sums.begin();
+    for (const Register row : step.rows) {
+      const Register factor = load(offset(row, step.position));
       for (const Register vector : vectors) {
-        sum->set(multiply_add(factor, vector, sum->get()));
+        sum->set(work_.packing == Packing::None
+                     ? multiply_add(factor, vector, sum->get())
+                     : add_dots(sum->get(), left_numbers(factor), right_numbers(vector)));
         ++sum;
+      }
+    }
+  }
+
+  // Adds both steps' products in 16 bits, which a block's weights allow, and widens only then.
+  void emit_narrow_steps(const std::array<Step, 2>& steps, std::span<const code::Variable> sums) {
+    const Register ones = builder_.constant({DType::Int16, 2 * lanes_}, std::int64_t{1});
+    const std::array vectors = {right_vectors(steps[0]), right_vectors(steps[1])};
+    auto sum = sums.begin();
+    for (const Register row : steps[0].rows) {
+      std::vector<Register> shares(work_.shape.vectors);
+      for (int half = 0; half < 2; ++half) {
+        const Register factors = left_numbers(load(offset(row, steps[half].position)));
+        for (std::size_t i = 0; i < shares.size(); ++i) {
+          const Register pairs = multiply_pairs(factors, right_numbers(vectors[half][i]));
+          shares[i] = half == 0 ? pairs : shares[i] + pairs;
+        }
+      }
+      for (const Register share : shares) {
+        sum->set(add_dots(sum->get(), share, ones));
+        ++sum;
+      }
+    }
+  }
+
+  void emit_block(const Step& first, const code::Variable& ahead) {
+    constexpr int kHalf = kQuadsInABlock / 2;
+    const Step last = after(first, kQuadsInABlock);
+    std::vector<Register> starts = right_vectors(last);
+    for (Register& start : starts) {
+      start = ((start << 16) >> 16) * (has_unsigned_left(work_.packing) ? kUnsignedZero : 0);
+    }
+    std::vector<code::Variable> sums;
+    sums.reserve(sum_count_);
+    for (int i = 0; i < sum_count_; ++i) sums.emplace_back(starts[i % starts.size()]);
+    builder_.loop(0, kHalf, 1, [&](Register done) {
+      prefetch_for(2, ahead);
+      const std::array steps = {after(first, done), after(first, done + kHalf)};
+      if (target_.has_byte_dots) {
+        for (const Step& step : steps) emit_step(step, sums);
+      } else {
+        emit_narrow_steps(steps, sums);
+      }
+    });
+    prefetch_for(1, ahead);
+    const std::vector<Register> words = right_vectors(last);
+    int i = 0;
+    for (const Register row : last.rows) {
+      const Register left_scale = load(retype(offset(row, last.position), DType::Float32));
+      for (const Register word : words) {
+        const Register scaled =
+            convert(sums[i].get(), DType::Float32) * bitcast(word & -(1 << 16), DType::Float32);
+        store(place_of_sum(i), multiply_add(scaled, left_scale, load(place_of_sum(i), lanes_)));
+        ++i;
       }
     }
   }
 
   const TileWork& work_;
   int height_;
+  int lanes_;
+  int sum_count_;
   const Target& target_;
   code::Builder builder_;
   std::vector<code::Variable> sums_;
+  Register left_stride_;
+  Register right_stride_;
+  Register prefetch_step_;
 };
 
 }  // namespace
+
+DType TileWork::sum_dtype() const {
+  return packing == Packing::None ? dtype : dtype_of_sums(packing);
+}
 
 int product_lanes(DType dtype, const Target& target) {
   return std::min(target.lanes(dtype), target.lanes(DType::Float32));
 }
 
-TileShape choose_tile(const Size& columns, DType dtype, const Target& target) {
+TileShape choose_tile(const Size& columns, DType dtype, const Target& target, Packing packing) {
   const int lanes = product_lanes(dtype, target);
   const bool roomy = target.vector_registers >= 32;
   int vectors = roomy ? 4 : 2;
@@ -141,9 +257,12 @@ TileShape choose_tile(const Size& columns, DType dtype, const Target& target) {
     }
     if (needed == 1) vectors = 1;
   }
-  // Beside the sums and the right operand's row: one broadcast, and a product if there is no FMA.
-  const int spare = target.vector_registers - vectors - (target.has_fma ? 1 : 2);
-  return {std::min(spare / vectors, kMostRows), vectors, lanes};
+  // Beside the sums and the right operand's row: one broadcast, and a product if it is added apart.
+  const bool fuses = packing == Packing::None ? target.has_fma : target.has_byte_dots;
+  int spare = target.vector_registers - vectors - (fuses ? 1 : 2);
+  // Two steps at once take a second row, and a row of 16-bit sums.
+  if (has_blocks(packing) && !fuses) spare -= 2 * vectors;
+  return {std::clamp(spare / vectors, 1, kMostRows), vectors, lanes};
 }
 
 RowTiles::RowTiles(Register rows, const std::optional<Size>& count, TileShape shape)
@@ -161,6 +280,8 @@ RowTiles::RowTiles(Register rows, const std::optional<Size>& count, TileShape sh
   for (const int height : {shape.rows - 1, least}) {
     if (height >= least && height < heights_.back()) heights_.push_back(height);
   }
+  // One row has so little to do that a taller tile could not keep up with memory.
+  if (count && count->range().low <= 1 && heights_.back() > 1) heights_.push_back(1);
 }
 
 Register RowTiles::first_row(Register tile) const {

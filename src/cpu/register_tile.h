@@ -21,8 +21,10 @@ struct TileShape {
 };
 
 int product_lanes(DType dtype, const Target& target);
-// It depends on the columns alone, so that packed weights serve any number of rows.
-TileShape choose_tile(const Size& columns, DType dtype, const Target& target);
+// It does not depend on the rows, so that packed weights serve any number of them. Nor does its
+// width depend on the packing.
+TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
+                      Packing packing = Packing::None);
 
 // Rows shared evenly among as few tiles as can hold them.
 class RowTiles {
@@ -55,6 +57,9 @@ struct TileWork {
   bool rows_change = false;   // From run to run. If not, the pitch is 0.
   bool adds = false;          // To earlier sums.
   int prefetches_a_pair = 0;  // Cache lines, for each two steps.
+  Packing packing = Packing::None;
+
+  DType sum_dtype() const;
 };
 
 class TileCaller {

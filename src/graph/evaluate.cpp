@@ -40,6 +40,10 @@ void elementwise(const reference::Step& step, Array& result) {
 }
 
 void compute(const reference::Step& step, Array& result) {
+  if (step.attributes->packing != Packing::None) {
+    reference::packed_product(step, result);
+    return;
+  }
   const std::int64_t count = result.count();
   switch (step.primitive) {
     case Primitive::Input: fail(ErrorKind::Invalid, "an input has no value of its own");

@@ -35,6 +35,7 @@ void normalize(const Step& step, Array& result);
 
 void matmul(const Step& step, Array& result);
 void convolution(const Step& step, Array& result);
+void packed_product(const Step& step, Array& result);
 void attention(const Step& step, Array& result);
 void attention_gradient(const Step& step, Array& result);
 

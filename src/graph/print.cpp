@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "graph/packed_products.h"
 #include "support/text.h"
 
 namespace firesteel {
@@ -107,6 +108,7 @@ class Printer {
     }
     if (attributes.combiner) body_ += text(" combiner={}", facts(*attributes.combiner).name);
     if (attributes.flag) body_ += " flag";
+    if (attributes.packing != Packing::None) body_ += text(" {}", name_of(attributes.packing));
     if (attributes.data) body_ += " data=" + hexadecimal(*attributes.data);
     if (node.primitive == Primitive::Check) {
       body_ += text(" fault={} message={}", name_of(attributes.fault), quoted(attributes.message));

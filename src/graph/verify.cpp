@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/packed_products.h"
 #include "support/text.h"
 
 namespace firesteel {
@@ -163,6 +164,18 @@ class NodeChecker {
             "the channels do not fit");
   }
 
+  void check_packing() const {
+    const Packing packing = node_.attributes.packing;
+    require(node_.primitive == Primitive::MatMul || node_.primitive == Primitive::Convolution,
+            "only products take packed operands");
+    require(operand(0).dtype == DType::Int32 && operand(1).dtype == DType::Int32 &&
+                node_.type.dtype == dtype_of_sums(packing),
+            "the dtypes do not fit the packing");
+    require(
+        !has_blocks(packing) || operand(1).shape.at(summed_axes(node_)[1]) % kWordsInABlock == 0,
+        "a block is cut short");
+  }
+
   void check_structured() const {
     const Type& first = operand(0);
     const Attributes& attributes = node_.attributes;
@@ -170,6 +183,10 @@ class NodeChecker {
     int data_operands = count();
     if (primitive == Primitive::Gather) data_operands = 1;
     if (primitive == Primitive::Scatter) data_operands = std::min(count(), 2);
+    if (attributes.packing != Packing::None) {
+      check_packing();
+      data_operands = 0;
+    }
     for (int i = 0; i < data_operands && primitive != Primitive::ArgSort; ++i) {
       require(operand(i).dtype == node_.type.dtype, "the dtypes differ");
     }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "code/builder.h"
+#include "llvm/integer_products.h"
 #include "support/text.h"
 
 namespace firesteel::backend {
@@ -159,6 +160,9 @@ class Translator {
       case Opcode::Convert: return convert(a, given, type);
       case Opcode::Bitcast: return ir_.CreateBitCast(a, register_type(type));
       case Opcode::Select: return ir_.CreateSelect(a, b, c);
+      case Opcode::MultiplyPairs: return multiply_pairs(ir_, target_, {a, b, !is_unsigned(given)});
+      case Opcode::AddDots:
+        return add_dots(ir_, target_, a, {b, c, !is_unsigned(dtype_of(instruction.operands[1]))});
       case Opcode::Any: return ir_.CreateOrReduce(a);
       case Opcode::Offset: return ir_.CreateGEP(memory_type({type.dtype}), a, b);
       case Opcode::Retype: return a;

@@ -74,7 +74,7 @@ void Lowering::store_matmul(NodeId id) {
               joined(batch, {row, depth.counter}));
   const TermRef right =
       read_weights(own.operands[1], joined(batch, {depth.counter, column.counter}));
-  kernel.form = Product{{depth}, left, right};
+  kernel.form = Product{{depth}, left, right, own.attributes.packing};
   add_product(id, std::move(kernel), joined(batch, {row, column.counter}), row_major(rank));
 }
 
@@ -118,9 +118,10 @@ void Lowering::store_convolution(NodeId id) {
   const Tap tap = tap_of(own, node(own.operands[0]).type.shape, index, group * filters[1] + channel,
                          taps, tap_counts);
   const TermRef pixel = element(image, tap.index);
-  const TermRef zero = constant_term(own.type.dtype, 0.0);
+  const TermRef zero = constant_term(pixel->dtype, 0.0);
   if (!depthwise) {
-    kernel.form = Product{depth, guarded_term(tap.conditions, pixel, zero), weight};
+    kernel.form =
+        Product{depth, guarded_term(tap.conditions, pixel, zero), weight, own.attributes.packing};
     add_product(id, std::move(kernel), index, order);
     return;
   }

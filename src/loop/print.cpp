@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "graph/packed_products.h"
 #include "support/text.h"
 
 namespace firesteel::loop {
@@ -54,6 +55,7 @@ class KernelPrinter {
   void print_form(const Product& product) {
     const std::string left = show(product.left);
     line(text("r0 = sum({}) {} * {}", show_loops(product.depth), left, show(product.right)));
+    if (product.packing != Packing::None) line(text("of {}", firesteel::name_of(product.packing)));
   }
   void print_form(const Attention& form) {
     line(text("attention({}; scale {}{}) {}", show_loops({form.key, form.depth, form.width}),

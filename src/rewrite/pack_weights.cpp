@@ -60,7 +60,8 @@ std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool
   const int rank = right.rank();
   const Size depth = right.size(rank - 2);
   const Size columns = right.size(rank - 1);
-  if (is_thin(columns)) return matmul_as_reduction(left, right, node.type.shape);
+  const bool has_words = node.attributes.packing != Packing::None;
+  if (is_thin(columns) && !has_words) return matmul_as_reduction(left, right, node.type.shape);
   const Size rows = left.size(rank - 2);
   const bool is_reused = is_frozen || (rows.hint() > kManyRows && columns.is_constant());
   // What the batch merely repeats is packed once.
@@ -69,33 +70,18 @@ std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool
                              : right;
   const Shape shape = distinct.shape();
   if (!is_reused || shape[rank - 2] != depth || shape[rank - 1] != columns || product(shape) == 0) {
-    if (!is_thin(rows)) return std::nullopt;
+    if (!is_thin(rows) || has_words) return std::nullopt;
     return matmul_as_reduction(left, right, node.type.shape);
   }
   const int width = panel_width(columns, right.dtype());
-  return matmul(left, arranged(distinct, [&](Value weights) {
-                  const Value by_column = transpose(weights, rank - 2, rank - 1);
-                  const Size batch = product(std::span(shape).first(rank - 2));
-                  const Value packed =
-                      in_panels(reshape(by_column, {batch, columns, depth}), width);
-                  return transpose(reshape(packed, by_column.shape()), rank - 2, rank - 1);
-                }));
-}
-
-// Makes the padding part of the image.
-Value pad_image(Value image, const Shape& filters, Node& convolution) {
-  Attributes& attributes = convolution.attributes;
-  Shape before(image.rank());
-  Shape after(image.rank());
-  for (int axis = 2; axis < image.rank(); ++axis) {
-    const Size reach = (convolution.type.shape[axis] - 1) * attributes.steps[axis - 2] +
-                       (filters[axis] - 1) * attributes.dilations[axis - 2] + 1;
-    before[axis] = attributes.starts[axis - 2];
-    if (!provably_nonnegative(before[axis])) return image;
-    after[axis] = max(reach - before[axis] - image.size(axis), 0);
-  }
-  std::ranges::fill(attributes.starts, 0);
-  return pad(image, before, after, std::int64_t{0});
+  const Value in_order = arranged(distinct, [&](Value weights) {
+    const Value by_column = transpose(weights, rank - 2, rank - 1);
+    const Size batch = product(std::span(shape).first(rank - 2));
+    const Value packed = in_panels(reshape(by_column, {batch, columns, depth}), width);
+    return transpose(reshape(packed, by_column.shape()), rank - 2, rank - 1);
+  });
+  return add_node(*left.graph, Primitive::MatMul,
+                  std::array{left, broadcast(in_order, right.shape())}, node.type, node.attributes);
 }
 
 std::optional<Value> pack_convolution(Node node, Value image, Value weights, bool is_frozen,
@@ -131,6 +117,21 @@ std::optional<Value> pack_convolution(Node node, Value image, Value weights, boo
 }
 
 }  // namespace
+
+Value pad_image(Value image, const Shape& filters, Node& convolution) {
+  Attributes& attributes = convolution.attributes;
+  Shape before(image.rank());
+  Shape after(image.rank());
+  for (int axis = 2; axis < image.rank(); ++axis) {
+    const Size reach = (convolution.type.shape[axis] - 1) * attributes.steps[axis - 2] +
+                       (filters[axis] - 1) * attributes.dilations[axis - 2] + 1;
+    before[axis] = attributes.starts[axis - 2];
+    if (!provably_nonnegative(before[axis])) return image;
+    after[axis] = max(reach - before[axis] - image.size(axis), 0);
+  }
+  std::ranges::fill(attributes.starts, 0);
+  return pad(image, before, after, std::int64_t{0});
+}
 
 Graph pack_weights(const Graph& graph, const PanelWidth& panel_width) {
   const std::vector<bool> frozen = frozen_nodes(graph);

@@ -9,12 +9,15 @@
 
 #include <functional>
 
-#include "graph/graph.h"
+#include "graph/ops.h"
 
 namespace firesteel::rewrite {
 
 using PanelWidth = std::function<int(const Size& columns, DType dtype)>;
 
 Graph pack_weights(const Graph& graph, const PanelWidth& panel_width);
+
+// Makes the convolution's padding part of its image, unless the padding may be negative.
+Value pad_image(Value image, const Shape& filters, Node& convolution);
 
 }  // namespace firesteel::rewrite

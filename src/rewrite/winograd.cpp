@@ -102,7 +102,7 @@ std::optional<Value> by_winograd(const Node& node, Value image, Value weights) {
   const auto is_padding = [](const Size& size) {
     return size.is_constant() && size.constant() >= 0;
   };
-  if (node.type.dtype != DType::Float32 || attributes.steps != ones ||
+  if (weights.dtype() != DType::Float32 || attributes.steps != ones ||
       attributes.dilations != ones || !std::ranges::all_of(attributes.starts, is_padding) ||
       weights.shape() != Shape{result[1], image.size(1), 3, 3} ||
       // Widened 16-bit weights would no longer be small.
