@@ -5,12 +5,9 @@ products, convolutions and attention, and one read of the weights from memory.
 """
 
 import functools
-import json
 import math
-import subprocess
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,8 +16,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.report import Column, Request, Rows, tabulate
 from benchmarks.workload import Workload
+from firesteel import _core
 
-PROBE = Path(__file__).parent.parent / "build" / "dev" / "benchmarks" / "machine_limits"
+# The probe is that of firesteel.explain, with more time and several times the largest caches.
+PROBE_SECONDS = 3.0
+PROBE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,8 @@ def run(_: Request) -> Rows:
 
 @functools.cache
 def measure_machine() -> Machine:
-    if not PROBE.exists():
-        raise FileNotFoundError(f"{PROBE} is missing; `make build` builds it")
-    return Machine(**json.loads(subprocess.check_output([PROBE, str(torch.get_num_threads())])))
+    flops, bandwidth = _core.measure_limits(torch.get_num_threads(), PROBE_SECONDS, PROBE_BYTES)
+    return Machine(flops / 1e9, bandwidth / 1e9)
 
 
 def shortest_milliseconds(workload: Workload, machine: Machine) -> float:

@@ -9,7 +9,7 @@ set_source_files_properties(src/deploy/program.cpp PROPERTIES
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(firesteel_command ${command_sources})
 set_target_properties(firesteel_command PROPERTIES OUTPUT_NAME firesteel)
-target_link_libraries(firesteel_command PRIVATE firesteel_deploy CLI11::CLI11)
+target_link_libraries(firesteel_command PRIVATE firesteel_deploy firesteel_report CLI11::CLI11)
 target_link_options(firesteel_command PRIVATE LINKER:--gc-sections LINKER:--as-needed)
 
 if(SKBUILD)

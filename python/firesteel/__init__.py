@@ -1,6 +1,18 @@
 """Firesteel compiles PyTorch models to native code: torch.compile(model, backend="firesteel")."""
 
+from firesteel._errors import CheckError
 from firesteel._program import Port, Program, load
+from firesteel._report import Kernel, Report, explain
 from firesteel._statistics import Statistics, statistics
 
-__all__ = ["Port", "Program", "Statistics", "load", "statistics"]
+__all__ = [
+    "CheckError",
+    "Kernel",
+    "Port",
+    "Program",
+    "Report",
+    "Statistics",
+    "explain",
+    "load",
+    "statistics",
+]

@@ -1,7 +1,7 @@
 """Makes a graph one node of PyTorch's autograd, with our own derivatives, to any order."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,14 +9,13 @@ from torch import Tensor
 from torch._C._functorch import is_batchedtensor, is_legacy_batchedtensor
 
 from firesteel import _core
-from firesteel._native import compile_native
+from firesteel._native import Native, compile_native
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
 
 Tensors = tuple[Tensor, ...]
 Parameters = Sequence[int]
 Flags = tuple[bool, ...]
-Native = Callable[[Tensors, Parameters], Sequence[Tensor]]
 
 
 class Differentiable:
@@ -98,6 +97,12 @@ class Differentiable:
         return self._derivatives[present]
 
 
+def compile_with_gradients(
+    graph: _core.Graph, wanted: _core.Wanted | None, settings: Settings
+) -> Native:
+    return Differentiable(graph, wanted, settings) if wanted else compile_native(graph, settings)
+
+
 class _Derivative:
     """The gradients as a function of the inputs and upstreams that autograd can see through."""
 
@@ -114,9 +119,8 @@ class _Derivative:
 
 def _compile_for(graph: _core.Graph, settings: Settings, inputs: tuple[int, ...]) -> Native:
     with compiling("a gradient graph", settings):
-        if not inputs:
-            return compile_native(graph, settings)
-        return Differentiable(graph, _core.Wanted(inputs, range(graph.output_count)), settings)
+        wanted = _core.Wanted(inputs, range(graph.output_count)) if inputs else None
+        return compile_with_gradients(graph, wanted, settings)
 
 
 class CompiledFunction(torch.autograd.Function):

@@ -1,9 +1,11 @@
 """What happens when something cannot be compiled: a notice, or an error if fallback is off."""
 
+import functools
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +14,11 @@ import torch
 from firesteel._statistics import totals
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(?: {4}(.*))?')
+_SUBSCRIPT = re.compile(r"""\[(?:(['"])(.+?)\1|(\d+))\]""")
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 _noticed: set[str] = set()
+_collections: list[list["Fallback"]] = []
 
 
 @dataclass(frozen=True)
@@ -24,24 +28,44 @@ class Origin:
     path: str = ""
     line: int = 0
     code: str = ""
+    module: str = ""
+    """The path of the innermost module, such as "encoder.0.attention"."""
 
     @staticmethod
     def of(stack_trace: str | None) -> "Origin":
         frames = _FRAME.findall(stack_trace or "")
-        users = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
-        if not users:
-            return Origin()
-        path, line, code = users[-1]
-        return Origin(path, int(line), code.strip())
+        return Origin.innermost([Origin(path, int(at), code.strip()) for path, at, code in frames])
+
+    @staticmethod
+    def innermost(frames: "list[Origin]") -> "Origin":
+        """The last that is not PyTorch's own, if any is."""
+        users = [frame for frame in frames if not frame.path.startswith(_TORCH_FOLDER)]
+        return (users or frames or [Origin()])[-1]
 
     @property
     def brief(self) -> str:
-        return f"{os.path.basename(self.path)}:{self.line}" if self.path else ""
+        line = f"{os.path.basename(self.path)}:{self.line}" if self.path else ""
+        return f"{line} in {self.module}" if line and self.module else line or self.module
 
     def __str__(self) -> str:
         if not self.path:
             return ""
         return f'\n  File "{self.path}", line {self.line}\n    {self.code}'.rstrip()
+
+
+@functools.lru_cache(maxsize=1024)
+def module_path(expression: str) -> str:
+    """ "layers.0" for what Dynamo calls "L['self']._modules['layers'][0]"."""
+    path = _SUBSCRIPT.sub(lambda found: f".{found[2] or found[3]}", expression)
+    names = path.replace("._modules.", ".").split(".")
+    # After the scope comes the variable that holds the outermost module.
+    if names[0] in ("L", "G"):
+        names = names[2:] if names[1] in ("self", "fn") else names[1:]
+    return ".".join(names)
+
+
+def describe_type(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
 @dataclass(frozen=True)
@@ -100,6 +124,8 @@ def accept(fallbacks: list[Fallback], allowed: bool) -> None:
 
 def announce(fallback: Fallback) -> None:
     totals.fallbacks[fallback.subject] += 1
+    for collection in _collections:
+        collection.append(fallback)
     if fallback.subject not in _noticed:
         _noticed.add(fallback.subject)
         origin = fallback.origin
@@ -110,6 +136,16 @@ def announce(fallback: Fallback) -> None:
             origin.line,
             module="firesteel",
         )
+
+
+@contextmanager
+def collecting() -> Iterator[list[Fallback]]:
+    """Gives a list that gets each fallback which is announced within the block."""
+    _collections.append([])
+    try:
+        yield _collections[-1]
+    finally:
+        _collections.pop()
 
 
 def forget_notices() -> None:

@@ -2,6 +2,8 @@
 
 import functools
 import sys
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 
@@ -10,8 +12,10 @@ from firesteel._settings import Settings
 from firesteel._statistics import timed_stage, totals
 from firesteel._weights import PreparedWeights
 
+Native = Callable[[tuple[torch.Tensor, ...], Sequence[int]], Sequence[torch.Tensor]]
 
-def compile_native(graph: _core.Graph, settings: Settings) -> _core.NativeCall:
+
+def compile_native(graph: _core.Graph, settings: Settings) -> Native:
     if settings.reference:
         return _core.NativeCall(graph, None, None, None)
     with timed_stage("driver"):
@@ -19,11 +23,14 @@ def compile_native(graph: _core.Graph, settings: Settings) -> _core.NativeCall:
             graph, products = _core.mark_for_quantization(graph)
             totals.quantized_products += products
         threads = torch.get_num_threads()
-        compiled = _core.compile(graph, settings.cpu, settings.cache_directory, threads)
+        in_detail = settings.observer is not None
+        compiled = _core.compile(graph, settings.cpu, settings.cache_directory, threads, in_detail)
         for stage, seconds in compiled.times:
             totals.stage_seconds[stage] += seconds
     totals.cache_hits += compiled.from_cache
     weights = PreparedWeights(compiled) if compiled.prepared else None
+    if settings.observer is not None:
+        return cast("Native", settings.observer(graph, compiled, weights))
     report = None
     if "steps" in settings.log_topics:
         report = functools.partial(_print_steps, compiled.step_names)

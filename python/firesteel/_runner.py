@@ -17,10 +17,10 @@ from torch.autograd import forward_ad
 from torch.utils._sympy.printers import PythonPrinter
 
 from firesteel import _core
-from firesteel._autograd import Differentiable
+from firesteel._autograd import compile_with_gradients
 from firesteel._capture import autocast_dtype
+from firesteel._check import Checked
 from firesteel._fallback import OVERLAP, Detour, Fallback, Origin
-from firesteel._native import compile_native
 from firesteel._partition import Stage
 from firesteel._segment import Segment
 from firesteel._settings import Settings
@@ -96,11 +96,10 @@ class _Writer:
         with timed_stage("lower"):
             graph, has_seed = segment.finish()
         wanted = self._wanted(segment)
-        native = self._constant(
-            Differentiable(graph, wanted, self._settings)
-            if wanted
-            else compile_native(graph, self._settings)
-        )
+        compiled = compile_with_gradients(graph, wanted, self._settings)
+        if self._settings.check:
+            compiled = Checked(segment, graph, compiled, wanted, self._settings)
+        native = self._constant(compiled)
         updated = slots_in([segment.inputs[position] for position in graph.updated_inputs])
         for slot in updated:
             slot.storage.written = True

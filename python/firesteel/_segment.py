@@ -48,6 +48,8 @@ class Segment:
         self.written: set[Storage] = set()
         self.computes = False
         """Whether it holds anything but views."""
+        self.steps: list[Call | Literal] = []
+        self.frozen: set[Slot] = set()
         self._shape_env = shape_env
         self._training = training
         self._recorder = _core.Recorder(DTYPES[torch.get_default_dtype()])
@@ -55,16 +57,27 @@ class Segment:
         self._numbers: dict[Symbolic, _core.RunTimeNumber] = {}
         self._descriptions: dict[tuple[Meta, bool], _core.Description] = {}
 
+    def new_sibling(self) -> "Segment":
+        """An empty segment over the same symbols."""
+        return Segment(self._shape_env, self._training)
+
+    @property
+    def has_seed(self) -> bool:
+        return self._recorder.has_seed
+
     def add_input(self, slot: Slot, frozen: bool) -> None:
         self.handles[slot] = self._recorder.input(self._describe(slot.meta), frozen)
         self.inputs.append(slot)
         self.roots.setdefault(slot.storage, set()).add(slot)
+        if frozen:
+            self.frozen.add(slot)
 
     def add_literal(self, literal: Literal) -> None:
         value = literal.value.contiguous()
         data = ctypes.string_at(value.data_ptr(), value.nbytes) if value.nbytes else b""
         description = self._describe(literal.result.meta)
         self.handles[literal.result] = self._recorder.literal(description, data)
+        self.steps.append(literal)
 
     def add_call(self, call: Call) -> None:
         """Every tensor argument must have a handle. Raises RuntimeError if the call is refused."""
@@ -90,6 +103,7 @@ class Segment:
                 self.handles[slot] = handle
         self.written.update(slot.storage for slot in call.writes)
         self.computes |= not call.is_view
+        self.steps.append(call)
 
     def finish(self) -> tuple[_core.Graph, bool]:
         """The graph, and whether it takes a random seed after its other inputs."""

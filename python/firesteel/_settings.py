@@ -1,7 +1,7 @@
 """torch.compile's mode and options, and the environment variables."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from firesteel import _core
@@ -10,7 +10,7 @@ from firesteel import _core
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 AUTODIFFS = ("firesteel", "torch")
 SCHEMES = ("int8",)
-FLAGS = {"fallback": True, "freeze": False}
+FLAGS = {"check": False, "fallback": True, "freeze": False}
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,9 @@ class Settings:
     log_topics: frozenset[str]
     reference: bool
     """For developers: run graphs through the reference evaluator instead of compiling them."""
+    check: bool
+    observer: Callable[..., object] | None = None
+    """For a report: makes the native call of a graph, its compiled form and its weights."""
 
 
 def read_settings(mode: object, options: Mapping[str, object] | None) -> Settings:
@@ -49,6 +52,8 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
         if not isinstance(value, int) or value not in (0, 1):
             raise ValueError(f"the option {name!r} must be True or False, not {value!r}")
     flags = {name: bool(given.get(name, default)) for name, default in FLAGS.items()}
+    if flags["check"] and scheme is not None:
+        raise ValueError("the option 'check' cannot go with 'quantize', which changes the results")
     return Settings(
         freeze=flags["freeze"],
         fallback=flags["fallback"],
@@ -58,6 +63,7 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
         cache_directory=_cache_directory(),
         log_topics=frozenset(os.environ.get("FIRESTEEL_LOG", "").replace(" ", "").split(",")),
         reference=os.environ.get("_FIRESTEEL_REFERENCE") == "1",
+        check=flags["check"],
     )
 
 

@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 
 from firesteel._capture import Capture, UntraceableError, autocast_dtype, capture
 from firesteel._control_flow import INLINED, STRUCTURED
-from firesteel._fallback import Fallback, NotCompilableError, Origin, summary
+from firesteel._fallback import Fallback, NotCompilableError, Origin, module_path, summary
 from firesteel._metadata import (
     SYMBOLIC_KINDS,
     describe_number,
@@ -382,10 +382,13 @@ class _Tracer:
         return result
 
     def _origin(self, node: Node) -> Origin:
+        modules = node.meta.get("nn_module_stack")
+        module = module_path(next(reversed(modules.values()))[0]) if modules else ""
         stack = node.meta.get("stack_trace")
         if stack not in self._origins:
             self._origins[stack] = Origin.of(stack)
-        return self._origins[stack]
+        origin = self._origins[stack]
+        return Origin(origin.path, origin.line, origin.code, module)
 
 
 def _key(value: Any, numbering: dict[Slot, int]) -> Any:

@@ -12,7 +12,7 @@ from firesteel import _fallback, _quantize
 from firesteel._pipeline import Pipeline
 from firesteel._routes import GeneralRouteError, check_graph
 from firesteel._screening import needs_gradients, screen
-from firesteel._settings import read_settings
+from firesteel._settings import Settings, read_settings
 from firesteel._statistics import compiling, totals
 
 __all__ = ["compile_graph"]
@@ -26,7 +26,12 @@ def compile_graph(
     options: Mapping[str, object] | None = None,
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs. docs/torch-compile.md describes the modes and options."""
-    settings = read_settings(mode, options)
+    return compile_with(module, example_inputs, read_settings(mode, options))
+
+
+def compile_with(
+    module: GraphModule, example_inputs: Sequence[object], settings: Settings
+) -> Callable[..., Any]:
     context = torch._guards.TracingContext.try_get()
     if context is None or context.fake_mode is None:
         raise RuntimeError('Firesteel takes its graphs from torch.compile(f, backend="firesteel")')

@@ -32,6 +32,7 @@ std::vector<int> overwritten_sources(const Graph& graph, const Wanted& wanted) {
 void bind_autodiff(nb::module_& module) {
   nb::class_<Wanted>(module, "Wanted")
       .def(nb::init<std::vector<int>, std::vector<int>>())
+      .def_ro("inputs", &Wanted::inputs)
       .def_ro("outputs", &Wanted::outputs);
   nb::class_<Gradients>(module, "Gradients")
       .def_ro("graph", &Gradients::graph)

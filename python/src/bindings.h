@@ -12,5 +12,6 @@ void bind_autodiff(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_native_call(nb::module_& module);
 void bind_program(nb::module_& module);
+void bind_report(nb::module_& module);
 
 }  // namespace firesteel::python

@@ -36,4 +36,5 @@ NB_MODULE(_core, module) {
   bind_compiler(module);
   bind_native_call(module);
   bind_program(module);
+  bind_report(module);
 }

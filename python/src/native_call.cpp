@@ -9,6 +9,7 @@
 
 #include "bindings.h"
 #include "driver/compile.h"
+#include "profiler.h"
 #include "reference.h"
 #include "runtime/allocation.h"
 #include "support/text.h"
@@ -254,6 +255,10 @@ class NativeCall {
     }
     const int threads = nb::cast<int>(thread_count_());
     const bool timed = !report_steps_.is_none();
+    if (!timed && profiler_.is_on()) {
+      profiler_.run(*program_, arguments, parameters, threads);
+      return;
+    }
     std::vector<double> seconds(timed ? program_->plan().steps.size() : 0);
     {
       const nb::gil_scoped_release unlocked;
@@ -279,6 +284,7 @@ class NativeCall {
   nb::object allocate_;
   nb::object thread_count_;
   nb::object report_steps_;
+  Profiler profiler_;
 };
 
 }  // namespace

@@ -41,11 +41,4 @@ void print_result(std::string_view result) {
   std::fflush(stdout);
 }
 
-std::string describe_bytes(std::int64_t bytes) {
-  const auto amount = static_cast<double>(bytes);
-  if (amount < 1e3) return text("{} bytes", bytes);
-  if (amount < 1e6) return text("{:.1f} kB", amount / 1e3);
-  return amount < 1e9 ? text("{:.1f} MB", amount / 1e6) : text("{:.2f} GB", amount / 1e9);
-}
-
 }  // namespace firesteel::cli

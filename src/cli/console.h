@@ -1,10 +1,10 @@
 // Results go to standard output; notices, errors and progress to standard error.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "report/units.h"
 #include "tensor_io/json.h"
 
 namespace firesteel::cli {
@@ -21,7 +21,6 @@ void show_progress(std::string_view activity);
 void print_message(std::string_view kind, std::string_view message);
 void print_result(std::string_view result);
 
-// Such as "97.8 MB".
-std::string describe_bytes(std::int64_t bytes);
+using report::describe_bytes;
 
 }  // namespace firesteel::cli

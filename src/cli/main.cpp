@@ -17,6 +17,7 @@ Report carry_out(const Request& request) {
     case Command::Run: return run(request);
     case Command::Inspect: return inspect(request);
     case Command::Bench: return bench(request);
+    case Command::Explain: return explain(request);
     default: return build(request);
   }
 }

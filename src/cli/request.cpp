@@ -14,6 +14,7 @@ constexpr const char* kOverview = R"(Examples:
   firesteel inspect model.pt2
   firesteel run model.pt2 --input x.npy --output y.npy
   firesteel bench model.pt2 --threads 4
+  firesteel explain model.pt2 --html report.html
   firesteel build model.pt2 --output out
 
 A model comes from Python:
@@ -33,6 +34,10 @@ constexpr const char* kInspectExamples = R"(Examples:
 constexpr const char* kBenchExamples = R"(Examples:
   firesteel bench model.pt2
   firesteel bench bert.pt2 --size s0=8 --size s1=128 --runs 50 --json)";
+
+constexpr const char* kExplainExamples = R"(Examples:
+  firesteel explain model.pt2
+  firesteel explain bert.pt2 --size s0=8 --html report.html)";
 
 constexpr const char* kBuildExamples = R"(Examples:
   firesteel build resnet50.pt2 --output out     writes libresnet50.so, resnet50.h and
@@ -60,6 +65,16 @@ void add_common_options(CLI::App& app, Request& request) {
 CLI::Option* add_repeated(CLI::App& app, const char* flags, std::vector<std::string>& values,
                           const char* form, const char* help) {
   return app.add_option(flags, values, help)->type_name(form)->allow_extra_args(false);
+}
+
+void add_timing_options(CLI::App& command, Request& request) {
+  CLI::Option* const given = add_repeated(command, "-i,--input", request.inputs, "[NAME=]FILE",
+                                          "Inputs as for run, in place of generated ones");
+  add_repeated(command, "--size", request.sizes, "SYMBOL=N",
+               "A dynamic size, as inspect names it (default: as in the export's example)")
+      ->excludes(given);
+  command.add_option("--runs", request.runs, "How many calls to time (default: for about 2 s)")
+      ->check(CLI::Range(1, 100'000'000).description(""));
 }
 
 void add_build_options(CLI::App& build, Request& request) {
@@ -97,6 +112,9 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
                   "Show inputs, outputs, weights and unsupported operators", kInspectExamples);
   CLI::App* const bench = add_command(app, request, Command::Bench, "bench",
                                       "Measure compile time, latency and memory", kBenchExamples);
+  CLI::App* const explain = add_command(
+      app, request, Command::Explain, "explain",
+      "Show the kernels that a model becomes, and where its time goes", kExplainExamples);
   CLI::App* const build =
       add_command(app, request, Command::Build, "build",
                   "Write a library, its C header and its weights", kBuildExamples);
@@ -106,15 +124,15 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
   add_repeated(*run, "-o,--output", request.outputs, "[NAME=]FILE",
                "A .npy file for each output, or an .npz or .safetensors file for all");
   inspect->add_flag("--weights", request.list_weights, "List every weight");
-  CLI::Option* const given = add_repeated(*bench, "-i,--input", request.inputs, "[NAME=]FILE",
-                                          "Inputs as for run, in place of generated ones");
-  add_repeated(*bench, "--size", request.sizes, "SYMBOL=N",
-               "A dynamic size, as inspect names it (default: as in the export's example)")
-      ->excludes(given);
-  bench->add_option("--runs", request.runs, "How many calls to time (default: for about 2 s)")
-      ->check(CLI::Range(1, 100'000'000).description(""));
+  add_timing_options(*bench, request);
+  add_timing_options(*explain, request);
+  explain
+      ->add_option("--html", request.html,
+                   "Also write a page with a roofline, a timeline and every kernel's code")
+      ->type_name("FILE")
+      ->check([](const std::string& path) { return path.empty() ? "it needs a file name" : ""; });
   add_build_options(*build, request);
-  for (CLI::App* const level : {&app, run, inspect, bench, build}) {
+  for (CLI::App* const level : {&app, run, inspect, bench, explain, build}) {
     add_common_options(*level, request);
   }
 
@@ -130,7 +148,7 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
   }
   if (app.get_subcommands().empty()) {
     throw UsageError((count > 1 ? "'" + std::string(words[1]) + "' is not a command; " : "") +
-                     "give one of the commands run, inspect, bench and build");
+                     "give one of the commands run, inspect, bench, explain and build");
   }
   return request;
 }

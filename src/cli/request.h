@@ -9,7 +9,7 @@
 
 namespace firesteel::cli {
 
-enum class Command : std::uint8_t { Run, Inspect, Bench, Build };
+enum class Command : std::uint8_t { Run, Inspect, Bench, Explain, Build };
 
 struct Request {
   Command command = Command::Run;
@@ -17,13 +17,14 @@ struct Request {
   int threads = 0;
   bool json = false;
 
-  std::vector<std::string> inputs;   // Of run and bench: FILE or NAME=FILE.
+  std::vector<std::string> inputs;   // Of run, bench and explain: FILE or NAME=FILE.
   std::vector<std::string> outputs;  // Of run, likewise.
 
   bool list_weights = false;
 
-  std::vector<std::string> sizes;  // Of bench: SYMBOL=VALUE.
+  std::vector<std::string> sizes;  // Of bench and explain: SYMBOL=VALUE.
   int runs = 0;
+  std::string html;  // Of explain.
 
   std::string folder;  // This and the rest are of build.
   std::string name;

@@ -1,0 +1,64 @@
+#include "profiler.h"
+
+#include <atomic>
+#include <optional>
+
+#include "support/text.h"
+
+namespace firesteel::python {
+namespace {
+
+// A range that PyTorch cannot record is left out, as the steps of a call must go on.
+class ProfiledRange {
+ public:
+  ProfiledRange(nb::handle type, const std::string& name) {
+    try {
+      nb::object range = type(name.c_str());
+      range.attr("__enter__")();
+      range_ = std::move(range);
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable("firesteel's range for the profiler");
+    }
+  }
+  ProfiledRange(const ProfiledRange&) = delete;
+  ProfiledRange& operator=(const ProfiledRange&) = delete;
+
+  ~ProfiledRange() {
+    if (!range_) return;
+    const nb::object result =
+        nb::steal(PyObject_CallMethod(range_.ptr(), "__exit__", "OOO", Py_None, Py_None, Py_None));
+    if (!result) PyErr_WriteUnraisable(range_.ptr());
+  }
+
+ private:
+  nb::object range_;
+};
+
+int next_number() {
+  static std::atomic<int> count = 0;
+  return ++count;
+}
+
+}  // namespace
+
+Profiler::Profiler()
+    : variables_(nb::module_::import_("torch.autograd.profiler").attr("__dict__")),
+      switch_name_(nb::steal(PyUnicode_InternFromString("_is_profiler_enabled"))),
+      name_(text("firesteel::graph_{}", next_number())) {}
+
+void Profiler::run(const runtime::Program& program, std::span<void* const> arguments,
+                   std::span<const std::int64_t> parameters, int threads) const {
+  const nb::object type = nb::module_::import_("torch._C._profiler").attr("_RecordFunctionFast");
+  const std::vector<runtime::Step>& steps = program.plan().steps;
+  const ProfiledRange whole(type, name_);
+  std::optional<ProfiledRange> kernel;
+  const auto next_kernel = [&](std::size_t step) {
+    const nb::gil_scoped_acquire locked;
+    kernel.reset();
+    if (step < steps.size()) kernel.emplace(type, "firesteel::" + steps[step].name);
+  };
+  const nb::gil_scoped_release unlocked;
+  program.run_in(nullptr, 0, steps.size(), arguments, parameters, threads, next_kernel);
+}
+
+}  // namespace firesteel::python

@@ -1,0 +1,78 @@
+#include <filesystem>
+#include <utility>
+
+#include "cli/commands.h"
+#include "cli/timed_call.h"
+#include "deploy/exported_model.h"
+#include "report/page.h"
+#include "report/summary.h"
+#include "support/text.h"
+#include "tensor_io/message.h"
+#include "tensor_io/output_file.h"
+
+namespace firesteel::cli {
+namespace {
+
+// The model's own stages, with those of the compiler in the place of "compiling".
+std::vector<StageTime> list_stages(const deploy::ExportedModel& exported,
+                                   const CompiledGraph& compiled) {
+  std::vector<StageTime> stages;
+  for (const StageTime& time : exported.times()) {
+    if (time.stage == "compiling") {
+      stages.insert(stages.end(), compiled.times.begin(), compiled.times.end());
+    } else {
+      stages.push_back(time);
+    }
+  }
+  return stages;
+}
+
+void check_destination(const Request& request) {
+  std::error_code missing;
+  if (std::filesystem::equivalent(request.html, request.model, missing)) {
+    throw UsageError(text("--html {} would overwrite the model", request.html));
+  }
+  io::OutputFile::check(request.html);
+}
+
+}  // namespace
+
+Report explain(const Request& request) {
+  if (!request.html.empty()) check_destination(request);
+  deploy::ExportedModel exported(request.model, show_progress);
+  exported.graph();
+  const ChosenInputs chosen = choose_inputs(request, exported.description().signature);
+  const int threads = ship::thread_count(request.threads);
+  const auto [model, compiled] = exported.detailed_model(threads);
+  ship::Context context(model, threads);
+
+  show_progress("timing");
+  TimedCall call = make_timed_call(context, chosen);
+  const auto time_steps = [&, steps = compiled.main.plan().steps.size()] {
+    report::Run run{.parameters = call.sizes().symbols, .step_seconds = std::vector<double>(steps)};
+    call.seconds(runtime::step_timer(run.step_seconds));
+    return std::vector{std::move(run)};
+  };
+  const report::Profile profile =
+      report::profile({[&] { return call.seconds(); }, time_steps}, request.runs);
+
+  report::Subject subject{.title = std::filesystem::path(request.model).filename(),
+                          .threads = threads,
+                          .compile_times = list_stages(exported, compiled),
+                          .programs = {compiled}};
+  for (const Tensor& input : call.inputs()) {
+    subject.inputs.push_back(io::concatenate(input.dtype(), input.shape()));
+  }
+  show_progress("measuring the machine");
+  const report::Report made =
+      report::make_report(std::move(subject), profile, report::machine_limits(threads));
+  if (!request.html.empty()) {
+    show_progress("writing the page");
+    io::OutputFile file(request.html);
+    file.write(report::render_page(made));
+    file.commit();
+  }
+  return {report::summarize(made), report::to_json(made)};
+}
+
+}  // namespace firesteel::cli

@@ -1,0 +1,62 @@
+"""firesteel explain, and the names that perf is given."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import torch
+from exporting import BUILD, TEXT, VISION, command, save
+
+MARKUP = '<img src=x onerror="alert(1)">'
+
+
+def test_it_prints_a_summary_and_writes_a_page(tmp_path):
+    model = torch.nn.Sequential()
+    model.add_module("first", torch.nn.Linear(8, 16))
+    model.add_module("then", torch.nn.Tanh())
+    path = save(tmp_path / f"{MARKUP}.pt2", model, (torch.randn(4, 8),))
+    printed = command("explain", path, "--runs", 3, "--html", tmp_path / "page.html").stdout
+    assert "2 operators in, 1 kernel out" in printed
+    assert re.search(r"product_4x16x8_linear_tanh\n +\w+\.py:\d+ in first\n", printed)
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "<h1>&lt;img src=x onerror=&quot;alert(1)&quot;&gt;.pt2</h1>" in page
+    assert "<img" not in page
+
+
+def test_its_figures_follow_the_sizes():
+    def flops(size):
+        words = ("explain", TEXT, "--size", f"s0={size}", "--runs", 1, "--json", "--threads", 1)
+        report = json.loads(command(*words).stdout)
+        assert report["threads"] == 1
+        assert report["peak_flops_per_second"] > 0 < report["memory_bytes_per_second"]
+        return report["kernels"][-1]["flops"]
+
+    assert flops(6) == 2 * flops(3) > 0
+
+
+def test_a_page_that_cannot_be_written_is_refused(tmp_path):
+    model = Path(shutil.copy(VISION, tmp_path))
+    assert "overwrite the model" in command("explain", model, "--html", model, status=2).stderr
+    assert model.read_bytes() == VISION.read_bytes()
+    assert "absent" in command("explain", model, "--html", tmp_path / "absent/a", status=1).stderr
+    assert "file name" in command("explain", model, "--html", "", status=2).stderr
+
+
+def test_the_command_logs_its_stages():
+    environment = os.environ | {"FIRESTEEL_LOG": "fusion,time"}
+    log = command("bench", VISION, "--runs", 1, env=environment).stderr
+    assert "holds aten.conv2d.default" in log
+    assert re.search(r"vision.pt2 compiled in [\d.]+ ms\n +[\d.]+ ms  rewrite", log)
+
+
+def test_perf_is_told_the_names_of_kernels():
+    words = [BUILD / "firesteel", "bench", VISION, "--runs", "1"]
+    with subprocess.Popen(words, env=os.environ | {"FIRESTEEL_LOG": "perf"}) as process:
+        assert process.wait() == 0
+    names = Path(f"/tmp/perf-{process.pid}.map")
+    lines = names.read_text()
+    names.unlink()
+    assert re.search(r"^[\da-f]+ [\da-f]+ firesteel::product_\w+_conv2d\w+\.tile", lines, re.M)
