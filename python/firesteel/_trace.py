@@ -139,6 +139,10 @@ class _Tracer:
                 return Opaque(position)
             reason = f"the argument {node.name} is neither a tensor nor a number"
             raise NotCompilableError(Fallback("opaque arguments", reason, self._origin(node)))
+        # Dynamo gives the value of an integer tensor a symbol, on which x[tensor] then rests.
+        item = getattr(example, "item_memo", None)
+        if isinstance(item, torch.SymInt) and not is_written(example):
+            self._tape.bindings |= find_bindings(item, f"a{position}.item()", self._symbols)
         is_weight = bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
         storage = Storage(True, is_weight, example.requires_grad)
         # AOTAutograd's graphs end in explicit copies, and it counts their writes itself.

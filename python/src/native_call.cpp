@@ -167,6 +167,7 @@ class NativeCall {
     if (inputs.size() != input_count_ || std::ssize(parameters) != parameter_count_) {
       fail(ErrorKind::Internal, "a compiled graph got the wrong number of arguments");
     }
+    prefetch_tensors(inputs);
     std::vector<std::int64_t> buffer;
     const Numbers numbers = ports_.numbers(parameters, buffer);
     std::vector<void*> arguments;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <vector>
 
 #include "support/text.h"
@@ -47,7 +48,52 @@ const ExchangeTable* find_exchange_table() {
   return table;
 }
 
+// Which word of a tensor's Python object points to PyTorch's own record of it. 0 if none does.
+std::size_t find_record_word(nb::handle tensor) {
+  const auto record = nb::cast<std::uintptr_t>(tensor.attr("_cdata"));
+  const auto* words = reinterpret_cast<const std::uintptr_t*>(tensor.ptr());
+  const std::size_t count = Py_TYPE(tensor.ptr())->tp_basicsize / sizeof(std::uintptr_t);
+  const std::size_t found = std::find(words, words + count, record) - words;
+  return found < count ? found : 0;
+}
+
 }  // namespace
+
+void prefetch_tensors(const nb::tuple& tensors) {
+  constexpr std::size_t kFewest = 16;
+  // A record spans three cache lines, and starts with the addresses of its other parts.
+  constexpr int kRecordBytes = 192;
+  constexpr int kLineBytes = 64;
+  constexpr int kLeadingWords = 6;
+  if (tensors.size() < kFewest) return;
+  // The GIL guards these, as in `view_of`.
+  static PyTypeObject* tensor_type = nullptr;
+  static std::size_t record_word = 0;
+  if (tensor_type == nullptr) {
+    const nb::object sample = nb::module_::import_("torch").attr("Tensor")();
+    record_word = find_record_word(sample);
+    tensor_type = Py_TYPE(sample.ptr());
+  }
+  if (record_word == 0) return;
+
+  std::vector<const char*> records;
+  records.reserve(tensors.size());
+  for (const nb::handle tensor : tensors) {
+    if (PyObject_TypeCheck(tensor.ptr(), tensor_type) == 0) continue;
+    const char* record = reinterpret_cast<const char* const*>(tensor.ptr())[record_word];
+    if (record == nullptr) continue;
+    for (int byte = 0; byte < kRecordBytes; byte += kLineBytes) __builtin_prefetch(record + byte);
+    records.push_back(record);
+  }
+  // Nothing rests on what these words are: any address may be prefetched.
+  for (const char* record : records) {
+    std::array<const void*, kLeadingWords> words{};
+    std::memcpy(static_cast<void*>(words.data()), record, sizeof(words));
+    for (const void* word : words) {
+      if (word != nullptr) __builtin_prefetch(word);
+    }
+  }
+}
 
 std::int64_t TensorView::extent_bytes() const {
   std::int64_t last = 0;
@@ -77,28 +123,29 @@ bool any_overlap(const nb::tuple& written, const nb::tuple& others) {
   struct Extent {
     std::uintptr_t begin;
     std::uintptr_t end;
-    bool written;
   };
-  std::vector<Extent> extents;
-  extents.reserve(written.size() + others.size());
-  const auto add = [&](const nb::tuple& tensors, bool is_written) {
-    for (const nb::handle tensor : tensors) {
-      const TensorView view = view_of(tensor);
-      const auto begin = reinterpret_cast<std::uintptr_t>(view.data);
-      const std::int64_t bytes = view.extent_bytes();
-      if (bytes > 0) extents.push_back({begin, begin + bytes, is_written});
-    }
+  const auto extent_of = [](nb::handle tensor) {
+    const TensorView view = view_of(tensor);
+    const auto begin = reinterpret_cast<std::uintptr_t>(view.data);
+    return Extent{begin, begin + view.extent_bytes()};
   };
-  add(written, true);
-  add(others, false);
+  prefetch_tensors(written);
+  prefetch_tensors(others);
 
+  std::vector<Extent> extents;
+  extents.reserve(written.size());
+  for (const nb::handle tensor : written) {
+    if (const Extent extent = extent_of(tensor); extent.begin < extent.end) {
+      extents.push_back(extent);
+    }
+  }
   std::ranges::sort(extents, {}, &Extent::begin);
-  std::uintptr_t any_end = 0;
-  std::uintptr_t written_end = 0;
-  for (const Extent& extent : extents) {
-    if (extent.begin < (extent.written ? any_end : written_end)) return true;
-    any_end = std::max(any_end, extent.end);
-    if (extent.written) written_end = std::max(written_end, extent.end);
+  const auto meet = [](const Extent& low, const Extent& high) { return high.begin < low.end; };
+  if (std::ranges::adjacent_find(extents, meet) != extents.end()) return true;
+  for (const nb::handle tensor : others) {
+    const auto [begin, end] = extent_of(tensor);
+    const auto next = std::ranges::upper_bound(extents, begin, {}, &Extent::end);
+    if (begin < end && next != extents.end() && next->begin < end) return true;
   }
   return false;
 }

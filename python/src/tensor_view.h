@@ -24,6 +24,10 @@ struct TensorView {
 // Throws unless `tensor` is a torch.Tensor in the CPU's memory.
 TensorView view_of(nb::handle tensor);
 
+// By each call, the weights have pushed the tensors' descriptions out of the caches. This asks for
+// all of them at once, so that reading them does not wait for memory several times for each.
+void prefetch_tensors(const nb::tuple& tensors);
+
 // Whether the extent of a tensor in `written` meets that of any other in either tuple.
 bool any_overlap(const nb::tuple& written, const nb::tuple& others);
 

@@ -177,3 +177,11 @@ def test_a_growing_cache():
         cache = torch.cat([cache, entry], 1)
     assert activity.native_calls == 7
     assert activity.graphs <= 3
+
+
+def test_an_integer_tensor_selects_a_row():
+    def look_up(table, step):
+        return table[step] * 2, table[step, step].sqrt()
+
+    table = torch.rand(5, 4)
+    check(look_up, *[(table, torch.tensor(step)) for step in (2, 3, 0, 1)], graphs=1)
