@@ -49,6 +49,9 @@ class _Writer:
         self._names |= {slot: self._constant(value) for slot, value in tape.attributes.items()}
         self._given = list(self._names)
         self._symbols: set[Any] = set()
+        self._holders: dict[Any, Slot] = {}
+        """For each symbol that is the float in an argument, that argument."""
+        self._has_fallback = any(isinstance(s, HostCall) and s.fallback for s in stages)
         self._printer = PythonPrinter()
         self._read_natively: set[Storage] = {
             storage for stage in stages if isinstance(stage, Segment) for storage in stage.roots
@@ -59,6 +62,8 @@ class _Writer:
         for stage in self._stages:
             if isinstance(stage, Segment):
                 self._write_segment(stage)
+            elif self._reads_given_float(stage):
+                self._holders |= dict.fromkeys(stage.bindings, stage.args[0])
             else:
                 self._write_host_call(stage)
         body = _with_deletions([*self._lines, f"return {self._code(tape.outputs)}"])
@@ -68,12 +73,27 @@ class _Writer:
             f"if {condition}: return {self._constant(Detour(eager, why))}({parameters})"
             for condition, why in self._unsafe_conditions()
         ]
-        bindings = [f"{s} = {code}" for s, code in tape.bindings.items() if s in self._symbols]
+        items = {symbol: f"{self._names[slot]}.item()" for symbol, slot in self._holders.items()}
+        bindings = [
+            f"{s} = {code}" for s, code in (tape.bindings | items).items() if s in self._symbols
+        ]
         source = "\n    ".join([f"def run({parameters}):", *bindings, *checks, *body])
         exec(compile(source, "<firesteel>", "exec"), self._globals)
         # Taking it out leaves no cycle, so the code is freed as soon as Dynamo lets go.
         run: Callable[..., Any] = self._globals.pop("run")
         return run
+
+    def _reads_given_float(self, call: HostCall) -> bool:
+        """Dynamo wraps each float that may change in a tensor, which native code can read as is."""
+        if not call.only_reads or list(call.bindings.values()) != ["{}"]:
+            return False
+        slot = call.args[0]
+        return (
+            slot in self._given
+            and slot.meta[:2] == (torch.float64, ())
+            and not (slot.meta.foreign or slot.storage.written or slot.storage.requires_grad)
+            and not self._has_fallback  # It might write to the argument.
+        )
 
     def _unsafe_conditions(self) -> list[tuple[str, Fallback]]:
         """What compiled code assumes of its arguments and Dynamo does not guard."""
@@ -140,6 +160,8 @@ class _Writer:
     def _input_code(self, value: Slot | Symbolic) -> str:
         if isinstance(value, Slot):
             return self._names[value]
+        if value.expression in self._holders:
+            return self._names[self._holders[value.expression]]
         dtype = "float64" if value.kind is float else "bool"
         return f"torch.scalar_tensor({self._code(value)}, dtype=torch.{dtype}, device='cpu')"
 

@@ -139,10 +139,6 @@ class _Tracer:
                 return Opaque(position)
             reason = f"the argument {node.name} is neither a tensor nor a number"
             raise NotCompilableError(Fallback("opaque arguments", reason, self._origin(node)))
-        # Dynamo gives the value of an integer tensor a symbol, on which x[tensor] then rests.
-        item = getattr(example, "item_memo", None)
-        if isinstance(item, torch.SymInt) and not is_written(example):
-            self._tape.bindings |= find_bindings(item, f"a{position}.item()", self._symbols)
         is_weight = bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
         storage = Storage(True, is_weight, example.requires_grad)
         # AOTAutograd's graphs end in explicit copies, and it counts their writes itself.
@@ -188,9 +184,21 @@ class _Tracer:
             else:
                 args, kwargs = map_arg((node.args, node.kwargs), value_of)
                 for source in node.all_input_nodes:
+                    self._read_index(values[source], example_of(source), node)
                     self._note_item(values[source], example_of(source))
                 values[node] = self._trace_call(node, args, dict(kwargs))
         return ()
+
+    def _read_index(self, slot: Any, example: Any, user: Node) -> None:
+        # In x[tensor], the result's offset rests on a symbol for the tensor's value.
+        item = example.item_memo if isinstance(example, FakeTensor) else None
+        if not isinstance(item, torch.SymInt) or is_written(example):
+            return
+        parts = [part for t in _tensors_of(user) for part in describe_tensor(t).symbolic_parts()]
+        if any(item.node.expr in part.expression.free_symbols - self._symbols for part in parts):
+            bindings = find_bindings(item, "{}", self._symbols)
+            read = HostCall(torch.Tensor.item, (latest(slot),), {}, None, bindings, only_reads=True)
+            self._tape.steps.append(read)
 
     def _note_item(self, slot: Any, example: Any) -> None:
         # A tensor may be passed as a size. The shapes that follow then rest on Dynamo's number.
