@@ -9,7 +9,18 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import dynamic, first_call, further_models, kernels, limits, memory, scaling, steady
+from benchmarks import (
+    diffusion,
+    dynamic,
+    first_call,
+    further_models,
+    generation,
+    kernels,
+    limits,
+    memory,
+    scaling,
+    steady,
+)
 from benchmarks.models import MODELS
 from benchmarks.report import Request, Rows
 from benchmarks.runners import COMPILERS, PEERS, inductor_vector_set
@@ -26,6 +37,9 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "dynamic": dynamic.run,
     "scaling": scaling.run,
     "memory": memory.run,
+    "generation": generation.run,
+    "pretrained": generation.run_pretrained,
+    "diffusion": diffusion.run,
     "first-step": first_step.run,
     "training": steps.run,
     "losses": losses.run,

@@ -43,7 +43,7 @@ def measure_machine() -> Machine:
 
 def shortest_milliseconds(workload: Workload, machine: Machine) -> float:
     computing = _operations(workload) / machine.gigaflops
-    reading = _weight_bytes(workload.model) / machine.gigabytes_per_second
+    reading = weight_bytes(workload.model) / machine.gigabytes_per_second
     return max(computing, reading) / 1e6
 
 
@@ -84,7 +84,7 @@ def _attention_gradient_operations(*arguments: Any, **_: object) -> int:
     return 2 * _attention_operations(query, key, value, dropout_p, is_causal)
 
 
-def _weight_bytes(model: nn.Module) -> int:
+def weight_bytes(model: nn.Module) -> int:
     # Only a few rows of an embedding are read, unless another layer shares it.
     weights = {
         weight

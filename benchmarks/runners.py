@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +72,18 @@ def compile_firesteel(
     if after.graphs == before.graphs or after.native_calls == before.native_calls:
         raise RuntimeError("Firesteel's code did not run")
     return compiled
+
+
+@contextmanager
+def require_native_calls() -> Iterator[None]:
+    """The block must run Firesteel's code, and compile no fallback."""
+    import firesteel
+
+    before = firesteel.statistics()
+    yield
+    after = firesteel.statistics()
+    if after.native_calls == before.native_calls or after.fallbacks != before.fallbacks:
+        raise RuntimeError("Firesteel's code did not run, or left a part to PyTorch")
 
 
 def inductor_vector_set() -> str:

@@ -17,12 +17,13 @@ def take_turns(
     contestants: Mapping[str, Callable[[], object]],
     rounds: int,
     clock: Callable[[], float] = time.perf_counter,
+    warm_up: bool = True,
 ) -> dict[str, float]:
     """The median milliseconds of a call of each contestant. The order rotates between rounds."""
     names = list(contestants)
     turns: dict[str, list[float]] = {name: [] for name in names}
     with torch.compiler.set_stance("fail_on_recompile"):
-        for call in contestants.values():
+        for call in contestants.values() if warm_up else ():
             call()
         for number in range(rounds):
             first = number % len(names)

@@ -1,0 +1,212 @@
+"""transformers' `generate` with a compiled forward: its tokens, its speed and its decode step."""
+
+import copy
+import gc
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks import limits, llama_cpp, models, timing
+from benchmarks.report import RATIO, Column, Request, Row, Rows, add_ratio, tabulate
+from benchmarks.runners import (
+    EAGER,
+    FROZEN,
+    INDUCTOR_FROZEN,
+    inductor_vector_set,
+    require_agreement,
+    require_native_calls,
+)
+from benchmarks.workload import relative_error
+
+PROMPTS, NEW_TOKENS, CACHE = (24, 128), 128, 256
+INT8, LLAMA_CPP = "firesteel_int8", "llama_cpp"
+OPTIONS: dict[str, dict[str, Any]] = {FROZEN: {"freeze": True}, INT8: {"quantize": "int8"}}
+# Of the first logits, relative L2. It catches nonsense; the loss in quality is measured elsewhere.
+INT8_TOLERANCE = 0.2
+# A call takes seconds, so fewer rounds than usual are as steady.
+ROUNDS_IN_ONE = 5
+
+PRETRAINED = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
+OPENINGS = ("To light a fire without matches, you first", "The history of the compiler begins")
+CHECKED_TOKENS = 48
+
+GENERATE_COLUMNS = (
+    Column(EAGER, "eager", "{:.0f}"),
+    Column(INDUCTOR_FROZEN, "Inductor frozen", "{:.0f}"),
+    Column(FROZEN, "float32", "{:.0f}"),
+    Column(INT8, "int8", "{:.0f}"),
+    Column("over_eager", "float32 vs eager", RATIO),
+    Column("over_inductor", "float32 vs Inductor", RATIO),
+)
+STEP_COLUMNS = (
+    *(Column(column.key, column.heading, "{:.2f}") for column in GENERATE_COLUMNS[:4]),
+    Column(LLAMA_CPP, "llama.cpp Q8_0", "{:.2f}"),
+    Column("share_of_bandwidth", "float32 share of bandwidth", "{:.0%}"),
+    Column("int8_over_float32", "int8 vs float32", RATIO),
+    Column("int8_over_llama_cpp", "int8 vs llama.cpp", RATIO),
+)
+
+
+def run(request: Request) -> Rows:
+    torch.compiler.reset()
+    model: Any = models.load("llama").model
+    peers = [name for name in request.compilers if name == INDUCTOR_FROZEN]
+    writers = {name: _Writer(model, name) for name in (EAGER, *peers, FROZEN, INT8)}
+    rounds = max(request.rounds // ROUNDS_IN_ONE, 1)
+    with tempfile.TemporaryDirectory(prefix="firesteel-bench-") as folder:
+        converted = Path(folder, "model.gguf") if llama_cpp.is_installed() else None
+        if converted:
+            llama_cpp.write_model(model, converted)
+        measured = {f"prompt of {n}": _measure(writers, converted, n, rounds) for n in PROMPTS}
+    title = f"generate: {NEW_TOKENS} tokens with a static cache of {CACHE}, ms"
+    whole = tabulate(title, GENERATE_COLUMNS, ((name, m[0]) for name, m in measured.items()))
+    title = "The decode step, with Dynamo's guards, ms"
+    steps = tabulate(title, STEP_COLUMNS, ((name, m[1]) for name, m in measured.items()))
+    if not converted:
+        print(f"\nllama.cpp is left out: it needs {llama_cpp.PROGRAM} and the package gguf.")
+    return whole | {f"step, {name}": row for name, row in steps.items()}
+
+
+def run_pretrained(_: Request) -> Rows:
+    columns = (Column("static", "static cache", "{:.0f}"), Column("growing", "growing", "{:.0f}"))
+    return tabulate("Greedy tokens of pretrained models, all equal to eager's", columns, _checks())
+
+
+def _with_forward(model: Any, forward: Callable[..., Any]) -> Any:
+    twin = copy.copy(model)
+    twin.forward = forward
+    return twin
+
+
+def _compile(model: Any, name: str, **settings: Any) -> Callable[..., Any]:
+    if name == EAGER:
+        forward: Callable[..., Any] = model.forward
+        return forward
+    if name != INDUCTOR_FROZEN:
+        settings |= {"backend": "firesteel", "options": OPTIONS[name] | {"fallback": False}}
+    return torch.compile(model.forward, fullgraph=True, isolate_recompiles=True, **settings)
+
+
+class _Writer:
+    """One contestant. It notes how long each decode step takes."""
+
+    def __init__(self, model: Any, name: str) -> None:
+        self.steps: list[float] = []
+        self.weight_bytes = limits.weight_bytes(model)
+        self.vocabulary = model.config.vocab_size
+        self._model = _with_forward(model, _compile(model, name))
+        # These hooks are outside the compiled function.
+        self._model._forward_pre_hooks, self._model._forward_hooks = {}, {}
+        self._model.register_forward_pre_hook(lambda *_: self._stamps.append(time.perf_counter()))
+        self._model.register_forward_hook(lambda *_: self._stamps.append(time.perf_counter()))
+        self._stamps: list[float] = []
+
+    def __call__(self, prompt: Tensor, tokens: int = NEW_TOKENS, **settings: Any) -> Any:
+        self._stamps.clear()
+        result = _generate(self._model, prompt, tokens, **_STATIC, **settings)
+        starts, ends = self._stamps[2::2], self._stamps[3::2]
+        self.steps += [end - start for start, end in zip(starts, ends, strict=True)]
+        return result
+
+
+_STATIC: dict[str, Any] = {"cache_implementation": "static", "max_cache_len": CACHE}
+
+
+def _generate(model: Any, prompt: Tensor, tokens: int, **settings: Any) -> Any:
+    return model.generate(
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        do_sample=False,
+        use_cache=True,
+        eos_token_id=None,
+        max_new_tokens=tokens,
+        pad_token_id=0,
+        **settings,
+    )
+
+
+def _warm_up(writers: dict[str, _Writer], prompt: Tensor) -> None:
+    from torch._inductor import config
+
+    def logits(name: str) -> list[Tensor]:
+        return list(
+            writers[name](prompt, 4, return_dict_in_generate=True, output_logits=True).logits
+        )
+
+    expected = logits(EAGER)
+    if INDUCTOR_FROZEN in writers:
+        with config.patch(freezing=True):
+            require_agreement(INDUCTOR_FROZEN, logits(INDUCTOR_FROZEN), expected)
+        inductor_vector_set()
+    with require_native_calls():
+        require_agreement(FROZEN, logits(FROZEN), expected)
+    with require_native_calls():
+        if not (error := relative_error(logits(INT8)[:1], expected[:1])) < INT8_TOLERANCE:
+            raise RuntimeError(f"{INT8} differs from eager by {error:.1e}")
+
+
+def _measure(
+    writers: dict[str, _Writer], converted: Path | None, length: int, rounds: int
+) -> tuple[Row, Row]:
+    """The times of `generate` and of a decode step."""
+    prompt = models.tokens(length, writers[EAGER].vocabulary)
+    _warm_up(writers, prompt)
+    for writer in writers.values():
+        writer.steps.clear()
+    calls: dict[str, Callable[[], object]] = {n: partial(w, prompt) for n, w in writers.items()}
+    theirs: list[float] = []
+    bandwidths: list[float] = []
+    if converted:
+        calls[LLAMA_CPP] = lambda: theirs.append(
+            llama_cpp.step_milliseconds(converted, length, NEW_TOKENS)
+        )
+    # The probe takes turns too, as the machine's speed drifts.
+    calls["probe"] = lambda: bandwidths.append(
+        limits.measure_machine.__wrapped__().gigabytes_per_second
+    )
+    times = timing.take_turns(calls, rounds, warm_up=False)
+
+    whole = {name: times[name] for name in writers}
+    add_ratio(whole, "over_eager", EAGER, FROZEN)
+    add_ratio(whole, "over_inductor", INDUCTOR_FROZEN, FROZEN)
+    step = {name: 1e3 * statistics.median(writer.steps) for name, writer in writers.items()}
+    if theirs:
+        step[LLAMA_CPP] = statistics.median(theirs)
+    step["limit"] = writers[EAGER].weight_bytes / statistics.median(bandwidths) / 1e6
+    add_ratio(step, "share_of_bandwidth", "limit", FROZEN)
+    add_ratio(step, "int8_over_float32", FROZEN, INT8)
+    add_ratio(step, "int8_over_llama_cpp", LLAMA_CPP, INT8)
+    return whole, step
+
+
+def _checks() -> Iterator[tuple[str, Row]]:
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    for name in PRETRAINED:
+        torch.compiler.reset()
+        gc.collect()
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(name)
+            model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        except OSError as error:
+            print(f"{name} is left out: {error}")
+            continue
+        compiled = _with_forward(model, _compile(model, FROZEN, dynamic=True))
+        row = {"static": 0.0, "growing": 0.0}
+        for cache, settings in (("static", _STATIC), ("growing", {})):
+            for opening in OPENINGS:
+                prompt = tokenizer(opening, return_tensors="pt").input_ids
+                expected = _generate(model, prompt, CHECKED_TOKENS, **settings)
+                with require_native_calls():
+                    actual = _generate(compiled, prompt, CHECKED_TOKENS, **settings)
+                if not actual.equal(expected):
+                    raise RuntimeError(f"{name} with the {cache} cache differs from eager")
+                row[cache] += actual.shape[1] - prompt.shape[1]
+        yield name.rpartition("/")[2], row
