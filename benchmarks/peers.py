@@ -61,7 +61,10 @@ class Forms:
     def onnx(self) -> Path:
         def write(path: Path) -> None:
             logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-            torch.onnx.export(self._exported, (), path, verbose=False, external_data=False)
+            try:
+                torch.onnx.export(self._exported, (), path, verbose=False, external_data=False)
+            except torch.onnx.OnnxExporterError:  # The older exporter takes some that this cannot.
+                torch.onnx.export(_Flat(self.workload).eval(), self.inputs, path, dynamo=False)
 
         return self._kept("plain.onnx", write)
 
