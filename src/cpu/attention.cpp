@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "cpu/generators.h"
-#include "cpu/math.h"
+#include "cpu/head_copy.h"
 #include "cpu/query_panel.h"
 #include "cpu/single_query.h"
 #include "loop/few_queries.h"
@@ -35,8 +35,10 @@ class AttentionGenerator {
         key_block_(keys_in_a_block(panel_.shape(), form.place->dtype, emitter.target())),
         has_one_block_(provably_at_most(form.key.extent, key_block_) &&
                        provably_less(0, form.key.extent)),
-        keys_(emitter, form.keys, form.key, form.depth, panel_.shape(), false),
-        values_(emitter, form.values, form.width, key_, panel_.shape(), !has_one_block_),
+        key_copy_(emitter, form.keys, form.key, form.depth, panel_count()),
+        value_copy_(emitter, form.values, form.key, form.width, panel_count()),
+        keys_(emitter, key_copy_.term(), form.key, form.depth, panel_.shape(), false),
+        values_(emitter, value_copy_.term(), form.width, key_, panel_.shape(), !has_one_block_),
         queries_(panel_.matrix(form.depth.extent)),
         scores_(panel_.matrix(key_block_)),
         bias_(panel_.bias_matrix(key_block_)),
@@ -46,12 +48,14 @@ class AttentionGenerator {
     code::Builder& builder = emitter_.builder();
     const int width = panel_.shape().width();
     loop::Loops loops = batch_;
-    const Loop panel = loops.emplace_back(emitter_.new_loop(ceil_divide(query_.extent, width)));
+    const Loop panel = loops.emplace_back(emitter_.new_loop(panel_count()));
     const code::Variable has_head(builder.constant({DType::Bool}, std::int64_t{0}));
     const Size tasks = for_each_task(emitter_, loops, [&] {
       const Register number = emitter_.index(panel.counter);
       builder.branch(equal(number, 0) | ~has_head.get(), [&] {
-        keys_.locate();
+        key_copy_.refresh();
+        value_copy_.refresh();
+        if (!panel_.is_shallow()) keys_.locate();
         values_.locate();
       });
       has_head.set(1);
@@ -62,6 +66,18 @@ class AttentionGenerator {
   }
 
  private:
+  Size panel_count() const { return ceil_divide(query_.extent, panel_.shape().width()); }
+
+  void score(const Span& keys) const {
+    if (panel_.is_shallow()) {
+      panel_.score_inline(key_copy_.term(), keys, queries_, scores_);
+      return;
+    }
+    keys_.multiply(keys,
+                   has_one_block_ && !form_.causal ? std::optional(key_.extent) : std::nullopt,
+                   whole(emitter_, form_.depth), queries_, scores_);
+  }
+
   void emit_task(const Span& queries) {
     const Span width = whole(emitter_, form_.width);
     panel_.pack(panel_.scaled_queries(), form_.depth, queries, queries_);
@@ -75,16 +91,14 @@ class AttentionGenerator {
     const Register seen = panel_.keys_seen(queries);
     const auto emit_block = [&](Register first) {
       const Span keys{key_, first, min(first + key_block_, seen)};
-      keys_.multiply(keys,
-                     has_one_block_ && !form_.causal ? std::optional(key_.extent) : std::nullopt,
-                     whole(emitter_, form_.depth), queries_, scores_);
+      score(keys);
       QueryPanel::Row shrink;
       for (const code::Variable& variable : highest) shrink.push_back(variable.get());
       panel_.mask_scores(scores_, keys, queries, bias_, highest);
       const QueryPanel::Row shift = panel_.shift_for(highest);
       const QueryPanel::Row added = panel_.exponentiate(scores_, keys.limit - first, shift);
       for (std::size_t i = 0; i < shrink.size(); ++i) {
-        if (!has_one_block_) shrink[i] = exp_of_nonpositive(shrink[i] - shift[i]);
+        if (!has_one_block_) shrink[i] = panel_.exponential(shrink[i] - shift[i]);
         total[i].set(has_one_block_ ? added[i] : multiply_add(total[i].get(), shrink[i], added[i]));
       }
       if (!has_one_block_) {
@@ -113,6 +127,8 @@ class AttentionGenerator {
   QueryPanel panel_;
   std::int64_t key_block_;
   bool has_one_block_;
+  HeadCopy key_copy_;
+  HeadCopy value_copy_;
   PanelProduct keys_;
   PanelProduct values_;
   Register queries_;

@@ -19,5 +19,7 @@ code::Register compute(Primitive primitive, std::span<const code::Register> oper
 // exp(x) for x that is at most 0 or NaN, as in a softmax; cheaper than the general one. Results
 // below the smallest normal number may be 0, and exp(-infinity) is.
 code::Register exp_of_nonpositive(code::Register x);
+// The same for 2^x in float32, which takes three multiplications fewer.
+code::Register exp2_of_nonpositive(code::Register x);
 
 }  // namespace firesteel::cpu

@@ -248,4 +248,17 @@ code::Register exp_of_nonpositive(code::Register x) {
   return exp_near_zero(reduced.rest) * power_of_two(bits_of(reduced.biased), x);
 }
 
+code::Register exp2_of_nonpositive(code::Register x) {
+  using namespace elementary;
+  const Format format = format_of(x);
+  const double rounder = format.rounder() + format.bias;
+  x = code::max(-1.0 * format.bias, x);
+  const Register biased = x + rounder;
+  const Register rest = x - (biased - rounder);
+  auto stretched = kQuickExp32;
+  double factor = 1;
+  for (double& coefficient : stretched) coefficient *= factor *= ln2;
+  return multiply_add(rest, polynomial(rest, stretched), 1.0) * power_of_two(bits_of(biased), x);
+}
+
 }  // namespace firesteel::cpu

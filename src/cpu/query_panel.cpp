@@ -1,5 +1,6 @@
 #include "cpu/query_panel.h"
 
+#include <numbers>
 #include <utility>
 
 #include "cpu/math.h"
@@ -10,6 +11,14 @@ namespace firesteel::cpu {
 using code::Register;
 using loop::Loop;
 using loop::TermRef;
+
+namespace {
+
+constexpr std::int64_t kShallowHead = 40;
+// Enough sums to hide their latency, with registers to spare for the code around them.
+constexpr int kInlineSums = 8;
+
+}  // namespace
 
 PanelProduct::PanelProduct(Emitter& emitter, TermRef left, const Loop& row, const Loop& step,
                            TileShape shape, bool adds)
@@ -62,6 +71,7 @@ QueryPanel::QueryPanel(Emitter& emitter, const Loop& query, const loop::Attentio
       form_(form),
       dtype_(form.place->dtype),
       shape_(choose_tile(query.extent, dtype_, emitter.target())),
+      is_binary_(dtype_ == DType::Float32 && !form.bias && !form.gradient),
       factors_(matrix(1)) {}
 
 Register QueryPanel::matrix(const Size& rows) const {
@@ -117,6 +127,36 @@ void QueryPanel::unpack(Register matrix, const Row& factors, const Loop& across,
             query_.extent.known_divisor() % shape_.lanes == 0);
 }
 
+bool QueryPanel::is_shallow() const {
+  const Size& depth = form_.depth.extent;
+  return depth.is_constant() && depth.constant() <= kShallowHead;
+}
+
+void QueryPanel::score_inline(const TermRef& key_term, const Span& keys, Register queries,
+                              Register scores) const {
+  code::Builder& builder = emitter_.builder();
+  const int height = std::min(kInlineSums / shape_.vectors, shape_.rows);
+  builder.loop(keys.first, keys.limit, height, [&](Register first) {
+    std::vector<Row> sums(height, Row(shape_.vectors, filled(0)));
+    for (std::int64_t step = 0; step < form_.depth.extent.constant(); ++step) {
+      const auto at_step = emitter_.bind(form_.depth.counter, builder.index(step));
+      Row query;
+      for (int i = 0; i < shape_.vectors; ++i) query.push_back(load_at(queries, step, i));
+      for (int row = 0; row < height; ++row) {
+        const auto at_key = emitter_.bind(form_.key.counter, min(first + row, keys.limit - 1));
+        for (int i = 0; i < shape_.vectors; ++i) {
+          sums[row][i] = multiply_add(emitter_.value(key_term), query[i], sums[row][i]);
+        }
+      }
+    }
+    for (int row = 0; row < height; ++row) {
+      for (int i = 0; i < shape_.vectors; ++i) {
+        store(at(scores, first - keys.first + row, i), sums[row][i]);
+      }
+    }
+  });
+}
+
 Register QueryPanel::keys_seen(const Span& queries) const {
   const Register all = emitter_.index(form_.key.extent);
   return form_.causal ? min(all, queries.limit) : all;
@@ -157,7 +197,7 @@ QueryPanel::Row QueryPanel::shift_for(const RunningRow& highest) const {
 QueryPanel::Row QueryPanel::exponentiate(Register scores, Register count, const Row& shift) const {
   const RunningRow totals = running(0);
   for_each_vector(count, [&](Register row, int i) {
-    const Register weight = exp_of_nonpositive(load_at(scores, row, i) - shift[i]);
+    const Register weight = exponential(load_at(scores, row, i) - shift[i]);
     store(at(scores, row, i), weight);
     totals[i].set(totals[i].get() + weight);
   });
@@ -166,11 +206,16 @@ QueryPanel::Row QueryPanel::exponentiate(Register scores, Register count, const 
   return sums;
 }
 
+Register QueryPanel::exponential(Register x) const {
+  return is_binary_ ? exp2_of_nonpositive(x) : exp_of_nonpositive(x);
+}
+
 Register QueryPanel::reciprocal(Register total) { return select(equal(total, 0), 0, 1 / total); }
 
 TermRef QueryPanel::scaled_queries() const {
+  const double scale = form_.scale * (is_binary_ ? std::numbers::log2e : 1);
   return loop::apply_term(Primitive::Multiply, dtype_,
-                          {form_.queries, loop::constant_term(dtype_, form_.scale)});
+                          {form_.queries, loop::constant_term(dtype_, scale)});
 }
 
 }  // namespace firesteel::cpu

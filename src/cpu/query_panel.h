@@ -16,8 +16,7 @@ namespace firesteel::cpu {
 // panel[step]).
 class PanelProduct {
  public:
-  // It must be made outside
-  // every loop.
+  // It must be made outside every loop.
   PanelProduct(Emitter& emitter, loop::TermRef left, const loop::Loop& row, const loop::Loop& step,
                TileShape shape, bool adds);
 
@@ -63,6 +62,11 @@ class QueryPanel {
   void unpack(code::Register matrix, const Row& factors, const loop::Loop& across,
               const Span& queries, const loop::Term& place) const;
 
+  // As PanelProduct::multiply, for heads so shallow that calling a tile takes as long as its sums.
+  bool is_shallow() const;
+  void score_inline(const loop::TermRef& key_term, const Span& keys, code::Register queries,
+                    code::Register scores) const;
+
   // The keys that any of these queries sees.
   code::Register keys_seen(const Span& queries) const;
   // Adds the bias to the scores of these keys, hides what a causal query cannot see, and raises
@@ -74,6 +78,8 @@ class QueryPanel {
   Row shift_for(const RunningRow& highest) const;
   // Turns scores into exp(score - shift), and returns their sums.
   Row exponentiate(code::Register scores, code::Register count, const Row& shift) const;
+  // Of a difference of scores.
+  code::Register exponential(code::Register x) const;
   // 1 / total, and 0 for a query that sees nothing.
   static code::Register reciprocal(code::Register total);
   loop::TermRef scaled_queries() const;
@@ -84,6 +90,9 @@ class QueryPanel {
   const loop::Attention& form_;
   DType dtype_;
   TileShape shape_;
+  // Whether the queries' scale turns the softmax to base 2. A bias would need it too, and could
+  // overflow; the gradient uses the scaled queries again.
+  bool is_binary_;
   code::Register factors_;
 };
 
