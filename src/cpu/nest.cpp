@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "cpu/generators.h"
+#include "cpu/interleave.h"
 #include "cpu/pass.h"
 #include "cpu/stencil.h"
 #include "cpu/transpose.h"
@@ -149,6 +150,8 @@ Workload emit_columns(Emitter& emitter, const Kernel& kernel) {
   const Cover cover = cover_columns(kernel, emitter.target());
   const Size work = iterations(kernel.loops) * work_of(kernel) / cover.lanes;
   if (const std::optional<Size> tasks = emit_stencil(emitter, kernel)) return {*tasks, work / 2};
+  if (const std::optional<Size> tasks = emit_interleaved(emitter, kernel))
+    return {*tasks, 2 * work};
   const auto fills_vectors = [&](const Loop& loop) { return loop.extent.hint() >= cover.lanes; };
   if (kernel.passes[0].loops.empty() && cover.lanes > 1 && fills_vectors(kernel.loops.back())) {
     for (std::size_t i = kernel.loops.size() - 1; i-- > 0;) {

@@ -133,6 +133,31 @@ TEST(SingleQueries, SeeExactlyTheKeysThatTheBiasLeaves) {
   expect_right(example);
 }
 
+TEST(Interleave, ServesEveryCountAndRaggedRows) {
+  for (const std::int64_t colours : {2, 3, 4}) {
+    Example example(3);
+    const Size width = colours == 2 ? example.parameter({37, 1, 16}, 1, 32) : Size(13 + colours);
+    const Value padded = pad(example.floats({colours, 2, width}), {0, 1, 1}, {0, 0, 0}, 7.0);
+    output(shaping::move_axis(padded, 0, 2));
+    output(transpose(example.floats({colours, width}) > 0, 0, 1));
+    expect_right(example);
+  }
+}
+
+TEST(Attention, CopiesInterleavedHeadsThatManyQueriesRead) {
+  for (const bool causal : {false, true}) {
+    Example example(2);
+    const Size queries = example.parameter({70, 5}, 1, 2048);
+    const Size keys = causal ? example.parameter({50, 9}, 0, 64) : Size(53);
+    const auto heads = [&](const Size& rows, std::int64_t depth) {
+      return transpose(example.floats({rows, 3, depth}), 0, 1);
+    };
+    const std::int64_t depth = causal ? 43 : 8;
+    output(attention(heads(queries, depth), heads(keys, depth), heads(keys, 19), {}, 0.3, causal));
+    expect_right(example);
+  }
+}
+
 TEST(AttentionGradient, AgreesWithTheEvaluator) {
   for (const bool causal : {false, true}) {
     for (const bool biased : {false, true}) {
