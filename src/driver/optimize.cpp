@@ -7,6 +7,7 @@
 #include "rewrite/orient_products.h"
 #include "rewrite/pack_weights.h"
 #include "rewrite/quantize.h"
+#include "rewrite/recognize_attention.h"
 #include "rewrite/simplify.h"
 #include "rewrite/winograd.h"
 
@@ -27,6 +28,7 @@ Graph optimize(const Graph& graph, const Target& target) {
   Graph result = rewrite::simplify(graph);
   result = rewrite::fuse_dequantization(result, exact_packing(target));
   result = rewrite::fold_scales(result);
+  result = rewrite::recognize_attention(result);
   result = rewrite::expand_composites(result);
   result = rewrite::quantize_marked(result, target.has_unsigned_bytes);
   result = rewrite::use_winograd(result);
