@@ -24,7 +24,9 @@ def compile_native(graph: _core.Graph, settings: Settings) -> Native:
             totals.quantized_products += products
         threads = torch.get_num_threads()
         in_detail = settings.observer is not None
-        compiled = _core.compile(graph, settings.cpu, settings.cache_directory, threads, in_detail)
+        compiled = _core.compile(
+            graph, settings.cpu, settings.cache_directory, threads, in_detail, settings.autotune
+        )
         for stage, seconds in compiled.times:
             totals.stage_seconds[stage] += seconds
     totals.cache_hits += compiled.from_cache

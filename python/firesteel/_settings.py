@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from firesteel import _core
 
-# PyTorch's modes, so that switching backends changes one word. They all compile alike.
+# PyTorch's modes, so that switching backends changes one word. Two of them time schedules.
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 AUTODIFFS = ("firesteel", "torch")
 SCHEMES = ("int8",)
@@ -18,6 +18,7 @@ class Settings:
     freeze: bool
     fallback: bool
     quantize: bool
+    autotune: bool
     autodiff: str
     cpu: str
     """A named target, or empty for the host."""
@@ -32,7 +33,8 @@ class Settings:
 
 def read_settings(mode: object, options: Mapping[str, object] | None) -> Settings:
     given = dict(options or {})
-    for chosen in (mode, given.pop("mode", None)):
+    modes = (mode, given.pop("mode", None))
+    for chosen in modes:
         if chosen is not None and chosen not in MODES:
             raise ValueError(f"unknown mode {chosen!r}; Firesteel's modes are {', '.join(MODES)}")
     autodiff = given.pop("autodiff", AUTODIFFS[0])
@@ -58,6 +60,7 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
         freeze=flags["freeze"],
         fallback=flags["fallback"],
         quantize=scheme is not None,
+        autotune=any(str(chosen).startswith("max-autotune") for chosen in modes),
         autodiff=str(autodiff),
         cpu=_chosen_cpu(),
         cache_directory=_cache_directory(),

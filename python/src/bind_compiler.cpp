@@ -11,9 +11,12 @@ namespace firesteel::python {
 namespace {
 
 CompiledGraph compile_for(const Graph& graph, const std::string& cpu,
-                          const std::string& cache_directory, int threads, bool keep_details) {
-  Options options{
-      .cache_directory = cache_directory, .compile_threads = threads, .keep_details = keep_details};
+                          const std::string& cache_directory, int threads, bool keep_details,
+                          bool autotune) {
+  Options options{.cache_directory = cache_directory,
+                  .compile_threads = threads,
+                  .keep_details = keep_details,
+                  .autotune = autotune};
   if (!cpu.empty()) options.target = named_target(cpu);
   const nb::gil_scoped_release unlocked;
   return compile(graph, options);

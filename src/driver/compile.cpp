@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "driver/autotune.h"
 #include "driver/details.h"
 #include "driver/machine_code.h"
 #include "driver/make_plan.h"
@@ -75,12 +76,37 @@ UnlinkedPlan plan_part(const Graph& part, const loop::Program& program, Generate
   return unlinked;
 }
 
-runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine) {
-  for (std::size_t step = 0; step < unlinked.functions.size(); ++step) {
-    unlinked.plan.steps[step].function = machine.functions[unlinked.functions[step]];
+GeneratedGraph generate(const Graph& graph, const Target& target, const std::string& prefix,
+                        Details* details, const Options& options) {
+  Stopwatch stopwatch;
+
+  const rewrite::Split split = rewrite::split_frozen(optimize(graph, target));
+  stopwatch.lap("rewrite");
+
+  const loop::Program main = lower_and_log(split.main);
+  const loop::Program prepare =
+      split.sources.empty() ? loop::Program{} : lower_and_log(split.prepare);
+  stopwatch.lap("lower");
+
+  std::vector<Target> tuned;
+  if (options.autotune) {
+    tuned = tune_schedules(split.main, main, target, options);
+    stopwatch.lap("autotune");
   }
-  unlinked.plan.code = machine.keep_loaded;
-  return runtime::Program(std::move(unlinked.plan));
+
+  GeneratedProgram main_code = generate_program(main, target, prefix, false, tuned);
+  GeneratedProgram prepare_code = generate_program(prepare, target, prefix + "prepare_", true);
+  stopwatch.lap("generate");
+
+  if (details != nullptr) *details = {target, count_operators(graph), main, main_code};
+
+  GeneratedGraph generated{.prepared = describe_prepared(split)};
+  generated.main = plan_part(split.main, main, std::move(main_code), generated.functions);
+  generated.prepare =
+      plan_part(split.prepare, prepare, std::move(prepare_code), generated.functions);
+  stopwatch.lap("plan");
+  generated.times = std::move(stopwatch).finish();
+  return generated;
 }
 
 }  // namespace
@@ -98,35 +124,21 @@ void log_times(std::string_view what, std::span<const StageTime> times) {
 
 GeneratedGraph generate_graph(const Graph& graph, const Target& target, const std::string& prefix,
                               Details* details) {
-  Stopwatch stopwatch;
+  return generate(graph, target, prefix, details, {});
+}
 
-  const rewrite::Split split = rewrite::split_frozen(optimize(graph, target));
-  stopwatch.lap("rewrite");
-
-  const loop::Program main = lower_and_log(split.main);
-  const loop::Program prepare =
-      split.sources.empty() ? loop::Program{} : lower_and_log(split.prepare);
-  stopwatch.lap("lower");
-
-  GeneratedProgram main_code = generate_program(main, target, prefix);
-  GeneratedProgram prepare_code = generate_program(prepare, target, prefix + "prepare_", true);
-  stopwatch.lap("generate");
-
-  if (details != nullptr) *details = {target, count_operators(graph), main, main_code};
-
-  GeneratedGraph generated{.prepared = describe_prepared(split)};
-  generated.main = plan_part(split.main, main, std::move(main_code), generated.functions);
-  generated.prepare =
-      plan_part(split.prepare, prepare, std::move(prepare_code), generated.functions);
-  stopwatch.lap("plan");
-  generated.times = std::move(stopwatch).finish();
-  return generated;
+runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine) {
+  for (std::size_t step = 0; step < unlinked.functions.size(); ++step) {
+    unlinked.plan.steps[step].function = machine.functions[unlinked.functions[step]];
+  }
+  unlinked.plan.code = machine.keep_loaded;
+  return runtime::Program(std::move(unlinked.plan));
 }
 
 CompiledGraph compile(const Graph& graph, const Options& options) {
   const Target target = options.target ? *options.target : host_target();
   const auto details = options.keep_details ? std::make_shared<Details>() : nullptr;
-  GeneratedGraph generated = generate_graph(graph, target, "", details.get());
+  GeneratedGraph generated = generate(graph, target, "", details.get(), options);
 
   Stopwatch stopwatch;
   const MachineCode machine =

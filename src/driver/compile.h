@@ -22,6 +22,7 @@ struct Options {
   std::string cache_directory;   // For machine code. Nothing is cached if it is empty.
   int compile_threads = 1;
   bool keep_details = false;  // For a report.
+  bool autotune = false;      // Times several schedules, on as many threads as compile.
 };
 
 // A value that depends only on frozen inputs, such as a packed weight.
@@ -73,6 +74,9 @@ struct GeneratedGraph {
 // The functions' names start with `prefix`. `details`, if given, is filled in.
 GeneratedGraph generate_graph(const Graph& graph, const Target& target,
                               const std::string& prefix = "", Details* details = nullptr);
+
+struct MachineCode;
+runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine);
 
 // May be called from several threads at once.
 CompiledGraph compile(const Graph& graph, const Options& options = {});

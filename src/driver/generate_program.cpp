@@ -12,7 +12,8 @@
 namespace firesteel {
 
 GeneratedProgram generate_program(const loop::Program& program, const Target& target,
-                                  std::string_view prefix, bool runs_once) {
+                                  std::string_view prefix, bool runs_once,
+                                  std::span<const Target> tuned) {
   GeneratedProgram generated;
   std::unordered_map<std::string, int> positions;
   std::map<std::string, code::Function> subroutines;
@@ -21,11 +22,12 @@ GeneratedProgram generate_program(const loop::Program& program, const Target& ta
         positions.try_emplace(to_string(kernel, program), static_cast<int>(positions.size()));
     generated.function_of_kernel.push_back(entry->second);
     if (!is_new) continue;
+    const Target& own = tuned.empty() ? target : tuned[generated.function_of_kernel.size() - 1];
     const std::string name = text("{}_{}", full_name_of(kernel, program), entry->second);
     // Under a profiler each kernel has subroutines of its own, so that their time is in its name.
     cpu::GeneratedKernel made =
-        is_profiled() ? cpu::generate(kernel, program, target, text("{}{}.", prefix, name), "main")
-                      : cpu::generate(kernel, program, target, std::string(prefix), name);
+        is_profiled() ? cpu::generate(kernel, program, own, text("{}{}.", prefix, name), "main")
+                      : cpu::generate(kernel, program, own, std::string(prefix), name);
     for (code::Function& subroutine : made.subroutines) {
       subroutines.try_emplace(std::string(subroutine.name), std::move(subroutine));
     }

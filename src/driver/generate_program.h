@@ -1,6 +1,7 @@
 // From kernels to vector code, with equal kernels generated once.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "cpu/generate.h"
@@ -16,8 +17,10 @@ struct GeneratedProgram {
 };
 
 // The functions' names start with `prefix`. If the program runs only once, its maps, which mostly
-// wait for memory, are not worth optimising.
+// wait for memory, are not worth optimising. `tuned`, unless it is empty, has a target for each
+// kernel.
 GeneratedProgram generate_program(const loop::Program& program, const Target& target,
-                                  std::string_view prefix = "", bool runs_once = false);
+                                  std::string_view prefix = "", bool runs_once = false,
+                                  std::span<const Target> tuned = {});
 
 }  // namespace firesteel

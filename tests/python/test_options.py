@@ -33,6 +33,14 @@ def test_valid_settings(settings):
     assert (activity.graphs, activity.native_calls) == (1, 1)
 
 
+@pytest.mark.parametrize("mode", ["default", "max-autotune"])
+def test_only_max_autotune_times_schedules(mode):
+    before = firesteel.statistics().stage_seconds.get("autotune", 0)
+    torch.compile(function, backend="firesteel", mode=mode)(torch.randn(4, 5))
+    tuned = firesteel.statistics().stage_seconds.get("autotune", 0) > before
+    assert tuned == (mode == "max-autotune")
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
