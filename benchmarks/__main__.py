@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import (
+    cpp,
     diffusion,
     dynamic,
     first_call,
@@ -43,6 +44,7 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "first-step": first_step.run,
     "training": steps.run,
     "losses": losses.run,
+    "cpp": cpp.run,
 }
 WITH_PEERS = {"first-call", "steady", "batch", "further", "kernels", "first-step", "training"}
 

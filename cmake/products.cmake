@@ -17,15 +17,20 @@ if(SKBUILD)
   return()
 endif()
 
-# The library is the stages linked together. It needs no source of its own: an undefined symbol
-# pulls in the file of the public interface, and the version script hides all else, LLVM above all.
+# The C++ front end, which a wheel does without.
+firesteel_stage(capture firesteel_deploy)
+
+# The library is the stages linked together. It needs no source of its own: it takes all of the
+# front end, an undefined symbol pulls in Program, and the version script hides all else, LLVM above
+# all.
 file(CONFIGURE OUTPUT empty.c CONTENT "")
 add_library(firesteel_library SHARED ${PROJECT_BINARY_DIR}/empty.c)
 add_library(firesteel::firesteel ALIAS firesteel_library)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(firesteel_library PROPERTIES OUTPUT_NAME firesteel EXPORT_NAME firesteel
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
-target_link_libraries(firesteel_library PRIVATE firesteel_deploy)
+target_link_libraries(firesteel_library PRIVATE
+  -Wl,--whole-archive firesteel_capture -Wl,--no-whole-archive)
 target_link_options(firesteel_library PRIVATE LINKER:--undefined=_ZN9firesteel7versionEv
   LINKER:--version-script=${exports} LINKER:--gc-sections LINKER:--as-needed)
 target_include_directories(firesteel_library INTERFACE

@@ -3,8 +3,8 @@
 
 set(folder ${PROJECT_BINARY_DIR}/shipped)
 file(GLOB shipped CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/base/* src/runtime/*
-     src/ship/* src/tensor_io/json.* src/tensor_io/message.h src/tensor_io/safetensors.*
-     src/tensor_io/source.* src/tensor_io/tensors.*)
+     src/ship/* src/tensor_io/indirect.h src/tensor_io/json.* src/tensor_io/message.h
+     src/tensor_io/safetensors.* src/tensor_io/source.* src/tensor_io/tensors.*)
 
 set(unit "#define FIRESTEEL_EXPORT\n")
 foreach(name IN LISTS shipped)
@@ -34,7 +34,7 @@ macro(bundle root)
 endmacro()
 bundle(${PROJECT_SOURCE_DIR}/src ${shipped})
 bundle(${PROJECT_SOURCE_DIR}/include firesteel/dtype.h firesteel/error.h firesteel/export.h
-       firesteel/tensor.h)
+       firesteel/tensor.h firesteel/tensor_api.h)
 find_path(FIRESTEEL_JSON_HEADERS nlohmann/json.hpp REQUIRED)
 file(GLOB_RECURSE json_headers RELATIVE ${FIRESTEEL_JSON_HEADERS} ${FIRESTEEL_JSON_HEADERS}/nlohmann/*)
 bundle(${FIRESTEEL_JSON_HEADERS} ${json_headers})

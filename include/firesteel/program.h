@@ -71,6 +71,20 @@ class FIRESTEEL_EXPORT Program {
   // Sets the state back to what the file has.
   void reset();
 
+  // The model as a function of tensors, which firesteel::compile and firesteel::grad see into. The
+  // first use of these reads the weights from the file again, which must not have been written.
+
+  // Those that require gradients, by name. Writing them changes what operator() computes, and not
+  // what `run` does, which has packed its own.
+  const std::map<std::string, Tensor>& parameters();
+  // The state is the one that `run` has.
+  std::vector<Tensor> operator()(const std::vector<Tensor>& inputs, tensor_api::Here here = {});
+  // With other tensors in the place of some or all of the weights.
+  std::vector<Tensor> operator()(const std::map<std::string, Tensor>& parameters,
+                                 const std::vector<Tensor>& inputs, tensor_api::Here here = {});
+  // The position of the first output that is a single float. Throws if there is none.
+  std::size_t loss_output() const;
+
  private:
   struct Implementation;
   explicit Program(std::unique_ptr<Implementation> implementation);

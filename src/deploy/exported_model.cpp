@@ -24,17 +24,6 @@ std::string cache_directory() {
   return home != nullptr && home[0] == '/' ? text("{}/.cache/firesteel", home) : "";
 }
 
-Options options_from_environment(int threads) {
-  Options options{.cache_directory = cache_directory(), .compile_threads = threads};
-  if (const std::string_view cpu = ship::chosen_cpu(); !cpu.empty()) {
-    options.target = io::about_file("FIRESTEEL_CPU", [&] { return named_target(cpu); });
-    if (!ship::can_run(cpu)) {
-      fail(ErrorKind::Invalid, "FIRESTEEL_CPU={} cannot run on this machine; unset it", cpu);
-    }
-  }
-  return options;
-}
-
 bool is_single_float(const ship::Port& port) {
   return is_float(port.dtype) && std::ranges::all_of(port.shape, [](const ship::Dimension& size) {
            return size.minimum == 1 && size.maximum == 1;
@@ -59,6 +48,17 @@ void return_free_memory() {
 }
 
 }  // namespace
+
+Options options_from_environment(int threads) {
+  Options options{.cache_directory = cache_directory(), .compile_threads = threads};
+  if (const std::string_view cpu = ship::chosen_cpu(); !cpu.empty()) {
+    options.target = io::about_file("FIRESTEEL_CPU", [&] { return named_target(cpu); });
+    if (!ship::can_run(cpu)) {
+      fail(ErrorKind::Invalid, "FIRESTEEL_CPU={} cannot run on this machine; unset it", cpu);
+    }
+  }
+  return options;
+}
 
 template <typename Action>
 auto ExportedModel::timed(const std::string& stage, Action action) {
@@ -101,9 +101,7 @@ ExportedModel::Detailed ExportedModel::detailed_model(int threads) {
   return {std::move(model), std::move(*compiled)};
 }
 
-std::shared_ptr<const ship::Model> ExportedModel::gradient_model(int threads) {
-  const std::scoped_lock lock(mutex_);
-  if (gradient_model_) return gradient_model_;
+std::size_t ExportedModel::loss_output() const {
   const std::vector<ship::Port>& outputs = description().signature.outputs;
   const auto value = std::ranges::find_if(outputs, is_single_float);
   if (value == outputs.end()) {
@@ -112,11 +110,27 @@ std::shared_ptr<const ship::Model> ExportedModel::gradient_model(int threads) {
          "module that returns the loss",
          ship::to_string(outputs));
   }
+  return value - outputs.begin();
+}
+
+pt2::Imported ExportedModel::read_for_gradients() {
+  pt2::Imported imported = pt2::import_program(archive_.read_program(), archive_, true);
+  pt2::require_no_lacks(imported.description.lacks);
+  return imported;
+}
+
+pt2::Imported ExportedModel::import_for_gradients() {
+  const std::scoped_lock lock(mutex_);
+  return io::about_file(path_, [&] { return read_for_gradients(); });
+}
+
+std::shared_ptr<const ship::Model> ExportedModel::gradient_model(int threads) {
+  const std::scoped_lock lock(mutex_);
+  if (gradient_model_) return gradient_model_;
+  const std::size_t position = loss_output();
   ship::Signature signature;
   const Graph graph = timed("differentiating", [&] {
-    auto [described, forward] = pt2::import_program(archive_.read_program(), archive_, true);
-    pt2::require_no_lacks(described.lacks);
-    const auto position = value - outputs.begin();
+    auto [described, forward] = read_for_gradients();
     signature = std::move(described.signature);
     signature.outputs = {signature.outputs[position]};
     for (const int weight : described.trainable) {

@@ -18,6 +18,9 @@ namespace firesteel::deploy {
 // Told what is about to be done, such as "compiling".
 using Progress = std::function<void(std::string_view activity)>;
 
+// As FIRESTEEL_CACHE_DIR and FIRESTEEL_CPU ask.
+Options options_from_environment(int threads);
+
 // Any number of threads may use it at once. Its errors name the file.
 class ExportedModel {
  public:
@@ -28,6 +31,10 @@ class ExportedModel {
   // Throws an Error that lists the operators that are lacking, if any are.
   const Graph& graph() const;
   Tensor read_weight(int position);
+  // The program again, with the marks that say where gradients do not pass.
+  pt2::Imported import_for_gradients();
+  // The position of the first output that is a single float. Throws if there is none.
+  std::size_t loss_output() const;
 
   // Each of these compiles and packs on its first call.
   std::shared_ptr<const ship::Model> model(int threads);
@@ -47,6 +54,7 @@ class ExportedModel {
   bool from_cache() const { return from_cache_; }
 
  private:
+  pt2::Imported read_for_gradients();
   template <typename Action>
   auto timed(const std::string& stage, Action action);
   std::shared_ptr<const ship::Model> instantiate(const Graph& graph, ship::Signature signature,

@@ -1,9 +1,11 @@
 #include "firesteel/program.h"
 
+#include <algorithm>
 #include <span>
 #include <utility>
 
-#include "deploy/runner.h"
+#include "deploy/program_implementation.h"
+#include "tensor_io/indirect.h"
 #include "tensor_io/message.h"
 
 namespace firesteel {
@@ -20,18 +22,21 @@ std::vector<Port> public_ports(std::span<const ship::Port> ports) {
   return copies;
 }
 
+// A view with strides is copied, unless the model writes it: then it is refused where it is used.
+std::vector<Tensor> packed(std::vector<Tensor> inputs, const std::vector<Port>& ports) {
+  for (std::size_t i = 0; i < std::min(inputs.size(), ports.size()); ++i) {
+    if (!ports[i].is_written) inputs[i] = io::packed(inputs[i]);
+  }
+  return inputs;
+}
+
 }  // namespace
 
-struct Program::Implementation {
-  Implementation(std::shared_ptr<deploy::ExportedModel> exported, int threads)
-      : runner(std::move(exported), threads),
-        inputs(public_ports(runner.signature().inputs)),
-        outputs(public_ports(runner.signature().outputs)) {}
-
-  deploy::Runner runner;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-};
+Program::Implementation::Implementation(std::shared_ptr<deploy::ExportedModel> exported,
+                                        int threads)
+    : runner(std::move(exported), threads),
+      inputs(public_ports(runner.signature().inputs)),
+      outputs(public_ports(runner.signature().outputs)) {}
 
 Program::Program(const std::string& path, int threads)
     : Program(std::make_unique<Implementation>(std::make_shared<deploy::ExportedModel>(path),
@@ -50,7 +55,7 @@ const std::vector<Port>& Program::inputs() const { return implementation_->input
 const std::vector<Port>& Program::outputs() const { return implementation_->outputs; }
 
 std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) {
-  return implementation_->runner.context().run(inputs);
+  return implementation_->runner.context().run(packed(inputs, this->inputs()));
 }
 
 void Program::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
@@ -67,7 +72,7 @@ void Program::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& 
                  " for these inputs, but was given ", outputs[i].dtype(), outputs[i].shape());
     }
   }
-  implementation_->runner.context().run(inputs, sizes, outputs);
+  implementation_->runner.context().run(packed(inputs, this->inputs()), sizes, outputs);
 }
 
 std::vector<std::vector<std::int64_t>> Program::output_shapes(
@@ -80,10 +85,15 @@ std::vector<std::vector<std::int64_t>> Program::output_shapes(
 }
 
 ValueAndGrad Program::value_and_grad(const std::vector<Tensor>& inputs) {
-  const std::vector<io::NamedTensor> named = implementation_->runner.value_and_gradients(inputs);
+  const std::vector<io::NamedTensor> named =
+      implementation_->runner.value_and_gradients(packed(inputs, this->inputs()));
   ValueAndGrad result{named[0].tensor};
   for (const auto& [name, tensor] : std::span(named).subspan(1)) result.gradients[name] = tensor;
   return result;
+}
+
+std::size_t Program::loss_output() const {
+  return implementation_->runner.exported()->loss_output();
 }
 
 void Program::reset() { implementation_->runner.context().reset(); }

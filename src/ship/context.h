@@ -24,6 +24,7 @@ class Context {
   const Model& model() const { return *model_; }
   int threads() const { return threads_; }
 
+  const std::map<int, Tensor>& state() const { return state_; }
   // Gives the state its first values again.
   void reset();
   // From now on works on the state of `other`, whose model has the same weights.

@@ -6,10 +6,26 @@
 #include <utility>
 #include <vector>
 
+#include "tensor_io/indirect.h"
 #include "tensor_io/message.h"
 
 namespace firesteel {
 namespace {
+
+using tensor_api::Access;
+
+class Strided final : public io::Indirect {
+ public:
+  Strided(void* data, std::span<const std::int64_t> strides, std::shared_ptr<const void> owner)
+      : data_(data), strides_(strides.begin(), strides.end()), owner_(std::move(owner)) {}
+  io::Memory memory() const override { return {data_, strides_}; }
+  const std::shared_ptr<const void>& owner() const override { return owner_; }
+
+ private:
+  void* data_;
+  std::vector<std::int64_t> strides_;
+  std::shared_ptr<const void> owner_;
+};
 
 bool is_aligned_for(const void* data, DType dtype) {
   return reinterpret_cast<std::uintptr_t>(data) % byte_size(dtype) == 0;
@@ -36,6 +52,19 @@ void gather_elements(const char* source, std::span<const std::int64_t> shape,
   }
 }
 
+Tensor wrap(void* data, DType dtype, std::vector<std::int64_t> shape,
+            std::span<const std::int64_t> strides, std::shared_ptr<const void> owner) {
+  if (io::checked_byte_count(dtype, shape) > 0 &&
+      (data == nullptr || !is_aligned_for(data, dtype))) {
+    io::refuse("the address of a ", dtype, " tensor is null or not a multiple of ",
+               byte_size(dtype));
+  }
+  const bool is_borrowed = owner.use_count() == 0;
+  Tensor tensor = Access::in_memory(data, dtype, std::move(shape), strides, std::move(owner));
+  if (io::Watcher* const watcher = io::watcher()) watcher->note_made(tensor, is_borrowed);
+  return tensor;
+}
+
 }  // namespace
 
 Tensor Tensor::empty(DType dtype, std::vector<std::int64_t> shape) {
@@ -52,22 +81,75 @@ Tensor Tensor::empty(DType dtype, std::vector<std::int64_t> shape) {
 
 Tensor Tensor::view(void* data, DType dtype, std::vector<std::int64_t> shape,
                     std::shared_ptr<const void> owner) {
-  if (io::checked_byte_count(dtype, shape) > 0 &&
-      (data == nullptr || !is_aligned_for(data, dtype))) {
-    io::refuse("the address of a ", dtype, " tensor is null or not a multiple of ",
-               byte_size(dtype));
+  return wrap(data, dtype, std::move(shape), {}, std::move(owner));
+}
+
+Tensor Tensor::strided_view(void* data, DType dtype, std::vector<std::int64_t> shape,
+                            std::vector<std::int64_t> strides, std::shared_ptr<const void> owner) {
+  const bool is_empty = io::checked_byte_count(dtype, shape) == 0;
+  if (strides.size() != shape.size()) {
+    io::refuse("the shape ", shape, " needs one stride for each axis, not ", strides);
+  }
+  for (std::size_t axis = 0; axis < shape.size() && !is_empty; ++axis) {
+    if (shape[axis] == 1) strides[axis] = 0;
+    const std::int64_t most = io::kMostTensorBytes / shape[axis];
+    if (strides[axis] > most || strides[axis] < -most) {
+      io::refuse("the strides ", strides, " are too large: a tensor is limited to 2^46 bytes");
+    }
+  }
+  return wrap(data, dtype, std::move(shape), strides, std::move(owner));
+}
+
+Tensor Access::in_memory(void* data, DType dtype, std::vector<std::int64_t> shape,
+                         std::span<const std::int64_t> strides, std::shared_ptr<const void> owner) {
+  if (!is_row_major(shape, strides) && std::ranges::count(shape, 0) == 0) {
+    return behind(std::make_shared<const Strided>(data, strides, std::move(owner)), dtype,
+                  std::move(shape));
   }
   Tensor tensor;
   tensor.dtype_ = dtype;
   tensor.shape_ = std::move(shape);
   tensor.data_ = data;
-  tensor.owner_ = std::move(owner);
+  // Without an address, an owner that points somewhere would be taken for an Indirect.
+  tensor.owner_ = data != nullptr ? std::move(owner) : std::shared_ptr<const void>(owner, nullptr);
   return tensor;
+}
+
+Tensor Access::behind(std::shared_ptr<const io::Indirect> indirect, DType dtype,
+                      std::vector<std::int64_t> shape) {
+  Tensor tensor;
+  tensor.dtype_ = dtype;
+  tensor.shape_ = std::move(shape);
+  tensor.owner_ = std::move(indirect);
+  return tensor;
+}
+
+io::Watcher*& io::watcher() {
+  static constinit thread_local Watcher* current = nullptr;
+  return current;
+}
+
+void* Tensor::data_ptr() const {
+  if (io::Watcher* const watcher = io::watcher()) watcher->note_access(*this);
+  return Access::memory(*this).data;
+}
+
+void* Tensor::data() const {
+  void* const address = data_ptr();
+  if (const auto strides = Access::memory(*this).strides; !strides.empty()) {
+    io::refuse("a ", dtype_, shape_, " view with the strides ", strides,
+               " is not contiguous. Use contiguous(), or data_ptr() and strides()");
+  }
+  return address;
+}
+
+void Tensor::note_shape_read() const {
+  if (const io::Indirect* const indirect = Access::indirect(*this)) indirect->note_shape_read();
 }
 
 std::int64_t Tensor::element_count() const {
   std::int64_t count = 1;
-  for (const std::int64_t size : shape_) count *= size;
+  for (const std::int64_t size : shape()) count *= size;
   return count;
 }
 
@@ -98,6 +180,12 @@ Tensor io::copy_of(const Tensor& tensor) {
   Tensor copy = Tensor::empty(tensor.dtype(), tensor.shape());
   std::ranges::copy(bytes_of(tensor), static_cast<char*>(copy.data()));
   return copy;
+}
+
+Tensor io::packed(const Tensor& tensor) {
+  const void* const data = tensor.data_ptr();
+  const std::span<const std::int64_t> strides = Access::memory(tensor).strides;
+  return strides.empty() ? tensor : contiguous(data, tensor.dtype(), tensor.shape(), strides, {});
 }
 
 Tensor io::contiguous(const void* data, DType dtype, std::span<const std::int64_t> shape,

@@ -32,6 +32,19 @@ firesteel_tests(pt2)
 firesteel_tests(deploy)
 target_compile_definitions(deploy_tests PRIVATE ARCHIVES="${PROJECT_SOURCE_DIR}/tests/archives")
 
-# For clang-tidy. A test builds this example against the installed package.
+# For clang-tidy. Tests build these examples against the installed package.
 add_library(example_program OBJECT EXCLUDE_FROM_ALL ../../examples/program/run_on_ones.cpp)
 target_link_libraries(example_program PRIVATE firesteel::firesteel)
+add_library(example_front_end OBJECT EXCLUDE_FROM_ALL ../../examples/fused_kernel/fused_kernel.cpp
+            ../../examples/gpt/train_gpt.cpp ../python/deploy/train_program.cpp)
+target_link_libraries(example_front_end PRIVATE firesteel::firesteel)
+
+# The front end is tested as callers have it, through what the library exports.
+file(GLOB capture_sources CONFIGURE_DEPENDS capture/*.cpp)
+add_executable(capture_tests ${capture_sources})
+target_include_directories(capture_tests PRIVATE .)
+# Instantiating its templates takes long enough without optimising them.
+target_compile_options(capture_tests PRIVATE -O0 -Wall -Wextra)
+target_compile_definitions(capture_tests PRIVATE ARCHIVES="${PROJECT_SOURCE_DIR}/tests/archives")
+target_link_libraries(capture_tests PRIVATE firesteel::firesteel GTest::gmock_main)
+add_test(NAME capture COMMAND capture_tests)
