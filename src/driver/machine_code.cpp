@@ -6,6 +6,7 @@
 #include "driver/disk_cache.h"
 #include "llvm/backend.h"
 #include "runtime/support.h"
+#include "support/log.h"
 #include "support/text.h"
 
 namespace firesteel {
@@ -42,7 +43,9 @@ MachineCode machine_code(std::span<const code::Function> functions, const Target
   }
   const DiskCache cache(cache_directory);
   const std::string key = cache.is_usable() ? cache_key(functions, target) : "";
-  std::optional<std::vector<std::string>> objects = cache.read(key);
+  // Code from the cache would leave nothing to print.
+  const bool is_logged = logging("llvm") || logging("assembly");
+  std::optional<std::vector<std::string>> objects = is_logged ? std::nullopt : cache.read(key);
   MachineCode result{.from_cache = objects.has_value()};
   if (!objects) {
     objects = backend::compile_objects(functions, target, threads);

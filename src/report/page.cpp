@@ -236,11 +236,11 @@ std::string render_page(const Report& report) {
 <header><h1>{0}</h1><p class="source">{2}; the median of {3}</p></header>
 {4}{5}
 <div class="pair">
-<section><h2>Roofline <small>a disc's area is its time; copies have none</small></h2>{6}</section>
+<section><h2>Roofline <small>a disc's area is its kernel's time</small></h2>{6}</section>
 <section>{7}</section></div>
 <section><h2>Timeline <small>a bar is filled to its share of the limit; gaps lie outside kernels</small>
 <label>Zoom <input id="zoom" type="range" min="0" max="7" step="0.1" value="0"></label></h2>{8}</section>
-<section><h2>Kernels <small>those with equal code share a row</small>
+<section><h2>Kernels <small>those with equal code share a row; click one for its details</small>
 <input id="filter" type="search" placeholder="Operator, module or file" aria-label="Filter"></h2>
 {9}</section>
 <script>{10}</script></body></html>

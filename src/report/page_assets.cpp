@@ -19,7 +19,7 @@ body { max-width: 1200px; margin: 0 auto; padding: 18px 20px; background: var(--
   font-variant-numeric: tabular-nums; overflow-wrap: anywhere; }
 code, pre { font: 12.5px/1.45 ui-monospace, "DejaVu Sans Mono", monospace; }
 pre { margin: 4px 0; padding: 8px 10px; max-height: 420px; overflow: auto; border-radius: 6px;
-  background: var(--page); font-size: 11.5px; }
+  background: var(--page); font-size: 11.5px; white-space: pre-wrap; }
 a { color: var(--link); }
 h1 { margin: 0; font-size: 22px; }
 h2 { display: flex; flex-wrap: wrap; align-items: baseline; gap: 2px 10px; margin: 0 0 8px;
@@ -58,26 +58,28 @@ svg .label { fill: var(--ink); }
 circle { fill: var(--kind); fill-opacity: .6; stroke: var(--card); }
 rect { fill: var(--kind); }
 rect.whole { fill-opacity: .22; }
-#timeline rect { stroke: var(--card); stroke-width: .4; }
+#timeline rect { stroke: var(--card); stroke-width: .25; }
 .lit circle { fill-opacity: 1; stroke: var(--ink); stroke-width: 2; }
 #timeline .lit { --kind: var(--ink); }
 
-.row { display: grid; grid-template-columns: minmax(300px, 1fr) 44px 72px 140px 68px 56px 104px;
+.row { display: grid; grid-template-columns: minmax(300px, 1fr) 44px 72px 140px 68px 56px 116px;
   gap: 10px; align-items: center; min-width: 860px; padding: 4px 6px; text-align: right; }
 .row > :first-child { padding-left: 16px; text-align: left; }
 .row > :first-child .source { display: block; }
 .row > span:nth-child(4) { display: flex; align-items: center; padding-left: 10px; }
 .row em { width: 42px; font-style: normal; }
-.row small { display: inline-block; width: 52px; text-align: left; }
+.row > [data-key]:not(:first-child) { white-space: nowrap; }
+.row small { display: inline-block; width: 58px; text-align: left; }
 .head button { padding-right: 0; border: 0; background: none; color: var(--faint); cursor: pointer;
   font: inherit; font-size: 12.5px; text-align: inherit; }
 .head .sorted { color: var(--ink); font-weight: bold; }
 .group { border-top: 1px solid var(--rule); }
 .group > summary::-webkit-details-marker { display: none; }
-summary.lit { background: var(--mark); }
-.body { display: grid; grid-template-columns: 1fr 1fr; gap: 20px; padding: 0 6px 14px 22px; }
+.group[open] > summary { border-radius: 6px; background: var(--page); }
+.group > summary.lit { background: var(--mark); }
+.body { display: grid; grid-template-columns: 1fr 1fr; gap: 20px; padding: 4px 6px 14px 22px; }
 .body > div { min-width: 0; }
-.uses { max-height: 520px; overflow: auto; }
+.uses { max-height: 360px; overflow: auto; }
 .uses > details { padding: 3px 0; }
 .uses > details[open] { padding-bottom: 10px; }
 @media (max-width: 800px) { .pair, .body { grid-template-columns: minmax(0, 1fr); } }

@@ -236,9 +236,10 @@ def test_names_from_the_model_stay_text(tmp_path):
 
 
 def test_the_log_prints_each_stage(capfd, monkeypatch):
-    monkeypatch.setenv("FIRESTEEL_LOG", "graph, fusion,loops,llvm,time")
-    monkeypatch.setenv("FIRESTEEL_CACHE_DIR", "")
-    check(lambda x, w: x.exp() @ w, (torch.randn(4, 5), torch.randn(5, 3)))
+    for topics in ("", "graph, fusion,loops,llvm,time"):  # The first fills the disk cache.
+        monkeypatch.setenv("FIRESTEEL_LOG", topics)
+        torch.compiler.reset()
+        check(lambda x, w: x.exp() @ w, (torch.randn(4, 5), torch.randn(5, 3)))
     stages = (
         r"matmul\(",
         r"kernel 0: map_20_exp\n  holds aten.exp.default at test_explain.py:\d+\n  stops before",
