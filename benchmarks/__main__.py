@@ -21,6 +21,7 @@ from benchmarks import (
     memory,
     scaling,
     steady,
+    threads,
 )
 from benchmarks.models import MODELS
 from benchmarks.report import Request, Rows
@@ -35,6 +36,7 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "batch": steady.run_large_batch,
     "further": steady.run_further,
     "kernels": kernels.run,
+    "threads": threads.run,
     "dynamic": dynamic.run,
     "scaling": scaling.run,
     "memory": memory.run,
