@@ -57,7 +57,7 @@ def compile_inductor(workload: Workload, *, freeze: bool, tune: bool = False) ->
 
 
 def compile_firesteel(
-    workload: Workload, *, freeze: bool, dynamic: bool = False, tune: bool = False
+    workload: Workload, *, freeze: bool, dynamic: bool | None = None, tune: bool = False
 ) -> Compiled:
     # Loading the compiler is part of the first call, as it is for Inductor.
     start = time.perf_counter()
