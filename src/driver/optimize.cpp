@@ -9,6 +9,7 @@
 #include "rewrite/quantize.h"
 #include "rewrite/recognize_attention.h"
 #include "rewrite/simplify.h"
+#include "rewrite/unroll_reductions.h"
 #include "rewrite/winograd.h"
 
 namespace firesteel {
@@ -29,6 +30,7 @@ Graph optimize(const Graph& graph, const Target& target) {
   result = rewrite::fuse_dequantization(result, exact_packing(target));
   result = rewrite::fold_scales(result);
   result = rewrite::recognize_attention(result);
+  result = rewrite::unroll_reductions(result);
   result = rewrite::expand_composites(result);
   result = rewrite::quantize_marked(result, target.has_unsigned_bytes);
   result = rewrite::use_winograd(result);

@@ -133,6 +133,16 @@ TEST(SingleQueries, SeeExactlyTheKeysThatTheBiasLeaves) {
   expect_right(example);
 }
 
+TEST(ShortReduction, OfAnOuterProductIsWrittenOut) {
+  Example example(2);
+  const Size points = example.parameter({21, 1}, 1, 64);
+  const Value apart = example.floats({points, 1, 3}) - example.floats({1, 19, 3});
+  output(reduce(sum(apart * apart * 0.5, {2}), Primitive::Minimum, {1}));
+  const Graph optimized = optimize(example.graph, host_target());
+  EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::Reduce, &Node::primitive), 1);
+  expect_right(example);
+}
+
 TEST(Interleave, ServesEveryCountAndRaggedRows) {
   for (const std::int64_t colours : {2, 3, 4}) {
     Example example(3);
