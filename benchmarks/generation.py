@@ -6,7 +6,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from benchmarks.runners import (
 from benchmarks.workload import relative_error
 
 PROMPTS, NEW_TOKENS, CACHE = (24, 128), 128, 256
+STATIC: dict[str, Any] = {"cache_implementation": "static", "max_cache_len": CACHE}
 INT8, LLAMA_CPP = "firesteel_int8", "llama_cpp"
 OPTIONS: dict[str, dict[str, Any]] = {FROZEN: {"freeze": True}, INT8: {"quantize": "int8"}}
 # Of the first logits, relative L2. It catches nonsense; the loss in quality is measured elsewhere.
@@ -101,22 +102,20 @@ class _Writer:
         self.steps: list[float] = []
         self.weight_bytes = limits.weight_bytes(model)
         self.vocabulary = model.config.vocab_size
-        self._model = _with_forward(model, _compile(model, name))
-        # These hooks are outside the compiled function.
-        self._model._forward_pre_hooks, self._model._forward_hooks = {}, {}
-        self._model.register_forward_pre_hook(lambda *_: self._stamps.append(time.perf_counter()))
-        self._model.register_forward_hook(lambda *_: self._stamps.append(time.perf_counter()))
-        self._stamps: list[float] = []
+        forward = _compile(model, name)
+
+        @wraps(forward)  # `generate` looks at the signature.
+        def timed(**inputs: Any) -> Any:
+            start = time.perf_counter()
+            outputs = forward(**inputs)
+            if inputs["input_ids"].shape[1] == 1:
+                self.steps.append(time.perf_counter() - start)
+            return outputs
+
+        self._model = _with_forward(model, timed)
 
     def __call__(self, prompt: Tensor, tokens: int = NEW_TOKENS, **settings: Any) -> Any:
-        self._stamps.clear()
-        result = _generate(self._model, prompt, tokens, **_STATIC, **settings)
-        starts, ends = self._stamps[2::2], self._stamps[3::2]
-        self.steps += [end - start for start, end in zip(starts, ends, strict=True)]
-        return result
-
-
-_STATIC: dict[str, Any] = {"cache_implementation": "static", "max_cache_len": CACHE}
+        return _generate(self._model, prompt, tokens, **STATIC, **settings)
 
 
 def _generate(model: Any, prompt: Tensor, tokens: int, **settings: Any) -> Any:
@@ -200,7 +199,7 @@ def _checks() -> Iterator[tuple[str, Row]]:
             continue
         compiled = _with_forward(model, _compile(model, FROZEN, dynamic=True))
         row = {"static": 0.0, "growing": 0.0}
-        for cache, settings in (("static", _STATIC), ("growing", {})):
+        for cache, settings in (("static", STATIC), ("growing", {})):
             for opening in OPENINGS:
                 prompt = tokenizer(opening, return_tensors="pt").input_ids
                 expected = _generate(model, prompt, CHECKED_TOKENS, **settings)
