@@ -87,12 +87,15 @@ def _with_forward(model: Any, forward: Callable[..., Any]) -> Any:
 
 
 def _compile(model: Any, name: str, **settings: Any) -> Callable[..., Any]:
+    forward: Callable[..., Any] = model.forward
     if name == EAGER:
-        forward: Callable[..., Any] = model.forward
         return forward
     if name != INDUCTOR_FROZEN:
         settings |= {"backend": "firesteel", "options": OPTIONS[name] | {"fallback": False}}
-    return torch.compile(model.forward, fullgraph=True, isolate_recompiles=True, **settings)
+    # Together, the contestants would pass Dynamo's limit of recompiles for one function.
+    settings["isolate_recompiles"] = True
+    compiled: Callable[..., Any] = torch.compile(forward, fullgraph=True, **settings)
+    return compiled
 
 
 class _Writer:

@@ -75,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         torch.manual_seed(settings.seed)
 
     # These two lines are all that differs from generating in eager PyTorch.
-    options = {"quantize": settings.quantize} if settings.quantize else {"freeze": True}
+    options: Any = {"quantize": settings.quantize} if settings.quantize else {"freeze": True}
     model.forward = torch.compile(model.forward, backend="firesteel", options=options, dynamic=True)
 
     print("The first reply waits for the compiler.", file=sys.stderr)
