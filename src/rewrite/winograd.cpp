@@ -1,25 +1,15 @@
-// Along one axis, with pixels d and taps g:
-//
-//   v = (d0 - d2, d1 + d2, d2 - d1, d3 - d1)
-//   u = (g0, (g0 + g1 + g2) / 2, (g0 - g1 + g2) / 2, g2)
-//   m = u v
-//   y = (m0 + m1 + m2, m1 - m2 + m3)
-//
-// So v[i] = d[i] +- d[2 - i / 2] and y[a] = m[a] +- m[a + 1] + m[a + 2], which views can say.
 #include "rewrite/winograd.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 
 #include "graph/shaping.h"
 #include "rewrite/frozen.h"
 #include "rewrite/rebuild.h"
+#include "rewrite/winograd_transforms.h"
 
 namespace firesteel::rewrite {
 namespace {
 
-using shaping::along;
 using shaping::merge_axes;
 using shaping::regroup;
 
@@ -27,72 +17,19 @@ using shaping::regroup;
 constexpr std::int64_t kLeastChannels = 64;
 constexpr std::int64_t kLeastBlocks = 16;
 
-Value table(Graph& graph, const Shape& shape, const std::vector<float>& numbers) {
-  Bytes bytes(numbers.size() * sizeof(float));
-  std::memcpy(bytes.data(), numbers.data(), bytes.size());
-  return literal(graph, {DType::Float32, shape}, std::move(bytes));
-}
+// Blocks of four make the weights four times as large, which only enough of them repay.
+constexpr std::int64_t kChannelsForABlockOfFour = 16;
 
-// The signs along two axes of a value of six, and their products.
-struct Signs {
-  Value down;
-  Value across;
-  Value both;
-};
-
-Signs signs_at(Graph& graph, const std::vector<float>& signs, int down, int across) {
-  const Size count = std::ssize(signs);
-  std::vector<float> products;
-  for (const float a : signs) {
-    for (const float b : signs) products.push_back(a * b);
-  }
-  Shape shape(6, 1);
-  shape[down] = shape[across] = count;
-  const Value one = table(graph, {count}, signs);
-  return {along(one, down, 6), along(one, across, 6), table(graph, shape, products)};
-}
-
-// [filters, channels, 3, 3] to [16, channels, filters]
-Value transform_weights(Value weights) {
-  constexpr std::array<std::array<float, 3>, 4> kMix = {
-      {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}};
-  std::vector<float> mix;
-  for (int i = 0; i < 16; ++i) {
-    for (int tap = 0; tap < 9; ++tap)
-      mix.push_back(kMix.at(i / 4).at(tap / 3) * kMix.at(i % 4).at(tap % 3));
-  }
-  const Value taps = reshape(weights, {weights.size(0) * weights.size(1), 9});
-  const Value mixed = matmul(table(*weights.graph, {16, 9}, mix), transpose(taps, 0, 1));
-  return transpose(regroup(mixed, 1, 2, {weights.size(0), weights.size(1)}), 1, 2);
-}
-
-// The padded [batch, channels, height, width] to [batch, rows of blocks, 4, 4, blocks in a row,
-// channels]
-Value transform_image(Value image, const Size& rows, const Size& columns) {
-  const Value blocks =
-      permute(window(window(image, 2, rows, 4, 2, 1), 3, columns, 4, 2, 1), {0, 2, 4, 5, 3, 1});
-  const auto partner = [](Value x, int axis) {
-    const Value pair = shaping::unsqueeze(narrow(x, axis, 2, 2, -1), axis + 1);
-    Shape shape = pair.shape();
-    shape[axis + 1] = 2;
-    return merge_axes(broadcast(pair, shape), axis, axis + 2);
+WinogradTransforms transforms_for(const Shape& result, std::int64_t channels) {
+  const auto blocks = [&](std::int64_t side) {
+    return (result[0] * ceil_divide(result[2], side) * ceil_divide(result[3], side)).hint();
   };
-  const auto [down, across, both] = signs_at(*image.graph, {-1, 1, -1, -1}, 2, 3);
-  Value sum = multiply_add(across, partner(blocks, 3), blocks);
-  sum = multiply_add(down, partner(blocks, 2), sum);
-  return materialize(multiply_add(both, partner(partner(blocks, 2), 3), sum));
-}
-
-// [batch, rows of blocks, 4, 4, blocks in a row, filters] to [batch, height, width, filters]
-Value transform_products(Value products) {
-  const auto [down, across, both] = signs_at(*products.graph, {1, -1}, 2, 4);
-  const Value by_pixel = transpose(products, 3, 4);
-  const auto part = [&](int i, int j) { return narrow(narrow(by_pixel, 2, i, 2), 4, j, 2); };
-  Value sum = (part(0, 0) + part(0, 2)) + (part(2, 0) + part(2, 2));
-  for (const int edge : {0, 2}) {
-    sum = multiply_add(across, part(edge, 1), multiply_add(down, part(1, edge), sum));
-  }
-  return merge_axes(merge_axes(multiply_add(both, part(1, 1), sum), 3, 5), 1, 3);
+  // Ragged edges must leave a saving of a fifth, for the longer transforms.
+  const bool saves =
+      36 * blocks(4) * 5 <= 16 * blocks(2) * 4 && min(result[2], result[3]).hint() > 4;
+  return saves && blocks(4) >= std::max(kLeastBlocks, channels / kChannelsForABlockOfFour)
+             ? winograd_of_four()
+             : winograd_of_two();
 }
 
 std::optional<Value> by_winograd(const Node& node, Value image, Value weights) {
@@ -109,21 +46,23 @@ std::optional<Value> by_winograd(const Node& node, Value image, Value weights) {
       weights.node().primitive == Primitive::Cast) {
     return std::nullopt;
   }
-  const Size rows = ceil_divide(result[2], 2);
-  const Size columns = ceil_divide(result[3], 2);
-  if (std::min(result[1].hint(), image.size(1).hint()) < kLeastChannels ||
-      (result[0] * rows * columns).hint() < kLeastBlocks ||
+  const std::int64_t channels = std::min(result[1].hint(), image.size(1).hint());
+  const WinogradTransforms transforms = transforms_for(result, channels);
+  const std::int64_t side = transforms.side;
+  const Size rows = ceil_divide(result[2], side);
+  const Size columns = ceil_divide(result[3], side);
+  if (channels < kLeastChannels || (result[0] * rows * columns).hint() < kLeastBlocks ||
       std::min(rows.hint(), columns.hint()) < 2) {
     return std::nullopt;
   }
   const Shape before = {0, 0, attributes.starts[0], attributes.starts[1]};
-  const Shape after = {0, 0, 2 * rows + 2 - before[2] - image.size(2),
-                       2 * columns + 2 - before[3] - image.size(3)};
+  const Shape after = {0, 0, side * rows + 2 - before[2] - image.size(2),
+                       side * columns + 2 - before[3] - image.size(3)};
   if (!std::ranges::all_of(after, provably_nonnegative)) return std::nullopt;
 
-  const Value pixels = transform_image(pad(image, before, after, 0.0), rows, columns);
-  const Value products = matmul(merge_axes(pixels, 2, 4), transform_weights(weights));
-  const Value sums = transform_products(regroup(products, 2, 3, {4, 4}));
+  const Value pixels = transforms.of_image(pad(image, before, after, 0.0), rows, columns);
+  const Value products = matmul(merge_axes(pixels, 2, 4), transforms.of_weights(weights));
+  const Value sums = transforms.of_products(regroup(products, 2, 3, {side + 2, side + 2}));
   return shaping::move_axis(materialize(narrow(narrow(sums, 1, 0, result[2]), 2, 0, result[3])), 3,
                             1);
 }

@@ -1,6 +1,6 @@
-// Computes 3 x 3 convolutions with frozen weights by Winograd's F(2 x 2, 3 x 3): each block of four
-// results takes 16 products of transformed pixels and weights, in place of 36. The result differs
-// by rounding. Larger blocks would save more, but their transforms multiply the rounding error.
+// Computes 3 x 3 convolutions with frozen weights by Winograd's method: a block of 2 x 2 results
+// takes 16 products of transformed pixels and weights in place of 36, and one of 4 x 4 takes 36 in
+// place of 144. The result differs by rounding, which larger blocks would multiply.
 #pragma once
 
 #include "graph/graph.h"

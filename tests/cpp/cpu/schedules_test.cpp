@@ -133,6 +133,19 @@ TEST(SingleQueries, SeeExactlyTheKeysThatTheBiasLeaves) {
   expect_right(example);
 }
 
+TEST(Winograd, TakesBlocksOfFourForLargerImages) {
+  Example example(2);
+  const Size width = example.parameter({14, 3}, 2, 32);
+  output(convolution(example.floats({1, 64, 7, width}),
+                     example.floats({65, 64, 3, 3}, {.frozen = true}),
+                     {{1, 1}, {1, 1}, {1, 1}, {1, 1}}));
+  const Graph optimized = optimize(example.graph, host_target());
+  EXPECT_TRUE(std::ranges::any_of(optimized.nodes, [](const Node& node) {
+    return node.primitive == Primitive::MatMul && std::ranges::count(node.type.shape, 36) != 0;
+  }));
+  expect_right(example);
+}
+
 TEST(ShortReduction, OfAnOuterProductIsWrittenOut) {
   Example example(2);
   const Size points = example.parameter({21, 1}, 1, 64);
