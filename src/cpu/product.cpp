@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/few_rows.h"
 #include "cpu/generators.h"
 #include "cpu/left_rows.h"
 #include "cpu/pass.h"
@@ -50,7 +51,9 @@ class ProductGenerator {
         work_(work_of(plan_, emitter.target())),
         tile_(emitter, work_),
         tiles_(emitter.index(plan_.row.extent), plan_.row.extent, plan_.shape),
-        left_(emitter, plan_) {
+        left_(emitter, plan_),
+        few_rows_(emitter, plan_, work_),
+        has_few_rows_(not_equal(emitter.index(few_rows_.is_taken()), 0)) {
     const Size kept_tiles = plan_.splits_depth() ? plan_.tiles_in_task * plan_.panels_in_task : 1;
     sums_ = emitter.scratch(work_.sum_dtype(), kept_tiles * plan_.shape.rows * width_);
     if (!plan_.right_in_place) {
@@ -78,15 +81,18 @@ class ProductGenerator {
     loop::Loops loops = plan_.batch;
     Shape blocks(loops.size(), 1);
     loops.insert(loops.end(), {plan_.tile, plan_.panel});
-    blocks.insert(blocks.end(), {plan_.tiles_in_task, plan_.panels_in_task});
+    blocks.insert(blocks.end(), {few_rows_.tiles_in_task(), few_rows_.panels_in_task()});
     const code::Variable has_rows(builder_.constant({DType::Bool}, std::int64_t{0}));
     return for_each_task(emitter_, loops, blocks, [&](std::span<const Span> spans) {
       const Span& tiles = spans[spans.size() - 2];
       const Span& panels = spans.back();
       for_each(emitter_, spans.first(plan_.batch.size()), [&] {
         // The tasks of one block of rows follow each other, and share the list.
-        builder_.branch(equal(panels.first, 0) | ~has_rows.get(), [&] { list_rows(tiles); });
-        has_rows.set(1);
+        const auto list_once = [&] {
+          builder_.branch(equal(panels.first, 0) | ~has_rows.get(), [&] { list_rows(tiles); });
+          has_rows.set(1);
+        };
+        builder_.branch(has_few_rows_, [&] { few_rows_.multiply(panels); }, list_once);
         emit_block(tiles, panels);
       });
     });
@@ -112,12 +118,15 @@ class ProductGenerator {
 
   void emit_block(const Span& tiles, const Span& panels) {
     const Loop& outer = plan_.depth[0];
-    const Register blocks = emitter_.index(
-        plan_.splits_depth() ? max(ceil_divide(outer.extent, plan_.depth_block), 1) : 1);
+    const Size count =
+        plan_.splits_depth() ? max(ceil_divide(outer.extent, plan_.depth_block), 1) : 1;
+    const Register blocks = select(has_few_rows_, 1, emitter_.index(count));
     builder_.loop(0, blocks, 1, [&](Register block) {
       const Span depth = block_of(emitter_, outer, block, plan_.depth_block);
-      if (packed_) for_each(emitter_, {&panels, 1}, [&] { pack(depth, packed_panel(panels)); });
-      left_.set_runs(tile_, depth);
+      builder_.branch(~has_few_rows_, [&] {
+        if (packed_) for_each(emitter_, {&panels, 1}, [&] { pack(depth, packed_panel(panels)); });
+        left_.set_runs(tile_, depth);
+      });
       const Register tile_count = tiles.limit - tiles.first;
       const Register share = plan_.prefetch == Prefetch::Rows
                                  ? (depth.limit - depth.first + tile_count - 1) / tile_count
@@ -125,20 +134,29 @@ class ProductGenerator {
       for_each(emitter_, std::array{tiles, panels}, [&] {
         const Register tile = current(plan_.tile);
         const Register position = tile - tiles.first;
+        const Register panel = current(plan_.panel) - panels.first;
         Register sums = sums_;
         if (plan_.splits_depth()) {
-          const Register slot = (position * emitter_.index(plan_.panels_in_task)) +
-                                current(plan_.panel) - panels.first;
+          const Register slot = (position * emitter_.index(plan_.panels_in_task)) + panel;
           sums = offset(sums_, slot * (plan_.shape.rows * width_));
-          tile_.set_earlier(select(equal(block, 0), builder_.zeros(work_.sum_dtype()), sums));
         }
-        if (plan_.prefetch == Prefetch::Stream) prefetch_stream(depth, position, share);
-        if (plan_.prefetch == Prefetch::Rows) prefetch_rows(depth, position, share);
-        const Register rows =
-            left_.table(tiles_.first_row(tile) - tiles_.first_row(tiles.first), depth);
-        tile_.call(tiles_, tile, rows, packed_ ? packed_panel(panels) : right_address(depth.first),
-                   sums);
-        builder_.branch(equal(block, blocks - 1), [&] { emit_epilogue(sums); });
+        builder_.branch(~has_few_rows_, [&] {
+          if (plan_.splits_depth()) {
+            tile_.set_earlier(select(equal(block, 0), builder_.zeros(work_.sum_dtype()), sums));
+          }
+          if (plan_.prefetch == Prefetch::Stream) prefetch_stream(depth, position, share);
+          if (plan_.prefetch == Prefetch::Rows) prefetch_rows(depth, position, share);
+          const Register rows =
+              left_.table(tiles_.first_row(tile) - tiles_.first_row(tiles.first), depth);
+          tile_.call(tiles_, tile, rows,
+                     packed_ ? packed_panel(panels) : right_address(depth.first), sums);
+        });
+        Register finished = current(plan_.panel);
+        if (few_rows_.is_taken() != 0) {
+          finished = select(has_few_rows_, few_rows_.panel_for(finished), finished);
+          sums = select(has_few_rows_, few_rows_.sums(panel, tiles_, tile), sums);
+        }
+        builder_.branch(equal(block, blocks - 1), [&] { emit_epilogue(finished, sums); });
       });
     });
   }
@@ -199,10 +217,10 @@ class ProductGenerator {
     });
   }
 
-  void emit_epilogue(Register sums) {
+  void emit_epilogue(Register panel, Register sums) {
     const Register tile = current(plan_.tile);
     const Register first_row = tiles_.first_row(tile);
-    const Span columns = block_of(emitter_, plan_.column, current(plan_.panel), width_);
+    const Span columns = block_of(emitter_, plan_.column, panel, width_);
     const int lanes = plan_.shape.lanes;
     const Cover cover{lanes, plan_.shape.vectors % 2 == 0 ? 2 * lanes : lanes};
     builder_.loop(0, tiles_.height(tile), 1, [&](Register row) {
@@ -223,6 +241,8 @@ class ProductGenerator {
   TileCaller tile_;
   RowTiles tiles_;
   LeftRows left_;
+  FewRows few_rows_;
+  Register has_few_rows_;
   Register sums_;
   Register packed_;
 };

@@ -190,18 +190,16 @@ class TileWriter {
   }
 
   void emit_block(const Step& first, const code::Variable& ahead) {
-    constexpr int kHalf = kQuadsInABlock / 2;
-    const Step last = after(first, kQuadsInABlock);
-    std::vector<Register> starts = right_vectors(last);
+    std::vector<Register> starts = right_vectors(first);
     for (Register& start : starts) {
       start = ((start << 16) >> 16) * (has_unsigned_left(work_.packing) ? kUnsignedZero : 0);
     }
     std::vector<code::Variable> sums;
     sums.reserve(sum_count_);
     for (int i = 0; i < sum_count_; ++i) sums.emplace_back(starts[i % starts.size()]);
-    builder_.loop(0, kHalf, 1, [&](Register done) {
+    builder_.loop(1, kWordsInABlock, 2, [&](Register done) {
       prefetch_for(2, ahead);
-      const std::array steps = {after(first, done), after(first, done + kHalf)};
+      const std::array steps = {after(first, done), after(first, done + 1)};
       if (target_.has_byte_dots) {
         for (const Step& step : steps) emit_step(step, sums);
       } else {
@@ -209,10 +207,10 @@ class TileWriter {
       }
     });
     prefetch_for(1, ahead);
-    const std::vector<Register> words = right_vectors(last);
+    const std::vector<Register> words = right_vectors(first);
     int i = 0;
-    for (const Register row : last.rows) {
-      const Register left_scale = load(retype(offset(row, last.position), DType::Float32));
+    for (const Register row : first.rows) {
+      const Register left_scale = load(retype(offset(row, first.position), DType::Float32));
       for (const Register word : words) {
         const Register scaled =
             convert(sums[i].get(), DType::Float32) * bitcast(word & -(1 << 16), DType::Float32);

@@ -26,8 +26,8 @@ Array unpack(const Array& words, std::size_t axis, Packing packing, bool is_left
         convert(std::int64_t{word_at(place) >> shift}, count == 2 ? DType::Int16 : byte);
     if (!has_blocks(packing)) {
       numbers.set(position, number);
-    } else if (place % kWordsInABlock != kQuadsInABlock) {
-      const std::uint32_t scale = word_at(place - (place % kWordsInABlock) + kQuadsInABlock);
+    } else if (place % kWordsInABlock != 0) {
+      const std::uint32_t scale = word_at(place - (place % kWordsInABlock));
       numbers.set(position, (as_double(number) - (is_unsigned ? kUnsignedZero : 0)) *
                                 std::bit_cast<float>(is_left ? scale : scale & 0xffff0000U));
     }

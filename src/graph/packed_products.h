@@ -4,7 +4,7 @@
 //
 //   Pairs    Two int16 on each side. The result is the int32 sum of their products.
 //   Quads    Four bytes on each side, those on the right signed. Likewise.
-//   Blocks   kQuadsInABlock quads and then a word with their scale. The result is the float32 sum,
+//   Blocks   A word with a scale, and then kQuadsInABlock quads. The result is the float32 sum,
 //            over the blocks, of the integer sum times both scales.
 //
 // Unsigned and Signed name the bytes on the left.
@@ -14,7 +14,7 @@
 // half holds minus the sum of the block's bytes, which undoes kUnsignedZero.
 //
 // Without dot instructions, four products are added up in 16 bits: those of the same half of quads
-// i and i + kQuadsInABlock / 2. So that this never overflows, the positive ones among those four
+// 2i and 2i + 1. So that this never overflows, the positive ones among those four
 // right bytes must add up to kLargestShare at most, and so must the negative ones.
 #pragma once
 

@@ -15,6 +15,8 @@ constexpr std::int64_t kThin = 2;
 constexpr std::int64_t kFewChannels = 8;
 // A kernel packs live weights itself, once for each block of rows. With this many, once is cheaper.
 constexpr std::int64_t kManyRows = 512;
+// With this many elements, reading a matrix well counts for more than fusing with its neighbours.
+constexpr std::int64_t kLargeMatrix = std::int64_t{1} << 16;
 
 bool is_thin(const Size& size) { return provably_at_most(size, kThin); }
 
@@ -33,14 +35,32 @@ Value in_panels(Value x, int width) {
   return narrow(reshape(packed, padded.shape()), 1, 0, shape[1]);
 }
 
+// The 16-bit floats that `x` widens, if it does, in the same view.
+std::optional<Value> before_widening(Value x) {
+  const Node node = x.node();
+  const bool is_view = facts(node.primitive).family == Family::View;
+  if (x.dtype() != DType::Float32 || (!is_view && node.primitive != Primitive::Cast)) return {};
+  const Value operand{x.graph, node.operands[0]};
+  if (!is_view) return is_half(operand.dtype()) ? std::optional(operand) : std::nullopt;
+  const std::optional<Value> narrow = before_widening(operand);
+  if (!narrow) return std::nullopt;
+  return add_node(*x.graph, node.primitive, {&*narrow, 1}, {narrow->dtype(), node.type.shape},
+                  node.attributes);
+}
+
 // Applies `arrange` below a widening cast, so that 16-bit weights stay small in memory.
 Value arranged(Value weights, const std::function<Value(Value)>& arrange) {
-  const Node& node = weights.node();
-  if (node.primitive == Primitive::Cast && weights.dtype() == DType::Float32) {
-    const Value narrow{weights.graph, node.operands[0]};
-    if (is_half(narrow.dtype())) return cast(arrange(narrow), DType::Float32);
-  }
-  return arrange(weights);
+  const std::optional<Value> narrow = before_widening(weights);
+  return narrow ? cast(arrange(*narrow), DType::Float32) : arrange(weights);
+}
+
+// Whether a product's kernel would stream this matrix from the caller's memory.
+bool is_large_input(Value right) {
+  const Size elements = right.size(right.rank() - 2) * right.size(right.rank() - 1);
+  right = before_widening(right).value_or(right);
+  while (facts(right.node().primitive).family == Family::View) right.id = right.node().operands[0];
+  return right.node().primitive == Primitive::Input && elements.is_constant() &&
+         elements.constant() >= kLargeMatrix;
 }
 
 Value matmul_as_reduction(Value left, Value right, const Shape& shape) {
@@ -70,7 +90,7 @@ std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool
                              : right;
   const Shape shape = distinct.shape();
   if (!is_reused || shape[rank - 2] != depth || shape[rank - 1] != columns || product(shape) == 0) {
-    if (!is_thin(rows) || has_words) return std::nullopt;
+    if (!is_thin(rows) || has_words || is_large_input(right)) return std::nullopt;
     return matmul_as_reduction(left, right, node.type.shape);
   }
   const int width = panel_width(columns, right.dtype());

@@ -41,7 +41,7 @@ Value cut_into_blocks(Value x) {
 
 Value join_blocks(Value quads, Value scale) {
   const int last = quads.rank() - 1;
-  return shaping::merge_axes(concatenate(std::array{quads, scale}, last), last - 1, last + 1);
+  return shaping::merge_axes(concatenate(std::array{scale, quads}, last), last - 1, last + 1);
 }
 
 // An int32 whose low byte is that of round(x) + zero. Beside so large a number, no fraction is
@@ -70,12 +70,12 @@ Value activation_blocks(Value x, Packing packing) {
 Value weight_blocks(Value weights) {
   const Value blocks = cut_into_blocks(weights);
   const int last = weights.rank();
-  // By the half of a quad, the byte in that half, the half of the block, and the quad in that half.
-  const Value spread = regroup(blocks, last, last + 1, {2, 2, 2, kQuadsInABlock / 2});
+  // By the half of a quad, the byte in that half, the pair of quads, and the quad in that pair.
+  const Value spread = regroup(blocks, last, last + 1, {2, 2, kQuadsInABlock / 2, 2});
   Value total;
   Value size;
   for (int i = 0; i < 4; ++i) {
-    const Value part = narrow(narrow(spread, last + 1, i / 2, 1), last + 2, i % 2, 1);
+    const Value part = narrow(narrow(spread, last + 1, i / 2, 1), last + 3, i % 2, 1);
     total = i == 0 ? part : total + part;
     size = i == 0 ? abs(part) : size + abs(part);
   }

@@ -27,13 +27,14 @@ void* map_pages(std::size_t bytes) {
   void* const mapped =
       mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
+  // Neighbouring small blocks, such as a model's packed weights, share huge pages.
+  madvise(mapped, bytes + slack, MADV_HUGEPAGE);
   if (slack == 0) return mapped;
   const auto address = reinterpret_cast<std::uintptr_t>(mapped);
   const std::size_t lead = round_up(address, kHugePageBytes) - address;
   std::byte* const start = static_cast<std::byte*>(mapped) + lead;
   if (lead != 0) munmap(mapped, lead);
   munmap(start + bytes, slack - lead);
-  madvise(start, bytes, MADV_HUGEPAGE);
   return start;
 }
 

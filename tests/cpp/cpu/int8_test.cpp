@@ -80,8 +80,8 @@ void expect_quantized(Example example, double of_floats = 0.02, double of_blocks
 
 TEST(Quantized, ServesAnyRowsAndRaggedBlocks) {
   Example example(3);
-  const Size rows = example.parameter({1, 2, 11}, 1, 11);
-  output(tanh(matmul(example.floats({rows, 150}), example.floats({150, 37}, kWeights)) * 0.01));
+  const Size rows = example.parameter({1, 5, 11}, 1, 11);
+  output(tanh(matmul(example.floats({rows, 150}), example.floats({150, 150}, kWeights)) * 0.01));
   expect_quantized(example);
 }
 
@@ -161,6 +161,33 @@ TEST(Dequantized, AScaleThatVariesAlongTheSumStaysInFloats) {
   output(matmul(x, dequantized(example, DType::Int8, {12, 8}, {12, 1})));
   EXPECT_EQ(count_packed(optimize(example.graph, host_target())), 0);
   expect_right(example);
+}
+
+TEST(ByteDots, EachTargetTakesThemInItsOwnInstructions) {
+  Example example;
+  output(matmul(example.floats({9, 64}), example.floats({64, 32}, kWeights)));
+  const Value x = dequantized(example, DType::UInt8, {9, 64}, {1, 1});
+  output(matmul(x, dequantized(example, DType::Int8, {64, 32}, {1, 32}, kWeights)));
+  const Graph graph = rewrite::mark_for_quantization(example.graph).graph;
+  for (const auto& [name, instruction] : {std::pair{"sse2", "pmaddwd"},
+                                          {"avx2", "vpmaddubsw"},
+                                          {"avxvnni", "vpdpbusd"},
+                                          {"avx512", "vpmaddubsw"},
+                                          {"avx512vnni", "vpdpbusd"},
+                                          {"neon", "sadalp"},
+                                          {"neondot", "sdot"}}) {
+    const Target target = named_target(name);
+    std::vector<code::Function> tiles = generate_graph(graph, target).functions;
+    std::erase_if(tiles, [](const code::Function& function) { return !function.is_subroutine; });
+    const std::vector<std::string> listings = backend::compile_assembly(tiles, target);
+    const auto uses_it = [&](const std::string& listing) {
+      return listing.find(instruction) != std::string::npos;
+    };
+    // Without dot products, whole bytes are multiplied as 16-bit numbers.
+    EXPECT_GE(std::ranges::count_if(listings, uses_it),
+              target.has_byte_dots ? std::ssize(tiles) : 1)
+        << name;
+  }
 }
 
 }  // namespace

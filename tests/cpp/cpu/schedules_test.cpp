@@ -89,6 +89,25 @@ TEST(Product, KeepsTheEpilogueOfASingleResult) {
   expect_right(example);
 }
 
+TEST(FewRows, ServesEachLayoutOfWeights) {
+  struct Case {
+    std::int64_t depth, columns;
+    DType dtype;
+    bool is_transposed, frozen;
+  };
+  for (const auto& [depth, columns, dtype, is_transposed, frozen] :
+       {Case{21, 600, DType::Float32, false, true}, Case{40, 530, DType::BFloat16, true, true},
+        Case{48, 181, DType::Float32, true, false}, Case{45, 192, DType::Float32, false, false}}) {
+    Example example(4);
+    const Value x = example.floats({example.parameter({1, 5, 7, 9}, 1, 40), depth});
+    const Shape shape = is_transposed ? Shape{columns, depth} : Shape{depth, columns};
+    const Value weights = cast(example.input({dtype, shape}, {.frozen = frozen}), DType::Float32);
+    output(matmul(x, is_transposed ? transpose(weights, 0, 1) : weights) +
+           example.floats({columns}));
+    expect_right(example);
+  }
+}
+
 TEST(Winograd, ServesOddSizesAndEveryPadding) {
   for (const std::int64_t padding : {0, 1, 2}) {
     Example example(2);
