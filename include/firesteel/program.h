@@ -42,6 +42,12 @@ struct ValueAndGrad {
   std::map<std::string, Tensor> gradients;  // By the parameters' names.
 };
 
+struct LoadOptions {
+  int threads = 0;
+  // "int8" has `run` multiply by the weights in 8 bits. It is an error if the model has none to.
+  std::string quantize;
+};
+
 // A compiled model with its state: the buffers that it changes. For one thread at a time; give
 // other threads a clone each.
 class FIRESTEEL_EXPORT Program {
@@ -49,6 +55,7 @@ class FIRESTEEL_EXPORT Program {
   // Compiles the model and packs its weights. 0 threads stand for OMP_NUM_THREADS if that is set,
   // and else for one on each core.
   explicit Program(const std::string& path, int threads = 0);
+  Program(const std::string& path, const LoadOptions& options);
   Program(Program&& other) noexcept;
   Program& operator=(Program&& other) noexcept;
   ~Program();

@@ -7,11 +7,13 @@ import functools
 import math
 import operator
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from firesteel import _core
+from firesteel._settings import wants_int8
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -108,14 +110,20 @@ class Program:
         return arrays
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Program:
+def load(
+    path: str | os.PathLike[str], *, threads: int | None = None, quantize: str | None = None
+) -> Program:
     """Compiles the program that `torch.export.save` wrote to `path`, and packs its weights.
 
     By default there are OMP_NUM_THREADS threads if that is set, and else one on each core.
+    With `quantize="int8"`, calls multiply by the weights in 8 bits.
     Raises ValueError for a bad file, and NotImplementedError for unsupported operators.
     """
     os.stat(path)  # Raises the usual OSError.
-    return Program(_core.Runner.load(os.fsencode(path), _thread_count(threads)))
+    runner = _core.Runner.load(os.fsencode(path), _thread_count(threads), wants_int8(quantize))
+    if quantize and not runner.quantized_products():
+        warnings.warn(f"{os.fspath(path)}: {_core.nothing_to_quantize()}", stacklevel=2)
+    return Program(runner)
 
 
 def _thread_count(threads: int | None) -> int:

@@ -9,7 +9,6 @@ from firesteel import _core
 # PyTorch's modes, so that switching backends changes one word. Two of them time schedules.
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 AUTODIFFS = ("firesteel", "torch")
-SCHEMES = ("int8",)
 FLAGS = {"check": False, "fallback": True, "freeze": False}
 
 
@@ -41,11 +40,8 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
     if autodiff not in AUTODIFFS:
         valid = " or ".join(map(repr, AUTODIFFS))
         raise ValueError(f"the option 'autodiff' must be {valid}, not {autodiff!r}")
-    scheme = given.pop("quantize", None)
-    if scheme is not None and scheme not in SCHEMES:
-        valid = " or ".join(map(repr, SCHEMES))
-        raise ValueError(f"the option 'quantize' must be {valid}, or None, not {scheme!r}")
-    if scheme is not None and given.setdefault("freeze", True) == 0:
+    quantize = wants_int8(given.pop("quantize", None))
+    if quantize and given.setdefault("freeze", True) == 0:
         raise ValueError("the option 'quantize' needs frozen weights, so 'freeze' cannot be False")
     for name, value in given.items():
         if name not in FLAGS:
@@ -54,12 +50,12 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
         if not isinstance(value, int) or value not in (0, 1):
             raise ValueError(f"the option {name!r} must be True or False, not {value!r}")
     flags = {name: bool(given.get(name, default)) for name, default in FLAGS.items()}
-    if flags["check"] and scheme is not None:
+    if flags["check"] and quantize:
         raise ValueError("the option 'check' cannot go with 'quantize', which changes the results")
     return Settings(
         freeze=flags["freeze"],
         fallback=flags["fallback"],
-        quantize=scheme is not None,
+        quantize=quantize,
         autotune=any(str(chosen).startswith("max-autotune") for chosen in modes),
         autodiff=str(autodiff),
         cpu=_chosen_cpu(),
@@ -68,6 +64,12 @@ def read_settings(mode: object, options: Mapping[str, object] | None) -> Setting
         reference=os.environ.get("_FIRESTEEL_REFERENCE") == "1",
         check=flags["check"],
     )
+
+
+def wants_int8(scheme: object) -> bool:
+    if scheme is not None and scheme != "int8":
+        raise ValueError(f"the option 'quantize' must be 'int8', or None, not {scheme!r}")
+    return scheme is not None
 
 
 def _chosen_cpu() -> str:

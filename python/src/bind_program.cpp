@@ -87,6 +87,7 @@ class SharedRunner {
       : runner_(std::move(exported), threads) {}
 
   const pt2::Description& description() const { return runner_.exported()->description(); }
+  int quantized_products() const { return runner_.exported()->quantized().products; }
   SharedRunner* clone(int threads) const { return new SharedRunner(runner_.exported(), threads); }
 
   void reset() {
@@ -182,10 +183,11 @@ auto raising_value_error(Result (*function)(Arguments...)) {
   };
 }
 
-SharedRunner* load_runner(const nb::bytes& path, int threads) {
+SharedRunner* load_runner(const nb::bytes& path, int threads, bool quantize) {
   const std::string file(path.c_str(), path.size());
   const nb::gil_scoped_release unlocked;
-  return new SharedRunner(std::make_shared<deploy::ExportedModel>(file), threads);
+  return new SharedRunner(
+      std::make_shared<deploy::ExportedModel>(file, deploy::Progress{}, quantize), threads);
 }
 
 }  // namespace
@@ -196,6 +198,7 @@ void bind_program(nb::module_& module) {
       .def("clone", raising_value_error(+[](const SharedRunner& runner, int threads) {
              return runner.clone(threads);
            }))
+      .def("quantized_products", &SharedRunner::quantized_products)
       .def("reset", &SharedRunner::reset)
       .def("run", raising_value_error(+[](SharedRunner& runner, const nb::list& inputs) {
              return runner.run(inputs);

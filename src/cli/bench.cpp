@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "cli/commands.h"
+#include "cli/open_model.h"
 #include "cli/timed_call.h"
 #include "deploy/runner.h"
 #include "support/text.h"
@@ -43,7 +44,7 @@ std::vector<double> time_calls(TimedCall& call, std::size_t runs) {
 }  // namespace
 
 Report bench(const Request& request) {
-  const auto exported = std::make_shared<deploy::ExportedModel>(request.model, show_progress);
+  const auto exported = open_model(request);
   exported->graph();
   const ship::Signature& signature = exported->description().signature;
   const ChosenInputs chosen = choose_inputs(request, signature);

@@ -11,6 +11,7 @@
 #include "cli/c_sources.h"
 #include "cli/commands.h"
 #include "cli/embedded.h"
+#include "cli/open_model.h"
 #include "cli/toolchain.h"
 #include "deploy/exported_model.h"
 #include "llvm/backend.h"
@@ -37,25 +38,42 @@ std::string architecture_of(std::string_view cpu) {
   return architecture_in(named_target(cpu).triple);
 }
 
-bool stands_for(const std::string& word, std::string_view cpu) {
-  if (word == "native") return cpu == *std::ranges::find_if(ship::kCpuNames, ship::can_run);
+// Code with dot products of bytes is left out of a model without any, unless it is named.
+bool stands_for(bool has_bytes, const std::string& word, std::string_view cpu) {
+  const auto helps = [&](std::string_view name) {
+    return has_bytes || !named_target(name).has_byte_dots;
+  };
+  if (word == cpu || !helps(cpu)) return word == cpu;
+  if (word == "native") {
+    return cpu == *std::ranges::find_if(ship::kCpuNames, [&](std::string_view name) {
+             return helps(name) && ship::can_run(name);
+           });
+  }
   if (word == "x86-64") return architecture_of(cpu) == "x86_64";
-  return word == cpu || (word == "arm64" ? "aarch64" : word) == architecture_of(cpu);
+  return (word == "arm64" ? "aarch64" : word) == architecture_of(cpu);
+}
+
+bool may_multiply_bytes(const deploy::ExportedModel& exported) {
+  return exported.quantized().products > 0 ||
+         std::ranges::count(exported.description().signature.weights, DType::Int8,
+                            &ship::Weight::dtype) > 0;
 }
 
 // The fastest first.
-Words choose_cpus(Words given) {
+Words choose_cpus(Words given, bool has_bytes) {
   if (given.empty()) given = {architecture_in(host_target().triple)};
   for (const std::string& word : given) {
-    if (std::ranges::none_of(ship::kCpuNames, std::bind_front(stands_for, word))) {
-      throw UsageError(text(
-          "--cpu {} is unknown; choose from sse2, avx2, avx512, x86-64, aarch64 and native", word));
+    if (std::ranges::none_of(ship::kCpuNames, std::bind_front(stands_for, has_bytes, word))) {
+      throw UsageError(
+          text("--cpu {} is unknown; choose from sse2, avx2, avx512, x86-64, aarch64 and native, "
+               "or for int8 avxvnni, avx512vnni and neondot",
+               word));
     }
   }
   Words cpus;
   for (const std::string_view cpu : ship::kCpuNames) {
-    if (std::ranges::any_of(given,
-                            [&](const std::string& word) { return stands_for(word, cpu); })) {
+    if (std::ranges::any_of(
+            given, [&](const std::string& word) { return stands_for(has_bytes, word, cpu); })) {
       cpus.emplace_back(cpu);
     }
   }
@@ -208,9 +226,11 @@ Report write_files(deploy::ExportedModel& exported, const std::string& folder,
 
 Report build(const Request& request) {
   const std::string name = choose_name(request);
-  const Words cpus = choose_cpus(request.cpus);
-  deploy::ExportedModel exported(request.model, show_progress);
+  Words cpus = choose_cpus(request.cpus, false);
+  const auto opened = open_model(request);
+  deploy::ExportedModel& exported = *opened;
   exported.graph();
+  if (may_multiply_bytes(exported)) cpus = choose_cpus(request.cpus, true);
 
   const std::string architecture = architecture_of(cpus[0]);
   const bool is_cross = architecture != architecture_in(host_target().triple);

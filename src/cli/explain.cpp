@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cli/commands.h"
+#include "cli/open_model.h"
 #include "cli/timed_call.h"
 #include "deploy/exported_model.h"
 #include "report/page.h"
@@ -39,7 +40,8 @@ void check_destination(const Request& request) {
 
 Report explain(const Request& request) {
   if (!request.html.empty()) check_destination(request);
-  deploy::ExportedModel exported(request.model, show_progress);
+  const auto opened = open_model(request);
+  deploy::ExportedModel& exported = *opened;
   exported.graph();
   const ChosenInputs chosen = choose_inputs(request, exported.description().signature);
   const int threads = ship::thread_count(request.threads);

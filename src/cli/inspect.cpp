@@ -2,6 +2,7 @@
 #include <map>
 
 #include "cli/commands.h"
+#include "cli/open_model.h"
 #include "deploy/exported_model.h"
 #include "support/text.h"
 #include "tensor_io/message.h"
@@ -83,6 +84,13 @@ void add_weights(Report& report, std::span<const ship::Weight> weights, bool lis
   report.json.emplace_back("weights", Json{described});
 }
 
+void add_quantized(Report& report, const deploy::ExportedModel::Quantized& quantized) {
+  report.lines +=
+      text("\nin int8: {} products, with {} weights\n", quantized.products, quantized.weights);
+  report.json.emplace_back("quantized_products", Json{std::int64_t{quantized.products}});
+  report.json.emplace_back("quantized_weights", Json{quantized.weights});
+}
+
 void add_lacks(Report& report, const pt2::Lacks& lacks) {
   report.lines += text("\nunsupported operators:{}\n", lacks.empty() ? " none" : "");
   Json::Array described;
@@ -99,7 +107,8 @@ void add_lacks(Report& report, const pt2::Lacks& lacks) {
 }  // namespace
 
 Report inspect(const Request& request) {
-  deploy::ExportedModel exported(request.model, show_progress);
+  const auto opened = open_model(request);
+  deploy::ExportedModel& exported = *opened;
   const pt2::Description& description = exported.description();
   const ship::Signature& signature = description.signature;
   show_progress("checking the weights");
@@ -113,6 +122,7 @@ Report inspect(const Request& request) {
   add_ports(report, "outputs", signature.outputs);
   add_sizes(report, signature);
   add_weights(report, signature.weights, request.list_weights);
+  if (request.quantize) add_quantized(report, exported.quantized());
   add_lacks(report, description.lacks);
   return report;
 }

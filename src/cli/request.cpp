@@ -5,6 +5,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "firesteel/program.h"
+#include "rewrite/quantize.h"
 #include "ship/context.h"
 
 namespace firesteel::cli {
@@ -51,6 +52,18 @@ CLI::App* add_command(CLI::App& app, Request& request, Command command, const ch
   sub->add_option("model", request.model, "The file that torch.export.save wrote")
       ->type_name("FILE")
       ->required();
+  sub->add_option_function<std::string>(
+         "--quantize",
+         [&request](const std::string& scheme) {
+           try {
+             rewrite::require_quantization_scheme(scheme);
+           } catch (const Error& error) {
+             throw UsageError(error.what());
+           }
+           request.quantize = true;
+         },
+         "int8: multiply by the weights in 8 bits")
+      ->type_name("SCHEME");
   sub->callback([&request, command] { request.command = command; });
   return sub;
 }

@@ -16,6 +16,7 @@ struct Request {
   std::string model;
   int threads = 0;
   bool json = false;
+  bool quantize = false;
 
   std::vector<std::string> inputs;   // Of run, bench and explain: FILE or NAME=FILE.
   std::vector<std::string> outputs;  // Of run, likewise.

@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/open_model.h"
 #include "deploy/convert.h"
 #include "deploy/runner.h"
 #include "support/text.h"
@@ -128,7 +129,7 @@ Report run(const Request& request) {
     }
   }
   // Whatever can be refused is refused before compiling.
-  const auto exported = std::make_shared<deploy::ExportedModel>(request.model, show_progress);
+  const auto exported = open_model(request);
   exported->graph();
   const ship::Signature& signature = exported->description().signature;
   const std::vector<Tensor> inputs = read_inputs(request.inputs, signature);

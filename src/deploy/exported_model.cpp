@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "autodiff/differentiate.h"
+#include "rewrite/quantize.h"
 #include "ship/cpu.h"
 #include "support/text.h"
 #include "tensor_io/message.h"
@@ -70,12 +71,17 @@ auto ExportedModel::timed(const std::string& stage, Action action) {
   return result;
 }
 
-ExportedModel::ExportedModel(const std::string& path, Progress progress)
+ExportedModel::ExportedModel(const std::string& path, Progress progress, bool quantize)
     : path_(path),
       progress_(std::move(progress)),
       archive_(timed("opening", [&] { return pt2::Archive(io::Source::open(path)); })),
       imported_(timed("reading",
-                      [&] { return pt2::import_program(archive_.read_program(), archive_); })) {}
+                      [&] { return pt2::import_program(archive_.read_program(), archive_); })) {
+  if (!quantize || !description().lacks.empty()) return;
+  rewrite::Marked marked = rewrite::mark_for_quantization(imported_.graph);
+  imported_.graph = std::move(marked.graph);
+  quantized_ = {marked.products, marked.weights};
+}
 
 const Graph& ExportedModel::graph() const {
   io::about_file(path_, [&] { pt2::require_no_lacks(description().lacks); });

@@ -25,11 +25,17 @@ Options options_from_environment(int threads);
 class ExportedModel {
  public:
   // Reads the program, but no weight. Operators may be lacking.
-  explicit ExportedModel(const std::string& path, Progress progress = {});
+  explicit ExportedModel(const std::string& path, Progress progress = {}, bool quantize = false);
 
   const pt2::Description& description() const { return imported_.description; }
   // Throws an Error that lists the operators that are lacking, if any are.
   const Graph& graph() const;
+  // What `quantize` has marked in that graph. Gradients are those of the floats.
+  struct Quantized {
+    int products = 0;
+    std::int64_t weights = 0;
+  };
+  const Quantized& quantized() const { return quantized_; }
   Tensor read_weight(int position);
   // The program again, with the marks that say where gradients do not pass.
   pt2::Imported import_for_gradients();
@@ -67,6 +73,7 @@ class ExportedModel {
   bool from_cache_ = false;
   pt2::Archive archive_;
   pt2::Imported imported_;
+  Quantized quantized_;
   std::recursive_mutex mutex_;
   std::shared_ptr<const ship::Model> model_;
   std::shared_ptr<const ship::Model> gradient_model_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "deploy/program_implementation.h"
+#include "rewrite/quantize.h"
 #include "tensor_io/indirect.h"
 #include "tensor_io/message.h"
 
@@ -30,6 +31,16 @@ std::vector<Tensor> packed(std::vector<Tensor> inputs, const std::vector<Port>& 
   return inputs;
 }
 
+std::shared_ptr<deploy::ExportedModel> open_model(const std::string& path,
+                                                  const std::string& scheme) {
+  if (scheme.empty()) return std::make_shared<deploy::ExportedModel>(path);
+  rewrite::require_quantization_scheme(scheme);
+  auto exported = std::make_shared<deploy::ExportedModel>(path, deploy::Progress{}, true);
+  exported->graph();
+  if (exported->quantized().products == 0) io::refuse(path, ": ", rewrite::nothing_to_quantize());
+  return exported;
+}
+
 }  // namespace
 
 Program::Implementation::Implementation(std::shared_ptr<deploy::ExportedModel> exported,
@@ -38,9 +49,10 @@ Program::Implementation::Implementation(std::shared_ptr<deploy::ExportedModel> e
       inputs(public_ports(runner.signature().inputs)),
       outputs(public_ports(runner.signature().outputs)) {}
 
-Program::Program(const std::string& path, int threads)
-    : Program(std::make_unique<Implementation>(std::make_shared<deploy::ExportedModel>(path),
-                                               threads)) {}
+Program::Program(const std::string& path, int threads) : Program(path, LoadOptions{threads, ""}) {}
+Program::Program(const std::string& path, const LoadOptions& options)
+    : Program(
+          std::make_unique<Implementation>(open_model(path, options.quantize), options.threads)) {}
 Program::Program(std::unique_ptr<Implementation> implementation)
     : implementation_(std::move(implementation)) {}
 Program::Program(Program&& other) noexcept = default;

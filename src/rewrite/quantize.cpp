@@ -190,7 +190,7 @@ void require_quantization_scheme(std::string_view scheme) {
 }
 
 std::string_view nothing_to_quantize() {
-  return "there is nothing to quantise, so the results are as without int8. It applies to linear "
+  return "there is nothing to quantise: int8 applies to linear "
          "layers with at least 32 inputs and 16 outputs, and to ungrouped convolutions with about "
          "64 input channels or more, whose weights are parameters or buffers";
 }

@@ -4,6 +4,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
 namespace firesteel::ship {
@@ -12,7 +14,9 @@ namespace firesteel::ship {
 namespace {
 
 struct CpuidLeaf {
-  explicit CpuidLeaf(unsigned leaf) { __get_cpuid_count(leaf, 0, &eax, &ebx, &ecx, &edx); }
+  explicit CpuidLeaf(unsigned leaf, unsigned part = 0) {
+    __get_cpuid_count(leaf, part, &eax, &ebx, &ecx, &edx);
+  }
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
@@ -47,11 +51,18 @@ bool has_x86_64_v4() {
 }  // namespace
 
 bool can_run(std::string_view name) {
+  if (name == "avx512vnni") return has_x86_64_v4() && has_all(CpuidLeaf(7).ecx, bit_AVX512VNNI);
+  if (name == "avxvnni") {
+    constexpr unsigned kAvxVnni = 1U << 4;
+    return has_x86_64_v3() && CpuidLeaf(7).eax >= 1 && has_all(CpuidLeaf(7, 1).eax, kAvxVnni);
+  }
   return name == "sse2" || (name == "avx2" && has_x86_64_v3()) ||
          (name == "avx512" && has_x86_64_v4());
 }
 #else
-bool can_run(std::string_view name) { return name == "neon"; }
+bool can_run(std::string_view name) {
+  return name == "neon" || (name == "neondot" && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
+}
 #endif
 
 std::string_view chosen_cpu() {

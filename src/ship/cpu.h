@@ -6,7 +6,8 @@
 namespace firesteel::ship {
 
 // The names of target/target.h, the fastest of each architecture first.
-constexpr std::array<std::string_view, 4> kCpuNames = {"avx512", "avx2", "sse2", "neon"};
+constexpr std::array<std::string_view, 7> kCpuNames = {"avx512vnni", "avx512",  "avxvnni", "avx2",
+                                                       "sse2",       "neondot", "neon"};
 
 // Whether this CPU and its operating system have every instruction that code for `name` may use.
 bool can_run(std::string_view name);

@@ -45,12 +45,16 @@ Target named_target(std::string_view name) {
   const std::string avx2 = "+avx2,+fma,+f16c";
   if (name == "sse2") return describe(x86, "x86-64", "");
   if (name == "avx2") return describe(x86, "x86-64-v3", avx2);
-  if (name == "avx512") {
-    return describe(x86, "x86-64-v4", avx2 + ",+avx512f,+avx512bw,+avx512dq,+avx512vl");
-  }
-  if (name == "neon") return describe("aarch64-unknown-linux-gnu", "generic", "+neon");
+  if (name == "avxvnni") return describe(x86, "x86-64-v3", avx2 + ",+avxvnni");
+  const std::string avx512 = avx2 + ",+avx512f,+avx512bw,+avx512dq,+avx512vl";
+  if (name == "avx512") return describe(x86, "x86-64-v4", avx512);
+  if (name == "avx512vnni") return describe(x86, "x86-64-v4", avx512 + ",+avx512vnni");
+  const std::string arm = "aarch64-unknown-linux-gnu";
+  if (name == "neon") return describe(arm, "generic", "+neon");
+  if (name == "neondot") return describe(arm, "generic", "+neon,+dotprod");
   throw Error(ErrorKind::Invalid, "unknown CPU '" + std::string(name) +
-                                      "'; the valid ones are sse2, avx2, avx512 and neon");
+                                      "'; the valid ones are sse2, avx2, avx512 and neon, and for "
+                                      "int8 avxvnni, avx512vnni and neondot");
 }
 
 Target describe_host(std::string triple, std::string cpu, std::string features) {

@@ -78,5 +78,13 @@ TEST_F(ProgramTest, RefusesWrongTensorsAndStillWorks) {
   expect_result_of_call(program.run(inputs)[0], 1);
 }
 
+TEST(LoadOptions, AQuantisationThatCannotBeHadIsAnError) {
+  const auto loading = [](const char* scheme) {
+    return [=] { Program(ARCHIVES "/2.14/vision.pt2", LoadOptions{1, scheme}); };
+  };
+  EXPECT_THAT(loading("int4"), ThrowsMessage<Error>(HasSubstr("the supported one is int8")));
+  EXPECT_THAT(loading("int8"), ThrowsMessage<Error>(HasSubstr("nothing to quantise")));
+}
+
 }  // namespace
 }  // namespace firesteel

@@ -1,0 +1,81 @@
+"""int8 in exported programs: through firesteel.load, the command and built libraries."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy
+import pytest
+import torch
+import torch.ao.quantization.fx._decomposed
+from exporting import VISION, assert_same, command, execute, save
+from test_libraries import link, on_x86
+from torch import nn
+
+import firesteel
+
+STATIC = Path(__file__).with_name("torchao_flow") / "static.pt2"
+
+
+@pytest.fixture(scope="module")
+def perceptron(tmp_path_factory):
+    """An archive, an input, and the results in float32 and in int8."""
+    model, x = nn.Sequential(nn.Linear(96, 130), nn.Linear(130, 24)), torch.randn(5, 96)
+    path = save(tmp_path_factory.mktemp("int8") / "perceptron.pt2", model, (x,))
+    return path, x.numpy(), model(x).detach().numpy(), firesteel.load(path, quantize="int8")(x)
+
+
+def test_load_gives_results_near_the_floats(perceptron):
+    *_, floats, quantized = perceptron
+    assert 1e-4 < numpy.linalg.norm(quantized - floats) / numpy.linalg.norm(floats) < 0.02
+
+
+def test_each_command_takes_the_flag(perceptron, tmp_path):
+    path, x, _, quantized = perceptron
+    numpy.save(tmp_path / "x.npy", x)
+    command("run", path, "--quantize", "int8", "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npy")
+    assert numpy.array_equal(numpy.load(tmp_path / "y.npy"), quantized)
+    report = json.loads(command("inspect", path, "--quantize", "int8", "--json").stdout)
+    assert (report["quantized_products"], report["quantized_weights"]) == (2, 130 * (96 + 24))
+    assert command("bench", path, "--quantize", "int8", "--runs", 2).stderr == ""
+
+
+def test_nothing_to_quantise_is_said():
+    with pytest.warns(UserWarning, match="vision.pt2: there is nothing to quantise"):
+        firesteel.load(VISION, quantize="int8")
+    assert "nothing to quantise" in command("inspect", VISION, "--quantize", "int8").stderr
+
+
+def test_other_schemes_are_refused():
+    with pytest.raises(ValueError, match="must be 'int8'"):
+        firesteel.load(VISION, quantize="int4")
+    assert "supported one is int8" in command("run", VISION, "--quantize", "q4", status=2).stderr
+
+
+@on_x86
+def test_a_library_for_aarch64_uses_dot_products_where_they_are(perceptron, tmp_path):
+    path, x, _, quantized = perceptron
+    command("build", path, "--quantize", "int8", "--cpu", "aarch64", "-o", tmp_path)
+    source = Path(__file__).with_name("run_perceptron.c")
+    library = tmp_path / "libperceptron.so"
+    program = link(tmp_path, library, compiler="aarch64-linux-gnu-gcc", source=source)
+    x.tofile(tmp_path / "x")
+    files = (tmp_path / name for name in ("perceptron.safetensors", "x", "y"))
+    emulator = ("-L", "/usr/aarch64-linux-gnu", program, *files)
+    for cpu, chosen in (("cortex-a53", "neon"), ("neoverse-n1", "neondot")):
+        assert execute("qemu-aarch64", "-cpu", cpu, *emulator).stdout == f"{chosen}\n"
+        assert_same(numpy.fromfile(tmp_path / "y", "float32").reshape(5, 24), quantized)
+
+
+@torch.no_grad()
+def test_torchaos_graph_runs_in_integer_products(capfd, monkeypatch):
+    module, x = torch.export.load(STATIC).module(), torch.randn(2, 3, 12, 12)
+    monkeypatch.setenv("FIRESTEEL_LOG", "loops")
+    options = {"freeze": True, "fallback": False}
+    for program in (
+        lambda: firesteel.load(STATIC),
+        lambda: torch.compile(module, backend="firesteel", options=options),
+    ):
+        # A sum that lies near a tie may be rounded to the next step.
+        assert_same(program()(x), module(x), tolerance=0.01)
+        assert len(re.findall(r"of (pairs|\w+_quads)", capfd.readouterr().err)) == 3
