@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from firesteel._tape import Call, Literal, Slot, Symbolic, leaves, map_leaves
+from firesteel._ties import STABLE
 
 # Anything larger is a mask's stand-in for infinity, and says nothing of the other values' scale.
 _LARGEST_VALUE = 1e30
@@ -34,7 +35,8 @@ class Replay:
                 continue
             args, kwargs = map_leaves(self._real, (step.args, step.kwargs))
             with torch.set_grad_enabled(torch.is_grad_enabled() and not step.no_grad):
-                result = step.operator(*args, **kwargs)
+                may_tie = step.operator in STABLE and args[0].dim() > 0
+                result = (STABLE[step.operator] if may_tie else step.operator)(*args, **kwargs)
                 for slot, tensor in zip(leaves(step.result), leaves(result), strict=False):
                     if type(slot) is Slot and slot not in step.reads:
                         is_fresh = all(slot.storage is not read.storage for read in step.reads)
@@ -72,7 +74,7 @@ class Replay:
 
 def copy_with_layout(tensor: Tensor) -> Tensor:
     """Unlike clone, it keeps gaps and the offset."""
-    storage = tensor.untyped_storage().clone()  # type: ignore[no-untyped-call]
+    storage = tensor.untyped_storage().clone()
     layout = tensor.storage_offset(), tensor.shape, tensor.stride()
     return torch.empty(0, dtype=tensor.dtype).set_(storage, *layout)
 

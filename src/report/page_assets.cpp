@@ -38,7 +38,7 @@ section, .tile, .notices { min-width: 0; margin-top: 12px; padding: 12px 14px;
 .notices { max-height: 220px; overflow: auto; list-style: none; border-left: 4px solid #e69f00; }
 .scroll { overflow-x: auto; }
 
-.tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(160px, 1fr)); gap: 0 12px; }
+.tiles { display: grid; grid-template-columns: repeat(6, 1fr); gap: 0 12px; }
 .tile { display: grid; padding-block: 9px; }
 .tile b { font-size: 22px; }
 .pair { display: grid; grid-template-columns: 5fr 3fr; gap: 0 12px; }
@@ -82,6 +82,7 @@ rect.whole { fill-opacity: .22; }
 .uses { max-height: 360px; overflow: auto; }
 .uses > details { padding: 3px 0; }
 .uses > details[open] { padding-bottom: 10px; }
+@media (max-width: 1040px) { .tiles { grid-template-columns: repeat(3, 1fr); } }
 @media (max-width: 800px) { .pair, .body { grid-template-columns: minmax(0, 1fr); } }
 )css"};
 }

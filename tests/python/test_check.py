@@ -150,6 +150,21 @@ def test_amplified_rounding_is_a_warning(swap):
         checked(lambda x, near: x.exp() - near)(x, x.exp() - 2)
 
 
+def test_the_choice_among_equal_elements_raises_no_alarm():
+    def function(x, holed):
+        middles = [*x.median(1), *holed.median(0, True), *holed.nanmedian(1)]
+        return *x.sort(1), x.argsort(0, True), *x.topk(9), *x.kthvalue(7), *x.mode(0), *middles
+
+    x = torch.randint(4, (40, 40)).float()
+    holed = x.masked_fill(torch.rand(40, 40) < 0.03, torch.nan)
+    assert torch.equal(checked(function)(x.requires_grad_(), holed)[0], x.sort(1).values)
+
+
+def test_check_cannot_go_with_quantize():
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="'check' cannot go with"):
+        checked(torch.sin, quantize="int8")(torch.ones(2))
+
+
 def test_specials_and_uninitialised_memory_raise_no_alarm():
     def function(x):
         partly = torch.empty_like(x)
