@@ -26,7 +26,7 @@ GeneratedProgram generate_program(const loop::Program& program, const Target& ta
     const std::string name = text("{}_{}", full_name_of(kernel, program), entry->second);
     // Under a profiler each kernel has subroutines of its own, so that their time is in its name.
     cpu::GeneratedKernel made =
-        is_profiled() ? cpu::generate(kernel, program, own, text("{}{}.", prefix, name), "main")
+        is_profiled() ? cpu::generate(kernel, program, own, text("{}{}_", prefix, name), "main")
                       : cpu::generate(kernel, program, own, std::string(prefix), name);
     for (code::Function& subroutine : made.subroutines) {
       subroutines.try_emplace(std::string(subroutine.name), std::move(subroutine));

@@ -59,4 +59,4 @@ def test_perf_is_told_the_names_of_kernels():
     names = Path(f"/tmp/perf-{process.pid}.map")
     lines = names.read_text()
     names.unlink()
-    assert re.search(r"^[\da-f]+ [\da-f]+ firesteel::product_\w+_conv2d\w+\.tile", lines, re.M)
+    assert re.search(r"^[\da-f]+ [\da-f]+ firesteel::product_\w+_conv2d\w+_tile", lines, re.M)
