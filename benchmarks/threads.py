@@ -42,7 +42,7 @@ def _measure(name: str, rounds: int) -> Row:
     compiled = compile_firesteel(workload, freeze=True)
     require_agreement(f"Firesteel on {name}", compiled.outputs, workload.run())
     call = partial(workload.run, compiled.model)
-    calls = {"one": partial(_on_threads, 1, call), "all": call}
+    calls: dict[str, Callable[[], object]] = {"one": partial(_on_threads, 1, call), "all": call}
     calls["one"]()  # Dynamo guards on the number of threads.
     row = take_turns(calls, rounds)
     add_ratio(row, "speedup", "one", "all")
