@@ -46,9 +46,11 @@ def compile_inductor(workload: Workload, *, freeze: bool, tune: bool = False) ->
     from torch._inductor import config
 
     graphs = counters["stats"]["unique_graphs"]
-    # As an option of torch.compile, `freezing` would reach Inductor but not Dynamo.
+    # As an option, `freezing` reaches Inductor but not Dynamo. Without it as an option, Dynamo
+    # would take the frozen and the default backend for the same one.
+    settings = {"mode": "max-autotune"} if tune else {"options": {"freezing": freeze}}
     with config.patch(freezing=freeze, autotune_num_choices_displayed=0):
-        compiled = _first_call(workload, backend="inductor", mode="max-autotune" if tune else None)
+        compiled = _first_call(workload, backend="inductor", **settings)
     if counters["stats"]["unique_graphs"] == graphs:
         raise RuntimeError("Inductor compiled nothing")
     # Asked only now, as the probe is part of the first call that a user waits for.
