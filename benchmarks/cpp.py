@@ -55,8 +55,8 @@ class Block(nn.Module):
         self.down = nn.Linear(4 * width, width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        qkv = self.qkv(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
-        query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
+        qkv = self.qkv(self.attention_norm(x)).split(x.size(2), 2)
+        query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in qkv)
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.out(attended.transpose(1, 2).flatten(2))
         result: torch.Tensor = x + self.down(functional.gelu(self.up(self.mlp_norm(x))))

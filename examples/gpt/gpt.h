@@ -58,10 +58,8 @@ struct Model {
                p.at("positions.weight").narrow(0, 0, tokens.size(1));
     for (int layer = 0; layer < layers; ++layer) {
       const std::string block = "blocks." + std::to_string(layer);
-      const auto qkv = dense(norm(x, block + ".attention_norm"), block + ".qkv")
-                           .unflatten(2, {3, heads, width / heads})
-                           .permute({2, 0, 3, 1, 4})
-                           .unbind();
+      auto qkv = dense(norm(x, block + ".attention_norm"), block + ".qkv").split(width, 2);
+      for (Tensor& part : qkv) part = part.unflatten(2, {heads, -1}).transpose(1, 2);
       const Tensor attended = scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], {}, 0, true);
       x = x + dense(attended.transpose(1, 2).flatten(2), block + ".out");
       x = x + dense(gelu(dense(norm(x, block + ".mlp_norm"), block + ".up")), block + ".down");

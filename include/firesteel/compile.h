@@ -28,14 +28,18 @@ struct CompileOptions {
   bool fullgraph = false;
   // A promise that the elements of captured tensors do not change, so they may be packed once.
   bool freeze = false;
+  // "int8" multiplies by captured weights in 8 bits, which changes results a little. It implies
+  // `freeze`.
+  std::string quantize = {};
   // How many versions of a graph are kept. One more replaces the one that was used longest ago, or
   // with `fullgraph` is an error.
   int recompile_limit = 8;
 };
 
 struct CompileStatistics {
-  int compiles = 0;                       // Graphs that have been compiled.
-  int versions = 0;                       // Those that are kept.
+  int compiles = 0;  // Graphs that have been compiled.
+  int versions = 0;  // Those that are kept.
+  int quantized_products = 0;
   std::vector<std::string> recompiles;    // Why a graph was compiled again; the last 100.
   std::vector<std::string> graph_breaks;  // Each place once.
 };

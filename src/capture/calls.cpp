@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "aten/tensor.h"
+#include "capture/layouts.h"
 #include "capture/shape_rules.h"
 #include "support/text.h"
 
@@ -119,15 +120,15 @@ Assumption same_lowering(const std::string& name, const List& arguments, const L
   return {holds, text("the shapes of {} at {} to relate as they did", name, source)};
 }
 
-// With symbols, the table cannot always see that strides would do, and then copies.
+// The table cannot always see that strides would do, and then copies.
 void prefer_view(const std::string& name, const List& arguments, List& results,
                  SymbolValues values) {
   if (name != "aten.reshape.default" && name != "aten.flatten.using_ints") return;
   const auto& base = std::get<aten::Tensor>(arguments[0]);
   const auto& result = std::get<aten::Tensor>(results[0]);
-  if (values.empty() || result.shares_memory_with(base)) return;
+  if (result.shares_memory_with(base)) return;
   const aten::Tensor view = aten::view_of(base, result.value());
-  if (layout_at(view, values)) results[0] = view;
+  if (ViewChain(view).layout_at(values)) results[0] = view;
 }
 
 }  // namespace
@@ -149,22 +150,6 @@ aten::Tensor with_own_memory(Value value) {
 
 Value respelled(Value x, const Shape& shape) {
   return slice(x, Shape(x.rank(), 0), Shape(x.rank(), 1), shape);
-}
-
-std::optional<aten::Layout> layout_at(const aten::Tensor& tensor, SymbolValues values) {
-  if (values.empty()) return aten::layout_of(tensor, true);
-  const Shape numbers = constant_shape(values);
-  const aten::Storage& storage = *tensor.state().storage;
-  const Graph& graph = *storage.value.graph;
-  Graph plain{.nodes = {substituted(storage.value.node(), numbers)}};
-  std::optional<aten::Layout> layout = storage.layout;
-  if (layout) layout->strides = substituted(layout->strides, numbers);
-  for (const NodeId id : tensor.state().views) {
-    const auto before = static_cast<NodeId>(plain.nodes.size()) - 1;
-    plain.nodes.emplace_back(substituted(graph.nodes[id], numbers)).operands = {before};
-  }
-  const Value last{&plain, static_cast<NodeId>(plain.nodes.size()) - 1};
-  return aten::layout_of(aten::view_of(aten::new_tensor({&plain, 0}, layout), last), true);
 }
 
 List CallRecorder::fixed(const List& arguments, bool tensors_too, const std::string& reason) {
@@ -217,7 +202,7 @@ List CallRecorder::record(const std::string& name, const List& arguments, const 
     // Operators such as as_strided ask for it.
     aten::Storage& storage = *tensor->state().storage;
     if (!storage.layout) storage.layout = {contiguous_strides(storage.value.shape()), 0};
-    if (!aten::layout_of(*tensor) && !layout_at(*tensor, symbols_.values())) {
+    if (!aten::layout_of(*tensor) && !ViewChain(*tensor).layout_at(symbols_.values())) {
       fail(ErrorKind::Invalid, "{}({}, ...) at {}: no strides give this view. Use reshape", name,
            to_string(given[0]), source);
     }

@@ -39,9 +39,6 @@ class CallRecorder {
   bool guards_;
 };
 
-// Where a tensor lies in its storage for these values of the symbols, if strides can say that.
-std::optional<aten::Layout> layout_at(const aten::Tensor& tensor, SymbolValues values);
-
 // A contiguous tensor that shares memory with no other.
 aten::Tensor with_own_memory(Value value);
 

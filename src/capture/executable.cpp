@@ -8,6 +8,7 @@
 #include "capture/lines.h"
 #include "capture/memory.h"
 #include "deploy/exported_model.h"
+#include "rewrite/quantize.h"
 #include "ship/context.h"
 #include "support/log.h"
 #include "tensor_io/indirect.h"
@@ -25,8 +26,13 @@ std::atomic<std::uint64_t>& seed_counter() {
   return counter;
 }
 
-Options driver_options(const CompileOptions& /*given*/) {
-  return deploy::options_from_environment(thread_count());
+CompiledGraph compile_as_asked(const Graph& graph, const CompileOptions& given, int& quantized) {
+  Options options = deploy::options_from_environment(thread_count());
+  options.autotune = given.mode.starts_with("max-autotune");
+  if (given.quantize.empty()) return compile(graph, options);
+  const rewrite::Marked marked = rewrite::mark_for_quantization(graph);
+  quantized = marked.products;
+  return compile(marked.graph, options);
 }
 
 void run_and_log_steps(const runtime::Program& program, std::span<void* const> arguments,
@@ -56,7 +62,8 @@ std::int64_t next_seed() { return static_cast<std::int64_t>(mix(mix(seed_counter
 void set_seed(std::uint64_t seed) { seed_counter() = mix(mix(seed, 0), 0); }
 
 Executable::Executable(const Graph& graph, const CompileOptions& options)
-    : compiled_(compile(graph, driver_options(options))), input_count_(graph.inputs.size()) {
+    : compiled_(compile_as_asked(graph, options, quantized_products_)),
+      input_count_(graph.inputs.size()) {
   if (!graph.updates.empty()) is_written_.resize(input_count_);
   for (const Update& update : graph.updates) is_written_[update.input] = true;
   for (const PreparedValue& value : compiled_.prepared) {

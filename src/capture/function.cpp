@@ -326,7 +326,8 @@ struct Function::State {
           whole.size(), reason);
     }
     version->code.emplace(version->graph, versions.options());
-    versions.note_compile(reason);
+    versions.note_compile(*version->code, reason);
+    versions.note_end_of_call();
     std::atomic<const Version*>& link = whole.empty() ? first : whole.back()->next;
     link = whole.emplace_back(std::move(version)).get();
   }
@@ -348,7 +349,10 @@ bool Function::runs_whole() const {
 
 void Function::run_body(const Leaves& arguments, const Body& body) const {
   Session* const outer = Session::current();
-  if (outer == nullptr) return Session(state_->versions, false).run(arguments, body);
+  if (outer == nullptr) {
+    Session(state_->versions, false).run(arguments, body);
+    return state_->versions.note_end_of_call();
+  }
   std::optional<Session::Unbroken> unbroken;
   if (state_->versions.options().fullgraph)
     unbroken.emplace(*outer, Session::Unbroken::Cause::Fullgraph);

@@ -1,6 +1,7 @@
 // SymInt, and the sizes of tensors.
 #include <limits>
 
+#include "capture/layouts.h"
 #include "capture/session.h"
 
 namespace firesteel {
@@ -101,7 +102,7 @@ std::vector<std::int64_t> Tensor::strides() const {
   }
   capture::Symbols& symbols = session->trace().symbols();
   symbols.fix_all("the body read strides");
-  return capture::hints_of(capture::layout_at(traced->value(), symbols.values()).value().strides);
+  return capture::hints_of(capture::ViewChain(traced->value()).layout_at(symbols.values()).value().strides);
 }
 
 bool Tensor::is_contiguous() const {

@@ -86,8 +86,8 @@ void Session::run(const Leaves& arguments, const Body& body) {
     // What the body wrote before it threw stays written, as it would without compile.
     try {
       run_trace(kEndOfBody);
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): the body's exception is the one to tell.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // The body's exception is the one to tell.
     }
     throw;
   }

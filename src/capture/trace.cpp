@@ -84,12 +84,13 @@ Binding::Binding(const Graph& graph, std::span<const Place> places, SymbolValues
     const Type& type = graph.nodes[output.node].type;
     outputs_.push_back({type.dtype, evaluate(type.shape, values)});
   }
-  for (const auto& [buffer, type, layout] : places) {
+  for (const auto& [buffer, type, view] : places) {
     Concrete& place =
         places_.emplace_back(Concrete{type.dtype, evaluate(type.shape, values), buffer});
-    if (!layout) continue;
-    place.strides = evaluate(layout->strides, values);
-    place.offset = evaluate(layout->offset, values);
+    if (!view) continue;
+    const aten::Layout layout = view->layout_at(values).value();
+    place.strides = hints_of(layout.strides);
+    place.offset = layout.offset.constant();
   }
 }
 
@@ -247,12 +248,6 @@ Size Trace::size_of(const SymInt& integer) const {
   return formula != nullptr && formula->trace == id_ ? formula->size : Access::value(integer);
 }
 
-aten::Layout Trace::layout_for_result(const aten::Tensor& tensor) {
-  if (const auto layout = aten::layout_of(tensor, true)) return *layout;
-  symbols_.fix_all("a result is a view whose strides depend on it");
-  return layout_at(tensor, symbols_.values()).value();
-}
-
 Ending Trace::end(std::span<const aten::Tensor> wanted, bool final) {
   Ending ending;
   std::unordered_map<const void*, int> buffers;  // By storage.
@@ -280,7 +275,10 @@ Ending Trace::end(std::span<const aten::Tensor> wanted, bool final) {
     }
     if (is_new) outputs.push_back(tensor.state().storage->value);
     place.buffer = buffer->second;
-    place.layout = layout_for_result(tensor);
+    const auto has_strides = [view = place.view.emplace(tensor)](SymbolValues values) {
+      return view.layout_at(values).has_value();
+    };
+    symbols_.assume({has_strides, "strides that give a view which it returns"});
   }
 
   Graph graph = *graph_;

@@ -11,6 +11,7 @@
 
 #include "aten/recorder.h"
 #include "capture/calls.h"
+#include "capture/layouts.h"
 #include "capture/lines.h"
 #include "capture/memory.h"
 #include "capture/symbols.h"
@@ -65,7 +66,7 @@ struct Source {
 struct Place {
   int buffer;  // Among the graph's inputs and then its outputs.
   Type type;
-  std::optional<aten::Layout> layout;  // If it is a view of the buffer.
+  std::optional<ViewChain> view;  // If it is a view of the buffer.
 };
 
 struct Ending {
@@ -142,7 +143,7 @@ class Trace {
 
  private:
   aten::Tensor add_source(Source source);
-  aten::Layout layout_for_result(const aten::Tensor& tensor);
+  
 
   std::uint64_t id_;
   aten::Recorder recorder_;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "rewrite/quantize.h"
 #include "rewrite/simplifier.h"
 #include "support/hash.h"
 #include "support/log.h"
@@ -95,6 +96,10 @@ Versions::Versions(CompileOptions options) : options_(std::move(options)) {
     fail(ErrorKind::Invalid, "unknown mode '{}'; Firesteel's modes are {}", options_.mode,
          join(kModes, std::identity()));
   }
+  if (!options_.quantize.empty()) {
+    rewrite::require_quantization_scheme(options_.quantize);
+    options_.freeze = true;
+  }
   if (options_.recompile_limit < 1) {
     fail(ErrorKind::Invalid, "recompile_limit is {}, but must be at least 1",
          options_.recompile_limit);
@@ -126,7 +131,10 @@ std::shared_ptr<const Executable> Versions::find(Graph graph,
     if (!version) version = add(std::move(graph), hash, labels, is_shared_ ? 0 : site);
   }
   const std::scoped_lock lock(version->compiling);
-  if (!version->code) version->code = std::make_shared<const Executable>(version->graph, options_);
+  if (!version->code) {
+    version->code = std::make_shared<const Executable>(version->graph, options_);
+    quantized_products_ += version->code->quantized_products();
+  }
   return version->code;
 }
 
@@ -169,7 +177,15 @@ void Versions::count_compile(const std::string& reason) {
   if (logging("recompiles")) write_log(text("firesteel: recompiling: {}\n", reason));
 }
 
-void Versions::note_compile(const std::string& reason) {
+void Versions::note_end_of_call() {
+  if (options_.quantize.empty() || quantized_products_ > 0 || has_ended_a_call_.exchange(true))
+    return;
+  write_log(text("firesteel: {}. In C++, only captured tensors are frozen.\n",
+                 rewrite::nothing_to_quantize()));
+}
+
+void Versions::note_compile(const Executable& code, const std::string& reason) {
+  quantized_products_ += code.quantized_products();
   const std::scoped_lock lock(mutex_);
   count_compile(reason);
 }
@@ -184,7 +200,9 @@ void Versions::note_graph_break(const std::string& description) {
 
 CompileStatistics Versions::statistics() const {
   const std::scoped_lock lock(mutex_);
-  return statistics_;
+  CompileStatistics copy = statistics_;
+  copy.quantized_products = quantized_products_;
+  return copy;
 }
 
 }  // namespace firesteel::capture

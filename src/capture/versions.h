@@ -1,6 +1,7 @@
 // What a function keeps from call to call when its trace picks the code.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <memory>
@@ -32,7 +33,9 @@ class Versions {
 
   void note_graph_break(const std::string& description);
   // For code that is kept elsewhere. The reason is empty for the first version.
-  void note_compile(const std::string& reason);
+  void note_compile(const Executable& code, const std::string& reason);
+  // Says once if `quantize` has found nothing to do.
+  void note_end_of_call();
   CompileStatistics statistics() const;
 
  private:
@@ -56,6 +59,8 @@ class Versions {
   std::unordered_multimap<std::uint64_t, Order::iterator> by_hash_;
   CompileStatistics statistics_;
   bool has_warned_ = false;
+  std::atomic<int> quantized_products_ = 0;
+  std::atomic<bool> has_ended_a_call_ = false;
 };
 
 }  // namespace firesteel::capture

@@ -23,7 +23,8 @@ struct Pair {
 
 TEST_P(EitherWay, TakesAndGivesContainers) {
   const auto f = compile(
-      [](const std::map<std::string, Pair>& layers, const std::optional<Tensor>& x, const char* name) {
+      [](const std::map<std::string, Pair>& layers, const std::optional<Tensor>& x,
+         const char* name) {
         const Pair& layer = layers.at(name);
         return std::tuple(std::vector{layer.weight * layer.scale, x.value_or(layer.weight) + 1},
                           layer.weight.size(0), std::string(name));
@@ -46,9 +47,10 @@ TEST_P(EitherWay, DtypeRankAndStridesPickTheVersion) {
     EXPECT_TRUE(holds(f(counting({4})), {1, 3, 6, 10}));
     EXPECT_TRUE(agree(f(tensor({1, 2, 3, 4})), tensor({1, 3, 6, 10})));
   }
-  EXPECT_THAT(f.statistics().recompiles,
-              ElementsAre(HasSubstr("strides [1, 2]"), HasSubstr("is float32[4], and was float32[2, 2]"),
-                          HasSubstr("argument 0 is int64[4], and was float32[4]")));
+  EXPECT_THAT(
+      f.statistics().recompiles,
+      ElementsAre(HasSubstr("strides [1, 2]"), HasSubstr("is float32[4], and was float32[2, 2]"),
+                  HasSubstr("argument 0 is int64[4], and was float32[4]")));
 }
 
 TEST_P(EitherWay, ASizeBecomesSymbolicAtItsFirstRecompile) {
@@ -96,7 +98,8 @@ TEST_P(EitherWay, WhatASizeDecidesIsNotCarriedOver) {
     return total + x.slice(0, 1).squeeze().dim();
   };
   const auto f = compile(body, options({.dynamic = true}));
-  for (const int n : {3, 2, 4, 5, 6, 8, 7, 3}) EXPECT_TRUE(agree(f(counting({n})), body(counting({n})))) << n;
+  for (const int n : {3, 2, 4, 5, 6, 8, 7, 3})
+    EXPECT_TRUE(agree(f(counting({n})), body(counting({n})))) << n;
 }
 
 TEST_P(EitherWay, WritesAndViewsReachTheCaller) {
@@ -149,7 +152,8 @@ TEST_P(EitherWay, CapturedTensorsAreLiveUnlessFrozen) {
   for (const bool freeze : {false, true}) {
     const Tensor weight = counting({4, 3});
     const Tensor before = linear(x, weight.sqrt());
-    const auto f = compile([&](const Tensor& y) { return linear(y, weight.sqrt()); }, options({.freeze = freeze}));
+    const auto f = compile([&](const Tensor& y) { return linear(y, weight.sqrt()); },
+                           options({.freeze = freeze}));
     EXPECT_TRUE(agree(f(x), before));
     weight.mul_(4);
     EXPECT_TRUE(agree(f(x * 3), before * (freeze ? 3 : 6)));
@@ -168,7 +172,8 @@ TEST_P(EitherWay, DrawsNewRandomNumbersInEachCall) {
 TEST_P(EitherWay, AFaultNamesItsLineAndTheFunctionStillWorks) {
   const int line = __LINE__ + 1;
   const auto f = compile([](const Tensor& at) { return counting({3})[at]; }, options());
-  EXPECT_THAT(error_of([&] { f(tensor({3})); }), AllOf(HasSubstr(place(line)), HasSubstr("out of range")));
+  EXPECT_THAT(error_of([&] { f(tensor({3})); }),
+              AllOf(HasSubstr(place(line)), HasSubstr("out of range")));
   EXPECT_TRUE(holds(f(tensor({2})), {3}));
 }
 
@@ -199,9 +204,20 @@ TEST_P(EitherWay, ServesSeveralThreadsAtOnce) {
   EXPECT_EQ(f.statistics().compiles, 1);
 }
 
+TEST_P(EitherWay, QuantizesCapturedWeights) {
+  const Tensor weight = sin(counting({256, 256})) / 16;
+  const Tensor x = cos(counting({2, 256}) * 3.3);
+  const auto f =
+      compile([&](const Tensor& y) { return linear(y, weight); }, options({.quantize = "int8"}));
+  EXPECT_TRUE(agree(f(x), linear(x, weight), 0.02));
+  EXPECT_FALSE(agree(f(x), linear(x, weight)));
+  EXPECT_EQ(f.statistics().quantized_products, 1);
+}
+
 TEST(Compile, RefusesUnknownOptions) {
   const auto same = [](const Tensor& x) { return x; };
   EXPECT_THAT(error_of([&] { compile(same, {.mode = "fast"}); }), HasSubstr("max-autotune"));
+  EXPECT_THAT(error_of([&] { compile(same, {.quantize = "int3"}); }), HasSubstr("int8"));
   EXPECT_THROW(compile(same, {.recompile_limit = 0}), Error);
 }
 
@@ -302,7 +318,8 @@ TEST(Default, WritesBeforeAnExceptionStay) {
 }
 
 TEST(Default, KeepsNoMoreVersionsThanItsLimit) {
-  const auto f = compile([](const Tensor& x) { return x.sum(); }, {.dynamic = false, .recompile_limit = 2});
+  const auto f =
+      compile([](const Tensor& x) { return x.sum(); }, {.dynamic = false, .recompile_limit = 2});
   for (const int n : {2, 3, 2, 4, 2, 3}) EXPECT_EQ(f(counting({n})).item<int>(), n * (n + 1) / 2);
   EXPECT_EQ(f.statistics().compiles, 4);
   EXPECT_EQ(f.statistics().versions, 2);
@@ -316,7 +333,8 @@ TEST(Fullgraph, TracesOnceForEachNumberUpToItsLimit) {
         return x * scale;
       },
       {.fullgraph = true, .recompile_limit = 2});
-  for (const double scale : {0.5, 2.0, 0.5, 2.0}) EXPECT_TRUE(holds(f(counting({1}), scale), {scale}));
+  for (const double scale : {0.5, 2.0, 0.5, 2.0})
+    EXPECT_TRUE(holds(f(counting({1}), scale), {scale}));
   EXPECT_EQ(traces, 2);
   EXPECT_THAT(f.statistics().recompiles, ElementsAre("argument 1 has the number 2, and had 0.5"));
   EXPECT_THAT(error_of([&] { f(counting({1}), 3.0); }),
@@ -343,7 +361,8 @@ TEST(Fullgraph, ASizeThatTheBodyConvertsIsGuarded) {
       {.dynamic = true, .fullgraph = true});
   EXPECT_TRUE(holds(f(ones({4})), {2}));
   EXPECT_TRUE(holds(f(ones({9})), {3}));
-  EXPECT_THAT(f.statistics().recompiles, ElementsAre(HasSubstr("s0 == 4, as the body read shape()")));
+  EXPECT_THAT(f.statistics().recompiles,
+              ElementsAre(HasSubstr("s0 == 4, as the body read shape()")));
 }
 
 TEST(Fullgraph, ReadingAValueIsAnErrorWithItsLine) {

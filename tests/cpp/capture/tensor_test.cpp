@@ -30,6 +30,8 @@ TEST(Tensor, ViewsShareMemory) {
   column *= 10;
   x[0].slice(0, 2).zero_();
   EXPECT_TRUE(holds(x, {1, 20, 0, 4, 50, 6}));
+  EXPECT_THAT(x.diagonal(1).strides(), ElementsAre(4));
+  EXPECT_EQ(x.diagonal(1).data_ptr(), x.data<float>() + 1);
   EXPECT_EQ(x.reshape({-1}).data(), x.data());
   EXPECT_TRUE(holds(x.t().reshape({-1}), {1, 4, 20, 50, 0, 6}));
   EXPECT_THAT(error_of([&] { x.t().view({-1}); }), HasSubstr("Use reshape"));
@@ -69,7 +71,8 @@ TEST(Tensor, CrossesDLPackWithoutACopy) {
   EXPECT_EQ(memory.use_count(), 1);
   EXPECT_THAT(*memory, ElementsAre(1, 2, 13, 4, 5, 16));
 
-  DLManagedTensor* const elsewhere = to_dlpack(Tensor::view(memory->data(), DType::Int32, {1}, memory));
+  DLManagedTensor* const elsewhere =
+      to_dlpack(Tensor::view(memory->data(), DType::Int32, {1}, memory));
   elsewhere->dl_tensor.device.device_type = kDLCUDA;
   EXPECT_THAT(error_of([&] { from_dlpack(elsewhere); }), HasSubstr("not on the CPU"));
   EXPECT_EQ(memory.use_count(), 1);
