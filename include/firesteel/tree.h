@@ -53,7 +53,7 @@ struct Anatomy;
 template <typename T>
 constexpr Form kForm = Anatomy<std::remove_cv_t<T>>::form();
 template <typename... Items>
-constexpr bool kAreTrees = ((kForm<Items> != Form::Opaque) && ...);
+constexpr bool kAreTrees = std::conjunction_v<std::bool_constant<kForm<Items> != Form::Opaque>...>;
 
 template <typename T>
 struct Anatomy {
@@ -159,7 +159,7 @@ struct Leaves {
  private:
   template <typename... Fields>
   void add_fields(const std::tuple<Fields...>& fields) {
-    static_assert((std::is_lvalue_reference_v<Fields> && ...),
+    static_assert(std::conjunction_v<std::is_lvalue_reference<Fields>...>,
                   "fields() must return std::tie(...)");
     add_each(fields);
   }
