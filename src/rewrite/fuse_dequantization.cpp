@@ -34,7 +34,6 @@ struct Dequantized {
 bool is(Value x, Primitive primitive) {
   return x.node().primitive == primitive && !is_materialized(x.node());
 }
-Value operand_of(Value x, int position) { return {x.graph, x.node().operands[position]}; }
 
 Value single(Value like, DType dtype, Number number) {
   return constant(*like.graph, {dtype, Shape(like.rank(), 1)}, number);
@@ -42,7 +41,7 @@ Value single(Value like, DType dtype, Number number) {
 
 Value without_repeats(Value x) {
   if (is(x, Primitive::Constant)) return single(x, x.dtype(), x.node().attributes.number);
-  return is(x, Primitive::Broadcast) ? operand_of(x, 0) : x;
+  return without_broadcast(x);
 }
 
 std::optional<Value> widened_bytes(Value x) {

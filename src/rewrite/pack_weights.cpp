@@ -85,9 +85,7 @@ std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool
   const Size rows = left.size(rank - 2);
   const bool is_reused = is_frozen || (rows.hint() > kManyRows && columns.is_constant());
   // What the batch merely repeats is packed once.
-  const Value distinct = right.node().primitive == Primitive::Broadcast
-                             ? Value{right.graph, right.node().operands[0]}
-                             : right;
+  const Value distinct = without_broadcast(right);
   const Shape shape = distinct.shape();
   if (!is_reused || shape[rank - 2] != depth || shape[rank - 1] != columns || product(shape) == 0) {
     if (!is_thin(rows) || has_words || is_large_input(right)) return std::nullopt;

@@ -24,10 +24,6 @@ constexpr std::int64_t kColumnsOfAVocabulary = 8;
 constexpr double kTiny = 1e-30;
 constexpr int kUpperHalf = -(1 << 16);
 
-Value without_broadcast(Value x) {
-  return x.node().primitive == Primitive::Broadcast ? Value{x.graph, x.node().operands[0]} : x;
-}
-
 Value turned(Value x) { return transpose(x, x.rank() - 2, x.rank() - 1); }
 
 // [..., depth] as [..., blocks, kBlockLength].

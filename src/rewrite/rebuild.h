@@ -23,6 +23,11 @@ Graph rebuild(const Graph& old, const Rewrite& rewrite);
 std::vector<bool> live_nodes(const Graph& graph);
 Graph remove_dead_nodes(Graph graph);
 
+inline Value operand_of(Value x, int position) { return {x.graph, x.node().operands[position]}; }
+inline Value without_broadcast(Value x) {
+  return x.node().primitive == Primitive::Broadcast ? operand_of(x, 0) : x;
+}
+
 // How often each node is an operand or a root.
 std::vector<int> count_uses(const Graph& graph);
 

@@ -27,10 +27,6 @@ struct Cursor {
 
 Shape last_two(const Shape& shape) { return {shape.end() - 2, shape.end()}; }
 
-Value without_broadcast(Value x) {
-  return x.node().primitive == Primitive::Broadcast ? Value{x.graph, x.node().operands[0]} : x;
-}
-
 std::optional<double> constant_in(Value x) {
   const Node& node = without_broadcast(x).node();
   if (node.primitive != Primitive::Constant) return std::nullopt;
@@ -69,13 +65,10 @@ class Recognizer {
   }
 
  private:
-  static Value operand_of(Value x, int position) { return {x.graph, x.node().operands[position]}; }
-
   // Whether nothing else needs the value, so that it goes if its reader does.
   bool is_private(const Cursor& at, Primitive primitive) const {
     return uses_[at.old] == 1 && old_.nodes[at.old].primitive == primitive &&
-           at.copy.node().primitive == primitive &&
-           at.copy.node().type == old_.nodes[at.old].type;
+           at.copy.node().primitive == primitive && at.copy.node().type == old_.nodes[at.old].type;
   }
 
   Cursor operand(const Cursor& at, int position) const {
