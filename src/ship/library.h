@@ -95,7 +95,7 @@ const firesteel_port* prefix_output(size_t position);
  * bytes are not needed afterwards. On failure *model is NULL. */
 firesteel_status prefix_load(const char* weights_path, prefix_model** model);
 firesteel_status prefix_load_from_memory(const void* weights, size_t bytes, prefix_model** model);
-/* The code that was chosen: "sse2", "avx2", "avx512" or "neon". */
+/* The code that was chosen: a name that `--cpu` takes, such as "avx2". */
 const char* prefix_cpu(const prefix_model* model);
 /* The weights go once the model's contexts have gone too. NULL is ignored. */
 void prefix_free(prefix_model* model);
