@@ -17,7 +17,8 @@ namespace {
 using firesteel::Tensor;
 
 constexpr std::string_view kUsage =
-    "usage: train_gpt TEXT_FILE [--steps 500] [--layers 4] [--width 128] [--heads 4] [--context 64]\n"
+    "usage: train_gpt TEXT_FILE [--steps 500] [--layers 4] [--width 128] [--heads 4] [--context "
+    "64]\n"
     "                 [--batch 16] [--samples 2] [--length 300] [--seed 1] [--save FILE]";
 
 struct Settings {
@@ -71,7 +72,8 @@ Corpus read_corpus(const std::string& path, int context) {
     throw std::runtime_error(path + " must be longer than --context, which is " +
                              std::to_string(context) + " bytes");
   }
-  Corpus corpus{"", Tensor::empty(firesteel::DType::UInt8, {static_cast<std::int64_t>(text.size())})};
+  Corpus corpus{"",
+                Tensor::empty(firesteel::DType::UInt8, {static_cast<std::int64_t>(text.size())})};
   auto* token = corpus.tokens.data<std::uint8_t>();
   for (const char byte : text) {
     const std::size_t known = std::min(corpus.alphabet.find(byte), corpus.alphabet.size());

@@ -102,7 +102,8 @@ std::vector<std::int64_t> Tensor::strides() const {
   }
   capture::Symbols& symbols = session->trace().symbols();
   symbols.fix_all("the body read strides");
-  return capture::hints_of(capture::ViewChain(traced->value()).layout_at(symbols.values()).value().strides);
+  return capture::hints_of(
+      capture::ViewChain(traced->value()).layout_at(symbols.values()).value().strides);
 }
 
 bool Tensor::is_contiguous() const {

@@ -143,7 +143,6 @@ class Trace {
 
  private:
   aten::Tensor add_source(Source source);
-  
 
   std::uint64_t id_;
   aten::Recorder recorder_;

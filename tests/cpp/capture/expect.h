@@ -43,7 +43,8 @@ inline testing::AssertionResult agree(const Tensor& actual, const Tensor& expect
 // 1, 2, 3, ... as float32.
 inline Tensor counting(const std::vector<std::int64_t>& shape) {
   Tensor x = Tensor::empty(DType::Float32, shape);
-  for (std::int64_t i = 0; i < x.element_count(); ++i) x.data<float>()[i] = static_cast<float>(i + 1);
+  for (std::int64_t i = 0; i < x.element_count(); ++i)
+    x.data<float>()[i] = static_cast<float>(i + 1);
   return x;
 }
 

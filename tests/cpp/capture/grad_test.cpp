@@ -16,7 +16,9 @@ TEST(Grad, NestsToAnyOrder) {
 
 TEST(Grad, KeepsNestedVariablesApart) {
   // The inner derivative is x, whatever is passed for y.
-  const auto f = [](const Tensor& x) { return x * grad([&](const Tensor& y) { return x * y; })(x); };
+  const auto f = [](const Tensor& x) {
+    return x * grad([&](const Tensor& y) { return x * y; })(x);
+  };
   EXPECT_TRUE(holds(grad(f)(tensor(3.0)), {6}));
 }
 
@@ -40,7 +42,9 @@ TEST(Grad, AHessianProductMatchesDifferencesForAnyBatch) {
   };
   const auto product = compile(grad(along), {.dynamic = true, .fullgraph = true});
   const auto slope = compile(grad(loss), {.dynamic = true});
-  const auto numbers = [](int rows, double rate) { return sin(counting({rows, 2}).to(DType::Float64) * rate); };
+  const auto numbers = [](int rows, double rate) {
+    return sin(counting({rows, 2}).to(DType::Float64) * rate);
+  };
   const Tensor w = numbers(3, 1.3);
   const Tensor v = numbers(3, 2.9);
   for (const int batch : {4, 7}) {
@@ -100,7 +104,9 @@ TEST(Grad, ReachesBackOverAValueThatWasRead) {
 }
 
 TEST(Grad, RefusesWhatHasNoGradient) {
-  const auto at = [](int line, const char* cause) { return AllOf(HasSubstr(place(line)), HasSubstr(cause)); };
+  const auto at = [](int line, const char* cause) {
+    return AllOf(HasSubstr(place(line)), HasSubstr(cause));
+  };
   const Tensor x = counting({2});
   const auto writes = [](const Tensor& y) { return y.mul_(2).sum(); };
   EXPECT_THAT(error_of([&] { grad(wave)(x); }), at(__LINE__, "not float32[2]"));
@@ -114,7 +120,8 @@ Program load_vision() { return Program(ARCHIVES "/2.14/vision.pt2", 1); }
 
 TEST(TracedProgram, SharesItsStateWithRunAndChecksItsSizes) {
   Program program = load_vision();
-  const auto f = compile([&](const Tensor& x) { return program({sin(x)})[0]; }, {.fullgraph = true});
+  const auto f =
+      compile([&](const Tensor& x) { return program({sin(x)})[0]; }, {.fullgraph = true});
   for (const int batch : {2, 3, 5}) {
     program.reset();
     const Tensor image = counting({batch, 2, 4, 4}).transpose(2, 3);
@@ -124,13 +131,16 @@ TEST(TracedProgram, SharesItsStateWithRunAndChecksItsSizes) {
   }
   EXPECT_EQ(f.statistics().compiles, 2);
   EXPECT_THAT(error_of([&] { f(counting({9, 2, 4, 4}).transpose(2, 3)); }), HasSubstr("'image'"));
-  EXPECT_THAT(error_of([&] { grad(program)({counting({2, 2, 4, 4})}); }), HasSubstr("a single float"));
+  EXPECT_THAT(error_of([&] { grad(program)({counting({2, 2, 4, 4})}); }),
+              HasSubstr("a single float"));
 }
 
 TEST(TracedProgram, IsDifferentiatedByItsParameters) {
   Program program = load_vision();
   const Tensor image = sin(counting({3, 2, 4, 4}));
-  const auto total = [&](const std::map<std::string, Tensor>& p) { return program(p, {image})[0].sum(); };
+  const auto total = [&](const std::map<std::string, Tensor>& p) {
+    return program(p, {image})[0].sum();
+  };
   const auto gradients = grad(total)(program.parameters());
   EXPECT_EQ(gradients.size(), 6);
   EXPECT_TRUE(holds(gradients.at("head.bias"), {3, 3}));
@@ -153,7 +163,9 @@ TEST(Optimizer, GivesOneResultEagerlyCapturedAndAsAnArgument) {
     const auto passed = compile(step, {.fullgraph = true});
     for (const double lr : {0.1, 0.2, 0.3}) {
       optimizer.set_lr(lr);
-      way == 0 ? step(parameters, optimizer) : way == 1 ? captured() : passed(parameters, optimizer);
+      way == 0   ? step(parameters, optimizer)
+      : way == 1 ? captured()
+                 : passed(parameters, optimizer);
     }
     EXPECT_EQ(captured.statistics().compiles + passed.statistics().compiles, way == 0 ? 0 : 1);
     EXPECT_EQ(optimizer.state()[1].item(), 3);

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "rewrite/simplify.h"
 #include "graph/ops.h"
+#include "rewrite/simplify.h"
 
 namespace firesteel::rewrite {
 namespace {
