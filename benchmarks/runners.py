@@ -66,13 +66,13 @@ def compile_firesteel(
     import firesteel
 
     loading_seconds = time.perf_counter() - start
-    before = firesteel.statistics()
     options = {"freeze": freeze, "fallback": False, "mode": "max-autotune" if tune else None}
-    compiled = _first_call(workload, backend="firesteel", options=options, dynamic=dynamic)
+    graphs = firesteel.statistics().graphs
+    with require_native_calls():
+        compiled = _first_call(workload, backend="firesteel", options=options, dynamic=dynamic)
+    if firesteel.statistics().graphs == graphs:
+        raise RuntimeError("Firesteel compiled nothing")
     compiled.first_call_seconds += loading_seconds
-    after = firesteel.statistics()
-    if after.graphs == before.graphs or after.native_calls == before.native_calls:
-        raise RuntimeError("Firesteel's code did not run")
     return compiled
 
 

@@ -17,8 +17,6 @@ from benchmarks.workload import Workload
 from firesteel import _core
 
 LARGE_TEAM = 32
-LEAST_WORK_FOR_A_THREAD = 2048
-"""As in src/runtime/schedule.cpp."""
 
 COLUMNS = (
     Column("one", "1 thread"),
@@ -74,7 +72,7 @@ def _with_a_large_team(workload: Workload) -> Row:
     serial = short = critical = 0.0
     for kernel in kernels:
         tasks = max(kernel.tasks, 1)
-        team = max(min(tasks, kernel.work // LEAST_WORK_FOR_A_THREAD, LARGE_TEAM), 1)
+        team = min(kernel.most_threads, LARGE_TEAM)
         serial += kernel.seconds * (team == 1)
         short += kernel.seconds * (team < LARGE_TEAM)
         critical += kernel.seconds * math.ceil(tasks / team) / tasks

@@ -53,6 +53,8 @@ class Kernel:
     """How many independent pieces the threads share in one run."""
     work: int
     """Roughly how many vector instructions those take together."""
+    most_threads: int
+    """How many threads they can keep busy."""
 
 
 class Report:

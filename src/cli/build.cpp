@@ -105,7 +105,8 @@ Words compile_model(const deploy::ExportedModel& exported, const Request& reques
   for (const std::string& cpu : cpus) {
     show_progress(text("compiling for {}", cpu));
     const Target target = named_target(cpu);
-    const GeneratedGraph generated = generate_graph(exported.graph(), target, cpu + "_");
+    const GeneratedGraph generated =
+        generate_graph(exported.graph(), {.target = target}, cpu + "_");
     for (const std::string& object : backend::compile_objects(
              generated.functions, target, ship::thread_count(request.threads))) {
       objects.push_back(toolchain.write(text("kernels_{}.o", objects.size()), object));

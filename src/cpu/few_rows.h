@@ -2,13 +2,11 @@
 // lies, and in several long streams: memory serves those a third faster than one.
 //
 //   In panels           A task takes a panel from each quarter of them, a few steps of each in
-//   turn.
-//                       The next task's panels continue those streams.
+//                       turn. The next task's panels continue those streams.
 //   Along the depth     The same panels, as dot products. Nothing is transposed.
 //   Along the columns   A task is a wide strip, and each of the few steps is a stream.
 //
-// If the rows are symbolic, each run chooses between this and the plan's own schedule. They share
-// the epilogue.
+// If the rows are symbolic, each run chooses between this and the plan's own schedule.
 #pragma once
 
 #include <optional>

@@ -52,8 +52,7 @@ class ProductGenerator {
         tile_(emitter, work_),
         tiles_(emitter.index(plan_.row.extent), plan_.row.extent, plan_.shape),
         left_(emitter, plan_),
-        few_rows_(emitter, plan_, work_),
-        has_few_rows_(not_equal(emitter.index(few_rows_.is_taken()), 0)) {
+        few_rows_(emitter, plan_, work_) {
     const Size kept_tiles = plan_.splits_depth() ? plan_.tiles_in_task * plan_.panels_in_task : 1;
     sums_ = emitter.scratch(work_.sum_dtype(), kept_tiles * plan_.shape.rows * width_);
     if (!plan_.right_in_place) {
@@ -87,14 +86,24 @@ class ProductGenerator {
       const Span& tiles = spans[spans.size() - 2];
       const Span& panels = spans.back();
       for_each(emitter_, spans.first(plan_.batch.size()), [&] {
-        // The tasks of one block of rows follow each other, and share the list.
-        const auto list_once = [&] {
+        const auto emit_many_rows = [&] {
+          // The tasks of one block of rows follow each other, and share the list.
           builder_.branch(equal(panels.first, 0) | ~has_rows.get(), [&] { list_rows(tiles); });
           has_rows.set(1);
+          emit_block(tiles, panels);
         };
-        builder_.branch(has_few_rows_, [&] { few_rows_.multiply(panels); }, list_once);
-        emit_block(tiles, panels);
+        builder_.branch(equal(emitter_.index(few_rows_.is_taken()), 0), emit_many_rows,
+                        [&] { emit_few_rows(tiles, panels); });
       });
+    });
+  }
+
+  void emit_few_rows(const Span& tiles, const Span& numbers) {
+    few_rows_.multiply(numbers);
+    for_each(emitter_, std::array{tiles, numbers}, [&] {
+      const Register number = current(plan_.panel);
+      emit_epilogue(few_rows_.panel_for(number),
+                    few_rows_.sums(number - numbers.first, tiles_, current(plan_.tile)));
     });
   }
 
@@ -120,13 +129,11 @@ class ProductGenerator {
     const Loop& outer = plan_.depth[0];
     const Size count =
         plan_.splits_depth() ? max(ceil_divide(outer.extent, plan_.depth_block), 1) : 1;
-    const Register blocks = select(has_few_rows_, 1, emitter_.index(count));
+    const Register blocks = emitter_.index(count);
     builder_.loop(0, blocks, 1, [&](Register block) {
       const Span depth = block_of(emitter_, outer, block, plan_.depth_block);
-      builder_.branch(~has_few_rows_, [&] {
-        if (packed_) for_each(emitter_, {&panels, 1}, [&] { pack(depth, packed_panel(panels)); });
-        left_.set_runs(tile_, depth);
-      });
+      if (packed_) for_each(emitter_, {&panels, 1}, [&] { pack(depth, packed_panel(panels)); });
+      left_.set_runs(tile_, depth);
       const Register tile_count = tiles.limit - tiles.first;
       const Register share = plan_.prefetch == Prefetch::Rows
                                  ? (depth.limit - depth.first + tile_count - 1) / tile_count
@@ -134,29 +141,21 @@ class ProductGenerator {
       for_each(emitter_, std::array{tiles, panels}, [&] {
         const Register tile = current(plan_.tile);
         const Register position = tile - tiles.first;
-        const Register panel = current(plan_.panel) - panels.first;
         Register sums = sums_;
         if (plan_.splits_depth()) {
-          const Register slot = (position * emitter_.index(plan_.panels_in_task)) + panel;
+          const Register slot = (position * emitter_.index(plan_.panels_in_task)) +
+                                (current(plan_.panel) - panels.first);
           sums = offset(sums_, slot * (plan_.shape.rows * width_));
+          tile_.set_earlier(select(equal(block, 0), builder_.zeros(work_.sum_dtype()), sums));
         }
-        builder_.branch(~has_few_rows_, [&] {
-          if (plan_.splits_depth()) {
-            tile_.set_earlier(select(equal(block, 0), builder_.zeros(work_.sum_dtype()), sums));
-          }
-          if (plan_.prefetch == Prefetch::Stream) prefetch_stream(depth, position, share);
-          if (plan_.prefetch == Prefetch::Rows) prefetch_rows(depth, position, share);
-          const Register rows =
-              left_.table(tiles_.first_row(tile) - tiles_.first_row(tiles.first), depth);
-          tile_.call(tiles_, tile, rows,
-                     packed_ ? packed_panel(panels) : right_address(depth.first), sums);
-        });
-        Register finished = current(plan_.panel);
-        if (few_rows_.is_taken() != 0) {
-          finished = select(has_few_rows_, few_rows_.panel_for(finished), finished);
-          sums = select(has_few_rows_, few_rows_.sums(panel, tiles_, tile), sums);
-        }
-        builder_.branch(equal(block, blocks - 1), [&] { emit_epilogue(finished, sums); });
+        if (plan_.prefetch == Prefetch::Stream) prefetch_stream(depth, position, share);
+        if (plan_.prefetch == Prefetch::Rows) prefetch_rows(depth, position, share);
+        const Register rows =
+            left_.table(tiles_.first_row(tile) - tiles_.first_row(tiles.first), depth);
+        tile_.call(tiles_, tile, rows, packed_ ? packed_panel(panels) : right_address(depth.first),
+                   sums);
+        builder_.branch(equal(block, blocks - 1),
+                        [&] { emit_epilogue(current(plan_.panel), sums); });
       });
     });
   }
@@ -242,7 +241,6 @@ class ProductGenerator {
   RowTiles tiles_;
   LeftRows left_;
   FewRows few_rows_;
-  Register has_few_rows_;
   Register sums_;
   Register packed_;
 };

@@ -36,6 +36,10 @@ class Stopwatch {
   std::vector<StageTime> times_;
 };
 
+Target target_of(const Options& options) {
+  return options.target ? *options.target : host_target();
+}
+
 loop::Program lower_and_log(const Graph& graph) {
   if (logging("graph")) write_log(to_string(graph));
   loop::Program program = loop::lower(graph);
@@ -76,8 +80,22 @@ UnlinkedPlan plan_part(const Graph& part, const loop::Program& program, Generate
   return unlinked;
 }
 
-GeneratedGraph generate(const Graph& graph, const Target& target, const std::string& prefix,
-                        Details* details, const Options& options) {
+}  // namespace
+
+void log_times(std::string_view what, std::span<const StageTime> times) {
+  if (!logging("time")) return;
+  double total = 0;
+  std::string lines;
+  for (const auto& [stage, seconds] : times) {
+    total += seconds;
+    lines += text("{:10.1f} ms  {}\n", 1e3 * seconds, stage);
+  }
+  write_log(text("firesteel: {} compiled in {:.1f} ms\n{}", what, 1e3 * total, lines));
+}
+
+GeneratedGraph generate_graph(const Graph& graph, const Options& options, const std::string& prefix,
+                              Details* details) {
+  const Target target = target_of(options);
   Stopwatch stopwatch;
 
   const rewrite::Split split = rewrite::split_frozen(optimize(graph, target));
@@ -109,24 +127,6 @@ GeneratedGraph generate(const Graph& graph, const Target& target, const std::str
   return generated;
 }
 
-}  // namespace
-
-void log_times(std::string_view what, std::span<const StageTime> times) {
-  if (!logging("time")) return;
-  double total = 0;
-  std::string lines;
-  for (const auto& [stage, seconds] : times) {
-    total += seconds;
-    lines += text("{:10.1f} ms  {}\n", 1e3 * seconds, stage);
-  }
-  write_log(text("firesteel: {} compiled in {:.1f} ms\n{}", what, 1e3 * total, lines));
-}
-
-GeneratedGraph generate_graph(const Graph& graph, const Target& target, const std::string& prefix,
-                              Details* details) {
-  return generate(graph, target, prefix, details, {});
-}
-
 runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine) {
   for (std::size_t step = 0; step < unlinked.functions.size(); ++step) {
     unlinked.plan.steps[step].function = machine.functions[unlinked.functions[step]];
@@ -136,13 +136,12 @@ runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine) {
 }
 
 CompiledGraph compile(const Graph& graph, const Options& options) {
-  const Target target = options.target ? *options.target : host_target();
   const auto details = options.keep_details ? std::make_shared<Details>() : nullptr;
-  GeneratedGraph generated = generate(graph, target, "", details.get(), options);
+  GeneratedGraph generated = generate_graph(graph, options, "", details.get());
 
   Stopwatch stopwatch;
-  const MachineCode machine =
-      machine_code(generated.functions, target, options.cache_directory, options.compile_threads);
+  const MachineCode machine = machine_code(generated.functions, target_of(options),
+                                           options.cache_directory, options.compile_threads);
   CompiledGraph compiled{.main = link(std::move(generated.main), machine),
                          .prepared = std::move(generated.prepared),
                          .times = std::move(generated.times),

@@ -72,7 +72,7 @@ struct GeneratedGraph {
 };
 
 // The functions' names start with `prefix`. `details`, if given, is filled in.
-GeneratedGraph generate_graph(const Graph& graph, const Target& target,
+GeneratedGraph generate_graph(const Graph& graph, const Options& options,
                               const std::string& prefix = "", Details* details = nullptr);
 
 struct MachineCode;

@@ -5,6 +5,7 @@
 
 #include "driver/details.h"
 #include "report/units.h"
+#include "runtime/schedule.h"
 #include "support/text.h"
 
 namespace firesteel::report {
@@ -96,6 +97,7 @@ Json::Object kernel_to_json(const Kernel& kernel) {
           {"bound", {std::string(name_of(usage.bound()))}},
           {"is_vectorised", {kernel.is_vectorised}},
           {"tasks", {kernel.tasks}},
+          {"most_threads", {runtime::most_threads(kernel.tasks, kernel.work)}},
           {"work", {kernel.work}}};
 }
 

@@ -46,8 +46,7 @@ struct Division {
 Division divide(const Step& step, const std::int64_t* values, int team_size) {
   const std::int64_t tasks = values[step.tasks];
   const std::int64_t work = values[step.work];
-  const std::int64_t threads =
-      std::min({tasks, work / kLeastWorkForAThread, std::int64_t{team_size}});
+  const std::int64_t threads = std::min<std::int64_t>(most_threads(tasks, work), team_size);
   if (threads <= 1) return {tasks, 1, 1};
   const std::int64_t units_each =
       std::clamp<std::int64_t>(work / threads / kLeastWorkForAUnit, 1, kMostUnitsInAShare);
@@ -165,6 +164,10 @@ class Member {
 };
 
 }  // namespace
+
+std::int64_t most_threads(std::int64_t tasks, std::int64_t work) {
+  return std::max<std::int64_t>(std::min(tasks, work / kLeastWorkForAThread), 1);
+}
 
 bool is_worth_a_team(std::span<const Step> steps, const std::int64_t* values) {
   std::int64_t missing = kLeastWorkForATeam;

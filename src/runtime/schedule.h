@@ -36,6 +36,9 @@ struct Call {
   const StepListener* listener;  // May be null.
 };
 
+// How many threads a step can keep busy, however large the team.
+std::int64_t most_threads(std::int64_t tasks, std::int64_t work);
+
 // Whether there is enough to divide to pay for waking a team.
 bool is_worth_a_team(std::span<const Step> steps, const std::int64_t* values);
 

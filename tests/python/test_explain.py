@@ -69,6 +69,7 @@ def test_kernels_have_their_operators_and_sources(blocks):
     assert re.fullmatch(r"test_explain\.py:\d+ in 1\.widen", second.source)
     assert [name for name, _ in second.operators] == ["aten.linear.default", "aten.gelu.default"]
     assert all(kernel.tasks > 0 and kernel.work > 0 for kernel in blocks.kernels)
+    assert all(1 <= kernel.most_threads <= kernel.tasks for kernel in blocks.kernels)
     assert blocks.arena_bytes >= 4 * 32 * (96 + 64)
     assert {"Dynamo", "trace", "machine code"} <= blocks.stage_seconds.keys()
     assert blocks.kernel_seconds == pytest.approx(sum(kernel.seconds for kernel in blocks.kernels))

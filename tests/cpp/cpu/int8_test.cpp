@@ -177,7 +177,7 @@ TEST(ByteDots, EachTargetTakesThemInItsOwnInstructions) {
                                           {"neon", "sadalp"},
                                           {"neondot", "sdot"}}) {
     const Target target = named_target(name);
-    std::vector<code::Function> tiles = generate_graph(graph, target).functions;
+    std::vector<code::Function> tiles = generate_graph(graph, {.target = target}).functions;
     std::erase_if(tiles, [](const code::Function& function) { return !function.is_subroutine; });
     const std::vector<std::string> listings = backend::compile_assembly(tiles, target);
     const auto uses_it = [&](const std::string& listing) {
