@@ -196,7 +196,7 @@ class VersionTracer final : public Tracer {
     version_.words = arguments.words;
     for (int i = 0; i < std::ssize(arguments.tensors); ++i) {
       Tensor& tensor = *arguments.tensors[i];
-      std::uint64_t key = mix(i, tensor.dim());
+      std::uint64_t key = mix(mix(0, i), tensor.dim());
       TensorGuard& guard = version_.tensors.emplace_back(TensorGuard{{tensor.dtype()}});
       for (const std::int64_t size : Access::shape(tensor)) {
         guard.slots.emplace_back(guard.type.shape.emplace_back(symbolic(size, ++key)));

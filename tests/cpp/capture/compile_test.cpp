@@ -71,6 +71,14 @@ TEST_P(EitherWay, ASizeBecomesSymbolicAtItsFirstRecompile) {
   EXPECT_EQ(f.statistics().compiles, 3);
 }
 
+TEST_P(EitherWay, NoSizeIsSymbolicBeforeItChanges) {
+  const auto f =
+      compile([](const Tensor& a, const Tensor& b) { return a.sum() + b.sum(); }, options());
+  EXPECT_EQ(f(counting({2, 3, 4}), counting({5, 6})).item<int>(), 300 + 465);
+  EXPECT_EQ(f(counting({2, 3, 4}), counting({7, 6})).item<int>(), 300 + 903);
+  EXPECT_EQ(f.statistics().compiles, 2);
+}
+
 TEST_P(EitherWay, DynamicSaysWhenSizesAreSymbols) {
   for (const bool dynamic : {false, true}) {
     const auto f = compile([](const Tensor& x) { return x.sum(); }, options({.dynamic = dynamic}));
