@@ -19,6 +19,8 @@ constexpr double kFewestRows = 8;
 constexpr double kLongPass = 16384;
 // Beside sums this long, storing each result on its own costs less than a second trip to memory.
 constexpr double kDeepProduct = 96;
+// Unless they lie a multiple of this apart, and so push each other out of the cache.
+constexpr double kClashingStep = 256;
 // A flat loop is not cut into rows shorter than this, which would be mostly tails.
 constexpr double kShortestRow = 32;
 
@@ -157,10 +159,11 @@ class Merge {
                                          (can_split || stride_along(load->offset(), fastest)));
     };
     const auto* product = std::get_if<Product>(&host_.form);
-    const bool hides_jumps =
-        product != nullptr && typical_iterations(product->depth) >= kDeepProduct;
-    return (!store.place || smooth(store.place) ||
-            (hides_jumps && store.place->is_direct_load())) &&
+    const auto hides_jumps = [&](const Term& place) {
+      return product != nullptr && typical_iterations(product->depth) >= kDeepProduct &&
+             place.is_direct_load() && std::fmod(typical_step(place, fastest), kClashingStep) != 0;
+    };
+    return (!store.place || smooth(store.place) || hides_jumps(*store.place)) &&
            std::ranges::all_of(loads_in(store.value), smooth);
   }
 

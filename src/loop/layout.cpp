@@ -79,6 +79,15 @@ double typical_indirect_step(const Term& term, const Atom& counter) {
   return stride ? std::abs(static_cast<double>(stride->hint())) : 1;
 }
 
+// An axis that joins several, such as merged heads, mostly moves as the innermost of them.
+double usual_step(const Term& load, const Size& counter) {
+  const double mean = typical_step(load, counter);
+  const int id = counter.as_atom()->id;
+  const double first =
+      std::abs(typical_value(load.offset(), id, 1) - typical_value(load.offset(), id, 0));
+  return load.is_direct_load() && first > 0 ? std::min(mean, first) : mean;
+}
+
 }  // namespace
 
 Size Placement::offset_at(const Shape& index) const {
@@ -170,7 +179,7 @@ Axes natural_order(const TermRef& term, const Shape& index) {
     double elements = 1;
     for (int axis = 0; axis < rank; ++axis) {
       if (index[axis].is_constant()) continue;
-      own[axis] = typical_step(*load, index[axis]);
+      own[axis] = usual_step(*load, index[axis]);
       if (own[axis] > 0) elements *= static_cast<double>(index[axis].as_atom()->left.hint());
     }
     if (elements > largest) {

@@ -151,6 +151,12 @@ TEST_F(Fusion, ProductsWriteStraightIntoAConcatenation) {
   EXPECT_EQ(temporaries(), 0);
 }
 
+TEST_F(Fusion, MergedHeadsAreConcatenatedWithoutATransposition) {
+  const auto merged = [&] { return reshape(transpose(floats({6, 128, 64}), 0, 1), {128, 384}); };
+  output(matmul(concatenate(std::vector{merged(), merged()}, 1), floats({768, 64})));
+  EXPECT_EQ(temporaries(), 1);
+}
+
 TEST_F(Fusion, AnUpdateOfAnInputTouchesOnlyWhatChanges) {
   const Value cache = floats({1000, 16});
   graph.updates = {{0, insert(cache, exp(floats({1, 16})), {n, 0}, {1, 1}).id}};
