@@ -4,6 +4,7 @@
 
 #include "driver/formula_writer.h"
 #include "loop/arena.h"
+#include "loop/in_place.h"
 #include "loop/lineage.h"
 #include "runtime/allocation.h"
 
@@ -13,23 +14,42 @@ namespace {
 using loop::Buffer;
 using runtime::Place;
 
+struct Lifetimes {
+  std::vector<loop::Lifetime> all;
+  std::vector<int> of_buffer;  // -1 for one that is not in the arena.
+};
+
+// A result that is written over an operand carries that one's lifetime on.
+Lifetimes find_lifetimes(const loop::Program& program,
+                         std::span<const loop::Signature> signatures) {
+  std::vector<int> last_step(program.buffers.size(), -1);
+  for (int step = 0; step < std::ssize(signatures); ++step) {
+    for (const int id : signatures[step].buffers) last_step[id] = step;
+  }
+  Lifetimes found{{}, std::vector<int>(program.buffers.size(), -1)};
+  std::vector<int>& of_buffer = found.of_buffer;
+  for (int step = 0; step < std::ssize(signatures); ++step) {
+    for (const auto [written, read] : possible_overwrites(program.kernels[step], program)) {
+      if (of_buffer[written] >= 0 || of_buffer[read] < 0 || last_step[read] != step) continue;
+      of_buffer[written] = of_buffer[read];
+      found.all[of_buffer[read]].last_step = last_step[written];
+      last_step[read] = -1;  // It has one heir.
+    }
+    for (const int id : signatures[step].buffers) {
+      const Buffer& buffer = program.buffers[id];
+      if (buffer.kind != Buffer::Kind::Temporary || of_buffer[id] >= 0) continue;
+      of_buffer[id] = static_cast<int>(found.all.size());
+      found.all.push_back({buffer.elements * byte_size(buffer.dtype), step, last_step[id]});
+    }
+  }
+  return found;
+}
+
 // Where each buffer is. Rows have no place: they are in a kernel's scratch memory.
 std::vector<Place> place_buffers(const loop::Program& program,
                                  std::span<const loop::Signature> signatures, int input_count,
                                  FormulaWriter& formulas, runtime::Plan& plan) {
-  std::vector<loop::Lifetime> lifetimes;
-  std::vector<int> lifetime_of(program.buffers.size(), -1);
-  for (int step = 0; step < std::ssize(signatures); ++step) {
-    for (const int id : signatures[step].buffers) {
-      const Buffer& buffer = program.buffers[id];
-      if (buffer.kind != Buffer::Kind::Temporary) continue;
-      if (lifetime_of[id] < 0) {
-        lifetime_of[id] = static_cast<int>(lifetimes.size());
-        lifetimes.push_back({buffer.elements * byte_size(buffer.dtype), step, step});
-      }
-      lifetimes[lifetime_of[id]].last_step = step;
-    }
-  }
+  const auto [lifetimes, lifetime_of] = find_lifetimes(program, signatures);
   const loop::ArenaPlan arena = loop::plan_arena(lifetimes, runtime::Allocation::kAlignment);
   plan.arena_bytes = formulas.add(arena.bytes);
 
