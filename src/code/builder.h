@@ -179,5 +179,7 @@ Register gather(Register address, Register offsets, Register mask = {});
 void scatter(Register address, Register offsets, Register value, Register mask = {});
 // Into the cache of this level (1 or 2). Any address is allowed.
 void prefetch(Register address, int level);
+// Into the first-level cache, and out of those of other cores.
+void prefetch_to_write(Register address);
 
 }  // namespace firesteel::code

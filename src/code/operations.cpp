@@ -263,4 +263,6 @@ void prefetch(Register address, int level) {
   emit(Opcode::Prefetch, {}, {address}, level);
 }
 
+void prefetch_to_write(Register address) { prefetch(address, 0); }
+
 }  // namespace firesteel::code

@@ -7,6 +7,7 @@
 #include "cpu/generators.h"
 #include "cpu/left_rows.h"
 #include "cpu/pass.h"
+#include "cpu/prefetch.h"
 #include "cpu/product_plan.h"
 #include "cpu/transpose.h"
 
@@ -222,12 +223,15 @@ class ProductGenerator {
     const Span columns = block_of(emitter_, plan_.column, panel, width_);
     const int lanes = plan_.shape.lanes;
     const Cover cover{lanes, plan_.shape.vectors % 2 == 0 ? 2 * lanes : lanes};
+    const Register to_next_tile = select(tile + 1 < tiles_.count(), tiles_.height(tile), 0);
     builder_.loop(0, tiles_.height(tile), 1, [&](Register row) {
       const auto bound = emitter_.bind(plan_.row.counter, first_row + row);
       for_each_strip(emitter_, columns, cover, [&] {
         const Register column = current(plan_.column) - columns.first;
         emitter_.set_result(0, load(offset(sums, (row * width_) + column), emitter_.strip().lanes));
         emit_in_order(emitter_, plan_.epilogue);
+        prefetch_ahead(emitter_, {&plan_.epilogue, 1}, plan_.column.counter, plan_.row.counter,
+                       to_next_tile);
       });
     });
   }

@@ -104,6 +104,14 @@ std::optional<Size> find_batch_shift(const ProductPlan& plan) {
   return shift;
 }
 
+// Threads that divide the rows mostly read what they wrote themselves, but each reads all weights.
+// A line from another core costs more than one of those.
+bool is_shared_by_rows(const ProductPlan& plan) {
+  const std::int64_t rows = typical(plan.row.extent);
+  return 2 * rows >= kLeastRowsInABlock &&
+         2 * rows >= std::min(typical(plan.column.extent), typical(depth_of(plan)));
+}
+
 void choose_blocks(const Target& target, ProductPlan& plan) {
   const std::int64_t bytes = byte_size(plan.right->dtype);
   const std::int64_t row_bytes = plan.shape.width() * bytes;
@@ -147,7 +155,8 @@ void choose_blocks(const Target& target, ProductPlan& plan) {
   const std::int64_t most_tiles =
       std::min(rows * 4 / 3 / plan.shape.rows,
                std::max(2 * tiles * panels / wanted_tasks, kTilesWorthPacking));
-  const Size blocks = max(ceil_divide(plan.tile.extent, most_tiles), 1);
+  Size blocks = max(ceil_divide(plan.tile.extent, most_tiles), 1);
+  if (target.cores > 1 && is_shared_by_rows(plan)) blocks = ceil_divide(blocks, 2) * 2;
   plan.tiles_in_task = max(ceil_divide(plan.tile.extent, blocks), 1);
   // Shallow panels are taken several at a time, so that the results are written in longer pieces.
   const std::int64_t group = std::min(target.level2_bytes / 8 / panel_bytes,

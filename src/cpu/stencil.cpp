@@ -4,7 +4,8 @@
 #include <array>
 
 #include "cpu/pass.h"
-#include "support/text.h"
+#include "cpu/prefetch.h"
+#include "cpu/stencil_window.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -17,67 +18,6 @@ using loop::TermRef;
 constexpr int kMostPixels = 8;
 constexpr int kMostTaps = 7;
 constexpr int kLongestStep = 4;
-// The sums of this many channels stay in the first-level cache until the epilogue.
-constexpr int kMostChannels = 256;
-
-// Pixel j takes, for tap k, the input j * pixel_step + k * tap_step of a row. One step is 1.
-struct Window {
-  DType dtype;
-  int lanes;
-  int pixels;
-  int taps;
-  int pixel_step;
-  int tap_step;
-  bool masks_channels;
-
-  int inputs() const { return ((pixels - 1) * pixel_step) + ((taps - 1) * tap_step) + 1; }
-  // A row's entry in the table: the address of each tap's weights, then of each input.
-  int entries() const { return taps + inputs(); }
-};
-
-// Takes the table, the sums, and the numbers of rows and of channels.
-code::Function write_subroutine(const Window& window) {
-  code::Builder builder;
-  const Register table = builder.argument(0, {DType::Int64, 1, true});
-  const Register results = builder.argument(1, {window.dtype, 1, true});
-  const Register counts = builder.argument(2, {DType::Int64, 1, true});
-  const Register rows = load(counts);
-  const Register channels = load(offset(counts, 1));
-  builder.loop(0, channels, window.lanes, [&](Register channel) {
-    Register mask;
-    if (window.masks_channels) {
-      mask = builder.lane_numbers({DType::Int32, window.lanes}) <
-             convert(channels - channel, DType::Int32);
-    }
-    std::vector<code::Variable> sums;
-    sums.reserve(window.pixels);
-    for (int j = 0; j < window.pixels; ++j)
-      sums.emplace_back(builder.constant({window.dtype, window.lanes}, 0.0));
-    builder.loop(0, rows, 1, [&](Register row) {
-      const auto read = [&](int entry) {
-        const Register address =
-            load_address(offset(table, row * window.entries()), entry, window.dtype);
-        return load(offset(address, channel), window.lanes, mask);
-      };
-      std::vector<Register> weights(window.taps);
-      for (int k = 0; k < window.taps; ++k) weights[k] = read(k);
-      for (int i = 0; i < window.inputs(); ++i) {
-        const Register input = read(window.taps + i);
-        for (int k = 0; k < window.taps; ++k) {
-          const int start = i - (k * window.tap_step);
-          const int j = start / window.pixel_step;
-          if (start < 0 || start % window.pixel_step != 0 || j >= window.pixels) continue;
-          sums[j].set(multiply_add(input, weights[k], sums[j].get()));
-        }
-      }
-    });
-    for (int j = 0; j < window.pixels; ++j)
-      store(offset(offset(results, channel), j * kMostChannels), sums[j].get());
-  });
-  return std::move(builder).finish(text("stencil_{}x{}_{}_{}_{}_{:d}", window.pixels, window.taps,
-                                        window.pixel_step, window.tap_step, name_of(window.dtype),
-                                        window.masks_channels));
-}
 
 struct Stencil {
   Window window;
@@ -153,6 +93,56 @@ std::optional<Stencil> match(const loop::Kernel& kernel, const Target& target) {
   return stencil;
 }
 
+// A window, and the pixel up to which it serves.
+struct Stretch {
+  Window window;
+  std::int64_t limit;
+};
+
+// The windows along a row, each made for its own padding. None unless the row's sizes are
+// constants.
+std::vector<Stretch> fixed_windows(const Stencil& stencil, const Loop& pixel, const Loop& tap) {
+  const Window& general = stencil.window;
+  const Size& walker = general.tap_step == 1 ? tap.counter : pixel.counter;
+  const auto is_stride = [](const std::optional<Size>& size) {
+    return size && size->is_constant() && size->constant() > 0;
+  };
+  const std::optional<Size> input_stride = stride_along(stencil.input->offset(), walker);
+  const std::optional<Size> weight_stride = stride_along(stencil.weight->offset(), tap.counter);
+  if (!pixel.extent.is_constant() || !is_stride(input_stride) || !is_stride(weight_stride))
+    return {};
+
+  // The row's inputs from `inside` up to `outside` are not padding.
+  std::int64_t inside = 0;
+  std::int64_t outside = INT64_MAX;
+  for (const Size& condition : stencil.input_conditions) {
+    const Size start = substitute(substitute(condition, tap.counter, 0), pixel.counter, 0);
+    const Size step = stride_along(condition, walker).value_or(0);
+    if (!start.is_constant() || !step.is_constant() || step == 0) return {};
+    if (step.constant() > 0) {
+      inside = std::max(inside, ceil_divide(-start, step).constant());
+    } else {
+      outside = std::min(outside, (start / -step).constant() + 1);
+    }
+  }
+
+  std::vector<Stretch> stretches;
+  const std::int64_t pixels = pixel.extent.constant();
+  for (std::int64_t first = 0; first < pixels; first += general.pixels) {
+    Window window = general;
+    window.pixels = static_cast<int>(std::min<std::int64_t>(general.pixels, pixels - first));
+    const std::int64_t passed = first * window.pixel_step;
+    std::int64_t low = std::max<std::int64_t>(inside - passed, 0);
+    std::int64_t limit = std::min<std::int64_t>(outside - passed, window.inputs());
+    if (low >= limit) low = limit = 0;
+    window.fixed = {input_stride->constant(), weight_stride->constant(), static_cast<int>(low),
+                    static_cast<int>(limit)};
+    if (stretches.empty() || stretches.back().window != window) stretches.push_back({window});
+    stretches.back().limit = first + window.pixels;
+  }
+  return stretches;
+}
+
 class StencilGenerator {
  public:
   StencilGenerator(Emitter& emitter, const loop::Kernel& kernel, Stencil stencil)
@@ -165,26 +155,31 @@ class StencilGenerator {
         pixel_(kernel.loops[kernel.loops.size() - 2]),
         tap_(kernel.passes[0].loops.back()),
         rows_(kernel.passes[0].loops.begin(), kernel.passes[0].loops.end() - 1),
+        stretches_(fixed_windows(stencil_, pixel_, tap_)),
         table_(emitter.scratch(DType::Int64, iterations(rows_) * window_.entries())),
         counts_(emitter.scratch(DType::Int64, 2)),
-        sums_(emitter.scratch(window_.dtype, std::int64_t{window_.pixels} * kMostChannels)) {}
+        sums_(emitter.scratch(window_.dtype, std::int64_t{window_.pixels} * kWindowChannels)) {}
 
   Size run() {
-    // Blocks of channels come first, so that a thread's weights stay in its cache.
-    loop::Loops loops = kernel_.loops;
-    std::rotate(loops.begin(), loops.end() - 1, loops.end());
     const Cover cover{window_.lanes, 2 * window_.lanes};
+    loop::Loops loops(kernel_.loops.begin(), kernel_.loops.end() - 1);
     Shape blocks(loops.size(), 1);
-    blocks.front() = even_block(channel_.extent, kMostChannels, cover.wide);
     blocks.back() = std::int64_t{window_.pixels} * kMostPixels;
+    const std::ptrdiff_t position = is_shared_by_rows() ? std::ssize(loops) - 1 : 0;
+    loops.insert(loops.begin() + position, channel_);
+    blocks.insert(blocks.begin() + position,
+                  even_block(channel_.extent, kWindowChannels, cover.wide));
     return for_each_task(emitter_, loops, blocks, [&](std::span<const Span> spans) {
-      const Span& channels = spans.front();
+      const Span& channels = spans[position];
+      const Span& row = spans.back();
+      std::vector<Span> outer(spans.begin(), spans.end() - 1);
+      outer.erase(outer.begin() + position);
       store(offset(counts_, 1), channels.limit - channels.first);
-      for_each(emitter_, spans.subspan(1, spans.size() - 2), [&] {
-        builder_.loop(spans.back().first, spans.back().limit, window_.pixels, [&](Register first) {
-          const Span pixels{pixel_, first, min(first + window_.pixels, spans.back().limit)};
+      for_each(emitter_, outer, [&] {
+        builder_.loop(row.first, row.limit, window_.pixels, [&](Register first) {
+          const Span pixels{pixel_, first, min(first + window_.pixels, row.limit)};
           list_rows(pixels, channels);
-          emitter_.call(write_subroutine(window_), std::array{table_, sums_, counts_});
+          call_subroutine(first, stretches_);
           emit_epilogue(pixels, channels, cover);
         });
       });
@@ -192,30 +187,37 @@ class StencilGenerator {
   }
 
  private:
-  // Rows in the padding are left out, and inputs in the padding read zeros.
+  // Threads that divide the image's rows mostly read what they wrote themselves. But if weights
+  // serve few pixels, or a window's rows outgrow the cache, they divide the channels.
+  bool is_shared_by_rows() const {
+    const Size elements = iterations(rows_) * window_.tap_step * pixel_.extent * channel_.extent;
+    return pixel_.extent.hint() > kMostPixels &&
+           elements.hint() * byte_size(window_.dtype) <= emitter_.target().level2_bytes / 2;
+  }
+
+  void call_subroutine(Register first_pixel, std::span<const Stretch> stretches) {
+    const auto call = [&] {
+      emitter_.call(write_subroutine(stretches.empty() ? window_ : stretches[0].window),
+                    std::array{table_, sums_, counts_});
+    };
+    if (stretches.size() <= 1) {
+      call();
+    } else {
+      builder_.branch(first_pixel < stretches[0].limit, call,
+                      [&] { call_subroutine(first_pixel, stretches.subspan(1)); });
+    }
+  }
+
+  // Rows in the padding are left out.
   void list_rows(const Span& pixels, const Span& channels) {
     const auto at_channel = emitter_.bind(channel_.counter, channels.first);
     const code::Variable listed(builder_.index(0));
     const auto list_row = [&] {
-      const Register entry = offset(table_, listed.get() * window_.entries());
-      for (int k = 0; k < window_.taps; ++k) {
-        const auto at_tap = emitter_.bind(tap_.counter, builder_.index(k));
-        store_address(offset(entry, k), emitter_.address(*stencil_.weight));
+      if (stretches_.empty()) {
+        list_each_address(offset(table_, listed.get() * window_.entries()), pixels);
+      } else {
+        list_first_addresses(offset(table_, listed.get() * stretches_[0].window.entries()), pixels);
       }
-      const Register unused = (pixels.first + window_.pixels - pixels.limit) * window_.pixel_step;
-      builder_.loop(0, window_.inputs(), 1, [&](Register i) {
-        // Whichever counter has a step of one walks along the row, also past its own extent.
-        const bool by_tap = window_.tap_step == 1;
-        const auto at_pixel =
-            emitter_.bind(pixel_.counter, by_tap ? pixels.first : pixels.first + i);
-        const auto at_tap = emitter_.bind(tap_.counter, by_tap ? i : builder_.index(0));
-        Register inside = i < window_.inputs() - unused;
-        if (const Register holds = emitter_.holds(stencil_.input_conditions))
-          inside = inside & holds;
-        store_address(
-            offset(offset(entry, i), window_.taps),
-            select(inside, emitter_.address(*stencil_.input), builder_.zeros(window_.dtype)));
-      });
       listed.set(listed.get() + 1);
     };
     for_each(emitter_, rows_, [&] {
@@ -228,16 +230,45 @@ class StencilGenerator {
     store(counts_, listed.get());
   }
 
+  void list_first_addresses(Register entry, const Span& pixels) {
+    const auto at_pixel = emitter_.bind(pixel_.counter, pixels.first);
+    const auto at_tap = emitter_.bind(tap_.counter, builder_.index(0));
+    store_address(entry, emitter_.address(*stencil_.weight));
+    store_address(offset(entry, 1), emitter_.address(*stencil_.input));
+  }
+
+  // Inputs in the padding read zeros.
+  void list_each_address(Register entry, const Span& pixels) {
+    for (int k = 0; k < window_.taps; ++k) {
+      const auto at_tap = emitter_.bind(tap_.counter, builder_.index(k));
+      store_address(offset(entry, k), emitter_.address(*stencil_.weight));
+    }
+    const Register unused = (pixels.first + window_.pixels - pixels.limit) * window_.pixel_step;
+    builder_.loop(0, window_.inputs(), 1, [&](Register i) {
+      // Whichever counter has a step of one walks along the row, also past its own extent.
+      const bool by_tap = window_.tap_step == 1;
+      const auto at_pixel = emitter_.bind(pixel_.counter, by_tap ? pixels.first : pixels.first + i);
+      const auto at_tap = emitter_.bind(tap_.counter, by_tap ? i : builder_.index(0));
+      Register inside = i < window_.inputs() - unused;
+      if (const Register holds = emitter_.holds(stencil_.input_conditions)) inside = inside & holds;
+      store_address(
+          offset(offset(entry, i), window_.taps),
+          select(inside, emitter_.address(*stencil_.input), builder_.zeros(window_.dtype)));
+    });
+  }
+
   void emit_epilogue(const Span& pixels, const Span& channels, Cover cover) {
     for_each(emitter_, {&pixels, 1}, [&] {
       const Register sums =
-          offset(sums_, (emitter_.index(pixel_.counter) - pixels.first) * kMostChannels);
+          offset(sums_, (emitter_.index(pixel_.counter) - pixels.first) * kWindowChannels);
       for_each_strip(emitter_, channels, cover, [&] {
         const Register sum = load(offset(sums, emitter_.index(channel_.counter) - channels.first),
                                   emitter_.strip().lanes);
         emitter_.commit(kernel_.passes[0].stores[0], sum);
         for (const loop::Pass& pass : std::span(kernel_.passes).subspan(1))
           emit_in_order(emitter_, pass);
+        prefetch_ahead(emitter_, kernel_.passes, channel_.counter, pixel_.counter,
+                       builder_.index(window_.pixels));
       });
     });
   }
@@ -251,6 +282,7 @@ class StencilGenerator {
   Loop pixel_;
   Loop tap_;
   loop::Loops rows_;
+  std::vector<Stretch> stretches_;
   Register table_;
   Register counts_;
   Register sums_;

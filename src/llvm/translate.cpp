@@ -318,11 +318,11 @@ class Translator {
   }
 
   Value* prefetch(Value* address, std::int64_t level) {
-    Value* const for_reading = ir_.getInt32(0);
-    Value* const locality = ir_.getInt32(4 - level);
+    Value* const for_writing = ir_.getInt32(level == 0 ? 1 : 0);
+    Value* const locality = ir_.getInt32(4 - std::max<std::int64_t>(level, 1));
     Value* const as_data = ir_.getInt32(1);
     return ir_.CreateIntrinsic(intrinsic::prefetch, {ir_.getPtrTy()},
-                               {address, for_reading, locality, as_data});
+                               {address, for_writing, locality, as_data});
   }
 
   Value* call(const Instruction& instruction, const std::string& callee) {

@@ -18,7 +18,7 @@ TEST(Stencil, ServesStridesDilationsAndRaggedRows) {
   };
   for (const auto& [channels, width, taps, stride, dilation, padding] :
        {Case{16, 19, 3, 1, 1, 1}, Case{21, 23, 5, 2, 1, 2}, Case{8, 13, 3, 1, 2, 0},
-        Case{290, 3, 7, 1, 1, 3}}) {
+        Case{290, 3, 7, 1, 1, 3}, Case{96, 70, 3, 2, 1, 1}, Case{5, 9, 3, 1, 4, 21}}) {
     Example example;
     const Value sums =
         convolution(example.floats({2, channels, 3, width}), example.floats({channels, 1, 2, taps}),
