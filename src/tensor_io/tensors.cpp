@@ -70,13 +70,15 @@ Tensor wrap(void* data, DType dtype, std::vector<std::int64_t> shape,
 Tensor Tensor::empty(DType dtype, std::vector<std::int64_t> shape) {
   constexpr std::int64_t kCacheLine = 64;
   const std::int64_t bytes = io::checked_byte_count(dtype, shape);
-  void* const data = std::aligned_alloc(kCacheLine, ((bytes / kCacheLine) + 1) * kCacheLine);
+  // Aligned by hand: on a fragmented heap, aligned_alloc takes longer than a small call.
+  std::size_t room = static_cast<std::size_t>(bytes) + kCacheLine;
+  void* data = std::malloc(room);
   if (data == nullptr) {
     throw Error(ErrorKind::OutOfMemory,
                 io::concatenate("cannot allocate ", bytes, " bytes for ", dtype, shape));
   }
   const std::shared_ptr<void> owner(data, [](void* memory) { std::free(memory); });
-  return view(data, dtype, std::move(shape), owner);
+  return view(std::align(kCacheLine, bytes, data, room), dtype, std::move(shape), owner);
 }
 
 Tensor Tensor::view(void* data, DType dtype, std::vector<std::int64_t> shape,
