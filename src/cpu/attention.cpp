@@ -17,8 +17,13 @@ using loop::Loop;
 
 constexpr int kSoftmaxWork = 24;
 
-std::int64_t keys_in_a_block(const TileShape& shape, DType dtype, const Target& target) {
-  const std::int64_t fitting = target.level1_bytes / 3 / shape.width() / byte_size(dtype);
+// A single block needs no rescaling, which is worth a little more of the cache.
+std::int64_t keys_in_a_block(const Size& keys, const TileShape& shape, DType dtype,
+                             const Target& target) {
+  const std::int64_t cached = target.level1_bytes / shape.width() / byte_size(dtype);
+  if (keys.is_constant() && keys.constant() > cached / 4 && keys.constant() <= cached / 2)
+    return keys.constant();
+  const std::int64_t fitting = cached / 3;
   const std::int64_t unit = std::lcm(shape.rows, shape.lanes);
   return std::max<std::int64_t>(fitting / unit, 1) * unit;
 }
@@ -32,7 +37,8 @@ class AttentionGenerator {
         query_(kernel.loops.back()),
         key_(seen_keys_loop(form)),
         panel_(emitter, query_, form),
-        key_block_(keys_in_a_block(panel_.shape(), form.place->dtype, emitter.target())),
+        key_block_(
+            keys_in_a_block(form.key.extent, panel_.shape(), form.place->dtype, emitter.target())),
         has_one_block_(provably_at_most(form.key.extent, key_block_) &&
                        provably_less(0, form.key.extent)),
         key_copy_(emitter, form.keys, form.key, form.depth, panel_count()),
