@@ -1,23 +1,13 @@
 #include "rewrite/winograd_transforms.h"
 
-#include <cmath>
-#include <cstring>
-#include <functional>
-#include <utility>
-
 #include "graph/shaping.h"
+#include "rewrite/toom_cook.h"
 
 namespace firesteel::rewrite {
 namespace {
 
 using shaping::along;
 using shaping::merge_axes;
-
-Value table(Graph& graph, const Shape& shape, const std::vector<float>& numbers) {
-  Bytes bytes(numbers.size() * sizeof(float));
-  std::memcpy(bytes.data(), numbers.data(), bytes.size());
-  return literal(graph, {DType::Float32, shape}, std::move(bytes));
-}
 
 // Blocks of two. Along one axis, with pixels d and taps g:
 //
@@ -44,8 +34,8 @@ Signs signs_at(Graph& graph, const std::vector<float>& signs, int down, int acro
   }
   Shape shape(6, 1);
   shape[down] = shape[across] = count;
-  const Value one = table(graph, {count}, signs);
-  return {along(one, down, 6), along(one, across, 6), table(graph, shape, products)};
+  const Value one = float_table(graph, {count}, signs);
+  return {along(one, down, 6), along(one, across, 6), float_table(graph, shape, products)};
 }
 
 Value transform_image(Value image, const Size& rows, const Size& columns) {
@@ -76,77 +66,20 @@ Value transform_products(Value products) {
 
 }  // namespace two
 
-// Blocks of four, one axis at a time. This is Toom-Cook: polynomials are evaluated at these points
-// and at infinity. They are exact in float32, and round less than the usual 1 and 2.
+// Blocks of four, one axis at a time.
 namespace four {
 
-constexpr std::array kPoints = {0.0, 0.625, -0.625, 1.5, -1.5};
-constexpr int kInfinity = 5;
-
-// The coefficients of the polynomial that is zero at every finite point but this one.
-std::array<double, 6> zero_elsewhere(int point) {
-  std::array<double, 6> coefficients = {1};
-  for (int other = 0; other < kInfinity; ++other) {
-    if (other == point) continue;
-    for (int k = 5; k >= 0; --k) {
-      coefficients.at(k) =
-          (k > 0 ? coefficients.at(k - 1) : 0) - (kPoints.at(other) * coefficients.at(k));
-    }
-  }
-  return coefficients;
-}
-
-// x^power at a point, for polynomials of this degree.
-double power_at(int point, int power, int degree) {
-  if (point == kInfinity) return power == degree ? 1 : 0;
-  return std::pow(kPoints.at(point), power);
-}
-
-std::array<double, 3> mix_of_taps(int point) {
-  double divisor = 1;
-  for (int other = 0; other < kInfinity && point != kInfinity; ++other) {
-    if (other != point) divisor *= kPoints.at(point) - kPoints.at(other);
-  }
-  return {power_at(point, 0, 2) / divisor, power_at(point, 1, 2) / divisor,
-          power_at(point, 2, 2) / divisor};
-}
-
-Value factors(Value like, int axis, int count, const std::function<double(int)>& factor) {
-  std::vector<float> numbers(count);
-  for (int i = 0; i < count; ++i) numbers[i] = static_cast<float>(factor(i));
-  return along(table(*like.graph, {count}, numbers), axis, like.rank());
-}
-
-// Pixels 0 and 5 each count in one result alone, the one in their own position.
-Value mix_pixels(Value x, int axis) {
-  Value sum = x * factors(x, axis, 6,
-                          [](int i) { return i % kInfinity == 0 ? zero_elsewhere(i).at(i) : 0; });
-  for (int k = 1; k < 5; ++k) {
-    sum = multiply_add(narrow(x, axis, k, 1),
-                       factors(x, axis, 6, [&](int i) { return zero_elsewhere(i).at(k); }), sum);
-  }
-  return materialize(sum);
-}
-
-Value mix_products(Value x, int axis) {
-  const auto powers = [&](int point) {
-    return factors(x, axis, 4, [&](int power) { return power_at(point, power, 3); });
-  };
-  Value sum = narrow(x, axis, 0, 1) * powers(0);
-  for (int point = 1; point <= kInfinity; ++point) {
-    sum = multiply_add(narrow(x, axis, point, 1), powers(point), sum);
-  }
-  return sum;
-}
-
 Value transform_image(Value image, const Size& rows, const Size& columns) {
-  const Value bands = mix_pixels(permute(window(image, 2, rows, 6, 4, 1), {0, 2, 4, 3, 1}), 2);
-  return mix_pixels(permute(window(bands, 3, columns, 6, 4, 1), {0, 1, 2, 5, 3, 4}), 3);
+  const ToomCook method(3);
+  const Value bands =
+      method.mix_pixels(permute(window(image, 2, rows, 6, 4, 1), {0, 2, 4, 3, 1}), 2);
+  return method.mix_pixels(permute(window(bands, 3, columns, 6, 4, 1), {0, 1, 2, 5, 3, 4}), 3);
 }
 
 Value transform_products(Value products) {
-  const Value bands = materialize(transpose(mix_products(products, 3), 3, 4));
-  return merge_axes(merge_axes(mix_products(bands, 2), 3, 5), 1, 3);
+  const ToomCook method(3);
+  const Value bands = materialize(transpose(method.mix_products(products, 3), 3, 4));
+  return merge_axes(merge_axes(method.mix_products(bands, 2), 3, 5), 1, 3);
 }
 
 }  // namespace four
@@ -163,7 +96,7 @@ Value WinogradTransforms::of_weights(Value weights) const {
   }
   const Value taps = reshape(weights, {weights.size(0) * weights.size(1), 9});
   const Value mixed =
-      matmul(table(*weights.graph, {std::ssize(mix) / 9, 9}, mix), transpose(taps, 0, 1));
+      matmul(float_table(*weights.graph, {std::ssize(mix) / 9, 9}, mix), transpose(taps, 0, 1));
   return transpose(shaping::regroup(mixed, 1, 2, {weights.size(0), weights.size(1)}), 1, 2);
 }
 
@@ -176,8 +109,10 @@ WinogradTransforms winograd_of_two() {
 
 WinogradTransforms winograd_of_four() {
   WinogradTransforms transforms{4, {}, four::transform_image, four::transform_products};
-  for (int point = 0; point <= four::kInfinity; ++point)
-    transforms.of_taps.push_back(four::mix_of_taps(point));
+  const ToomCook method(3);
+  for (int point = 0; point < method.points(); ++point) {
+    transforms.of_taps.push_back(method.mix_of_taps(point));
+  }
   return transforms;
 }
 

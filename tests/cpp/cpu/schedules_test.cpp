@@ -165,6 +165,23 @@ TEST(Winograd, TakesBlocksOfFourForLargerImages) {
   expect_right(example);
 }
 
+TEST(Winograd, ServesSignalsWithAndWithoutAStride) {
+  struct Case {
+    std::int64_t taps, stride, padding;
+  };
+  for (const auto& [taps, stride, padding] :
+       {Case{3, 1, 1}, Case{2, 1, 0}, Case{3, 2, 0}, Case{6, 2, 2}, Case{4, 3, 5}}) {
+    Example example(2);
+    const Size length = stride == 2 ? example.parameter({21, 6}, 6, 400) : Size(64 * stride + 1);
+    output(convolution(example.floats({1, 128, length}),
+                       example.floats({129, 128, taps}, {.frozen = true}),
+                       {{stride}, {padding}, {padding}, {1}}));
+    const Graph optimized = optimize(example.graph, host_target());
+    EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::MatMul, &Node::primitive), 1);
+    expect_right(example);
+  }
+}
+
 TEST(ShortReduction, OfAnOuterProductIsWrittenOut) {
   Example example(2);
   const Size points = example.parameter({21, 1}, 1, 64);
