@@ -108,9 +108,10 @@ Register Counters::evaluate(const AtomRef& atom, code::Type type) const {
   if (type.lanes > 1 && !varies(Size(atom))) return convert(evaluate(atom, {}), type.dtype);
   if (atom->kind == Atom::Kind::Parameter) return parameters_.at(atom->id);
   if (atom->kind == Atom::Kind::Counter) {
-    const auto found = std::ranges::find(
-        bindings_, atom->id, [](const Binding& binding) { return binding.counter.as_atom()->id; });
-    if (found == bindings_.end()) fail(ErrorKind::Internal, "counter {} has no value", atom->id);
+    // An inner binding hides an outer one.
+    const auto id_of = [](const Binding& binding) { return binding.counter.as_atom()->id; };
+    const auto found = std::ranges::find(bindings_.rbegin(), bindings_.rend(), atom->id, id_of);
+    if (found == bindings_.rend()) fail(ErrorKind::Internal, "counter {} has no value", atom->id);
     if (type.lanes == 1) return found->first;
     return convert(found->first, type.dtype) + builder_.lane_numbers(type);
   }

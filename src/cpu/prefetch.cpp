@@ -1,6 +1,7 @@
 #include "cpu/prefetch.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 namespace firesteel::cpu {
@@ -8,14 +9,14 @@ namespace firesteel::cpu {
 void prefetch_ahead(Emitter& emitter, std::span<const loop::Pass> passes, const Size& column,
                     const Size& row, code::Register distance) {
   const auto ahead = emitter.bind(row, emitter.index(row) + distance);
-  std::vector<int> fetched;
+  std::vector<std::pair<int, Size>> fetched;
   const auto fetch = [&](const loop::Term& term, bool is_written) {
     if (!term.is_direct_load() || !depends_on(term.offset(), row) ||
         stride_along(term.offset(), column) != Size(1) ||
-        std::ranges::count(fetched, term.id) != 0) {
+        std::ranges::count(fetched, std::pair(term.id, term.offset())) != 0) {
       return;
     }
-    fetched.push_back(term.id);
+    fetched.emplace_back(term.id, term.offset());
     const std::int64_t line = emitter.target().cache_line_bytes / byte_size(term.dtype);
     // A line that is shared with the strip before has come with that.
     for (std::int64_t last = emitter.strip().lanes - 1; last >= 0; last -= line) {
