@@ -79,6 +79,14 @@ TEST_P(EitherWay, NoSizeIsSymbolicBeforeItChanges) {
   EXPECT_EQ(f.statistics().compiles, 2);
 }
 
+TEST_P(EitherWay, MaxAutotuneGivesTheSameAnswers) {
+  const auto body = [](const Tensor& x) { return relu(matmul(x, x.t()) - 40).sum(1); };
+  const auto f = compile(body, options({.mode = "max-autotune"}));
+  for (const int rows : {20, 30, 7}) {
+    EXPECT_TRUE(agree(f(counting({rows, 3})), body(counting({rows, 3})))) << rows;
+  }
+}
+
 TEST_P(EitherWay, DynamicSaysWhenSizesAreSymbols) {
   for (const bool dynamic : {false, true}) {
     const auto f = compile([](const Tensor& x) { return x.sum(); }, options({.dynamic = dynamic}));
