@@ -170,7 +170,7 @@ TEST(Winograd, ServesSignalsWithAndWithoutAStride) {
     std::int64_t taps, stride, padding;
   };
   for (const auto& [taps, stride, padding] :
-       {Case{3, 1, 1}, Case{2, 1, 0}, Case{3, 2, 0}, Case{6, 2, 2}, Case{4, 3, 5}}) {
+       {Case{3, 1, 1}, Case{2, 1, 0}, Case{3, 2, 0}, Case{6, 2, 2}, Case{4, 3, 3}}) {
     Example example(2);
     const Size length = stride == 2 ? example.parameter({21, 6}, 6, 400) : Size(64 * stride + 1);
     output(convolution(example.floats({1, 128, length}),
