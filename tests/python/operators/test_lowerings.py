@@ -7,7 +7,7 @@ torch.compile never hands over: composite views, and calls whose results are not
 import pytest
 import torch
 from agreement import GradientReference, Reference
-from expectations import DIFFERENT_AT_EXTREMES, SKIPS
+from expectations import ANY_TIE, DIFFERENT_AT_EXTREMES, SKIPS
 from samples import ENTRIES, VARIANTS, Sample, draw_many, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -81,12 +81,16 @@ def check(name, operator, sample):
         return tuple(x if isinstance(x, torch.Tensor) else None for x in results)
 
     is_elementwise = isinstance(ENTRIES[name], UnaryUfuncInfo | BinaryUfuncInfo)
-    reference = Reference(name, eager, sample, is_elementwise)
+    packet = operator.overloadpacket.__name__
+    reference = Reference(packet if packet in ANY_TIE else name, eager, sample, is_elementwise)
     ours = sample.copy()
     try:
         results = lower_and_evaluate(operator, ours, reference.result)
     except NotImplementedError:
         return  # test_op_db.py says which refusals are allowed.
+    if torch.Tag.inplace_view in operator.tags:
+        # The table gives the new view, which a front end puts in the argument's place.
+        ours = Sample((results[0], *ours.args[1:]), ours.kwargs)
     try:
         reference.check(tuple(results), ours)
     except AssertionError as error:
