@@ -24,51 +24,21 @@ if(FIRESTEEL_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-# One library for each folder of src/. Its arguments are what that folder may build on.
-function(firesteel_stage name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
-  add_library(firesteel_${name} STATIC ${sources})
-  target_include_directories(firesteel_${name} PUBLIC src include)
-  target_compile_options(firesteel_${name} PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
-  target_link_libraries(firesteel_${name} PUBLIC ${ARGN})
-endfunction()
-
-firesteel_stage(base)
-firesteel_stage(runtime firesteel_base Threads::Threads ${CMAKE_DL_LIBS})
-firesteel_stage(support firesteel_base)
-# As headers, so that a wheel needs no libfmt at run time.
-target_link_libraries(firesteel_support PRIVATE fmt::fmt-header-only)
-firesteel_stage(target firesteel_base)
-firesteel_stage(shape firesteel_support)
-firesteel_stage(graph firesteel_shape)
-firesteel_stage(rewrite firesteel_graph)
-firesteel_stage(loop firesteel_graph)
-firesteel_stage(autodiff firesteel_rewrite firesteel_loop)
-firesteel_stage(aten firesteel_graph firesteel_autodiff)
-firesteel_stage(code firesteel_graph)
-firesteel_stage(cpu firesteel_loop firesteel_code firesteel_target)
-firesteel_stage(llvm firesteel_code firesteel_target firesteel_llvm_libraries)
-firesteel_stage(driver firesteel_rewrite firesteel_cpu firesteel_llvm firesteel_runtime)
-firesteel_stage(tensor_io firesteel_base ${FIRESTEEL_DEFLATE})
-target_link_libraries(firesteel_tensor_io PRIVATE nlohmann_json::nlohmann_json)
-firesteel_stage(report firesteel_driver firesteel_tensor_io)
-firesteel_stage(ship firesteel_runtime firesteel_tensor_io)
-firesteel_stage(pt2 firesteel_aten firesteel_driver firesteel_ship)
-firesteel_stage(deploy firesteel_pt2 firesteel_autodiff)
-
+include(cmake/precompiled.cmake)
+include(cmake/layers.cmake)
 include(cmake/runtime.cmake)
 include(cmake/products.cmake)
 
 # The disk cache must miss once the code that turns vector code into machine code has changed.
-file(GLOB backend_files CONFIGURE_DEPENDS src/llvm/* src/code/*.h src/base/dtype.*
-     include/firesteel/dtype.h)
+file(GLOB backend_files CONFIGURE_DEPENDS src/backends/llvm/* src/backends/vector_ir/*.h
+     src/support/dtype.* include/firesteel/dtype.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${backend_files})
 set(backend_digest "")
 foreach(path IN LISTS backend_files)
   file(SHA256 ${path} file_digest)
   string(SHA256 backend_digest "${backend_digest}${file_digest}")
 endforeach()
-set_source_files_properties(src/llvm/host.cpp PROPERTIES
+set_source_files_properties(src/backends/llvm/host.cpp PROPERTIES
   COMPILE_DEFINITIONS FIRESTEEL_BACKEND_DIGEST="${backend_digest}")
 
 if(FIRESTEEL_PYTHON)

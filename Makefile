@@ -44,11 +44,12 @@ lint: lint-quick tidy ## Check with clang-format, ruff, mypy and clang-tidy
 
 lint-quick: venv
 	@clang-format-19 --dry-run --Werror $(cpp_files)
+	$(python) scripts/check_includes.py
 	$(python) -m ruff format --check
 	$(python) -m ruff check
 	$(python) -m mypy
 
-tidy: configure
+tidy: build
 	@$(python) scripts/tidy.py --jobs $(JOBS) build/dev $(or $(FILES),$(filter %.cpp,$(cpp_files)))
 
 format: build ## Rewrite the sources in the project's style, and the list of operators

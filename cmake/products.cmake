@@ -3,34 +3,31 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-set_source_files_properties(src/deploy/program.cpp PROPERTIES
+set_source_files_properties(src/frontends/exported/program.cpp PROPERTIES
   COMPILE_DEFINITIONS FIRESTEEL_VERSION="${PROJECT_VERSION}")
 
-file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(firesteel_command ${command_sources})
+add_executable(firesteel_command ${PROJECT_BINARY_DIR}/empty.cpp)
 set_target_properties(firesteel_command PROPERTIES OUTPUT_NAME firesteel)
-target_link_libraries(firesteel_command PRIVATE firesteel_deploy firesteel_report CLI11::CLI11)
+target_link_libraries(firesteel_command PRIVATE firesteel_tools_cli)
 target_link_options(firesteel_command PRIVATE LINKER:--gc-sections LINKER:--as-needed)
 
 if(SKBUILD)
   install(TARGETS firesteel_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  # A wheel does without the C++ front end.
+  set_target_properties(firesteel_frontends_cpp PROPERTIES EXCLUDE_FROM_ALL ON)
   return()
 endif()
 
-# The C++ front end, which a wheel does without.
-firesteel_stage(capture firesteel_deploy)
-
-# The library is the stages linked together. It needs no source of its own: it takes all of the
+# The library is the layers linked together. It needs no source of its own: it takes all of the
 # front end, an undefined symbol pulls in Program, and the version script hides all else, LLVM above
 # all.
-file(CONFIGURE OUTPUT empty.c CONTENT "")
-add_library(firesteel_library SHARED ${PROJECT_BINARY_DIR}/empty.c)
+add_library(firesteel_library SHARED ${PROJECT_BINARY_DIR}/empty.cpp)
 add_library(firesteel::firesteel ALIAS firesteel_library)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(firesteel_library PROPERTIES OUTPUT_NAME firesteel EXPORT_NAME firesteel
-  VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
 target_link_libraries(firesteel_library PRIVATE
-  -Wl,--whole-archive firesteel_capture -Wl,--no-whole-archive)
+  -Wl,--whole-archive firesteel_frontends_cpp -Wl,--no-whole-archive)
 target_link_options(firesteel_library PRIVATE LINKER:--undefined=_ZN9firesteel7versionEv
   LINKER:--version-script=${exports} LINKER:--gc-sections LINKER:--as-needed)
 target_include_directories(firesteel_library INTERFACE

@@ -2,9 +2,9 @@
 # architecture, and as source for a cross compiler.
 
 set(folder ${PROJECT_BINARY_DIR}/shipped)
-file(GLOB shipped CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/base/* src/runtime/*
-     src/ship/* src/tensor_io/indirect.h src/tensor_io/json.* src/tensor_io/message.h
-     src/tensor_io/safetensors.* src/tensor_io/source.* src/tensor_io/tensors.*)
+file(GLOB shipped CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/runtime/*/*
+     src/support/dtype.* src/support/error.h src/support/message.h src/support/number.*
+     src/formats/json.* src/formats/safetensors.* src/formats/source.*)
 
 set(unit "#define FIRESTEEL_EXPORT\n")
 foreach(name IN LISTS shipped)
@@ -47,7 +47,7 @@ add_custom_command(OUTPUT ${folder}/runtime.o ${folder}/sources
           -P ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
   DEPENDS firesteel_shipped $<TARGET_OBJECTS:firesteel_shipped> ${paths} ${folder}/listing.cmake
   VERBATIM)
-set_source_files_properties(src/cli/embedded.cpp PROPERTIES
+set_source_files_properties(src/tools/build_library/embedded.cpp PROPERTIES
   OBJECT_DEPENDS "${folder}/runtime.o;${folder}/sources"
   COMPILE_DEFINITIONS
   "FIRESTEEL_RUNTIME_OBJECT=\"${folder}/runtime.o\";FIRESTEEL_RUNTIME_SOURCES=\"${folder}/sources\"")

@@ -5,8 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE firesteel_aten firesteel_driver firesteel_deploy
-                      firesteel_report)
+target_link_libraries(_core PRIVATE firesteel_frontends_exported firesteel_tools_report)
 # Only the module's entry point is exported, so our LLVM never meets another in the process.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed)
 

@@ -1,7 +1,7 @@
-"""Fits the polynomials of the vector maths functions and prints src/cpu/math_coefficients.h.
+"""Fits the polynomials of the vector maths functions and prints their coefficients.
 
-    python scripts/fit_polynomials.py > src/cpu/math_coefficients.h
-    clang-format-19 -i src/cpu/math_coefficients.h
+    python scripts/fit_polynomials.py > src/backends/cpu/math/coefficients.h
+    clang-format-19 -i src/backends/cpu/math/coefficients.h
 
 Each fit is a Remez exchange on a fixed grid, in 60-digit arithmetic. It minimises the largest
 relative error of the function that the polynomial is a part of.

@@ -44,7 +44,7 @@ struct CompileStatistics {
   std::vector<std::string> graph_breaks;  // Each place once.
 };
 
-namespace capture {
+namespace cpp {
 
 using Body = std::function<void()>;
 
@@ -115,7 +115,7 @@ using CopyReference = std::conditional_t<std::is_const_v<std::remove_reference_t
 template <typename... Types>
 inline char type_tag;
 
-}  // namespace capture
+}  // namespace cpp
 
 // What `compile` returns. Copies share the callable and the code, and any number of threads may
 // call at once if the callable allows that.
@@ -124,7 +124,7 @@ class Compiled {
  public:
   Compiled(Callable callable, const CompileOptions& options)
       : callable_(std::make_shared<Callable>(std::move(callable))),
-        function_(std::make_shared<const capture::Function>(options)) {}
+        function_(std::make_shared<const cpp::Function>(options)) {}
 
   template <typename... Arguments>
   std::decay_t<std::invoke_result_t<Callable&, Arguments&&...>> operator()(
@@ -141,12 +141,12 @@ class Compiled {
  private:
   template <typename... Arguments>
   using Result =
-      decltype(capture::invoke_for_value(std::declval<Callable&>(), std::declval<Arguments>()...));
+      decltype(cpp::invoke_for_value(std::declval<Callable&>(), std::declval<Arguments>()...));
 
   template <typename... Arguments>
   Result<Arguments...> run(Arguments&&... arguments) const {
     if (function_->runs_whole()) {
-      if constexpr (capture::kAreTrees<Result<Arguments...>, std::decay_t<Arguments>...>) {
+      if constexpr (cpp::kAreTrees<Result<Arguments...>, std::decay_t<Arguments>...>) {
         return run_whole(std::index_sequence_for<Arguments...>(),
                          std::forward<Arguments>(arguments)...);
       } else {
@@ -157,10 +157,10 @@ class Compiled {
     }
     std::optional<Result<Arguments...>> result;
     const auto body = [&] {
-      result.emplace(capture::invoke_for_value(*callable_, std::forward<Arguments>(arguments)...));
+      result.emplace(cpp::invoke_for_value(*callable_, std::forward<Arguments>(arguments)...));
     };
-    function_->run_body(capture::Leaves::of(arguments...), std::cref(body));
-    capture::settle(capture::Leaves::of(*result));
+    function_->run_body(cpp::Leaves::of(arguments...), std::cref(body));
+    cpp::settle(cpp::Leaves::of(*result));
     return std::move(*result);
   }
 
@@ -169,21 +169,20 @@ class Compiled {
                                  Arguments&&... arguments) const {
     // The result, and the new values of arguments that the body assigned to.
     using Pattern = std::tuple<Result<Arguments...>, std::optional<std::decay_t<Arguments>>...>;
-    const auto trace = [&](capture::Tracer& tracer) {
+    const auto trace = [&](cpp::Tracer& tracer) {
       std::tuple<std::decay_t<Arguments>...> copies(arguments...);
-      tracer.begin(capture::Leaves::of(std::get<kIndex>(copies)...));
+      tracer.begin(cpp::Leaves::of(std::get<kIndex>(copies)...));
       const auto identities = [&] {
-        return std::vector<std::vector<capture::Word>>{
-            tracer.identity(capture::Leaves::of(std::get<kIndex>(copies)))...};
+        return std::vector<std::vector<cpp::Word>>{
+            tracer.identity(cpp::Leaves::of(std::get<kIndex>(copies)))...};
       };
       const auto before = identities();
       // Whatever can be is passed as an lvalue, so that one version serves lvalues and rvalues.
-      constexpr bool kAsLvalues =
-          std::is_invocable_v<Callable&, capture::CopyReference<Arguments>...>;
-      auto result = capture::invoke_for_value(
+      constexpr bool kAsLvalues = std::is_invocable_v<Callable&, cpp::CopyReference<Arguments>...>;
+      auto result = cpp::invoke_for_value(
           *callable_,
           static_cast<std::conditional_t<kAsLvalues || std::is_lvalue_reference_v<Arguments>,
-                                         capture::CopyReference<Arguments>, Arguments&&>>(
+                                         cpp::CopyReference<Arguments>, Arguments&&>>(
               std::get<kIndex>(copies))...);
       const auto after = identities();
       const auto pattern = std::make_shared<Pattern>(
@@ -191,13 +190,13 @@ class Compiled {
           (kAsLvalues || std::is_lvalue_reference_v<Arguments>) && before[kIndex] != after[kIndex]
               ? std::make_optional(std::move(std::get<kIndex>(copies)))
               : std::optional<std::decay_t<Arguments>>()...);
-      tracer.end(capture::Leaves::of(*pattern), pattern);
+      tracer.end(cpp::Leaves::of(*pattern), pattern);
     };
-    capture::Outcome outcome = function_->run_whole(
-        &capture::type_tag<Pattern>, capture::Leaves::of(arguments...), std::cref(trace));
+    cpp::Outcome outcome = function_->run_whole(&cpp::type_tag<Pattern>,
+                                                cpp::Leaves::of(arguments...), std::cref(trace));
 
     Pattern filled = *static_cast<const Pattern*>(outcome.pattern);
-    const capture::Leaves leaves = capture::Leaves::of(filled);
+    const cpp::Leaves leaves = cpp::Leaves::of(filled);
     for (std::size_t i = 0; i < leaves.tensors.size(); ++i) {
       *leaves.tensors[i] = std::move(outcome.tensors[i]);
     }
@@ -211,13 +210,13 @@ class Compiled {
   template <typename Argument, typename Target, typename Value>
   static void assign([[maybe_unused]] Target& target,
                      [[maybe_unused]] std::optional<Value>& value) {
-    if constexpr (capture::kIsAssignable<Argument>) {
+    if constexpr (cpp::kIsAssignable<Argument>) {
       if (value) target = std::move(*value);
     }
   }
 
   std::shared_ptr<Callable> callable_;
-  std::shared_ptr<const capture::Function> function_;
+  std::shared_ptr<const cpp::Function> function_;
 };
 
 template <typename Callable>

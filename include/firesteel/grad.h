@@ -17,7 +17,7 @@
 #include "firesteel/program.h"
 
 namespace firesteel {
-namespace capture {
+namespace cpp {
 
 // Within a trace: replaces the tensors of `variables` with tracked ones, calls `forward`, which
 // gives the leaves of its result, and replaces them again with the gradients of the first tensor.
@@ -122,32 +122,31 @@ class ProgramDerivative {
   tensor_api::Here here_;
 };
 
-}  // namespace capture
+}  // namespace cpp
 
 // A function with the arguments of `callable` that gives the gradient of its result, a float tensor
 // of one element, for the first argument. The gradient has that argument's type. grad<1> is for the
 // second argument, and grad<0, 1> gives a tuple of both.
 template <std::size_t kFirst = 0, std::size_t... kOthers, typename Callable>
-capture::Derivative<Callable, false, kFirst, kOthers...> grad(Callable callable,
-                                                              tensor_api::Here here = {}) {
+cpp::Derivative<Callable, false, kFirst, kOthers...> grad(Callable callable,
+                                                          tensor_api::Here here = {}) {
   return {std::move(callable), here};
 }
 
 // Gives a pair of the result and the gradient. The result may be a container, such as a pair of the
 // loss and the logits: its first tensor is the one that is differentiated.
 template <std::size_t kFirst = 0, std::size_t... kOthers, typename Callable>
-capture::Derivative<Callable, true, kFirst, kOthers...> value_and_grad(Callable callable,
-                                                                       tensor_api::Here here = {}) {
+cpp::Derivative<Callable, true, kFirst, kOthers...> value_and_grad(Callable callable,
+                                                                   tensor_api::Here here = {}) {
   return {std::move(callable), here};
 }
 
 // The same for a program's loss and its parameters. The function takes (inputs), or (parameters,
 // inputs), and refers to `program`.
-inline capture::ProgramDerivative<false> grad(Program& program, tensor_api::Here here = {}) {
+inline cpp::ProgramDerivative<false> grad(Program& program, tensor_api::Here here = {}) {
   return {program, here};
 }
-inline capture::ProgramDerivative<true> value_and_grad(Program& program,
-                                                       tensor_api::Here here = {}) {
+inline cpp::ProgramDerivative<true> value_and_grad(Program& program, tensor_api::Here here = {}) {
   return {program, here};
 }
 

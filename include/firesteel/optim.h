@@ -39,7 +39,7 @@ class FIRESTEEL_EXPORT Optimizer {
   template <typename Parameters>
   void step(const Parameters& parameters, const Parameters& gradients,
             tensor_api::Here here = {}) const {
-    step_leaves(capture::Leaves::of(parameters), capture::Leaves::of(gradients), here);
+    step_leaves(cpp::Leaves::of(parameters), cpp::Leaves::of(gradients), here);
   }
   void set_lr(const tensor_api::TensorOrScalar& lr, tensor_api::Here here = {}) const;
   double lr(tensor_api::Here here = {}) const;
@@ -49,7 +49,7 @@ class FIRESTEEL_EXPORT Optimizer {
   const std::vector<Tensor>& state() const { return state_; }
 
  protected:
-  Optimizer(const capture::Leaves& parameters, double lr, int averages, tensor_api::Here here);
+  Optimizer(const cpp::Leaves& parameters, double lr, int averages, tensor_api::Here here);
   Optimizer(const Optimizer&) = default;
   Optimizer& operator=(const Optimizer&) = default;
 
@@ -59,7 +59,7 @@ class FIRESTEEL_EXPORT Optimizer {
   std::vector<Tensor>& state_to_trace() { return state_; }
 
  private:
-  void step_leaves(const capture::Leaves& parameters, const capture::Leaves& gradients,
+  void step_leaves(const cpp::Leaves& parameters, const cpp::Leaves& gradients,
                    tensor_api::Here here) const;
 
   std::vector<Tensor> state_;
@@ -70,7 +70,7 @@ class FIRESTEEL_EXPORT SGD : public Optimizer {
  public:
   template <typename Parameters>
   SGD(const Parameters& parameters, const SGDOptions& options, tensor_api::Here here = {})
-      : Optimizer(capture::Leaves::of(parameters), checked(options, here).lr,
+      : Optimizer(cpp::Leaves::of(parameters), checked(options, here).lr,
                   options.momentum != 0 ? 1 : 0, here),
         options_(options) {}
 
@@ -93,7 +93,7 @@ class FIRESTEEL_EXPORT AdamW : public Optimizer {
             std::enable_if_t<!std::is_base_of_v<Optimizer, Parameters>, int> = 0>
   explicit AdamW(const Parameters& parameters, const AdamWOptions& options = {},
                  tensor_api::Here here = {})
-      : Optimizer(capture::Leaves::of(parameters), checked(options, here).lr, 2, here),
+      : Optimizer(cpp::Leaves::of(parameters), checked(options, here).lr, 2, here),
         options_(options) {}
 
   auto fields() {

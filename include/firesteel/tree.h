@@ -21,7 +21,7 @@
 
 #include "firesteel/tensor.h"
 
-namespace firesteel::capture {
+namespace firesteel::cpp {
 
 enum class Form : std::uint8_t {
   Opaque,
@@ -177,4 +177,4 @@ struct Leaves {
   }
 };
 
-}  // namespace firesteel::capture
+}  // namespace firesteel::cpp

@@ -1,8 +1,8 @@
 """Firesteel compiles PyTorch models to native code: torch.compile(model, backend="firesteel")."""
 
+from firesteel._diagnostics.report import Kernel, Report, explain
 from firesteel._errors import CheckError
 from firesteel._program import Port, Program, load
-from firesteel._report import Kernel, Report, explain
 from firesteel._statistics import Statistics, statistics
 
 __all__ = [

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from numpy.typing import NDArray
 
-from firesteel._weights import PreparedWeights
+from firesteel._execution.weights import PreparedWeights
 
 class DType(enum.Enum):
     bool = ...

@@ -8,12 +8,13 @@ import torch
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from firesteel import _fallback, _quantize
-from firesteel._pipeline import Pipeline
-from firesteel._routes import GeneralRouteError, check_graph
-from firesteel._screening import needs_gradients, screen
+from firesteel import _fallback
+from firesteel._diagnostics import quantize
+from firesteel._lowering.pipeline import Pipeline
 from firesteel._settings import Settings, read_settings
 from firesteel._statistics import compiling, totals
+from firesteel._tracing.screening import needs_gradients, screen
+from firesteel._training.routes import GeneralRouteError, check_graph
 
 __all__ = ["compile_graph"]
 
@@ -35,8 +36,8 @@ def compile_with(
     context = torch._guards.TracingContext.try_get()
     if context is None or context.fake_mode is None:
         raise RuntimeError('Firesteel takes its graphs from torch.compile(f, backend="firesteel")')
-    settings = _quantize.unless_training(module, settings)
-    with compiling(f"graph {totals.graphs + 1}", settings), _quantize.watched(module, settings):
+    settings = quantize.unless_training(module, settings)
+    with compiling(f"graph {totals.graphs + 1}", settings), quantize.watched(module, settings):
         pipeline = Pipeline(settings, context.fake_mode.shape_env or ShapeEnv())
         try:
             run = _compile(module, example_inputs, pipeline)
@@ -65,6 +66,6 @@ def _compile(
         if "route" in pipeline.settings.log_topics:
             print(f"firesteel: a graph goes through AOTAutograd: {reason}", file=sys.stderr)
 
-    from firesteel._general_route import compile_generally
+    from firesteel._training.general_route import compile_generally
 
     return compile_generally(module, example_inputs, pipeline)

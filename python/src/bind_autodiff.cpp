@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "autodiff/differentiate.h"
 #include "bindings.h"
+#include "passes/autodiff/differentiate.h"
 
 namespace firesteel::python {
 namespace {

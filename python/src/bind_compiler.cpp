@@ -2,9 +2,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "driver/compile.h"
-#include "rewrite/quantize.h"
-#include "runtime/allocation.h"
+#include "compiler/compile.h"
+#include "passes/rewrite/quantize.h"
+#include "runtime/plan/allocation.h"
 #include "tensor_view.h"
 
 namespace firesteel::python {

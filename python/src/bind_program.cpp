@@ -12,8 +12,8 @@
 #include <optional>
 
 #include "bindings.h"
-#include "deploy/convert.h"
-#include "deploy/runner.h"
+#include "frontends/exported/convert.h"
+#include "frontends/exported/runner.h"
 #include "support/text.h"
 
 namespace firesteel::python {
@@ -39,7 +39,7 @@ std::optional<DType> dtype_of_array(const ForeignArray& array) {
 }
 
 // `array` keeps the memory alive.
-Tensor tensor_of(nb::handle object, const ship::Port& port, ForeignArray& array) {
+Tensor tensor_of(nb::handle object, const runtime::Port& port, ForeignArray& array) {
   if (!nb::try_cast(object, array, false) || array.device_type() != nb::device::cpu::value ||
       !dtype_of_array(array)) {
     throw nb::type_error(text("the input '{}' must be a NumPy or DLPack array on the CPU, of {}",
@@ -59,7 +59,7 @@ Tensor tensor_of(nb::handle object, const ship::Port& port, ForeignArray& array)
            port.name, name_of(port.dtype));
     }
   }
-  if (const std::optional<std::string> notice = deploy::convert_input(port, tensor)) {
+  if (const std::optional<std::string> notice = exported::convert_input(port, tensor)) {
     // The user's line, which called a method of Program.
     constexpr int kStackLevel = 2;
     if (PyErr_WarnEx(PyExc_UserWarning, notice->c_str(), kStackLevel) != 0)
@@ -70,7 +70,7 @@ Tensor tensor_of(nb::handle object, const ship::Port& port, ForeignArray& array)
 
 nb::object array_of(const Tensor& result) {
   auto kept = std::make_unique<Tensor>(
-      result.dtype() == DType::BFloat16 ? deploy::with_dtype(result, DType::Float32) : result);
+      result.dtype() == DType::BFloat16 ? exported::with_dtype(result, DType::Float32) : result);
   const nb::capsule owner(kept.get(),
                           [](void* tensor) noexcept { delete static_cast<Tensor*>(tensor); });
   const Tensor& tensor = *kept.release();
@@ -83,7 +83,7 @@ nb::object array_of(const Tensor& result) {
 // Python threads take turns on it.
 class SharedRunner {
  public:
-  SharedRunner(std::shared_ptr<deploy::ExportedModel> exported, int threads)
+  SharedRunner(std::shared_ptr<exported::ExportedModel> exported, int threads)
       : runner_(std::move(exported), threads) {}
 
   const pt2::Description& description() const { return runner_.exported()->description(); }
@@ -129,7 +129,7 @@ class SharedRunner {
     alone([&] { action(tensors); });
   }
 
-  deploy::Runner runner_;
+  exported::Runner runner_;
   std::mutex mutex_;
 };
 
@@ -155,11 +155,11 @@ nb::list list_of(const std::vector<pt2::Leaf>& leaves) {
 }
 
 // (name, dtype, [(formula, minimum, maximum)], is_written) for each
-nb::list list_of(const std::vector<ship::Port>& ports) {
+nb::list list_of(const std::vector<runtime::Port>& ports) {
   nb::list list;
-  for (const ship::Port& port : ports) {
+  for (const runtime::Port& port : ports) {
     nb::list shape;
-    for (const ship::Dimension& size : port.shape) {
+    for (const runtime::Dimension& size : port.shape) {
       shape.append(nb::make_tuple(size.text, size.minimum, size.maximum));
     }
     list.append(
@@ -187,7 +187,7 @@ SharedRunner* load_runner(const nb::bytes& path, int threads, bool quantize) {
   const std::string file(path.c_str(), path.size());
   const nb::gil_scoped_release unlocked;
   return new SharedRunner(
-      std::make_shared<deploy::ExportedModel>(file, deploy::Progress{}, quantize), threads);
+      std::make_shared<exported::ExportedModel>(file, exported::Progress{}, quantize), threads);
 }
 
 }  // namespace
@@ -219,7 +219,7 @@ void bind_program(nb::module_& module) {
                                    list_of(description.output_leaves));
            })
       .def("ports", [](const SharedRunner& runner) {
-        const ship::Signature& signature = runner.description().signature;
+        const runtime::Signature& signature = runner.description().signature;
         return nb::make_tuple(list_of(signature.inputs), list_of(signature.outputs));
       });
 }

@@ -4,8 +4,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "aten/recorder.h"
 #include "bindings.h"
+#include "frontends/aten/recorder.h"
 #include "support/text.h"
 
 namespace firesteel::python {

@@ -4,9 +4,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "report/page.h"
-#include "report/summary.h"
-#include "tensor_io/output_file.h"
+#include "formats/output_file.h"
+#include "tools/report/page.h"
+#include "tools/report/summary.h"
 
 namespace firesteel::python {
 namespace {

@@ -1,7 +1,7 @@
 #include <exception>
 
-#include "base/error.h"
 #include "bindings.h"
+#include "support/error.h"
 
 namespace firesteel::python {
 namespace {

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "bindings.h"
-#include "driver/compile.h"
+#include "compiler/compile.h"
 #include "profiler.h"
 #include "reference.h"
-#include "runtime/allocation.h"
+#include "runtime/plan/allocation.h"
 #include "support/text.h"
 #include "tensor_view.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "bindings.h"
-#include "runtime/program.h"
+#include "runtime/plan/program.h"
 
 namespace firesteel::python {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-#include "graph/evaluate.h"
+#include "ir/reference/evaluate.h"
 
 namespace firesteel::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "graph/graph.h"
+#include "ir/graph/graph.h"
 
 namespace firesteel::python {
 

@@ -1,8 +1,8 @@
 // The zip container, the lists of weights and their bounds.
 
+#include "frontends/pt2/import.h"
 #include "fuzzer.h"
-#include "pt2/import.h"
-#include "tensor_io/tensors.h"
+#include "runtime/tensor/tensors.h"
 
 namespace firesteel {
 

@@ -1,7 +1,7 @@
 // Symbolic sizes and guards.
 
+#include "frontends/pt2/expression.h"
 #include "fuzzer.h"
-#include "pt2/expression.h"
 
 namespace firesteel {
 

@@ -1,7 +1,7 @@
 // The program's JSON, which no checksum shields here, over the weights of real archives.
 
+#include "frontends/pt2/import.h"
 #include "fuzzer.h"
-#include "pt2/import.h"
 
 namespace firesteel {
 

@@ -1,7 +1,7 @@
 // .npy, .npz and .safetensors files.
 
+#include "formats/files.h"
 #include "fuzzer.h"
-#include "tensor_io/files.h"
 
 namespace firesteel {
 

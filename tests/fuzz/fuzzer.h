@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/error.h"
+#include "support/error.h"
 
 // Defines libFuzzer's entry point. Refusing the bytes is fine; any other exception is a finding.
 #define FIRESTEEL_FUZZER(function)                                                    \

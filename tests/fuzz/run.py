@@ -9,7 +9,7 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-ARCHIVES = Path(__file__).parents[1] / "archives"
+ARCHIVES = Path(__file__).parents[1] / "data" / "archives"
 
 
 def without_checksums(path):

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "driver/compile.h"
+#include "compiler/compile.h"
 #include "harness/guarded_buffer.h"
 #include "support/text.h"
 

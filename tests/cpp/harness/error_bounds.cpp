@@ -6,7 +6,7 @@
 #include <functional>
 #include <limits>
 
-#include "graph/evaluate.h"
+#include "ir/reference/evaluate.h"
 
 namespace firesteel::harness {
 namespace {

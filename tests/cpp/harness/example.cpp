@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "graph/print.h"
 #include "harness/random.h"
+#include "ir/graph/print.h"
 #include "support/hash.h"
 #include "support/text.h"
 

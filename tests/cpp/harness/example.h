@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/array.h"
-#include "graph/ops.h"
+#include "ir/graph/ops.h"
+#include "ir/reference/array.h"
 
 namespace firesteel::harness {
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <optional>
 
-#include "graph/array.h"
+#include "ir/reference/array.h"
 
 namespace firesteel::harness {
 

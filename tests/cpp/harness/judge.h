@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "graph/evaluate.h"
 #include "harness/error_bounds.h"
 #include "harness/example.h"
+#include "ir/reference/evaluate.h"
 
 namespace firesteel::harness {
 

@@ -1,6 +1,6 @@
 #include "harness/machines.h"
 
-#include "driver/compile.h"
+#include "compiler/compile.h"
 #include "support/text.h"
 
 namespace firesteel::harness {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "target/target.h"
+#include "backends/cpu/target/target.h"
 
 namespace firesteel::harness {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/evaluate.h"
-#include "graph/print.h"
+#include "ir/graph/print.h"
+#include "ir/reference/evaluate.h"
 
 namespace firesteel::harness {
 namespace {

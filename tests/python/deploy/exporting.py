@@ -14,7 +14,9 @@ import firesteel
 
 CHECKOUT = Path(__file__).parents[3]
 BUILD = CHECKOUT / "build" / "dev"
-ARCHIVES = CHECKOUT / "tests" / "archives"
+CONSUMERS = CHECKOUT / "tests" / "consumers"
+DATA = CHECKOUT / "tests" / "data"
+ARCHIVES = DATA / "archives"
 VISION = ARCHIVES / "2.14" / "vision.pt2"
 TEXT = ARCHIVES / "2.14" / "text.pt2"
 

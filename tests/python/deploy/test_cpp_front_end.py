@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from exporting import BUILD, CHECKOUT, Function, execute, save
+from exporting import BUILD, CHECKOUT, CONSUMERS, Function, execute, save
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -178,7 +178,7 @@ def test_a_loaded_program_trains_and_tensors_print_as_in_pytorch(prefix, tmp_pat
     }
     save_file({"x": x}, tmp_path / "input")
     save_file(shown, tmp_path / "shown")
-    printed = build_and_run((HERE / "train_program.cpp").read_text(), prefix, tmp_path)
+    printed = build_and_run((CONSUMERS / "train_program.cpp").read_text(), prefix, tmp_path)
     assert printed == "".join(f"{tensor!s}\n" for tensor in shown.values())
 
     optimizers = {
@@ -207,12 +207,12 @@ def test_the_first_headers_add_no_name_that_a_program_may_have(prefix, tmp_path)
     #include <firesteel/program.h>
     using namespace firesteel;
     struct Scalar {}; struct Sizes {}; struct SymInt {}; struct Here {}; struct SGD {};
-    namespace detail {} namespace capture {}
+    namespace detail {} namespace cpp {}
     int operator+(const Tensor&, const Tensor&) { return 1; }
     int zeros = 0, compile = 0, grad = 0, tensor = 0;
     int main() {
       Scalar a; Sizes b; SymInt c; Here d; SGD e;
-      using namespace detail; using namespace capture;
+      using namespace detail; using namespace cpp;
       static_assert(sizeof(Tensor) == 56, "built programs rely on the layout");
       return Tensor() + Tensor() - 1 + zeros + compile + grad + tensor;
     }

@@ -2,19 +2,18 @@
 
 import json
 import re
-from pathlib import Path
 
 import numpy
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
-from exporting import VISION, assert_same, command, execute, save
+from exporting import CONSUMERS, DATA, VISION, assert_same, command, execute, save
 from test_libraries import link, on_x86
 from torch import nn
 
 import firesteel
 
-STATIC = Path(__file__).with_name("torchao_flow") / "static.pt2"
+STATIC = DATA / "torchao_flow" / "static.pt2"
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +55,7 @@ def test_other_schemes_are_refused():
 def test_a_library_for_aarch64_uses_dot_products_where_they_are(perceptron, tmp_path):
     path, x, _, quantized = perceptron
     command("build", path, "--quantize", "int8", "--cpu", "aarch64", "-o", tmp_path)
-    source = Path(__file__).with_name("run_perceptron.c")
+    source = CONSUMERS / "run_perceptron.c"
     library = tmp_path / "libperceptron.so"
     program = link(tmp_path, library, compiler="aarch64-linux-gnu-gcc", source=source)
     x.tofile(tmp_path / "x")

@@ -11,10 +11,10 @@ import pytest
 import safetensors.numpy
 import torch
 import torchvision
-from exporting import BUILD, CHECKOUT, TEXT, VISION, command, execute, recorded, save
+from exporting import BUILD, CHECKOUT, CONSUMERS, TEXT, VISION, command, execute, recorded, save
 
 STRICT_C = ("-std=c99", "-D_POSIX_C_SOURCE=200809", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
-DRIVER = Path(__file__).with_name("use_models.c")
+DRIVER = CONSUMERS / "use_models.c"
 LOAD_FAILED = 3
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")

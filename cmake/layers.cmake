@@ -1,0 +1,50 @@
+# One library for each layer of src/. A layer may include those that it is said to build on, and
+# what they may include in turn: scripts/check_includes.py holds the sources to this table.
+
+function(firesteel_layer folder)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "ON;LINKS")
+  string(REPLACE / _ name firesteel_${folder})
+  list(TRANSFORM layer_ON REPLACE / _)
+  list(TRANSFORM layer_ON PREPEND firesteel_)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC src include)
+  target_compile_options(${name} PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
+  target_link_libraries(${name} PUBLIC ${layer_ON} PRIVATE ${layer_LINKS})
+  target_precompile_headers(${name} REUSE_FROM standard_headers)
+endfunction()
+
+# {fmt} is taken as headers, so that a wheel needs no libfmt at run time.
+firesteel_layer(support LINKS fmt::fmt-header-only)
+
+firesteel_layer(runtime/plan ON support LINKS Threads::Threads ${CMAKE_DL_LIBS})
+firesteel_layer(runtime/tensor ON support)
+firesteel_layer(formats ON runtime/tensor LINKS ${FIRESTEEL_DEFLATE} nlohmann_json::nlohmann_json)
+firesteel_layer(runtime/executable ON runtime/plan runtime/tensor)
+firesteel_layer(runtime/c_api ON runtime/executable formats)
+
+firesteel_layer(ir/size ON support)
+firesteel_layer(ir/graph ON ir/size)
+firesteel_layer(ir/reference ON ir/graph)
+firesteel_layer(ir/loop ON ir/graph)
+
+firesteel_layer(passes/rewrite ON ir/reference)
+firesteel_layer(passes/fuse ON ir/loop)
+firesteel_layer(passes/lower ON passes/fuse)
+firesteel_layer(passes/memory ON ir/loop)
+firesteel_layer(passes/autodiff ON passes/rewrite passes/lower)
+
+firesteel_layer(backends/vector_ir ON support)
+firesteel_layer(backends/cpu ON ir/loop backends/vector_ir passes/lower runtime/plan)
+firesteel_layer(backends/llvm ON backends/cpu LINKS firesteel_llvm_libraries)
+
+firesteel_layer(compiler ON passes/rewrite passes/memory backends/llvm)
+
+firesteel_layer(frontends/aten ON passes/autodiff)
+firesteel_layer(frontends/pt2 ON frontends/aten compiler runtime/executable formats)
+firesteel_layer(frontends/exported ON frontends/pt2 runtime/c_api)
+firesteel_layer(frontends/cpp ON frontends/exported)
+
+firesteel_layer(tools/report ON compiler formats)
+firesteel_layer(tools/build_library ON runtime/executable formats)
+firesteel_layer(tools/cli ON frontends/exported tools/report tools/build_library LINKS CLI11::CLI11)

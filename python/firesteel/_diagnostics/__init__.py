@@ -1,0 +1,1 @@
+"""Reports, notices and checks against eager."""

@@ -1,0 +1,41 @@
+"""Says when the option `quantize` has no effect."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from torch.fx import GraphModule
+
+from firesteel import _core
+from firesteel._settings import Settings
+from firesteel._statistics import totals
+from firesteel._tracing.screening import needs_gradients
+
+_this_thread = threading.local()
+
+
+def unless_training(module: GraphModule, settings: Settings) -> Settings:
+    if not settings.quantize or not needs_gradients(module):
+        return settings
+    warnings.warn(
+        "Firesteel does not quantise a graph that needs gradients. For int8, call the model under "
+        "torch.no_grad() or torch.inference_mode()",
+        stacklevel=1,
+    )
+    return replace(settings, quantize=False)
+
+
+@contextmanager
+def watched(module: GraphModule, settings: Settings) -> Iterator[None]:
+    """Warns if the block quantises nothing. Graphs on either side of a break count as one."""
+    before = totals.quantized_products
+    yield
+    if not settings.quantize:
+        return
+    found = totals.quantized_products > before or getattr(_this_thread, "found", False)
+    continues = getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False)
+    _this_thread.found = found and continues
+    if not found and not continues:
+        warnings.warn(f"Firesteel: in this graph {_core.nothing_to_quantize()}", stacklevel=1)

@@ -1,0 +1,1 @@
+"""Calls compiled code on PyTorch's tensors."""

@@ -1,0 +1,286 @@
+"""Writes the Python function that Dynamo calls. With no fallback it is little more than this:
+
+def run(a0, a1, a2):
+    s0 = a0
+    [v0] = native0((a1, a2), (s0,))
+    return (v0,)
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils._sympy.printers import PythonPrinter
+
+from firesteel import _core
+from firesteel._diagnostics.check import Checked
+from firesteel._fallback import OVERLAP, Detour, Fallback, Origin
+from firesteel._lowering.partition import Stage
+from firesteel._lowering.segment import Segment
+from firesteel._settings import Settings
+from firesteel._statistics import timed_stage
+from firesteel._tracing.capture import autocast_dtype
+from firesteel._tracing.tape import HostCall, Opaque, Slot, Storage, Symbolic, Tape, slots_in
+from firesteel._training.autograd import compile_with_gradients
+
+_TEMPORARY = re.compile(r"\bv\d+\b")
+_FORWARD_MODE = Fallback("forward-mode differentiation", "it is not compiled", Origin())
+
+
+def build_runner(
+    tape: Tape, stages: list[Stage], settings: Settings, eager: Callable[..., Any]
+) -> Callable[..., Any]:
+    """`eager` runs the graph in PyTorch."""
+    return _Writer(tape, stages, settings).write(eager)
+
+
+class _Writer:
+    def __init__(self, tape: Tape, stages: list[Stage], settings: Settings) -> None:
+        self._tape = tape
+        self._stages = stages
+        self._settings = settings
+        self._lines: list[str] = []
+        self._globals: dict[str, Any] = {"torch": torch, "math": math, "inf": math.inf}
+        self._names = {slot: f"a{i}" for i, slot in enumerate(tape.inputs) if slot is not None}
+        self._names |= {slot: self._constant(value) for slot, value in tape.attributes.items()}
+        self._given = list(self._names)
+        self._symbols: set[Any] = set()
+        self._holders: dict[Any, Slot] = {}
+        """For each symbol that is the float in an argument, that argument."""
+        self._has_fallback = any(isinstance(s, HostCall) and s.fallback for s in stages)
+        self._printer = PythonPrinter()
+        self._read_natively: set[Storage] = {
+            storage for stage in stages if isinstance(stage, Segment) for storage in stage.roots
+        }
+
+    def write(self, eager: Callable[..., Any]) -> Callable[..., Any]:
+        tape = self._tape
+        for stage in self._stages:
+            if isinstance(stage, Segment):
+                self._write_segment(stage)
+            elif self._reads_given_float(stage):
+                self._holders |= dict.fromkeys(stage.bindings, stage.args[0])
+            else:
+                self._write_host_call(stage)
+        body = _with_deletions([*self._lines, f"return {self._code(tape.outputs)}"])
+
+        parameters = ", ".join(f"a{i}" for i in range(len(tape.inputs)))
+        checks = [
+            f"if {condition}: return {self._constant(Detour(eager, why))}({parameters})"
+            for condition, why in self._unsafe_conditions()
+        ]
+        items = {symbol: f"{self._names[slot]}.item()" for symbol, slot in self._holders.items()}
+        bindings = [
+            f"{s} = {code}" for s, code in (tape.bindings | items).items() if s in self._symbols
+        ]
+        source = "\n    ".join([f"def run({parameters}):", *bindings, *checks, *body])
+        exec(compile(source, "<firesteel>", "exec"), self._globals)
+        # Taking it out leaves no cycle, so the code is freed as soon as Dynamo lets go.
+        run: Callable[..., Any] = self._globals.pop("run")
+        return run
+
+    def _reads_given_float(self, call: HostCall) -> bool:
+        """Dynamo wraps each float that may change in a tensor, which native code can read as is."""
+        if not call.only_reads or list(call.bindings.values()) != ["{}"]:
+            return False
+        slot = call.args[0]
+        return (
+            slot in self._given
+            and slot.meta[:2] == (torch.float64, ())
+            and not (slot.meta.foreign or slot.storage.written or slot.storage.requires_grad)
+            and not self._has_fallback  # It might write to the argument.
+        )
+
+    def _unsafe_conditions(self) -> list[tuple[str, Fallback]]:
+        """What compiled code assumes of its arguments and Dynamo does not guard."""
+        conditions = []
+        if self._read_natively:
+            conditions.append((f"{self._constant(forward_ad)}._current_level >= 0", _FORWARD_MODE))
+        visible = [slot for slot in self._given if not slot.meta.foreign.startswith(_UNREADABLE)]
+        written = tuple(slot for slot in visible if slot.storage.written)
+        others = tuple(slot for slot in visible if not slot.storage.written)
+        if written and len(visible) > 1 and self._read_natively:
+            test = f"{self._constant(_core.any_overlap)}{self._code((written, others))}"
+            conditions.append((test, OVERLAP))
+        for slot in self._tape.placed_inputs:
+            test = f"{self._names[slot]}.storage_offset() != {self._code(slot.meta.offset)}"
+            reason = "its argument lies elsewhere in its storage than on the first call"
+            conditions.append((test, Fallback("as_strided", reason, Origin())))
+        return conditions
+
+    def _write_segment(self, segment: Segment) -> None:
+        with timed_stage("lower"):
+            graph, has_seed = segment.finish()
+        wanted = self._wanted(segment)
+        compiled = compile_with_gradients(graph, wanted, self._settings)
+        if self._settings.check:
+            compiled = Checked(segment, graph, compiled, wanted, self._settings)
+        native = self._constant(compiled)
+        updated = slots_in([segment.inputs[position] for position in graph.updated_inputs])
+        for slot in updated:
+            slot.storage.written = True
+        # Eager leaves the counter alone for a write through .data and for running statistics,
+        # and autograd relies on that. Frozen weights rely on its moving.
+        counted = [
+            slot
+            for slot in updated
+            if slot in self._tape.counted_writes or self._settings.freeze or slot not in self._given
+        ]
+        if counted:
+            increment = self._constant(torch._C._increment_version)
+            self._lines.append(f"{increment}({self._code(counted)})")
+
+        inputs = [self._input_code(value) for value in segment.inputs]
+        if has_seed:
+            inputs.append(f"{self._constant(_draw_seed)}()")
+        parameters = [self._expression(expression) for expression in segment.parameters]
+        outputs = ", ".join(self._name(slot) for slot in segment.outputs)
+        prefix = "with torch.enable_grad(): " if wanted and not torch.is_grad_enabled() else ""
+        self._lines.append(
+            f"{prefix}[{outputs}] = {native}({_tuple(inputs)}, {_tuple(parameters)})"
+        )
+
+    def _wanted(self, segment: Segment) -> _core.Wanted | None:
+        inputs = [
+            position
+            for position, value in enumerate(segment.inputs)
+            if isinstance(value, Slot) and value.storage.requires_grad
+        ]
+        outputs = [
+            position
+            for position, slot in enumerate(segment.outputs)
+            if slot.storage in self._tape.differentiable
+        ]
+        return _core.Wanted(inputs, outputs) if inputs and outputs else None
+
+    def _input_code(self, value: Slot | Symbolic) -> str:
+        if isinstance(value, Slot):
+            return self._names[value]
+        if value.expression in self._holders:
+            return self._names[self._holders[value.expression]]
+        dtype = "float64" if value.kind is float else "bool"
+        return f"torch.scalar_tensor({self._code(value)}, dtype=torch.{dtype}, device='cpu')"
+
+    def _write_host_call(self, call: HostCall) -> None:
+        arguments = [self._code(value) for value in call.args]
+        arguments += [f"**{self._code(call.kwargs)}"] if call.kwargs else []
+        reads = slots_in((call.args, call.kwargs))
+        contexts = []
+        records = self._tape.training and not call.no_grad
+        matters = any(
+            s.storage.requires_grad or s.storage in self._tape.differentiable for s in reads
+        )
+        if matters and records != torch.is_grad_enabled() and not call.only_reads:
+            contexts.append(f"torch.set_grad_enabled({records})")
+        makes_tensors = bool(reads or slots_in(call.result)) and not call.only_reads
+        if makes_tensors and call.autocast != autocast_dtype():
+            enabled = call.autocast is not None
+            contexts.append(f"torch.autocast('cpu', {call.autocast}, {enabled})")
+        prefix = f"with {', '.join(contexts)}: " if contexts else ""
+        self._lines.append(f"{prefix}r = {self._constant(call.function)}({', '.join(arguments)})")
+        self._lines += [f"{symbol} = {code.format('r')}" for symbol, code in call.bindings.items()]
+        self._unpack(call.result, "r")
+        self._lines.append("del r")
+
+        maker = call.fallback.subject if call.fallback else "control flow"
+        sharers = Counter(slot.storage for slot in (*reads, *slots_in(call.result)))
+        for slot in slots_in(call.result):
+            if sharers[slot.storage] == 1:
+                self._conform(slot, maker)
+
+    def _unpack(self, result: Any, code: str) -> None:
+        if isinstance(result, tuple | list):
+            for position, item in enumerate(result):
+                self._unpack(item, f"{code}[{position}]")
+        elif isinstance(result, dict):
+            for key, item in result.items():
+                self._unpack(item, f"{code}[{self._code(key)}]")
+        elif type(result) is Slot and result not in self._names:
+            self._lines.append(f"{self._name(result)} = {code}")
+
+    def _conform(self, slot: Slot, maker: str) -> None:
+        if slot.storage in self._read_natively:
+            name, meta = self._names[slot], slot.meta
+            arguments = (
+                f"{name}, {maker!r}, {meta.dtype}, *{self._code((meta.shape, meta.strides))}"
+            )
+            self._lines.append(f"{name} = {self._constant(_with_layout)}({arguments})")
+
+    def _name(self, slot: Slot) -> str:
+        return self._names.setdefault(slot, f"v{len(self._names)}")
+
+    def _constant(self, value: object) -> str:
+        name = f"c{len(self._globals)}"
+        self._globals[name] = value
+        return name
+
+    def _expression(self, expression: Any) -> str:
+        self._symbols |= expression.free_symbols
+        return f"({self._printer.doprint(expression)})"
+
+    def _code(self, value: Any) -> str:
+        if type(value) is Slot:
+            return self._names[value]
+        if type(value) is Symbolic:
+            return f"{value.kind.__name__}{self._expression(value.expression)}"
+        if type(value) is Opaque:
+            return f"a{value.position}"
+        if value is None or type(value) in (int, bool):
+            return repr(value)
+        if isinstance(value, tuple):
+            return _tuple([self._code(item) for item in value])
+        if isinstance(value, list):
+            return f"[{', '.join(self._code(item) for item in value)}]"
+        if isinstance(value, dict):
+            pairs = (f"{self._code(key)}: {self._code(item)}" for key, item in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        if isinstance(value, slice):
+            return f"slice{self._code((value.start, value.stop, value.step))}"
+        return self._constant(value)
+
+
+# Tensors whose memory the check for overlap cannot look at.
+_UNREADABLE = ("the device", "the layout")
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({''.join(item + ', ' for item in items)})"
+
+
+def _with_deletions(lines: list[str]) -> list[str]:
+    """Frees each temporary tensor after the last line that names it."""
+    result, seen = [lines[-1]], set(_TEMPORARY.findall(lines[-1]))
+    for line in reversed(lines[:-1]):
+        dead = set(_TEMPORARY.findall(line)) - seen
+        seen |= dead
+        if dead:
+            result.append(f"del {', '.join(sorted(dead))}")
+        result.append(line)
+    return result[::-1]
+
+
+def _draw_seed() -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device="cpu").random_()
+
+
+def _with_layout(
+    tensor: torch.Tensor,
+    maker: str,
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+) -> Any:
+    """A real kernel may choose other strides than its fake one predicted."""
+    if tensor.dtype != dtype or tensor.shape != shape:
+        raise RuntimeError(
+            f"{maker} returned {tensor.dtype} of shape {list(tensor.shape)}, but its fake "
+            f"implementation promised {dtype} of shape {list(shape)}"
+        )
+    if tensor.stride() == strides and not tensor.is_neg():
+        return tensor
+    copy = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    return copy.copy_(tensor.detach())

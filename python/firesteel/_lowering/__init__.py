@@ -1,0 +1,1 @@
+"""From a tape to graphs of primitives, and the PyTorch calls between them."""

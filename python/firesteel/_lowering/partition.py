@@ -1,0 +1,216 @@
+"""Splits a tape into native segments and the PyTorch calls between them.
+
+Between segments, real memory holds the truth. A view never crosses a boundary by itself: its root
+does, and the view is made again on the other side, so a write through one is seen through all.
+"""
+
+from collections import Counter
+from typing import Any
+
+from firesteel import _core
+from firesteel._fallback import Fallback
+from firesteel._lowering.segment import Segment, name_of
+from firesteel._tracing.tape import Call, HostCall, MispredictionError, Slot, Step, Tape, slots_in
+
+Stage = Segment | HostCall
+
+
+def partition(tape: Tape, shape_env: Any, freeze: bool) -> list[Stage]:
+    partitioner = _Partitioner(tape, shape_env, freeze)
+    for step in tape.steps:
+        partitioner.add(step)
+    return partitioner.finish(slots_in(tape.outputs))
+
+
+class _Partitioner:
+    def __init__(self, tape: Tape, shape_env: Any, freeze: bool) -> None:
+        self._shape_env = shape_env
+        self._freeze = freeze
+        self._stages: list[Stage] = []
+        self._training = tape.training
+        self._open = Segment(shape_env, tape.training)
+        # Each tensor is real (Python will hold it), a view of another, or made inside a segment.
+        self._real: set[Slot] = {*slots_in(tape.inputs), *tape.attributes}
+        self._views: dict[Slot, Call] = {}
+        self._makers: dict[Slot, Segment] = {}
+
+    def add(self, step: Step) -> None:
+        if isinstance(step, HostCall):
+            self._add_host_call(step)
+        elif isinstance(step, Call):
+            self._add_call(step)
+        elif step.result.meta.foreign:
+            self._add_host_call(HostCall(step.value.clone, (), {}, step.result))
+        else:
+            self._open.add_literal(step)
+            self._makers[step.result] = self._open
+
+    def finish(self, outputs: list[Slot]) -> list[Stage]:
+        self._close()
+        outputs = list(dict.fromkeys(outputs))
+        sharers = Counter(slot.storage for slot in outputs)
+        for slot in outputs:
+            root = self._root(slot)
+            if sharers[slot.storage] == 1 and root not in self._real and _fills_storage(slot):
+                # Nothing else sees this memory, so the view itself can be the segment's output.
+                self._bring_into(self._makers[root], slot)
+                self._makers[root].outputs.append(slot)
+                self._real.add(slot)
+            self._make_real(slot)
+        return [s for s in self._stages if isinstance(s, HostCall) or s.computes or s.outputs]
+
+    def _add_call(self, call: Call) -> None:
+        name = name_of(call.operator)
+        reason = "it has no lowering" if name.startswith("aten.") else "it is a custom operator"
+        may_expand = True
+        if _core.has_operator(name):
+            try:
+                self._record(call)
+                return
+            except RuntimeError as refusal:
+                if call.is_predicted:
+                    raise MispredictionError from refusal
+                reason = str(refusal)
+                # Arguments that are invalid must reach PyTorch, which raises the usual error.
+                may_expand = isinstance(refusal, NotImplementedError)
+        if call.expansion and may_expand:
+            lacking = _first_lacking(call.expansion)
+            if lacking is None:
+                for step in call.expansion:
+                    self.add(step)
+                return
+            if not _core.has_operator(name):
+                reason = f"it calls {lacking}, which has no lowering"
+        fallback = Fallback(name, reason, call.origin)
+        self._add_host_call(_on_host(call, fallback))
+
+    def _record(self, call: Call) -> None:
+        results = slots_in(call.result)
+        for slot in (*call.reads, *results):
+            if slot.meta.foreign:
+                raise NotImplementedError(f"a tensor has {slot.meta.foreign}")
+        if any(slot.meta.is_expanded for slot in call.writes):
+            raise NotImplementedError("it writes to a tensor whose elements share memory")
+        if self._hides_a_write(call):
+            self._close()
+            if self._hides_a_write(call):
+                raise NotImplementedError("it writes to memory that another argument shares")
+        segment = self._open
+        for slot in call.reads:
+            self._bring_into(segment, slot)
+        segment.add_call(call)
+        for slot in results:
+            if slot in call.reads:
+                continue
+            if call.is_view and slot.storage is call.reads[0].storage:
+                self._views[slot] = call
+            else:
+                self._makers[slot] = segment
+
+    def _hides_a_write(self, call: Call) -> bool:
+        """Whether the open segment would write to memory that it has as two separate inputs."""
+        segment = self._open
+        for storage in {slot.storage for slot in call.reads if slot.storage.written}:
+            if storage in segment.written or any(s.storage is storage for s in call.writes):
+                roots = {self._root(slot) for slot in call.reads if slot.storage is storage}
+                if len(roots | segment.roots.get(storage, set())) > 1:
+                    return True
+        return False
+
+    def _root(self, slot: Slot) -> Slot:
+        while slot in self._views:
+            slot = self._views[slot].reads[0]
+        return slot
+
+    def _bring_into(self, segment: Segment, slot: Slot) -> None:
+        chain = []
+        while slot not in segment.handles and slot in self._views:
+            chain.append(self._views[slot])
+            slot = chain[-1].reads[0]
+        if slot not in segment.handles:
+            self._make_real(slot)
+            segment.add_input(slot, self._is_frozen(slot))
+        for view in reversed(chain):
+            segment.add_call(view)
+
+    def _is_frozen(self, slot: Slot) -> bool:
+        storage = slot.storage
+        is_constant = storage.is_weight and not storage.written
+        is_constant &= not (self._training and storage.requires_grad)
+        return self._freeze and is_constant and not slot.meta.symbolic_parts()
+
+    def _make_real(self, slot: Slot) -> None:
+        """The segment that makes the tensor's root, if one does, must be closed."""
+        chain = []
+        while slot not in self._real and slot in self._views:
+            chain.append(self._views[slot])
+            slot = chain[-1].reads[0]
+        if slot not in self._real:
+            self._makers[slot].outputs.append(slot)
+            self._real.add(slot)
+        for view in reversed(chain):
+            self._stages.append(_on_host(view, None))
+            self._real.update(slots_in(view.result))
+
+    def _add_host_call(self, call: HostCall) -> None:
+        reads = slots_in((call.args, call.kwargs))
+        if not call.only_reads or any(self._is_pending(slot) for slot in reads):
+            self._close()
+        for slot in reads:
+            self._make_real(slot)
+        self._stages.append(call)
+        self._real.update(slots_in(call.result))
+
+    def _is_pending(self, slot: Slot) -> bool:
+        segment = self._open
+        return slot.storage in segment.written or self._makers.get(self._root(slot)) is segment
+
+    def _close(self) -> None:
+        # Its recorder stays unfinished, as later steps may yet ask it for outputs.
+        if self._open.handles or self._open.computes:
+            self._stages.append(self._open)
+            self._open = Segment(self._shape_env, self._training)
+
+
+def _on_host(call: Call, fallback: Fallback | None) -> HostCall:
+    return HostCall(
+        call.operator,
+        call.args,
+        call.kwargs,
+        call.result,
+        {},
+        fallback,
+        call.autocast,
+        no_grad=call.no_grad,
+    )
+
+
+def _first_lacking(steps: list[Step]) -> str | None:
+    for step in steps:
+        if isinstance(step, Call) and not _core.has_operator(name := name_of(step.operator)):
+            lacking = _first_lacking(step.expansion) if step.expansion else name
+            if lacking is not None:
+                return lacking
+    return None
+
+
+def _fills_storage(slot: Slot) -> bool:
+    """Whether the tensor's elements are exactly those of its storage, in some order."""
+    meta = slot.meta
+
+    def expression(value: Any) -> Any:
+        return getattr(value, "expression", value)
+
+    axes = [
+        (expression(stride), expression(size))
+        for stride, size in zip(meta.strides, meta.shape, strict=True)
+        if size != 1
+    ]
+    covered: Any = 1
+    while axes:
+        axis = next((axis for axis in axes if axis[0] == covered), None)
+        if axis is None:
+            return False
+        axes.remove(axis)
+        covered = covered * axis[1]
+    return bool(covered * meta.dtype.itemsize == expression(meta.storage_bytes))

@@ -1,0 +1,1 @@
+"""From Dynamo's graph to a tape of ATen calls."""

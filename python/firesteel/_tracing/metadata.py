@@ -1,0 +1,103 @@
+"""Between PyTorch's fake tensors and symbolic numbers and the tape's plain descriptions of them."""
+
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils._mode_utils import no_dispatch
+
+from firesteel import _core
+from firesteel._tracing.tape import Meta, Symbolic
+
+DTYPES: dict[torch.dtype, _core.DType] = {getattr(torch, d.name): d for d in _core.DType}
+SYMBOLIC_KINDS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+
+_CPU = torch.device("cpu")
+
+
+def describe_number(value: Any) -> Any:
+    """A Symbolic for a symbolic number that is not constant. Anything else stays as it is."""
+    kind = SYMBOLIC_KINDS.get(type(value))
+    if kind is None:
+        return value
+    expression = value.node.expr
+    if not expression.free_symbols:
+        return kind(expression)
+    return Symbolic(expression, kind, value)
+
+
+def describe_tensor(tensor: torch.Tensor) -> Meta:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return Meta(tensor.dtype, (), (), 0, 0, f"the layout {tensor.layout}")
+    return Meta(
+        tensor.dtype,
+        tuple(map(describe_number, tensor.shape)),
+        tuple(map(describe_number, tensor.stride())),
+        describe_number(tensor.storage_offset()),
+        describe_number(tensor.untyped_storage().nbytes()),
+        _foreign_trait(tensor),
+    )
+
+
+def storage_identity(tensor: torch.Tensor) -> int:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return id(tensor)
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _foreign_trait(tensor: torch.Tensor) -> str:
+    if tensor.device != _CPU:
+        return f"the device {tensor.device}"
+    if tensor.dtype not in DTYPES:
+        return f"the dtype {tensor.dtype}"
+    if tensor.is_neg() or tensor._is_zerotensor():
+        return "values that are not stored as they read"
+    return ""
+
+
+def torch_number(value: Any) -> Any:
+    return value.value if type(value) is Symbolic else value
+
+
+def make_fake(meta: Meta, mode: FakeTensorMode) -> FakeTensor:
+    """A CPU tensor with a storage of its own. No dispatch mode may be active."""
+    with no_dispatch():
+        elements = torch_number(meta.storage_bytes) // meta.dtype.itemsize
+        tensor = torch.empty(elements, dtype=meta.dtype, device="meta").as_strided(
+            [torch_number(size) for size in meta.shape],
+            [torch_number(stride) for stride in meta.strides],
+            torch_number(meta.offset),
+        )
+    return FakeTensor(mode, tensor, _CPU)
+
+
+def find_bindings(value: Any, code: str, known: set[Any]) -> dict[Any, str]:
+    """For each new symbol in a fake `value`, code that reads it from the real one at `code`.
+
+    The symbols are added to `known`.
+    """
+    found: dict[Any, str] = {}
+    if isinstance(value, list | tuple):
+        for position, item in enumerate(value):
+            found |= find_bindings(item, f"{code}[{position}]", known)
+    elif isinstance(value, torch.Tensor):
+        if value._has_symbolic_sizes_strides or value.layout != torch.strided:
+            found |= find_bindings(tuple(value.shape), f"{code}.shape", known)
+        if value._has_symbolic_sizes_strides and value.layout == torch.strided:
+            found |= find_bindings(value.stride(), f"{code}.stride()", known)
+            found |= find_bindings(value.storage_offset(), f"{code}.storage_offset()", known)
+    elif type(value) in SYMBOLIC_KINDS:
+        # Dynamo may since have replaced the symbol by an equal expression; either can occur.
+        for expression in (value.node._expr, value.node.expr):
+            symbols = expression.free_symbols
+            if len(symbols) != 1 or symbols <= known:
+                continue
+            (symbol,) = symbols
+            if expression == symbol:
+                found[symbol] = code
+            elif expression.is_Equality and expression.args == (symbol, 1):
+                found[symbol] = f"int({code})"
+            elif expression.is_Mul and (expression / symbol).is_Integer:
+                found[symbol] = f"{code} // {expression / symbol}"
+            known.update(found)
+    return found

@@ -1,0 +1,472 @@
+"""Turns Dynamo's graph into a tape, one node at a time."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
+from firesteel._fallback import Fallback, NotCompilableError, Origin, module_path, summary
+from firesteel._tracing.capture import Capture, UntraceableError, autocast_dtype, capture
+from firesteel._tracing.control_flow import INLINED, STRUCTURED
+from firesteel._tracing.metadata import (
+    SYMBOLIC_KINDS,
+    describe_number,
+    describe_tensor,
+    find_bindings,
+    storage_identity,
+)
+from firesteel._tracing.screening import (
+    example_of,
+    has_history,
+    is_pytorchs_own,
+    is_written,
+    name_of_node,
+    uses_function_transforms,
+)
+from firesteel._tracing.tape import (
+    HostCall,
+    Meta,
+    MispredictionError,
+    Opaque,
+    Slot,
+    Storage,
+    Symbolic,
+    Tape,
+    latest,
+    leaves,
+    map_leaves,
+    slots_in,
+)
+
+aten = torch.ops.aten
+
+_NUMBERS = (int, float, bool, *SYMBOLIC_KINDS)
+_ASSERTIONS = (torch._check, aten._assert_scalar.default, torch._assert)
+# Hints to Dynamo, and regions that only matter to autograd, which compiled code does not use.
+_IGNORED = (
+    aten.sym_constrain_range_for_size.default,
+    aten.sym_constrain_range.default,
+    torch._C._log_api_usage_once,
+    torch.autograd.grad_mode._enter_inference_mode,
+    torch.autograd.grad_mode._exit_inference_mode,
+)
+_ADDRESSING = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter"}
+
+BodyCompiler = Callable[[GraphModule], Callable[..., Any]]
+
+
+def trace(
+    module: GraphModule,
+    mode: FakeTensorMode,
+    compile_body: BodyCompiler,
+    training: bool,
+    predict: bool,
+) -> Tape:
+    """`compile_body` compiles the branches and bodies of control flow.
+
+    With `predict`, results are taken from Dynamo's trace where that seems safe. This function or
+    the lowering raises MispredictionError if it was not.
+    """
+    return _Tracer(Tape(training), mode, compile_body, predict).trace(module)
+
+
+def _global_state() -> tuple[Any, ...]:
+    autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+    return torch.is_grad_enabled(), *autocast
+
+
+def _set_global_state(grad: bool, autocast: bool, dtype: torch.dtype) -> None:
+    torch._C._set_grad_enabled(grad)
+    torch.set_autocast_enabled("cpu", autocast)
+    torch.set_autocast_dtype("cpu", dtype)
+
+
+class _Tracer:
+    def __init__(
+        self, tape: Tape, mode: FakeTensorMode, compile_body: BodyCompiler, predict: bool
+    ) -> None:
+        self._predict = predict
+        self._tape = tape
+        self._mode = mode
+        self._compile_body = compile_body
+        self._symbols: set[Any] = set()
+        self._captures: dict[Any, Capture] = {}
+        self._origins: dict[str | None, Origin] = {}
+        self._attributes: dict[int, Slot] = {}
+        # Calls that only set PyTorch's global switches.
+        self._switches: list[HostCall] = []
+
+    def trace(self, module: GraphModule) -> Tape:
+        tape = self._tape
+        placeholders = module.graph.find_nodes(op="placeholder")
+        arguments = [self._add_input(node, position) for position, node in enumerate(placeholders)]
+        before, unchanged = _global_state(), torch._C._dynamo.guards.GlobalStateGuard()
+        try:
+            if uses_function_transforms(module):
+                outputs = self._trace_at_once(module, arguments)
+            else:
+                outputs = self._trace_nodes(module, arguments)
+            after = _global_state()
+        finally:
+            _set_global_state(*before)
+        if not unchanged.check():
+            tape.steps += self._switches
+        if after != before:
+            tape.steps.append(HostCall(_set_global_state, after, {}, None))
+        tape.outputs = map_leaves(latest, outputs)
+        if tape.training:
+            examples = map_arg(module.graph.output_node().args[0], example_of)
+            pairs = zip(leaves(tape.outputs), leaves(examples), strict=True)
+            tape.differentiable = {slot.storage for slot, fake in pairs if has_history(fake)}
+        if any(slot is not None and slot.successor is not None for slot in tape.inputs):
+            reason = "the graph changes the shape or strides of an argument"
+            raise NotCompilableError(Fallback("in-place views", reason, Origin()))
+        return tape
+
+    def _add_input(self, node: Node, position: int) -> Any:
+        example = example_of(node)
+        self._tape.bindings |= find_bindings(example, f"a{position}", self._symbols)
+        if not isinstance(example, torch.Tensor):
+            self._tape.inputs.append(None)
+            if isinstance(example, _NUMBERS):
+                return describe_number(example)
+            if all(user.op == "output" for user in node.users):
+                return Opaque(position)
+            reason = f"the argument {node.name} is neither a tensor nor a number"
+            raise NotCompilableError(Fallback("opaque arguments", reason, self._origin(node)))
+        is_weight = bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
+        storage = Storage(True, is_weight, example.requires_grad)
+        # AOTAutograd's graphs end in explicit copies, and it counts their writes itself.
+        storage.written = "example_value" in node.meta and is_written(example)
+        slot = Slot(describe_tensor(example), storage)
+        self._tape.inputs.append(slot)
+        if storage.written:
+            self._tape.counted_writes.add(slot)
+        return slot
+
+    def _trace_at_once(self, module: GraphModule, arguments: list[Any]) -> Any:
+        # The values between the nodes of vmap or grad are wrappers that a Slot cannot describe.
+        inputs = slots_in(arguments)
+        try:
+            if any(slot.meta.foreign for slot in inputs):
+                raise UntraceableError("it has tensors that compiled code cannot handle")
+            captured = capture(
+                module, arguments, {}, inputs, self._mode, self._symbols, with_autograd=True
+            )
+        except Exception as error:
+            fallback = Fallback("torch.func", _first_line(error), Origin())
+            raise NotCompilableError(fallback) from error
+        return self._append(captured, inputs, Origin())
+
+    def _trace_nodes(self, module: GraphModule, arguments: Any) -> Any:
+        values: dict[Node, Any] = {}
+        remaining = iter(arguments)
+
+        def value_of(node: Node) -> Any:
+            return map_leaves(latest, values[node])
+
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                values[node] = next(remaining)
+            elif node.op == "get_attr":
+                values[node] = self._attribute(operator.attrgetter(node.target)(module))
+            elif node.op == "output":
+                return map_arg(node.args[0], value_of)
+            elif node.op == "call_module":
+                reason = "Dynamo did not look inside it"
+                name = type(module.get_submodule(node.target)).__name__
+                raise NotCompilableError(Fallback(name, reason, self._origin(node)))
+            else:
+                args, kwargs = map_arg((node.args, node.kwargs), value_of)
+                for source in node.all_input_nodes:
+                    self._read_index(values[source], example_of(source), node)
+                    self._note_item(values[source], example_of(source))
+                values[node] = self._trace_call(node, args, dict(kwargs))
+        return ()
+
+    def _read_index(self, slot: Any, example: Any, user: Node) -> None:
+        # In x[tensor], the result's offset rests on a symbol for the tensor's value.
+        item = example.item_memo if isinstance(example, FakeTensor) else None
+        if not isinstance(item, torch.SymInt) or is_written(example):
+            return
+        parts = [part for t in _tensors_of(user) for part in describe_tensor(t).symbolic_parts()]
+        if any(item.node.expr in part.expression.free_symbols - self._symbols for part in parts):
+            bindings = find_bindings(item, "{}", self._symbols)
+            read = HostCall(torch.Tensor.item, (latest(slot),), {}, None, bindings, only_reads=True)
+            self._tape.steps.append(read)
+
+    def _note_item(self, slot: Any, example: Any) -> None:
+        # A tensor may be passed as a size. The shapes that follow then rest on Dynamo's number.
+        if type(slot) is not Slot or slot.meta.shape not in ((), (1,)):
+            return
+        if not isinstance(example, FakeTensor) or is_written(example):
+            return
+        if example.constant is not None:
+            slot.item = example.constant.item()
+        elif example.item_memo is not None:
+            item = describe_number(example.item_memo)
+            if not isinstance(item, Symbolic) or item.expression.free_symbols <= self._symbols:
+                slot.item = item
+
+    def _attribute(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        if id(value) not in self._attributes:
+            slot = Slot(describe_tensor(value), Storage(True, False, value.requires_grad))
+            self._attributes[id(value)] = slot
+            self._tape.attributes[slot] = value
+        return self._attributes[id(value)]
+
+    def _trace_call(self, node: Node, args: Any, kwargs: dict[str, Any]) -> Any:
+        target = node.target
+        if target is operator.getitem and isinstance(args[0], tuple | list):
+            return args[0][args[1]]
+        if target in _IGNORED:
+            return None
+        if target in _ASSERTIONS and not slots_in(args):
+            return self._add_assertion(node)
+        if isinstance(target, HigherOrderOperator):
+            return self._trace_higher_order(node, target.name(), args, kwargs)
+
+        example = example_of(node)
+        if not isinstance(example, torch.Tensor) and _holds_only_numbers(example):
+            if target in ("item", "tolist", aten._local_scalar_dense.default, aten.item.default):
+                return self._add_host_call(node, args, kwargs, None, only_reads=True)
+            if not node.meta.get("unbacked_bindings") and not _is_custom(target):
+                return map_leaves(describe_number, example)
+        if node.meta.get("unbacked_bindings"):
+            return self._add_host_call(node, args, kwargs, "its result's size depends on the data")
+
+        if example is None and not slots_in((args, kwargs)) and not _is_operator(target):
+            return self._set_switch(_function_of(node), args, kwargs)
+
+        numbering: dict[Slot, int] = {}
+        key = (target, _key(args, numbering), _key(kwargs, numbering))
+        inputs = list(numbering)
+        captured = self._captures.get(key)
+        if captured is None:
+            try:
+                captured = self._capture(node, args, kwargs, inputs)
+            except Exception as error:
+                return self._add_host_call(node, args, kwargs, _first_line(error))
+            if captured.reusable:
+                self._captures[key] = captured
+        if name_of_node(node).removeprefix("aten.").partition(".")[0] in _ADDRESSING:
+            self._note_addressing(args, kwargs)
+        return self._append(captured, inputs, self._origin(node))
+
+    def _set_switch(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Calls a function without tensors, which can only set some state, such as autocast's."""
+        self._captures.clear()
+        result = function(*args, **kwargs)
+        if not any(isinstance(value, torch.autocast) for value in (*args, result)):
+            self._switches.append(HostCall(function, args, kwargs, None))
+        return result
+
+    def _capture(self, node: Node, args: Any, kwargs: Any, inputs: list[Slot]) -> Capture:
+        results = [describe_tensor(tensor) for tensor in _tensors_of(node)]
+        for meta in [slot.meta for slot in inputs] + results:
+            if meta.foreign:
+                raise UntraceableError(f"a tensor has {meta.foreign}")
+        prediction = results[0] if self._predict and _is_predictable(node, results) else None
+        function = _function_of(node)
+        return capture(function, args, kwargs, inputs, self._mode, self._symbols, prediction)
+
+    def _append(self, captured: Capture, inputs: list[Slot], origin: Origin) -> Any:
+        steps, result = captured.instantiate(inputs, origin)
+        self._tape.steps += steps
+        if self._predict and any(slot.successor is not None for slot in inputs):
+            raise MispredictionError  # Dynamo notes only the last shape that a tensor has.
+        self._tape.attributes |= captured.attributes
+        return result
+
+    def _note_addressing(self, args: Any, kwargs: dict[str, Any]) -> None:
+        # Dynamo does not guard an argument's offset, which an explicit storage_offset exposes.
+        offset = kwargs.get("storage_offset", args[-1] if len(args) > 3 else None)
+        if isinstance(offset, int | Symbolic):
+            storage = slots_in((args, kwargs))[0].storage
+            self._tape.placed_inputs |= {
+                slot for slot in slots_in(self._tape.inputs) if slot.storage is storage
+            }
+
+    def _add_assertion(self, node: Node) -> None:
+        condition: Any = node.args[0]
+        if isinstance(condition, Node):
+            condition = example_of(condition)
+        if isinstance(condition, torch.SymBool):
+            # Dynamo simplifies later expressions by what was asserted, this one among them.
+            written: Any = condition.node._expr
+            is_bound = written.free_symbols <= self._symbols
+            condition = (
+                Symbolic(written, bool, condition) if is_bound else describe_number(condition)
+            )
+        if condition is not True:
+            given = [arg for arg in node.args[1:] if isinstance(arg, str)]
+            message = f"{given[0] if given else 'a run-time check failed'}{self._origin(node)}"
+            check = HostCall(_require, (condition, message), {}, None, only_reads=True)
+            self._tape.steps.append(check)
+
+    def _trace_higher_order(self, node: Node, name: str, args: Any, kwargs: Any) -> Any:
+        if name in INLINED:
+            return self._trace_nodes(args[0], args[INLINED[name] :])
+        is_ours = not any(slot.meta.foreign for slot in slots_in(args))
+        if name == "run_and_save_rng_state" and is_ours:
+            return self._trace_random_call(node, None, args, kwargs)
+        if name == "run_with_rng_state" and is_ours:
+            return self._trace_random_call(node, args[0], args[1:], kwargs)[1]
+        if name not in STRUCTURED:
+            return self._add_host_call(node, args, kwargs, "it is a higher-order operator")
+        args = [self._compile_body(arg) if isinstance(arg, GraphModule) else arg for arg in args]
+        return self._add_host_call(node, args, {}, None, function=STRUCTURED[name])
+
+    def _trace_random_call(
+        self, node: Node, replayed: Slot | None, args: Any, kwargs: Any
+    ) -> tuple[Slot, Any]:
+        """A checkpoint repeats a random operator from a saved state of PyTorch's generator.
+
+        The host calls around it give it a segment, and so a seed, of its own in both passes.
+        Returns the state before it and its result.
+        """
+        steps, state = self._tape.steps, Slot(describe_tensor(torch.get_rng_state()), Storage())
+        steps.append(HostCall(torch.get_rng_state, (), {}, state))
+        if replayed is not None:
+            steps.append(HostCall(torch.set_rng_state, (replayed,), {}, None))
+        inputs = list(dict.fromkeys(slots_in((args, kwargs))))
+        captured = capture(args[0], args[1:], kwargs, inputs, self._mode, self._symbols)
+        result = self._append(captured, inputs, self._origin(node))
+        after = (lambda _: None) if replayed is None else torch.set_rng_state
+        steps.append(HostCall(after, (state,), {}, None))
+        return state, result
+
+    def _add_host_call(
+        self,
+        node: Node,
+        args: Any,
+        kwargs: dict[str, Any],
+        reason: str | None,
+        function: Callable[..., Any] | None = None,
+        only_reads: bool = False,
+    ) -> Any:
+        """Leaves a node to Python, taking what it returns from Dynamo's own trace."""
+        origin, example = self._origin(node), example_of(node)
+        fallback = None if reason is None else Fallback(name_of_node(node), reason, origin)
+        if fallback is not None and example is None and node.users:
+            raise NotCompilableError(fallback)
+
+        known: dict[int, Slot] = {}
+        storages: dict[int, Storage] = {}
+        pairs = zip(leaves((node.args, node.kwargs)), leaves((args, kwargs)), strict=False)
+        if any(isinstance(example_of(source), tuple | list) for source in node.all_input_nodes):
+            fakes = map_arg((node.args, node.kwargs), example_of)
+            pairs = zip(leaves(fakes), leaves((args, kwargs)), strict=False)
+        for source, slot in pairs:
+            fake = example_of(source) if isinstance(source, Node) else source
+            if type(slot) is Slot and isinstance(fake, torch.Tensor):
+                if fallback is not None and _may_be_reshaped(
+                    node, describe_tensor(fake), slot.meta
+                ):
+                    raise NotCompilableError(fallback)
+                known[id(fake)] = slot
+                storages[storage_identity(fake)] = slot.storage
+
+        def describe(leaf: Any) -> Any:
+            if not isinstance(leaf, torch.Tensor):
+                return describe_number(leaf)
+            if id(leaf) not in known:
+                storage = storages.setdefault(storage_identity(leaf), Storage())
+                known[id(leaf)] = Slot(describe_tensor(leaf), storage)
+            return known[id(leaf)]
+
+        bindings = find_bindings(example, "{}", self._symbols)
+        result = map_leaves(describe, example)
+        if bindings or not only_reads:
+            function = function or _function_of(node)
+            self._tape.steps.append(
+                HostCall(
+                    function, args, kwargs, result, bindings, fallback, autocast_dtype(), only_reads
+                )
+            )
+        return result
+
+    def _origin(self, node: Node) -> Origin:
+        modules = node.meta.get("nn_module_stack")
+        module = module_path(next(reversed(modules.values()))[0]) if modules else ""
+        stack = node.meta.get("stack_trace")
+        if stack not in self._origins:
+            self._origins[stack] = Origin.of(stack)
+        origin = self._origins[stack]
+        return Origin(origin.path, origin.line, origin.code, module)
+
+
+def _key(value: Any, numbering: dict[Slot, int]) -> Any:
+    """Equal for arguments that make a function call the same operators. Numbers their tensors."""
+    kind = type(value)
+    if kind is Slot:
+        return value.meta, numbering.setdefault(value, len(numbering))
+    if kind is int or kind is str or value is None:
+        return value
+    if isinstance(value, tuple | list):
+        return kind, *[_key(item, numbering) for item in value]
+    if isinstance(value, dict):
+        return dict, *[(name, _key(item, numbering)) for name, item in value.items()]
+    if kind is slice:
+        return slice, _key((value.start, value.stop, value.step), numbering)
+    if isinstance(value, float | complex):
+        return kind, repr(value)  # Tells -0.0 from 0.0.
+    return kind, value if kind.__hash__ is not None else id(value)
+
+
+def _tensors_of(node: Node) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves(example_of(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def _is_predictable(node: Node, results: list[Meta]) -> bool:
+    """Whether one of PyTorch's own functions gave a single tensor with memory of its own."""
+    example = example_of(node)
+    if not isinstance(example, torch.Tensor) or results[0].is_expanded or autocast_dtype():
+        return False
+    if not is_pytorchs_own(node):
+        return False
+    return all(
+        storage_identity(tensor) != storage_identity(example)
+        for source in node.all_input_nodes
+        for tensor in _tensors_of(source)
+    )
+
+
+def _may_be_reshaped(node: Node, last: Meta, now: Meta) -> bool:
+    """Whether the call may change the layout of an argument, which ends up as `last`."""
+    return last[:3] != now[:3] and (last.shape != now.shape or name_of_node(node).endswith("_"))
+
+
+def _holds_only_numbers(example: Any) -> bool:
+    return example is not None and all(isinstance(leaf, _NUMBERS) for leaf in leaves(example))
+
+
+def _is_operator(target: Any) -> bool:
+    return isinstance(target, OpOverload | OpOverloadPacket)
+
+
+def _is_custom(target: Any) -> bool:
+    return _is_operator(target) and not str(target).startswith("aten.")
+
+
+def _function_of(node: Node) -> Callable[..., Any]:
+    target = node.target
+    if not isinstance(target, str):
+        return target
+    return lambda receiver, *args, **kwargs: getattr(receiver, target)(*args, **kwargs)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error) if isinstance(error, UntraceableError) else summary(error)
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise RuntimeError(message)

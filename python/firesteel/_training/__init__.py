@@ -1,0 +1,1 @@
+"""Gradients, by our own derivatives or by AOTAutograd's."""

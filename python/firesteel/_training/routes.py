@@ -1,0 +1,99 @@
+"""Decides whether our own trace and derivatives will do for a graph, or AOTAutograd's are needed.
+
+Our trace runs below autograd, so it would miss whatever changes a gradient but not a value.
+"""
+
+import torch
+from torch._ops import HigherOrderOperator
+from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from firesteel._fallback import Fallback, NotCompilableError
+from firesteel._lowering.partition import Stage
+from firesteel._lowering.segment import Segment
+from firesteel._tracing.screening import (
+    example_of,
+    is_pytorchs_own,
+    name_of_node,
+    uses_function_transforms,
+)
+from firesteel._tracing.tape import Call, HostCall, Slot, Tape, slots_in
+
+aten = torch.ops.aten
+
+_RUN_AUTOGRAD = (torch.autograd.grad, torch.autograd.backward, "backward")
+_STEER_AUTOGRAD = {
+    "_enter_inference_mode",
+    "_register_hook_trampoline",
+    "detach_",
+    "register_hook",
+    "requires_grad_",
+    "retain_grad",
+}
+
+
+class GeneralRouteError(Exception):
+    """The graph needs AOTAutograd, for the reason given."""
+
+
+def check_graph(module: GraphModule, training: bool) -> None:
+    for node in module.graph.nodes:
+        if is_traceable_wrapper_subclass(example := example_of(node)):
+            raise GeneralRouteError(f"it has a {type(example).__name__}")
+        if node.op.startswith("call") and (
+            node.target in _RUN_AUTOGRAD or (training and _hides_derivative(node))
+        ):
+            raise GeneralRouteError(f"it calls {name_of_node(node)}")
+    if training and uses_function_transforms(module):
+        raise GeneralRouteError("it uses torch.func")
+
+
+def _hides_derivative(node: Node) -> bool:
+    if isinstance(node.target, HigherOrderOperator) or name_of_node(node) in _STEER_AUTOGRAD:
+        return True
+    if node.kwargs.get("requires_grad"):
+        return True
+    return isinstance(example_of(node), torch.Tensor | tuple | list) and not is_pytorchs_own(node)
+
+
+def check_tape(tape: Tape) -> None:
+    tracked = {slot.storage for slot in slots_in(tape.inputs) if slot.storage.requires_grad}
+    detached: set[Slot] = set()
+    writes_input = False
+    for step in tape.steps:
+        if not isinstance(step, Call):
+            continue
+        if _has_foreign_derivative(step):
+            raise GeneralRouteError(f"it calls {step.operator}")
+        carries = not step.no_grad and any(
+            slot.storage in tracked and slot not in detached for slot in step.reads
+        )
+        for slot in step.writes:
+            writes_input |= slot.storage.requires_grad
+            is_recorded = slot.storage in tracked and not slot.storage.is_input
+            if (slot in detached and (carries or is_recorded)) or (step.no_grad and is_recorded):
+                # The memory now has one value and two histories, which no pure graph can say.
+                reason = "it writes to a tensor that autograd records, through detach or no_grad"
+                raise NotCompilableError(Fallback(str(step.operator), reason, step.origin))
+        results = slots_in(step.result)
+        if step.is_view:
+            if step.no_grad or step.operator is aten.detach.default or step.reads[0] in detached:
+                detached.update(results)
+        elif carries:
+            tracked.update(slot.storage for slot in results if slot.meta.dtype.is_floating_point)
+    if writes_input:
+        raise GeneralRouteError("it writes to an argument that needs gradients")
+
+
+def _has_foreign_derivative(step: Call) -> bool:
+    if step.operator is aten.embedding.default:
+        return any(step.args[4:])  # A sparse gradient.
+    return step.operator.namespace not in ("aten", "prims")
+
+
+def check_stages(stages: list[Stage]) -> None:
+    for stage in stages:
+        if isinstance(stage, HostCall) and stage.fallback is not None:
+            raise GeneralRouteError(f"{stage.fallback.subject}: {stage.fallback.reason}")
+    if sum(isinstance(stage, Segment) for stage in stages) > 1:
+        raise GeneralRouteError("Python has to run in the middle of it")

@@ -1,0 +1,53 @@
+"""Fails if a source includes a layer that cmake/layers.cmake does not let it build on."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+Layers = dict[str, set[str]]
+
+
+def read_layers(table: str) -> Layers:
+    """Each layer with all that it may include. The table lists a layer after those under it."""
+    layers: Layers = {}
+    for arguments in re.findall(r"^firesteel_layer\((.*?)\)", table, re.MULTILINE | re.DOTALL):
+        name, *below = (word for word in arguments.split("LINKS")[0].split() if word != "ON")
+        layers[name] = {name}.union(*(layers[other] for other in below))
+    return layers
+
+
+def layer_of(path: str, layers: Layers) -> str | None:
+    return next((name for name in layers if path.startswith(f"{name}/")), None)
+
+
+def wrong_includes(path: str, text: str, layers: Layers) -> Iterator[str]:
+    """`path` counts from src/."""
+    own = layer_of(path, layers)
+    if own is None:
+        yield f"src/{path} is in no layer"
+        return
+    for header in re.findall(r'^#include ["<](.*)[">]', text, re.MULTILINE):
+        other = layer_of(header, layers)
+        if other is not None and other not in layers[own]:
+            yield f"src/{path} includes {header}, but {own} does not build on {other}"
+        if header.startswith("llvm/") and own != "backends/llvm":
+            yield f"src/{path} includes {header}, which only backends/llvm may"
+
+
+def main() -> None:
+    layers = read_layers((ROOT / "cmake" / "layers.cmake").read_text())
+    source = ROOT / "src"
+    findings = [
+        finding
+        for file in sorted([*source.rglob("*.h"), *source.rglob("*.cpp")])
+        for finding in wrong_includes(str(file.relative_to(source)), file.read_text(), layers)
+    ]
+    if findings:
+        sys.exit("\n".join(findings))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+// Attention, a block of keys at a time with a running maximum and sum, so that the scores never
+// leave the first-level cache. A task takes one panel of queries.
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/attention/head_copy.h"
+#include "backends/cpu/attention/query_panel.h"
+#include "backends/cpu/attention/single_query.h"
+#include "backends/cpu/generators.h"
+#include "passes/lower/few_queries.h"
+
+namespace firesteel::cpu {
+namespace {
+
+using loop::Loop;
+using vector_ir::Register;
+
+constexpr int kSoftmaxWork = 24;
+
+// A single block needs no rescaling, which is worth a little more of the cache.
+std::int64_t keys_in_a_block(const Size& keys, const TileShape& shape, DType dtype,
+                             const Target& target) {
+  const std::int64_t cached = target.level1_bytes / shape.width() / byte_size(dtype);
+  if (keys.is_constant() && keys.constant() > cached / 4 && keys.constant() <= cached / 2)
+    return keys.constant();
+  const std::int64_t fitting = cached / 3;
+  const std::int64_t unit = std::lcm(shape.rows, shape.lanes);
+  return std::max<std::int64_t>(fitting / unit, 1) * unit;
+}
+
+class AttentionGenerator {
+ public:
+  AttentionGenerator(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form)
+      : emitter_(emitter),
+        form_(form),
+        batch_(kernel.loops.begin(), kernel.loops.end() - 1),
+        query_(kernel.loops.back()),
+        key_(seen_keys_loop(form)),
+        panel_(emitter, query_, form),
+        key_block_(
+            keys_in_a_block(form.key.extent, panel_.shape(), form.place->dtype, emitter.target())),
+        has_one_block_(provably_at_most(form.key.extent, key_block_) &&
+                       provably_less(0, form.key.extent)),
+        key_copy_(emitter, form.keys, form.key, form.depth, panel_count()),
+        value_copy_(emitter, form.values, form.key, form.width, panel_count()),
+        keys_(emitter, key_copy_.term(), form.key, form.depth, panel_.shape(), false),
+        values_(emitter, value_copy_.term(), form.width, key_, panel_.shape(), !has_one_block_),
+        queries_(panel_.matrix(form.depth.extent)),
+        scores_(panel_.matrix(key_block_)),
+        bias_(panel_.bias_matrix(key_block_)),
+        results_(panel_.matrix(form.width.extent)) {}
+
+  Workload run() {
+    vector_ir::Builder& builder = emitter_.builder();
+    const int width = panel_.shape().width();
+    loop::Loops loops = batch_;
+    const Loop panel = loops.emplace_back(emitter_.new_loop(panel_count()));
+    const vector_ir::Variable has_head(builder.constant({DType::Bool}, std::int64_t{0}));
+    const Size tasks = for_each_task(emitter_, loops, [&] {
+      const Register number = emitter_.index(panel.counter);
+      builder.branch(equal(number, 0) | ~has_head.get(), [&] {
+        key_copy_.refresh();
+        value_copy_.refresh();
+        if (!panel_.is_shallow()) keys_.locate();
+        values_.locate();
+      });
+      has_head.set(1);
+      emit_task(block_of(emitter_, query_, number, width));
+    });
+    return {tasks, tasks * panel_.shape().vectors * (form_.key.extent + 1) *
+                       (form_.depth.extent + form_.width.extent + kSoftmaxWork)};
+  }
+
+ private:
+  Size panel_count() const { return ceil_divide(query_.extent, panel_.shape().width()); }
+
+  void score(const Span& keys) const {
+    if (panel_.is_shallow()) {
+      panel_.score_inline(key_copy_.term(), keys, queries_, scores_);
+      return;
+    }
+    keys_.multiply(keys,
+                   has_one_block_ && !form_.causal ? std::optional(key_.extent) : std::nullopt,
+                   whole(emitter_, form_.depth), queries_, scores_);
+  }
+
+  void emit_task(const Span& queries) {
+    const Span width = whole(emitter_, form_.width);
+    panel_.pack(panel_.scaled_queries(), form_.depth, queries, queries_);
+    if (!has_one_block_) {
+      panel_.for_each_vector(width.limit, [&](Register row, int i) {
+        store(panel_.at(results_, row, i), panel_.filled(0));
+      });
+    }
+    const QueryPanel::RunningRow highest = panel_.running(kHiddenScore);
+    const QueryPanel::RunningRow total = panel_.running(0);
+    const Register seen = panel_.keys_seen(queries);
+    const auto emit_block = [&](Register first) {
+      const Span keys{key_, first, min(first + key_block_, seen)};
+      score(keys);
+      QueryPanel::Row shrink;
+      for (const vector_ir::Variable& variable : highest) shrink.push_back(variable.get());
+      panel_.mask_scores(scores_, keys, queries, bias_, highest);
+      const QueryPanel::Row shift = panel_.shift_for(highest);
+      const QueryPanel::Row added = panel_.exponentiate(scores_, keys.limit - first, shift);
+      for (std::size_t i = 0; i < shrink.size(); ++i) {
+        if (!has_one_block_) shrink[i] = panel_.exponential(shrink[i] - shift[i]);
+        total[i].set(has_one_block_ ? added[i] : multiply_add(total[i].get(), shrink[i], added[i]));
+      }
+      if (!has_one_block_) {
+        panel_.for_each_vector(width.limit, [&](Register row, int i) {
+          store(panel_.at(results_, row, i), panel_.load_at(results_, row, i) * shrink[i]);
+        });
+      }
+      values_.multiply(width, form_.width.extent, keys, scores_, results_);
+    };
+    if (has_one_block_) {
+      emit_block(emitter_.builder().index(0));
+    } else {
+      emitter_.builder().loop(0, seen, key_block_, emit_block);
+    }
+    QueryPanel::Row factors;
+    for (const vector_ir::Variable& variable : total)
+      factors.push_back(QueryPanel::reciprocal(variable.get()));
+    panel_.unpack(results_, factors, form_.width, queries, *form_.place);
+  }
+
+  Emitter& emitter_;
+  const loop::Attention& form_;
+  loop::Loops batch_;
+  Loop query_;
+  Loop key_;
+  QueryPanel panel_;
+  std::int64_t key_block_;
+  bool has_one_block_;
+  HeadCopy key_copy_;
+  HeadCopy value_copy_;
+  PanelProduct keys_;
+  PanelProduct values_;
+  Register queries_;
+  Register scores_;
+  Register bias_;
+  Register results_;
+};
+
+}  // namespace
+
+Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& attention) {
+  if (attention.gradient) return emit_gradient(emitter, kernel, attention, *attention.gradient);
+  if (loop::has_few_queries(kernel.loops.back().extent)) {
+    return emit_single_queries(emitter, kernel, attention);
+  }
+  return AttentionGenerator(emitter, kernel, attention).run();
+}
+
+}  // namespace firesteel::cpu

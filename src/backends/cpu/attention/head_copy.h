@@ -1,0 +1,29 @@
+// One head's keys or values. Where heads lie side by side, a head's rows are thousands of bytes
+// apart and crowd into a few sets of the cache. If enough panels of queries read them, each thread
+// first copies them close together.
+#pragma once
+
+#include "backends/cpu/emit/emitter.h"
+
+namespace firesteel::cpu {
+
+class HeadCopy {
+ public:
+  // It must be made outside every loop.
+  HeadCopy(Emitter& emitter, loop::TermRef original, loop::Loop row, loop::Loop column,
+           const Size& panels);
+
+  // What to read instead of the original.
+  const loop::TermRef& term() const { return copy_ ? copy_ : original_; }
+  // It must be called again when the head has changed.
+  void refresh() const;
+
+ private:
+  Emitter& emitter_;
+  loop::TermRef original_;
+  loop::Loop row_;
+  loop::Loop column_;
+  loop::TermRef copy_;
+};
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,221 @@
+#include "backends/cpu/attention/query_panel.h"
+
+#include <numbers>
+#include <utility>
+
+#include "backends/cpu/emit/transpose.h"
+#include "backends/cpu/math/math.h"
+
+namespace firesteel::cpu {
+
+using loop::Loop;
+using loop::TermRef;
+using vector_ir::Register;
+
+namespace {
+
+constexpr std::int64_t kShallowHead = 40;
+// Enough sums to hide their latency, with registers to spare for the code around them.
+constexpr int kInlineSums = 8;
+
+}  // namespace
+
+PanelProduct::PanelProduct(Emitter& emitter, TermRef left, const Loop& row, const Loop& step,
+                           TileShape shape, bool adds)
+    : emitter_(emitter),
+      left_(std::move(left)),
+      row_(row),
+      step_(step),
+      work_{.shape = shape,
+            .dtype = left_->dtype,
+            .right_dtype = left_->dtype,
+            .left_stride = stride_along(left_->offset(), step.counter).value_or(0),
+            .right_stride = shape.width(),
+            .even_runs = step.extent.known_divisor() % 2 == 0,
+            .adds = adds},
+      tile_(emitter, work_),
+      rows_(emitter.scratch(DType::Int64, row.extent + shape.rows)),
+      start_(emitter.scratch(DType::Int64, 1)) {}
+
+void PanelProduct::locate() const {
+  const Register count = emitter_.index(row_.extent);
+  emitter_.builder().loop(0, count + work_.shape.rows, 1, [&](Register i) {
+    const auto at_row = emitter_.bind(row_.counter, min(i, count - 1));
+    const auto at_step = emitter_.bind(step_.counter, emitter_.builder().index(0));
+    store_address(offset(rows_, i), emitter_.address(*left_));
+  });
+}
+
+void PanelProduct::multiply(const Span& rows, const std::optional<Size>& row_count,
+                            const Span& steps, Register panel, Register result) const {
+  vector_ir::Builder& builder = emitter_.builder();
+  store(start_, steps.first * emitter_.index(work_.left_stride));
+  tile_.set_runs(start_, builder.index(1), steps.limit - steps.first, builder.index(0));
+  Register count = rows.limit - rows.first;
+  // A tile that is taller than its rows would add to the next one's too, so all are made full.
+  const bool is_fixed = row_count && row_count->is_constant();
+  if (work_.adds && !is_fixed)
+    count = (count + (work_.shape.rows - 1)) / work_.shape.rows * work_.shape.rows;
+  const RowTiles tiles(count, row_count, work_.shape);
+  builder.loop(0, tiles.count(), 1, [&](Register tile) {
+    const Register first = tiles.first_row(tile);
+    const Register sums = offset(result, first * work_.shape.width());
+    if (work_.adds) tile_.set_earlier(sums);
+    tile_.call(tiles, tile, offset(rows_, rows.first + first), panel, sums);
+  });
+}
+
+QueryPanel::QueryPanel(Emitter& emitter, const Loop& query, const loop::Attention& form)
+    : emitter_(emitter),
+      query_(query),
+      form_(form),
+      dtype_(form.place->dtype),
+      shape_(choose_tile(query.extent, dtype_, emitter.target())),
+      is_binary_(dtype_ == DType::Float32 && !form.bias && !form.gradient),
+      factors_(matrix(1)) {}
+
+Register QueryPanel::matrix(const Size& rows) const {
+  return emitter_.scratch(dtype_, (rows + shape_.rows) * shape_.width());
+}
+
+Register QueryPanel::at(Register matrix, vector_ir::Operand row, int vector) const {
+  return offset(offset(matrix, emitter_.builder().index(shape_.width()) * row),
+                vector * shape_.lanes);
+}
+
+Register QueryPanel::load_at(Register matrix, vector_ir::Operand row, int vector) const {
+  return load(at(matrix, row, vector), shape_.lanes);
+}
+
+Register QueryPanel::filled(double number) const {
+  return emitter_.builder().constant({dtype_, shape_.lanes}, number);
+}
+
+QueryPanel::RunningRow QueryPanel::running(double start) const {
+  RunningRow row;
+  for (int i = 0; i < shape_.vectors; ++i) row.emplace_back(filled(start));
+  return row;
+}
+
+void QueryPanel::for_each_vector(Register rows,
+                                 const std::function<void(Register, int)>& body) const {
+  emitter_.builder().loop(0, rows, 1, [&](Register row) {
+    for (int i = 0; i < shape_.vectors; ++i) body(row, i);
+  });
+}
+
+void QueryPanel::pack(const TermRef& term, const Loop& across, const Span& queries,
+                      Register matrix) const {
+  pack_panel(emitter_, term, whole(emitter_, across), query_, queries.first, shape_.width(),
+             matrix);
+}
+
+void QueryPanel::unpack(Register matrix, const Row& factors, const Loop& across,
+                        const Span& queries, const loop::Term& place) const {
+  for (int i = 0; i < shape_.vectors; ++i) store(at(factors_, 0, i), factors[i]);
+  const auto read = [&](Register row, Register query, int lanes) {
+    return load(offset(at(matrix, row, 0), query), lanes) * load(offset(factors_, query), lanes);
+  };
+  const auto write = [&](Register row, Register query, Register elements) {
+    const auto at_query = emitter_.bind(query_.counter, queries.first + query);
+    const auto at_row = emitter_.bind(across.counter, row, {elements.lanes()});
+    emitter_.write(place, elements);
+  };
+  transpose(emitter_.builder(),
+            {emitter_.index(across.extent), queries.limit - queries.first, read, write},
+            shape_.lanes, across.extent.known_divisor() % shape_.lanes == 0,
+            query_.extent.known_divisor() % shape_.lanes == 0);
+}
+
+bool QueryPanel::is_shallow() const {
+  const Size& depth = form_.depth.extent;
+  return depth.is_constant() && depth.constant() <= kShallowHead;
+}
+
+void QueryPanel::score_inline(const TermRef& key_term, const Span& keys, Register queries,
+                              Register scores) const {
+  vector_ir::Builder& builder = emitter_.builder();
+  const int height = std::min(kInlineSums / shape_.vectors, shape_.rows);
+  builder.loop(keys.first, keys.limit, height, [&](Register first) {
+    std::vector<Row> sums(height, Row(shape_.vectors, filled(0)));
+    for (std::int64_t step = 0; step < form_.depth.extent.constant(); ++step) {
+      const auto at_step = emitter_.bind(form_.depth.counter, builder.index(step));
+      Row query;
+      for (int i = 0; i < shape_.vectors; ++i) query.push_back(load_at(queries, step, i));
+      for (int row = 0; row < height; ++row) {
+        const auto at_key = emitter_.bind(form_.key.counter, min(first + row, keys.limit - 1));
+        for (int i = 0; i < shape_.vectors; ++i) {
+          sums[row][i] = multiply_add(emitter_.value(key_term), query[i], sums[row][i]);
+        }
+      }
+    }
+    for (int row = 0; row < height; ++row) {
+      for (int i = 0; i < shape_.vectors; ++i) {
+        store(at(scores, first - keys.first + row, i), sums[row][i]);
+      }
+    }
+  });
+}
+
+Register QueryPanel::keys_seen(const Span& queries) const {
+  const Register all = emitter_.index(form_.key.extent);
+  return form_.causal ? min(all, queries.limit) : all;
+}
+
+Register QueryPanel::bias_matrix(const Size& keys) const {
+  const bool varies = form_.bias && (form_.bias->counters & loop::counters_of(query_.counter)) != 0;
+  return varies ? matrix(keys) : Register{};
+}
+
+void QueryPanel::mask_scores(Register scores, const Span& keys, const Span& queries, Register bias,
+                             const RunningRow& highest) const {
+  if (bias) pack_panel(emitter_, form_.bias, keys, query_, queries.first, shape_.width(), bias);
+  for_each_vector(keys.limit - keys.first, [&](Register row, int i) {
+    const auto bound = emitter_.bind(form_.key.counter, keys.first + row);
+    Register score = load_at(scores, row, i);
+    if (form_.bias) score = score + (bias ? load_at(bias, row, i) : emitter_.value(form_.bias));
+    if (form_.causal) {
+      const Register lead = convert(max(keys.first + row - queries.first, 0), DType::Int32);
+      const Register lane =
+          emitter_.builder().lane_numbers({DType::Int32, shape_.lanes}) + (i * shape_.lanes);
+      score = select(lane < lead, kHiddenScore, score);
+    }
+    if (form_.bias || form_.causal) store(at(scores, row, i), score);
+    // A NaN is passed over here, and reaches the result through its weight.
+    highest[i].set(max(score, highest[i].get()));
+  });
+}
+
+QueryPanel::Row QueryPanel::shift_for(const RunningRow& highest) const {
+  Row shift;
+  for (const vector_ir::Variable& variable : highest) {
+    shift.push_back(select(equal(variable.get(), kHiddenScore), filled(0), variable.get()));
+  }
+  return shift;
+}
+
+QueryPanel::Row QueryPanel::exponentiate(Register scores, Register count, const Row& shift) const {
+  const RunningRow totals = running(0);
+  for_each_vector(count, [&](Register row, int i) {
+    const Register weight = exponential(load_at(scores, row, i) - shift[i]);
+    store(at(scores, row, i), weight);
+    totals[i].set(totals[i].get() + weight);
+  });
+  Row sums;
+  for (const vector_ir::Variable& total : totals) sums.push_back(total.get());
+  return sums;
+}
+
+Register QueryPanel::exponential(Register x) const {
+  return is_binary_ ? exp2_of_nonpositive(x) : exp_of_nonpositive(x);
+}
+
+Register QueryPanel::reciprocal(Register total) { return select(equal(total, 0), 0, 1 / total); }
+
+TermRef QueryPanel::scaled_queries() const {
+  const double scale = form_.scale * (is_binary_ ? std::numbers::log2e : 1);
+  return loop::apply_term(Primitive::Multiply, dtype_,
+                          {form_.queries, loop::constant_term(dtype_, scale)});
+}
+
+}  // namespace firesteel::cpu

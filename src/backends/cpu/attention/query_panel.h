@@ -1,0 +1,107 @@
+// What attention and its gradient share. A panel of queries lies side by side in the lanes, and a
+// matrix over it is kept in scratch memory with one row for each key, or each element of a head.
+// The softmax then needs no sum across lanes, and keys and values are read where they lie.
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <vector>
+
+#include "backends/cpu/emit/loops.h"
+#include "backends/cpu/product/register_tile.h"
+
+namespace firesteel::cpu {
+
+// A matrix in memory that multiplies panels from the left: result[row] = sum(left[row, step] *
+// panel[step]).
+class PanelProduct {
+ public:
+  // It must be made outside every loop.
+  PanelProduct(Emitter& emitter, loop::TermRef left, const loop::Loop& row, const loop::Loop& step,
+               TileShape shape, bool adds);
+
+  // Lists where the rows are. It must be called again when a counter outside them has changed.
+  void locate() const;
+  // `result` needs room for a tile's rows more. `row_count` is the span's length, if that is fixed.
+  void multiply(const Span& rows, const std::optional<Size>& row_count, const Span& steps,
+                vector_ir::Register panel, vector_ir::Register result) const;
+
+ private:
+  Emitter& emitter_;
+  loop::TermRef left_;
+  loop::Loop row_;
+  loop::Loop step_;
+  TileWork work_;
+  TileCaller tile_;
+  vector_ir::Register rows_;
+  vector_ir::Register start_;
+};
+
+class QueryPanel {
+ public:
+  // One register for each vector of the panel.
+  using Row = std::vector<vector_ir::Register>;
+  using RunningRow = std::vector<vector_ir::Variable>;
+
+  QueryPanel(Emitter& emitter, const loop::Loop& query, const loop::Attention& form);
+
+  const TileShape& shape() const { return shape_; }
+  // Room for a matrix of this many rows.
+  vector_ir::Register matrix(const Size& rows) const;
+  vector_ir::Register at(vector_ir::Register matrix, vector_ir::Operand row, int vector) const;
+  vector_ir::Register load_at(vector_ir::Register matrix, vector_ir::Operand row, int vector) const;
+  vector_ir::Register filled(double number) const;
+  RunningRow running(double start) const;
+  // Runs `body` for each row and each vector of it.
+  void for_each_vector(vector_ir::Register rows,
+                       const std::function<void(vector_ir::Register row, int)>& body) const;
+
+  // Copies the panel's part of `term`, whose other counter is `across`, into a matrix, and back.
+  void pack(const loop::TermRef& term, const loop::Loop& across, const Span& queries,
+            vector_ir::Register matrix) const;
+  void unpack(vector_ir::Register matrix, const Row& factors, const loop::Loop& across,
+              const Span& queries, const loop::Term& place) const;
+
+  // As PanelProduct::multiply, for heads so shallow that calling a tile takes as long as its sums.
+  bool is_shallow() const;
+  void score_inline(const loop::TermRef& key_term, const Span& keys, vector_ir::Register queries,
+                    vector_ir::Register scores) const;
+
+  // The keys that any of these queries sees.
+  vector_ir::Register keys_seen(const Span& queries) const;
+  // Adds the bias to the scores of these keys, hides what a causal query cannot see, and raises
+  // `highest` to their maximum. `bias` is a matrix for the bias, from `bias_matrix`.
+  void mask_scores(vector_ir::Register scores, const Span& keys, const Span& queries,
+                   vector_ir::Register bias, const RunningRow& highest) const;
+  vector_ir::Register bias_matrix(const Size& keys) const;
+  // What to subtract from the scores: their maximum, unless all are hidden.
+  Row shift_for(const RunningRow& highest) const;
+  // Turns scores into exp(score - shift), and returns their sums.
+  Row exponentiate(vector_ir::Register scores, vector_ir::Register count, const Row& shift) const;
+  // Of a difference of scores.
+  vector_ir::Register exponential(vector_ir::Register x) const;
+  // 1 / total, and 0 for a query that sees nothing.
+  static vector_ir::Register reciprocal(vector_ir::Register total);
+  loop::TermRef scaled_queries() const;
+
+ private:
+  Emitter& emitter_;
+  loop::Loop query_;
+  const loop::Attention& form_;
+  DType dtype_;
+  TileShape shape_;
+  // Whether the queries' scale turns the softmax to base 2. A bias would need it too, and could
+  // overflow; the gradient uses the scaled queries again.
+  bool is_binary_;
+  vector_ir::Register factors_;
+};
+
+// The loop over the keys that a panel sees. If causal, it may end at any key, so nothing is known
+// to divide its extent.
+inline loop::Loop seen_keys_loop(const loop::Attention& form) {
+  return {form.key.counter, form.causal ? Size(1) : form.key.extent};
+}
+
+inline constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
+
+}  // namespace firesteel::cpu

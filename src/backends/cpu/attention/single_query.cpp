@@ -1,0 +1,191 @@
+// Decoding attends from one query to a cache. The lanes follow each key's and each value's own
+// elements, so the cache is streamed once, in the order in which it lies. The keys before the first
+// and after the last visible one are not read: a half-empty cache costs half.
+#include "backends/cpu/attention/single_query.h"
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "backends/cpu/attention/query_panel.h"
+#include "backends/cpu/emit/loops.h"
+#include "backends/cpu/math/math.h"
+
+namespace firesteel::cpu {
+namespace {
+
+using vector_ir::Register;
+using vector_ir::Variable;
+
+// Lane i of the result is the sum of the lanes of vectors[i].
+Register sums_of_lanes(vector_ir::Builder& builder, std::vector<Register> vectors) {
+  const int lanes = vectors[0].lanes();
+  for (int half = lanes / 2; half > 0; half /= 2) {
+    std::vector<int> low(lanes);
+    std::vector<int> high(lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
+      low[lane] = (lane & half) == 0 ? lane : lanes + lane - half;
+      high[lane] = low[lane] + half;
+    }
+    for (int i = 0; i < half; ++i) {
+      vectors[i] = builder.shuffle(vectors[i], vectors[i + half], low) +
+                   builder.shuffle(vectors[i], vectors[i + half], high);
+    }
+  }
+  return vectors[0];
+}
+
+Register fold(Register x, vector_ir::Opcode opcode) {
+  for (int half = x.lanes() / 2; half > 0; half /= 2) {
+    std::vector<int> partners(x.lanes());
+    for (int lane = 0; lane < x.lanes(); ++lane) partners[lane] = lane ^ half;
+    x = vector_ir::apply(opcode, {x, x.builder->shuffle(x, x, partners)});
+  }
+  return extract(x, 0);
+}
+
+class SingleQueryGenerator {
+ public:
+  SingleQueryGenerator(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form)
+      : emitter_(emitter),
+        builder_(emitter.builder()),
+        loops_(kernel.loops),
+        form_(form),
+        dtype_(form.place->dtype),
+        lanes_(emitter.target().lanes(dtype_)),
+        query_(emitter.scratch(dtype_, form.depth.extent + lanes_)),
+        scores_(emitter.scratch(dtype_, form.key.extent + lanes_)) {}
+
+  Workload run() {
+    const Size tasks = for_each_task(emitter_, loops_, [&] {
+      for_each_vector(form_.depth, [&](Register first, const Strip& strip) {
+        const auto bound = emitter_.bind(form_.depth.counter, first, strip);
+        store(offset(query_, first), emitter_.wide_value(form_.queries) * form_.scale);
+      });
+      const Span keys = store_bias();
+      const Register highest = add_scores(keys);
+      weigh_values(keys, QueryPanel::reciprocal(exponentiate(keys, highest)));
+    });
+    // Each multiplication has a load of its own, mostly from memory.
+    const Size elements = (form_.key.extent + 1) * (form_.depth.extent + form_.width.extent);
+    return {tasks, tasks * elements * 4 / lanes_};
+  }
+
+ private:
+  Register filled(double number) const { return builder_.constant({dtype_, lanes_}, number); }
+
+  Register first_lanes(Register count) const {
+    return builder_.lane_numbers({DType::Int32, lanes_}) <
+           convert(min(count, lanes_), DType::Int32);
+  }
+
+  // Every strip has a whole vector's lanes, the last perhaps with a mask.
+  void for_each_vector(const loop::Loop& loop,
+                       const std::function<void(Register, const Strip&)>& body) const {
+    const Register extent = emitter_.index(loop.extent);
+    const Register whole = extent & -lanes_;
+    builder_.loop(0, whole, lanes_, [&](Register first) { body(first, {lanes_}); });
+    if (loop.extent.known_divisor() % lanes_ == 0) return;
+    builder_.branch(whole < extent, [&] { body(whole, {lanes_, first_lanes(extent - whole)}); });
+  }
+
+  // Starts the scores. Returns the keys that matter, from the start of a vector on.
+  Span store_bias() const {
+    Register seen = emitter_.index(form_.key.extent);
+    if (form_.causal) seen = min(seen, emitter_.index(loops_.back().counter) + 1);
+    if (!form_.bias) return {form_.key, builder_.index(0), seen};
+    const Variable begin(seen);
+    const Variable end(builder_.index(0));
+    for_each_vector(form_.key, [&](Register first, const Strip& strip) {
+      const auto bound = emitter_.bind(form_.key.counter, first, strip);
+      const Register bias = emitter_.wide_value(form_.bias);
+      store(offset(scores_, first), bias);
+      const Register visible = not_equal(bias, kHiddenScore);
+      const Register matters = any(strip.mask ? visible & strip.mask : visible);
+      begin.set(select(matters, min(begin.get(), first), begin.get()));
+      end.set(select(matters, first + lanes_, end.get()));
+    });
+    return {form_.key, begin.get(), min(end.get(), seen)};
+  }
+
+  // The products of the query with a vector's worth of keys. Those past the end repeat the last.
+  Register multiply_keys(Register first_key) const {
+    const bool is_whole = form_.key.extent.known_divisor() % lanes_ == 0;
+    const Register last_key = emitter_.index(form_.key.extent) - 1;
+    std::vector<Variable> sums;
+    sums.reserve(lanes_);
+    for (int i = 0; i < lanes_; ++i) sums.emplace_back(filled(0));
+    for_each_vector(form_.depth, [&](Register first, const Strip& strip) {
+      const Register query = load(offset(query_, first), lanes_);
+      for (int i = 0; i < lanes_; ++i) {
+        const Register key = is_whole ? first_key + i : min(first_key + i, last_key);
+        const auto at_key = emitter_.bind(form_.key.counter, key);
+        const auto at_depth = emitter_.bind(form_.depth.counter, first, strip);
+        const Register sum = multiply_add(emitter_.value(form_.keys), query, sums[i].get());
+        sums[i].set(strip.mask ? select(strip.mask, sum, sums[i].get()) : sum);
+      }
+    });
+    std::vector<Register> vectors(lanes_);
+    std::ranges::transform(sums, vectors.begin(), &Variable::get);
+    return sums_of_lanes(builder_, std::move(vectors));
+  }
+
+  // Returns the highest score. A NaN is passed over here, and reaches the result through its
+  // weight.
+  Register add_scores(const Span& keys) const {
+    const Variable highest(filled(kHiddenScore));
+    builder_.loop(keys.first, keys.limit, lanes_, [&](Register first) {
+      Register score = multiply_keys(first);
+      if (form_.bias) score = score + load(offset(scores_, first), lanes_);
+      score = select(first_lanes(keys.limit - first), score, kHiddenScore);
+      store(offset(scores_, first), score);
+      highest.set(max(score, highest.get()));
+    });
+    return fold(highest.get(), vector_ir::Opcode::Max);
+  }
+
+  // Turns the scores into weights, and returns their sum.
+  Register exponentiate(const Span& keys, Register highest) const {
+    const Register shift = select(equal(highest, kHiddenScore), 0, highest);
+    const Variable total(filled(0));
+    builder_.loop(keys.first, keys.limit, lanes_, [&](Register first) {
+      const Register weight = exp_of_nonpositive(load(offset(scores_, first), lanes_) - shift);
+      store(offset(scores_, first), weight);
+      total.set(total.get() + weight);
+    });
+    return fold(total.get(), vector_ir::Opcode::Add);
+  }
+
+  void weigh_values(const Span& keys, Register factor) const {
+    // The sums may take half of the registers.
+    const std::int64_t vectors = std::clamp<std::int64_t>(form_.width.extent.hint() / lanes_, 1,
+                                                          emitter_.target().vector_registers / 2);
+    const auto wide = static_cast<int>(std::bit_floor(static_cast<unsigned>(vectors))) * lanes_;
+    for_each_strip(emitter_, whole(emitter_, form_.width), {lanes_, wide}, [&] {
+      const Variable sum(builder_.constant({dtype_, emitter_.strip().lanes}, 0.0));
+      builder_.loop(keys.first, keys.limit, 1, [&](Register key) {
+        const auto bound = emitter_.bind(form_.key.counter, key);
+        sum.set(multiply_add(emitter_.value(form_.values), load(offset(scores_, key)), sum.get()));
+      });
+      emitter_.write(*form_.place, sum.get() * factor);
+    });
+  }
+
+  Emitter& emitter_;
+  vector_ir::Builder& builder_;
+  const loop::Loops& loops_;
+  const loop::Attention& form_;
+  DType dtype_;
+  int lanes_;
+  Register query_;
+  Register scores_;
+};
+
+}  // namespace
+
+Workload emit_single_queries(Emitter& emitter, const loop::Kernel& kernel,
+                             const loop::Attention& form) {
+  return SingleQueryGenerator(emitter, kernel, form).run();
+}
+
+}  // namespace firesteel::cpu

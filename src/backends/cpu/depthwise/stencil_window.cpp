@@ -1,0 +1,65 @@
+#include "backends/cpu/depthwise/stencil_window.h"
+
+#include <string>
+#include <vector>
+
+#include "backends/vector_ir/builder.h"
+#include "support/text.h"
+
+namespace firesteel::cpu {
+
+using vector_ir::Register;
+
+vector_ir::Function write_subroutine(const Window& window) {
+  vector_ir::Builder builder;
+  const Register table = builder.argument(0, {DType::Int64, 1, true});
+  const Register results = builder.argument(1, {window.dtype, 1, true});
+  const Register counts = builder.argument(2, {DType::Int64, 1, true});
+  const Register rows = load(counts);
+  const Register channels = load(offset(counts, 1));
+  builder.loop(0, channels, window.lanes, [&](Register channel) {
+    Register mask;
+    if (window.masks_channels) {
+      mask = builder.lane_numbers({DType::Int32, window.lanes}) <
+             convert(channels - channel, DType::Int32);
+    }
+    std::vector<vector_ir::Variable> sums;
+    sums.reserve(window.pixels);
+    for (int j = 0; j < window.pixels; ++j)
+      sums.emplace_back(builder.constant({window.dtype, window.lanes}, 0.0));
+    builder.loop(0, rows, 1, [&](Register row) {
+      // Element `i` of the weights or of the inputs, whose entries start at `first`.
+      const auto read = [&](int first, int i, std::int64_t FixedWindow::* stride) {
+        const Register address = load_address(offset(table, row * window.entries()),
+                                              window.fixed ? first : first + i, window.dtype);
+        const std::int64_t shift = window.fixed ? i * ((*window.fixed).*stride) : 0;
+        return load(offset(offset(address, channel), shift), window.lanes, mask);
+      };
+      std::vector<Register> weights(window.taps);
+      for (int k = 0; k < window.taps; ++k) weights[k] = read(0, k, &FixedWindow::weight_stride);
+      for (int i = 0; i < window.inputs(); ++i) {
+        if (window.fixed && (i < window.fixed->first_input || i >= window.fixed->input_limit))
+          continue;
+        const Register input = read(window.fixed ? 1 : window.taps, i, &FixedWindow::input_stride);
+        for (int k = 0; k < window.taps; ++k) {
+          const int start = i - (k * window.tap_step);
+          const int j = start / window.pixel_step;
+          if (start < 0 || start % window.pixel_step != 0 || j >= window.pixels) continue;
+          sums[j].set(multiply_add(input, weights[k], sums[j].get()));
+        }
+      }
+    });
+    for (int j = 0; j < window.pixels; ++j)
+      store(offset(offset(results, channel), j * kWindowChannels), sums[j].get());
+  });
+  std::string name =
+      text("stencil_{}x{}_{}_{}_{}_{:d}", window.pixels, window.taps, window.pixel_step,
+           window.tap_step, name_of(window.dtype), window.masks_channels);
+  if (const std::optional<FixedWindow>& fixed = window.fixed) {
+    name += text("_{}_{}_{}_{}", fixed->input_stride, fixed->weight_stride, fixed->first_input,
+                 fixed->input_limit);
+  }
+  return std::move(builder).finish(name);
+}
+
+}  // namespace firesteel::cpu

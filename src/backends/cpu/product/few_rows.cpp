@@ -1,0 +1,253 @@
+#include "backends/cpu/product/few_rows.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "ir/graph/packed_products.h"
+
+namespace firesteel::cpu {
+namespace {
+
+using vector_ir::Register;
+
+constexpr int kMostRows = 8;
+// The last tile may be taller than its rows. An odd number spreads panels over the cache's sets.
+constexpr int kRoomForRows = (2 * kMostRows) - 1;
+constexpr int kStreams = 4;
+// A stream keeps flowing while so much is read of each of the others.
+constexpr std::int64_t kBytesInATurn = 1024;
+constexpr std::int64_t kStreamsOfAStrip = 8;
+constexpr std::int64_t kMostStepsInATurn = 16;
+constexpr int kTallestDots = 4;
+// With so few rows of wide floats, the loads alone keep memory busy, and prefetches only hinder
+// them.
+constexpr int kRowsThatRunAhead = 2;
+
+// 1 or 0.
+Size has_at_most(const Size& rows, int most) { return min(max(most + 1 - rows, 0), 1); }
+
+Register sum_of_lanes(Register x) {
+  while (x.lanes() > 1) {
+    std::vector<int> picks(x.lanes() / 2);
+    std::iota(picks.begin(), picks.end(), 0);
+    const Register low = x.builder->shuffle(x, x, picks);
+    std::iota(picks.begin(), picks.end(), x.lanes() / 2);
+    x = low + x.builder->shuffle(x, x, picks);
+  }
+  return x;
+}
+
+}  // namespace
+
+FewRows::FewRows(Emitter& emitter, const ProductPlan& plan, TileWork work)
+    : emitter_(emitter), plan_(plan), form_(choose_form()), panels_(kStreams) {
+  if (form_ == Form::None) return;
+  is_taken_ = has_at_most(plan.row.extent, kMostRows);
+  const Target& target = emitter.target();
+  if (form_ == Form::AlongColumns) {
+    // As wide as sharing it among the cores allows, while its sums stay in the first-level cache.
+    const std::int64_t widest = std::max<std::int64_t>(
+        target.level1_bytes / (kMostRows * plan.shape.width() * byte_size(work.dtype)), 1);
+    const Size strips = ceil_divide(plan.panel.extent, widest * target.cores) * target.cores;
+    panels_ = ceil_divide(plan.panel.extent, strips).constant();
+  }
+  if (form_ != Form::AlongDepth) {
+    work.right_dtype = stored(plan.right).dtype;
+    work.right_stride =
+        stride_along(stored(plan.right).offset(), plan.depth[0].counter).value_or(0);
+    work.adds = true;
+    // The steps of a strip lie apart, so each needs its own prefetch.
+    const bool is_strip = form_ == Form::AlongColumns;
+    work.even_runs = work.even_runs && !is_strip;
+    const std::int64_t bytes = is_strip ? std::max(plan.panel_row_bytes(), target.cache_line_bytes)
+                                        : plan.panel_row_bytes();
+    work.prefetches_a_pair =
+        runs_ahead() == 1
+            ? 0
+            : static_cast<int>(ceil_divide(2 * bytes, target.cache_line_bytes).constant());
+    tile_.emplace(emitter, work);
+  }
+  sums_ = emitter.scratch(work.sum_dtype(), panels_ * kRoomForRows * plan.shape.width());
+  rows_ = emitter.scratch(DType::Int64, kMostRows + plan.shape.rows);
+  start_ = emitter.scratch(DType::Int64, 1);
+}
+
+FewRows::Form FewRows::choose_form() const {
+  const loop::Term& right = stored(plan_.right);
+  const loop::Loop& depth = plan_.depth[0];
+  if (provably_less(kMostRows, plan_.row.extent) || plan_.depth.size() != 1 || plan_.is_padded() ||
+      plan_.batch_shift || !plan_.column.extent.is_constant() || !depth.extent.is_constant() ||
+      (depth.extent * plan_.column.extent).constant() * byte_size(right.dtype) <=
+          emitter_.target().level1_bytes) {
+    return Form::None;
+  }
+  const int width = plan_.shape.width();
+  const std::optional<Size> step = stride_along(right.offset(), depth.counter);
+  if (!step || has_counters(*step)) return Form::None;
+  if (plan_.right_in_place && *step == width) {
+    return plan_.panel.extent.constant() >= 2 * kStreams ? Form::Panels : Form::None;
+  }
+  if (plan_.packing != Packing::None) return Form::None;
+  if (*step == 1 && plan_.left_stride() == 1 && depth.extent % plan_.shape.lanes == 0) {
+    return Form::AlongDepth;
+  }
+  const bool has_whole_panels = plan_.column.extent % width == 0;
+  return has_whole_panels && stride_along(right.offset(), plan_.column.counter) == Size(1)
+             ? Form::AlongColumns
+             : Form::None;
+}
+
+Size FewRows::tiles_in_task() const {
+  return max(is_taken_ * kMostRows + (1 - is_taken_) * plan_.tiles_in_task, 1);
+}
+
+Size FewRows::panels_in_task() const {
+  return max(is_taken_ * panels_ + (1 - is_taken_) * plan_.panels_in_task, 1);
+}
+
+// What is left over after the equal quarters keeps its place.
+Register FewRows::panel_for(Register number) const {
+  if (form_ == Form::AlongColumns) return number;
+  const std::int64_t quarter = plan_.panel.extent.constant() / kStreams;
+  return select(number < quarter * kStreams,
+                ((number & (kStreams - 1)) * quarter) + (number / kStreams), number);
+}
+
+// A tile that is taller than its rows must not add to the next one's.
+Register FewRows::sums(Register slot, const RowTiles& tiles, Register tile) const {
+  return row_of_sums(slot,
+                     form_ == Form::AlongDepth ? tiles.first_row(tile) : tile * plan_.shape.rows);
+}
+
+Register FewRows::row_of_sums(Register slot, Register row) const {
+  return offset(sums_, ((slot * kRoomForRows) + row) * plan_.shape.width());
+}
+
+std::int64_t FewRows::steps_in_a_turn() const {
+  if (has_blocks(plan_.packing)) return kWordsInABlock;
+  if (form_ == Form::AlongColumns) return kStreamsOfAStrip;
+  return std::min(2 * ceil_divide(kBytesInATurn, 2 * plan_.panel_row_bytes()).constant(),
+                  kMostStepsInATurn);
+}
+
+Size FewRows::runs_ahead() const {
+  const DType dtype = stored(plan_.right).dtype;
+  if (form_ != Form::Panels || !is_float(dtype) || is_half(dtype)) return 0;
+  return has_at_most(plan_.row.extent, kRowsThatRunAhead);
+}
+
+// A tile with more rows than it needs repeats the last.
+void FewRows::list_rows() const {
+  vector_ir::Builder& builder = emitter_.builder();
+  const auto at_depth = emitter_.bind(plan_.depth[0].counter, builder.index(0));
+  const int spare = plan_.row.extent.is_constant() ? 0 : plan_.shape.rows;
+  const Register count = emitter_.index(plan_.row.extent);
+  builder.loop(0, count + spare, 1, [&](Register i) {
+    const auto at_row = emitter_.bind(plan_.row.counter, min(i, count - 1));
+    store_address(offset(rows_, i), emitter_.address(*plan_.left));
+  });
+}
+
+void FewRows::multiply(const Span& numbers) const {
+  if (form_ != Form::AlongDepth) {
+    multiply_in_turns(numbers);
+    return;
+  }
+  const Size& rows = plan_.row.extent;
+  if (rows.is_constant()) {
+    const Size height = ceil_divide(rows, ceil_divide(rows, kTallestDots));
+    multiply_along_depth(numbers, static_cast<int>(height.constant()));
+    return;
+  }
+  const int least = rows.range().low <= 1 ? 1 : 2;
+  emitter_.builder().branch(
+      emitter_.index(rows) <= least, [&] { multiply_along_depth(numbers, least); },
+      [&] { multiply_along_depth(numbers, kTallestDots); });
+}
+
+void FewRows::multiply_in_turns(const Span& numbers) const {
+  vector_ir::Builder& builder = emitter_.builder();
+  const Register depth = emitter_.index(plan_.depth[0].extent);
+  const std::int64_t steps = steps_in_a_turn();
+  const RowTiles tiles(emitter_.index(plan_.row.extent), plan_.row.extent, plan_.shape);
+  const loop::Term& weights = stored(plan_.right);
+  // Each turn prefetches the stream's next one, or else one line over and over.
+  const Register bytes_a_step = emitter_.index(
+      (1 - runs_ahead()) * stride_along(weights.offset(), plan_.depth[0].counter).value_or(0) *
+      byte_size(weights.dtype));
+  list_rows();
+  builder.loop(0, depth, steps, [&](Register done) {
+    const auto at_depth = emitter_.bind(plan_.depth[0].counter, done);
+    store(start_, done * emitter_.index(plan_.left_stride()));
+    tile_->set_runs(start_, builder.index(1), min(depth - done, steps), builder.index(0));
+    builder.loop(numbers.first, numbers.limit, 1, [&](Register number) {
+      const auto at_panel = emitter_.bind(plan_.panel.counter, panel_for(number));
+      const Size start = substitute(weights.offset(), plan_.column.counter,
+                                    plan_.panel.counter * plan_.shape.width());
+      const Register right = offset(emitter_.buffer(weights.id), emitter_.index(start));
+      tile_->set_prefetch(offset(retype(right, DType::UInt8), bytes_a_step * steps), bytes_a_step);
+      builder.loop(0, tiles.count(), 1, [&](Register tile) {
+        const Register own = sums(number - numbers.first, tiles, tile);
+        tile_->set_earlier(select(equal(done, 0), builder.zeros(own.dtype()), own));
+        tile_->call(tiles, tile, offset(rows_, tiles.first_row(tile)), right, own);
+      });
+    });
+  });
+}
+
+void FewRows::multiply_along_depth(const Span& numbers, int height) const {
+  vector_ir::Builder& builder = emitter_.builder();
+  const int lanes = plan_.shape.lanes;
+  const int width = plan_.shape.width();
+  // The sums, the left vectors and a right one must fit the registers.
+  const bool is_roomy = (kStreams + 1) * height < emitter_.target().vector_registers;
+  const int streams = is_roomy ? kStreams : kStreams / 2;
+  const Register last_column = emitter_.index(plan_.column.extent - 1);
+  const Register rows = emitter_.index(plan_.row.extent);
+  const auto read = [&](const loop::TermRef& term, const loop::Loop& loop, Register position) {
+    const auto bound = emitter_.bind(loop.counter, position);
+    return emitter_.wide_value(term);
+  };
+  const auto emit_dots = [&](Register first_slot, Register lane, Register first_row) {
+    std::vector<Register> columns(streams);
+    for (int i = 0; i < streams; ++i) {
+      columns[i] = min((panel_for(numbers.first + first_slot + i) * width) + lane, last_column);
+    }
+    std::vector<vector_ir::Variable> totals;
+    totals.reserve(columns.size() * height);
+    for (int i = 0; i < height * streams; ++i) {
+      totals.emplace_back(builder.constant({plan_.right->dtype, lanes}, std::int64_t{0}));
+    }
+    for_each_strip(emitter_, whole(emitter_, plan_.depth[0]), {lanes, lanes}, [&] {
+      std::vector<Register> lefts(height);
+      for (int i = 0; i < height; ++i) {
+        lefts[i] = read(plan_.left, plan_.row, min(first_row + i, rows - 1));
+      }
+      auto total = totals.begin();
+      for (const Register column : columns) {
+        const Register right = read(plan_.right, plan_.column, column);
+        if (height > kRowsThatRunAhead) {
+          const auto at_column = emitter_.bind(plan_.column.counter, column);
+          const Register address = retype(emitter_.address(stored(plan_.right)), DType::UInt8);
+          prefetch(offset(address, 2 * kBytesInATurn), 2);
+        }
+        for (const Register left : lefts) {
+          total->set(multiply_add(left, right, total->get()));
+          ++total;
+        }
+      }
+    });
+    for (int i = 0; i < height * streams; ++i) {
+      store(offset(row_of_sums(first_slot + (i / height), first_row + (i % height)), lane),
+            sum_of_lanes(totals[i].get()));
+    }
+  };
+  builder.loop(0, width, 1, [&](Register lane) {
+    builder.loop(0, kStreams, streams, [&](Register slot) {
+      builder.loop(0, rows, height, [&](Register row) { emit_dots(slot, lane, row); });
+    });
+  });
+}
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,60 @@
+// A product with few rows does little but read its right operand. So that is read once, where it
+// lies, and in several long streams: memory serves those a third faster than one.
+//
+//   In panels           A task takes a panel from each quarter of them, a few steps of each in
+//                       turn. The next task's panels continue those streams.
+//   Along the depth     The same panels, as dot products. Nothing is transposed.
+//   Along the columns   A task is a wide strip, and each of the few steps is a stream.
+//
+// If the rows are symbolic, each run chooses between this and the plan's own schedule.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/emit/loops.h"
+#include "backends/cpu/product/product_plan.h"
+
+namespace firesteel::cpu {
+
+class FewRows {
+ public:
+  // It must be made outside every loop. `work` is that of the plan's own tile.
+  FewRows(Emitter& emitter, const ProductPlan& plan, TileWork work);
+
+  // 1 if this schedule is taken, else 0.
+  const Size& is_taken() const { return is_taken_; }
+  // Of whichever schedule is taken.
+  Size tiles_in_task() const;
+  Size panels_in_task() const;
+
+  // The panel that is taken in the place of the `number`th.
+  vector_ir::Register panel_for(vector_ir::Register number) const;
+  // Computes the sums of all rows for a task.
+  void multiply(const Span& numbers) const;
+  // Where those of a tile start for the task's `slot`th panel.
+  vector_ir::Register sums(vector_ir::Register slot, const RowTiles& tiles,
+                           vector_ir::Register tile) const;
+
+ private:
+  enum class Form : std::uint8_t { None, Panels, AlongDepth, AlongColumns };
+
+  Form choose_form() const;
+  std::int64_t steps_in_a_turn() const;
+  Size runs_ahead() const;  // 1 if prefetching would do harm, else 0.
+  vector_ir::Register row_of_sums(vector_ir::Register slot, vector_ir::Register row) const;
+  void list_rows() const;
+  void multiply_in_turns(const Span& numbers) const;
+  void multiply_along_depth(const Span& numbers, int height) const;
+
+  Emitter& emitter_;
+  const ProductPlan& plan_;
+  Form form_;
+  Size is_taken_;
+  std::int64_t panels_;
+  std::optional<TileCaller> tile_;
+  vector_ir::Register sums_;
+  vector_ir::Register rows_;
+  vector_ir::Register start_;
+};
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,35 @@
+// Tells register tiles where a product's left operand is: the address of each row of a task, and
+// the start of each run. A run is one pass through the last depth loop, such as one tap of a
+// convolution. With padding, each run has its own addresses, and those in the padding lead to
+// zeros.
+#pragma once
+
+#include "backends/cpu/emit/loops.h"
+#include "backends/cpu/product/product_plan.h"
+
+namespace firesteel::cpu {
+
+class LeftRows {
+ public:
+  // It must be made outside every loop.
+  LeftRows(Emitter& emitter, const ProductPlan& plan);
+
+  // Lists `count` rows, from `first` on.
+  void list(vector_ir::Register first, vector_ir::Register count) const;
+  // Gives the tile the runs of this block of the first depth loop.
+  void set_runs(const TileCaller& tile, const Span& depth) const;
+  // The table for a tile whose first row is this far into the list.
+  vector_ir::Register table(vector_ir::Register position, const Span& depth) const;
+
+ private:
+  vector_ir::Register make_zeros() const;
+
+  Emitter& emitter_;
+  const ProductPlan& plan_;
+  Size room_;  // For the rows of one run.
+  vector_ir::Register starts_;
+  vector_ir::Register rows_;
+  vector_ir::Register zeros_;
+};
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,85 @@
+// The heart of products, convolutions and attention: a block of sums that stays in registers. Each
+// step loads a row of the right operand as vectors, and broadcasts one left element for each row.
+//
+// A tile is a subroutine. So it has the registers to itself, whatever constants the code around it
+// holds, and one compiled tile serves many kernels.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "backends/cpu/emit/emitter.h"
+
+namespace firesteel::cpu {
+
+struct TileShape {
+  int rows;
+  int vectors;
+  int lanes;
+
+  int width() const { return vectors * lanes; }
+};
+
+int product_lanes(DType dtype, const Target& target);
+// It does not depend on the rows, so that packed weights serve any number of them. Nor does its
+// width depend on the packing.
+TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
+                      Packing packing = Packing::None);
+
+// Rows shared evenly among as few tiles as can hold them.
+class RowTiles {
+ public:
+  // `rows` is the value of `count`, or any number if `count` is missing.
+  RowTiles(vector_ir::Register rows, const std::optional<Size>& count, TileShape shape);
+
+  vector_ir::Register count() const { return tiles_; }
+  vector_ir::Register first_row(vector_ir::Register tile) const;
+  vector_ir::Register height(vector_ir::Register tile) const;
+  // The heights that get code of their own, in falling order. A tile takes the least that holds it.
+  const std::vector<int>& heights() const { return heights_; }
+
+ private:
+  vector_ir::Register tiles_;
+  vector_ir::Register low_height_;
+  vector_ir::Register tall_tiles_;  // The first so many have one row more.
+  std::vector<int> heights_;
+};
+
+// The sum goes over runs of equal length. Within a run, each left row advances by a fixed stride.
+// The right operand advances by one stride throughout.
+struct TileWork {
+  TileShape shape;
+  DType dtype;
+  DType right_dtype;  // As it is stored.
+  Size left_stride;
+  Size right_stride;
+  bool even_runs = false;     // Their length is a multiple of two.
+  bool rows_change = false;   // From run to run. If not, the pitch is 0.
+  bool adds = false;          // To earlier sums.
+  int prefetches_a_pair = 0;  // Cache lines, for each two steps.
+  Packing packing = Packing::None;
+
+  DType sum_dtype() const;
+};
+
+class TileCaller {
+ public:
+  // It must be made outside every loop.
+  TileCaller(Emitter& emitter, TileWork work);
+
+  // Run j reads left row i from rows[j * pitch + i] + starts[j] on.
+  void set_runs(vector_ir::Register starts, vector_ir::Register count, vector_ir::Register length,
+                vector_ir::Register pitch) const;
+  void set_prefetch(vector_ir::Register address, vector_ir::Register bytes_a_step) const;
+  void set_earlier(vector_ir::Register sums) const;
+  // `rows` is a table of addresses. It and `sums` need room for a tile of full height.
+  void call(const RowTiles& tiles, vector_ir::Register tile, vector_ir::Register rows,
+            vector_ir::Register right, vector_ir::Register sums) const;
+
+ private:
+  Emitter& emitter_;
+  TileWork work_;
+  vector_ir::Register header_;
+};
+
+}  // namespace firesteel::cpu

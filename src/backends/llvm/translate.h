@@ -1,0 +1,17 @@
+#pragma once
+
+#include "backends/cpu/target/target.h"
+#include "backends/vector_ir/function.h"
+
+namespace llvm {
+class Function;
+class Module;
+}  // namespace llvm
+
+namespace firesteel::codegen {
+
+// Adds `function` to `module`, instruction for instruction. Variables become stack slots.
+llvm::Function& translate(const vector_ir::Function& function, const Target& target,
+                          llvm::Module& module);
+
+}  // namespace firesteel::codegen

@@ -1,0 +1,86 @@
+// The pipeline, from a graph to programs that are ready to run.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/cpu/target/target.h"
+#include "backends/vector_ir/function.h"
+#include "compiler/optimize.h"
+#include "ir/graph/graph.h"
+#include "runtime/plan/program.h"
+
+namespace firesteel {
+
+struct Options {
+  std::optional<Target> target;  // The host if not given.
+  std::string cache_directory;   // For machine code. Nothing is cached if it is empty.
+  int compile_threads = 1;
+  bool keep_details = false;  // For a report.
+  bool autotune = false;      // Times several schedules, on as many threads as compile.
+};
+
+// A value that depends only on frozen inputs, such as a packed weight.
+struct PreparedValue {
+  std::int64_t bytes;
+  std::vector<int> sources;  // The inputs that it is computed from.
+  // Equal recipes on equal sources give equal bytes, also across graphs.
+  std::string recipe;
+};
+
+struct StageTime {
+  std::string stage;
+  double seconds;
+};
+
+// Prints the times, if FIRESTEEL_LOG asks for them. `what` is such as "model.pt2".
+void log_times(std::string_view what, std::span<const StageTime> times);
+
+struct Details;
+
+struct CompiledGraph {
+  // Arguments: the graph's inputs, the prepared values, the graph's outputs.
+  runtime::Program main;
+  // Arguments: the graph's inputs (only frozen ones are read), the prepared values (written; best
+  // taken from runtime::Allocation). It takes no parameters, and is there if any value is prepared.
+  std::optional<runtime::Program> prepare;
+  std::vector<PreparedValue> prepared;
+
+  std::vector<StageTime> times;
+  bool from_cache = false;
+  std::shared_ptr<const Details> details;  // If the options ask for them.
+};
+
+// A plan whose steps have no machine code yet.
+struct UnlinkedPlan {
+  runtime::Plan plan;
+  std::vector<int> functions;  // For each step, its position in GeneratedGraph::functions.
+};
+
+// A CompiledGraph before LLVM, for any target.
+struct GeneratedGraph {
+  std::vector<vector_ir::Function> functions;
+  UnlinkedPlan main;
+  UnlinkedPlan prepare;
+  std::vector<PreparedValue> prepared;
+  std::vector<StageTime> times;
+};
+
+// The functions' names start with `prefix`. `details`, if given, is filled in.
+GeneratedGraph generate_graph(const Graph& graph, const Options& options,
+                              const std::string& prefix = "", Details* details = nullptr);
+
+struct MachineCode;
+runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine);
+
+// May be called from several threads at once.
+CompiledGraph compile(const Graph& graph, const Options& options = {});
+
+Target host_target();
+
+}  // namespace firesteel

@@ -1,0 +1,42 @@
+#include "compiler/optimize.h"
+
+#include "backends/cpu/product/register_tile.h"
+#include "passes/rewrite/expand.h"
+#include "passes/rewrite/fold_scales.h"
+#include "passes/rewrite/fuse_dequantization.h"
+#include "passes/rewrite/orient_products.h"
+#include "passes/rewrite/pack_weights.h"
+#include "passes/rewrite/quantize.h"
+#include "passes/rewrite/recognize_attention.h"
+#include "passes/rewrite/simplify.h"
+#include "passes/rewrite/unroll_reductions.h"
+#include "passes/rewrite/winograd.h"
+
+namespace firesteel {
+namespace {
+
+Packing exact_packing(const Target& target) {
+  if (!target.has_byte_dots) return Packing::Pairs;
+  return target.has_unsigned_bytes ? Packing::UnsignedQuads : Packing::SignedQuads;
+}
+
+}  // namespace
+
+Graph optimize(const Graph& graph, const Target& target) {
+  const auto panel_width = [&](const Size& columns, DType dtype) {
+    return cpu::choose_tile(columns, dtype, target).width();
+  };
+  Graph result = rewrite::simplify(graph);
+  result = rewrite::fuse_dequantization(result, exact_packing(target));
+  result = rewrite::fold_scales(result);
+  result = rewrite::recognize_attention(result);
+  result = rewrite::unroll_reductions(result);
+  result = rewrite::expand_composites(result);
+  result = rewrite::quantize_marked(result, target.has_unsigned_bytes);
+  result = rewrite::use_winograd(result);
+  result = rewrite::orient_products(result);
+  result = rewrite::pack_weights(result, panel_width);
+  return rewrite::simplify(result);
+}
+
+}  // namespace firesteel

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backends/cpu/target/target.h"
+#include "ir/graph/graph.h"
+
+namespace firesteel {
+
+// The rewrites alone: a graph that `loop::lower` takes.
+Graph optimize(const Graph& graph, const Target& target);
+
+}  // namespace firesteel

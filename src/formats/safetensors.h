@@ -1,0 +1,37 @@
+// The safetensors format: the length of a JSON header, the header, and the tensors end to end.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/source.h"
+#include "runtime/tensor/tensors.h"
+
+namespace firesteel::io {
+
+struct SafetensorsEntry {
+  std::string name;
+  DType dtype;
+  std::vector<std::int64_t> shape;
+  Source data;  // Not needed for writing.
+
+  Tensor tensor() const { return contiguous(data.bytes().data(), dtype, shape, {}, data.borrow()); }
+};
+
+using Metadata = std::map<std::string, std::string>;
+
+struct Safetensors {
+  std::vector<SafetensorsEntry> entries;  // In the order of the header.
+  Metadata metadata;
+};
+
+// Reads no more than the header.
+Safetensors read_safetensors(const Source& source);
+
+// What comes before the elements, which must follow in the order of the entries.
+std::string safetensors_header(const Safetensors& contents);
+
+}  // namespace firesteel::io

@@ -1,0 +1,301 @@
+#include <algorithm>
+
+#include "frontends/aten/families.h"
+#include "frontends/aten/tensor.h"
+
+namespace firesteel::aten {
+namespace {
+
+using OptionalSize = std::optional<Size>;
+
+Size from_either_end(const Size& index, const Size& size) {
+  return index + size * is_positive(-index);
+}
+
+Size index_into(const Size& index, const Size& size) {
+  require(!provably_less(index, -size) && !provably_at_most(size, index),
+          "index {} is out of range for a dimension of size {}", to_string(index), to_string(size));
+  return from_either_end(index, size);
+}
+
+int real_axis(Value x, std::int64_t dim) {
+  require(x.rank() > 0, "it needs a tensor with at least one dimension");
+  return wrap_axis(dim, x.rank());
+}
+
+// Fills in a -1.
+Shape complete_shape(Shape shape, const Size& count) {
+  const auto missing = std::ranges::find(shape, Size(-1));
+  if (missing != shape.end()) {
+    *missing = 1;
+    require(product(shape) != 0, "the size -1 is ambiguous next to a size 0");
+    *missing = count / product(shape);
+  }
+  return shape;
+}
+
+// PyTorch's spelling of the sizes is simpler where its guards tell it that a division is exact.
+Value reshape_to(Context& context, Value x, const Shape& shape) {
+  const Expected* expected = context.expected();
+  return reshape(x, expected != nullptr && expected->type.shape.size() == shape.size()
+                        ? expected->type.shape
+                        : complete_shape(shape, product(x.shape())));
+}
+
+Value flatten_range(Value x, std::int64_t first_dim, std::int64_t last_dim) {
+  const int first = wrap_axis(first_dim, x.rank());
+  const int last = wrap_axis(last_dim, x.rank());
+  require(first <= last, "start_dim cannot come after end_dim");
+  return merge_axes(with_an_axis(x), first, last + 1);
+}
+
+Value unflatten(Value x, std::int64_t dim, const Shape& sizes) {
+  const int axis = real_axis(x, dim);
+  return regroup(x, axis, axis + 1, complete_shape(sizes, x.size(axis)));
+}
+
+// Whether a symbolic size is 1 decides the rank, so the front end has had to fix it.
+Value squeeze_ones(Value x, Axes axes) {
+  std::erase_if(axes, [&](int axis) { return x.size(axis).hint() != 1; });
+  return squeeze(x, axes);
+}
+
+Value permute_dims(Value x, const Integers& dims) {
+  Axes axes;
+  for (const std::int64_t dim : dims) axes.push_back(wrap_axis(dim, x.rank()));
+  return permute(x, std::move(axes));
+}
+
+Value transpose_dims(Value x, std::int64_t first, std::int64_t second) {
+  const int a = wrap_axis(first, x.rank());
+  const int b = wrap_axis(second, x.rank());
+  return a == b ? x : transpose(x, a, b);
+}
+
+Value expand(Value x, Shape shape) {
+  const int added = static_cast<int>(shape.size()) - x.rank();
+  for (int axis = std::max(-added, 0); axis < x.rank(); ++axis) {
+    if (shape[added + axis] == -1) shape[added + axis] = x.size(axis);
+  }
+  return stretch(x, shape);
+}
+
+Value slice_dim(Value x, std::int64_t dim, const OptionalSize& start, const OptionalSize& end,
+                const Size& step, const Expected* expected = nullptr) {
+  const int axis = real_axis(x, dim);
+  Size size = x.size(axis);
+  require(!provably_at_most(step, 0), "the step must be positive");
+  // Python's "to the end" is the largest int64, which must not enter any sum.
+  constexpr std::int64_t kBeyond = std::int64_t{1} << 60;
+  const auto bound = [&](const Size& index) {
+    if (index.is_constant() && index.constant() >= kBeyond) return size;
+    if (index.is_constant() && index.constant() <= -kBeyond) return Size(0);
+    return min(max(from_either_end(index, size), 0), size);
+  };
+  const Size first = bound(start.value_or(0));
+  const Size stride = step.is_constant() ? min(step, kBeyond) : step;
+  const Size length = expected != nullptr && expected->type.rank() == x.rank()
+                          ? expected->type.shape[axis]
+                          : ceil_divide(max(bound(end.value_or(size)) - first, 0), stride);
+  return narrow(x, axis, first, length, length == 1 ? 1 : stride);
+}
+
+Value select_dim(Value x, std::int64_t dim, const Size& index) {
+  const int axis = real_axis(x, dim);
+  return select(x, axis, index_into(index, x.size(axis)));
+}
+
+Values split_with_sizes(Value x, const Shape& sizes, std::int64_t dim) {
+  const int axis = real_axis(x, dim);
+  Values pieces;
+  Size start = 0;
+  for (const Size& size : sizes) {
+    pieces.push_back(narrow(x, axis, start, size));
+    start = start + size;
+  }
+  require(!provably_different(start, x.size(axis)), "the sizes must add up to {}",
+          to_string(x.size(axis)));
+  return pieces;
+}
+
+// The number of results is fixed, so the front end has had to fix it for symbolic sizes too.
+Values split(Value x, const Size& length, std::int64_t dim) {
+  const Size size = x.size(real_axis(x, dim));
+  require(length.hint() > 0 || size.hint() == 0, "split_size must be positive");
+  const std::int64_t count = std::max<std::int64_t>(ceil_divide(size, length).hint(), 1);
+  Shape sizes(count, length);
+  sizes.back() = size - length * (count - 1);
+  return split_with_sizes(x, sizes, dim);
+}
+
+Values chunk(Value x, std::int64_t chunks, std::int64_t dim) {
+  require(chunks > 0, "chunks must be positive");
+  const Size size = x.size(real_axis(x, dim));
+  return size == 0 ? Values(chunks, x) : split(x, ceil_divide(size, chunks), dim);
+}
+
+Values unbind(Value x, std::int64_t dim) {
+  const int axis = real_axis(x, dim);
+  Values pieces;
+  for (std::int64_t i = 0; i < x.size(axis).hint(); ++i) pieces.push_back(select(x, axis, i));
+  return pieces;
+}
+
+Value unfold(Value x, std::int64_t dim, const Size& length, const Size& step) {
+  const int axis = wrap_axis(dim, x.rank());
+  if (x.rank() == 0) return narrow(with_an_axis(x), 0, 0, length);
+  require(!provably_less(x.size(axis), length) && !provably_at_most(step, 0),
+          "the window must fit and the step must be positive");
+  return window(x, axis, (x.size(axis) - length) / step + 1, length, step, 1);
+}
+
+Value view_as_dtype(Value x, DType dtype) {
+  support(byte_size(dtype) == byte_size(x.dtype()), "a view as a dtype of another width");
+  return bitcast(x, dtype);
+}
+
+// The elements of a storage in the order of their addresses.
+Value in_memory_order(Value whole, const Shape& strides) {
+  Axes order = all_axes(whole);
+  std::ranges::sort(order, {}, [&](int axis) { return std::pair(-strides[axis].hint(), axis); });
+  const Value sorted = permute(whole, order);
+  const Shape dense = contiguous_strides(sorted.shape());
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    support(sorted.size(axis) == 1 || strides[order[axis]] == dense[axis] ||
+                product(whole.shape()) == 0,
+            "as_strided on a tensor with gaps or overlaps");
+  }
+  return flatten(sorted);
+}
+
+// Each axis is a window that slides over what the later axes still have to cover.
+Value strided_view(Value memory, const Shape& shape, const Shape& strides, const Size& offset) {
+  require(shape.size() == strides.size(), "each size needs one stride");
+  if (product(shape) == 0) return reshape(narrow(memory, 0, 0, 0), shape);
+  Size span = 1;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    require(!provably_less(strides[axis], 0), "strides must not be negative");
+    span = span + (shape[axis] - 1) * strides[axis];
+  }
+  support(provably_nonnegative(offset) && provably_at_most(offset + span, memory.size(0)),
+          "as_strided that may reach beyond the tensor");
+  Value view = narrow(memory, 0, offset, span);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    span = span - (shape[axis] - 1) * strides[axis];
+    view = window(view, 0, span, shape[axis], 1, strides[axis]);
+  }
+  return reshape(view, shape);
+}
+
+Argument as_strided(const Tensor& x, const Shape& shape, const Shape& strides,
+                    const OptionalSize& offset) {
+  const Tensor base = base_of(x);
+  const auto whole = layout_of(base);
+  const auto own = layout_of(x);
+  support(whole && own && base.dtype() == x.dtype(), "as_strided on a tensor of unknown layout");
+  return view_of(base, strided_view(in_memory_order(base.value(), whole->strides), shape, strides,
+                                    offset.value_or(own->offset) - whole->offset));
+}
+
+Value as_strided_scatter(const Tensor& x, Raw source, const Shape& shape, const Shape& strides,
+                         const OptionalSize& offset) {
+  const Tensor copy = new_tensor(base_of(x).value(), layout_of(base_of(x)));
+  const Tensor original = view_of(copy, x.value());
+  const Tensor part = to_tensor(as_strided(original, shape, strides, offset));
+  copy.state().storage->value = storage_after_write(part, to(source, x.dtype()));
+  return original.value();
+}
+
+Value scatter_into(Value base, Value view, Value source) {
+  return replace_view(base, view, stretch(to(source, base.dtype()), view.shape()));
+}
+
+void add_reshapes(Table& table) {
+  table.view("alias lift_fresh lift", "self", [](Value x) { return x; });
+  table.view("detach", "self", detach);
+  table.view("view _unsafe_view", "self, size", reshape_to);
+  table.view("_reshape_alias", "self, size, stride", reshape_to);
+  table.view("view.dtype", "self, dtype", view_as_dtype);
+  table.add("reshape", "self, shape", Keep, reshape_to, Kind::ViewOrCopy);
+  table.add("flatten.using_ints", "self, start_dim=0, end_dim=-1", Keep, flatten_range,
+            Kind::ViewOrCopy);
+  table.view("unflatten.int", "self, dim, sizes", unflatten);
+  table.view("unsqueeze", "self, dim",
+             [](Value x, std::int64_t dim) { return unsqueeze(x, wrap_axis(dim, x.rank() + 1)); });
+  table.view("squeeze", "self", [](Value x) { return squeeze_ones(x, all_axes(x)); });
+  table.view("squeeze.dim squeeze.dims", "self, dim", [](Value x, const Integers& dims) {
+    return squeeze_ones(x, wrap_axes(dims, x.rank()));
+  });
+  table.view("permute", "self, dims", permute_dims);
+  table.view("transpose.int", "self, dim0, dim1", transpose_dims);
+  table.derive("transpose_", Form::InPlace, "transpose.int");
+  table.view("t", "self", [](Value x) {
+    require(x.rank() <= 2, "it needs at most 2 dimensions");
+    return transpose_dims(x, 0, -1);
+  });
+  table.view("expand", "self, size, implicit=False", expand);
+}
+
+void add_parts(Table& table) {
+  table.view("slice.Tensor", "self, dim=0, start=None, end=None, step=1",
+             [](Context& context, Value x, std::int64_t dim, const OptionalSize& start,
+                const OptionalSize& end, const Size& step) {
+               return slice_dim(x, dim, start, end, step, context.expected());
+             });
+  table.view("narrow", "self, dim, start, length",
+             [](Value x, std::int64_t dim, const Size& start, const Size& length) {
+               const int axis = real_axis(x, dim);
+               return narrow(x, axis, from_either_end(start, x.size(axis)), length);
+             });
+  table.view("select.int", "self, dim, index", select_dim);
+  table.view("split.Tensor unsafe_split.Tensor", "self, split_size, dim=0", split);
+  table.view("split_with_sizes unsafe_split_with_sizes", "self, split_sizes, dim=0",
+             split_with_sizes);
+  table.view("chunk", "self, chunks, dim=0", chunk);
+  table.view("unbind.int", "self, dim=0", unbind);
+  table.view("diagonal", "self, offset=0, dim1=0, dim2=1", diagonal);
+  table.view("unfold", "self, dimension, size, step", unfold);
+  table.view("as_strided", "self, size, stride, storage_offset=None", as_strided);
+}
+
+void add_replacements(Table& table) {
+  table.add("slice_scatter", "self, src, dim=0, start=None, end=None, step=1", Keep,
+            [](Value x, Value source, std::int64_t dim, const OptionalSize& start,
+               const OptionalSize& end, const Size& step) {
+              return scatter_into(x, slice_dim(x, dim, start, end, step), source);
+            });
+  table.add("select_scatter", "self, src, dim, index", Keep,
+            [](Value x, Value source, std::int64_t dim, const Size& index) {
+              return scatter_into(x, select_dim(x, dim, index), source);
+            });
+  table.add("diagonal_scatter", "self, src, offset=0, dim1=0, dim2=1", Keep,
+            [](Value x, Value source, const Size& offset, std::int64_t first, std::int64_t second) {
+              return scatter_into(x, diagonal(x, offset, first, second), source);
+            });
+  table.add("as_strided_scatter", "self, src, size, stride, storage_offset=None", Keep,
+            as_strided_scatter);
+}
+
+}  // namespace
+
+// The diagonal of an n by n square is every (n + 1)th of its elements.
+Value diagonal(Value x, const Size& offset, std::int64_t row_dim, std::int64_t column_dim) {
+  const int rows = real_axis(x, row_dim);
+  const int columns = real_axis(x, column_dim);
+  require(rows != columns, "the two dimensions must differ");
+  const Size top = min(max(-offset, 0), x.size(rows));
+  const Size left = min(max(offset, 0), x.size(columns));
+  const Size length = min(x.size(rows) - top, x.size(columns) - left);
+  x = narrow(narrow(x, rows, top, length), columns, left, length);
+  const int last = x.rank() - 1;
+  x = move_axis(move_axis(x, rows, last), columns - (columns > rows ? 1 : 0), last);
+  return narrow(merge_axes(x, last - 1, last + 1), last - 1, 0, length, length + 1);
+}
+
+void add_views(Table& table) {
+  add_reshapes(table);
+  add_parts(table);
+  add_replacements(table);
+}
+
+}  // namespace firesteel::aten

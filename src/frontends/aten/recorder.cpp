@@ -1,0 +1,279 @@
+#include "frontends/aten/recorder.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "frontends/aten/binding.h"
+#include "frontends/aten/table.h"
+#include "frontends/aten/tensor.h"
+
+namespace firesteel::aten {
+
+struct Recording {
+  DType default_dtype;
+  Graph graph;
+  std::vector<std::shared_ptr<Storage>> inputs;
+  RandomState random;
+  std::vector<std::pair<Size, Size>> assumed_equal;
+};
+
+namespace {
+
+bool may_match(const Shape& a, const Shape& b) {
+  return std::ranges::equal(a, b,
+                            [](const Size& x, const Size& y) { return x.hint() == y.hint(); });
+}
+
+// The same sizes may have two forms, such as min(s0, 512) here and s0 where PyTorch has guarded.
+Value with_sizes_spelled(Value x, const Shape& shape) {
+  return slice(x, Shape(x.rank(), 0), Shape(x.rank(), 1), shape);
+}
+
+Value conform(Value x, const Expected* expected) {
+  if (expected == nullptr) return x;
+  if (x.dtype() != expected->type.dtype || !may_match(x.shape(), expected->type.shape)) {
+    fail(ErrorKind::Unsupported, "our result is {} where PyTorch's is {}",
+         firesteel::to_string(x.node().type), firesteel::to_string(expected->type));
+  }
+  return with_sizes_spelled(x, expected->type.shape);
+}
+
+Tensor as_view(const Tensor& base, Value value, const Expected* expected) {
+  const Tensor view = view_of(base, conform(value, expected));
+  if (expected != nullptr) view.state().layout = expected->layout;
+  return view;
+}
+
+Tensor as_result(const Overload& overload, const Argument& first, Value value,
+                 const Expected* expected) {
+  const Kind kind = overload.form == Form::Copy ? Kind::Plain : overload.entry->kind;
+  bool aliases = kind == Kind::View;
+  if (kind == Kind::ViewOrCopy) {
+    aliases = expected != nullptr && expected->aliases
+                  ? *expected->aliases
+                  : layout_of(view_of(to_tensor(first), value), true).has_value();
+  }
+  if (aliases) return as_view(to_tensor(first), value, expected);
+  return new_tensor(conform(value, expected),
+                    expected != nullptr ? expected->layout : std::nullopt);
+}
+
+Value tracked(const Call& call, Value x) { return call.no_grad ? detach(x) : x; }
+
+void write_result(Context& context, const Tensor& target, Value value) {
+  require(can_cast(value.dtype(), target.dtype()), "a result of dtype {} cannot be stored as {}",
+          name_of(value.dtype()), name_of(target.dtype()));
+  support(may_match(value.shape(), target.shape()), "resizing the tensor that is written");
+  context.writes.emplace_back(target, value);
+}
+
+// What storages held before a call, oldest first, so that a call that is refused can be undone.
+using Journal = std::vector<std::pair<std::shared_ptr<Storage>, Value>>;
+
+void commit_writes(const Context& context, Journal& journal) {
+  for (const auto& [target, value] : context.writes) {
+    // All elements at one address get the same value only if every element does.
+    support(!overlaps_itself(base_of(target)) && (known(value) || !overlaps_itself(target)),
+            "a write to a tensor whose elements share memory");
+    const auto& storage = target.state().storage;
+    journal.emplace_back(storage, storage->value);
+    const Value contents = with_sizes_spelled(to(value, target.dtype()), target.shape());
+    storage->value = storage_after_write(target, tracked(context.call, contents));
+  }
+}
+
+void note_spellings(Recording& recording, const Result& result, const Expected* expected) {
+  const auto* value = std::get_if<Value>(&result);
+  const auto* tensor = std::get_if<Tensor>(std::get_if<Argument>(&result));
+  if (expected == nullptr || (value == nullptr && tensor == nullptr)) return;
+  const Shape ours = value != nullptr ? value->shape() : tensor->shape();
+  const Shape& theirs = expected->type.shape;
+  for (std::size_t axis = 0; axis < std::min(ours.size(), theirs.size()); ++axis) {
+    const std::pair sizes(ours[axis], theirs[axis]);
+    if (sizes.first != sizes.second && std::ranges::count(recording.assumed_equal, sizes) == 0) {
+      recording.assumed_equal.push_back(sizes);
+    }
+  }
+}
+
+List record(Recording& recording, const Call& call, Journal& journal);
+
+List record_one(Recording& recording, const Overload& overload, const Call& call,
+                Journal& journal) {
+  const List arguments = bind_arguments(overload, call);
+  Context context{recording.graph, call, recording.random, recording.default_dtype};
+  context.record = [&](Call inner) {
+    const std::string name = full_name(inner.name);
+    inner.name = name;
+    return record(recording, inner, journal);
+  };
+  Results results = lower(*overload.entry, context, arguments);
+
+  const bool in_place = overload.form == Form::InPlace && overload.entry->kind != Kind::View;
+  List returned;
+  for (Result& result : results) {
+    const Expected* expected = context.expected(returned.size());
+    // What a composite operator computed is stored like any other result.
+    if (const auto* tensor = std::get_if<Tensor>(std::get_if<Argument>(&result))) {
+      if (overload.form == Form::Out ||
+          (in_place && !tensor->shares_memory_with(to_tensor(arguments.front())))) {
+        result = tensor->value();
+      }
+    }
+    note_spellings(recording, result, expected);
+    if (const auto* value = std::get_if<Value>(&result)) {
+      if (in_place || overload.form == Form::Out) {
+        returned.push_back(in_place ? arguments.front() : arguments.back());
+        write_result(context, to_tensor(returned.back()), *value);
+      } else {
+        returned.emplace_back(
+            as_result(overload, arguments.front(), tracked(call, *value), expected));
+      }
+    } else if (const auto* tensor = std::get_if<Tensor>(&std::get<Argument>(result))) {
+      // An operator that returns its very argument leaves its gradient as it is.
+      returned.emplace_back(overload.form == Form::Copy
+                                ? as_result(overload, {}, tracked(call, tensor->value()), expected)
+                                : as_view(*tensor, tensor->value(), expected));
+    } else {
+      returned.push_back(std::get<Argument>(result));
+    }
+  }
+  support(call.expected.empty() || returned.empty() || call.expected.size() == returned.size(),
+          "this number of results");
+  commit_writes(context, journal);
+  return returned;
+}
+
+List record_each(Recording& recording, const Overload& overload, const Call& call,
+                 Journal& journal) {
+  const List arguments = bind_arguments(overload, call);
+  std::size_t count = 0;
+  for (const Argument& argument : arguments) {
+    const auto* list = std::get_if<List>(&argument);
+    if (list == nullptr) continue;
+    require(!list->empty() && (count == 0 || count == list->size()),
+            "the lists must have one length, and not be empty");
+    count = list->size();
+  }
+  List returned;
+  for (std::size_t i = 0; i < count; ++i) {
+    Call single{.name = call.name, .no_grad = call.no_grad};
+    for (const Argument& argument : arguments) {
+      const auto* list = std::get_if<List>(&argument);
+      single.arguments.push_back(list != nullptr ? (*list)[i] : argument);
+    }
+    if (!call.expected.empty()) single.expected = {call.expected.at(i)};
+    const List results =
+        record_one(recording, {overload.entry->for_each, overload.form}, single, journal);
+    if (overload.form != Form::InPlace) returned.push_back(results.at(0));
+  }
+  return returned;
+}
+
+List record(Recording& recording, const Call& call, Journal& journal) {
+  const auto overload = operator_table().find(call.name);
+  if (!overload) fail(ErrorKind::Unsupported, "this operator is not supported");
+  return overload->entry->for_each != nullptr ? record_each(recording, *overload, call, journal)
+                                              : record_one(recording, *overload, call, journal);
+}
+
+std::string describe(const Call& call) {
+  std::string arguments =
+      join(call.arguments, [](const Argument& item) { return to_string(item); });
+  for (const auto& [name, argument] : call.keywords) {
+    arguments += text("{}{}={}", arguments.empty() ? "" : ", ", name, to_string(argument));
+  }
+  return text("{}({}){}{}", call.name, arguments, call.source.empty() ? "" : " at ", call.source);
+}
+
+}  // namespace
+
+Recorder::Recorder(DType default_dtype)
+    : recording_(std::make_unique<Recording>(Recording{default_dtype})) {}
+Recorder::Recorder(Recorder&& other) noexcept = default;
+Recorder& Recorder::operator=(Recorder&& other) noexcept = default;
+Recorder::~Recorder() = default;
+
+Size Recorder::parameter(Range range, std::int64_t hint) {
+  return Size::parameter(recording_->graph.parameter_count++, range, hint);
+}
+
+Tensor Recorder::input(Type type, std::optional<Layout> layout, bool frozen) {
+  if (!layout) layout = Layout{contiguous_strides(type.shape), 0};
+  require(layout->strides.size() == type.shape.size(), "an input needs one stride for each axis");
+  const Value value = firesteel::input(recording_->graph, std::move(type), layout->strides, frozen);
+  Tensor tensor = new_tensor(value, std::move(layout));
+  recording_->inputs.push_back(tensor.state().storage);
+  return tensor;
+}
+
+Tensor Recorder::literal(Type type, Bytes data) {
+  Graph& graph = recording_->graph;
+  const Layout layout{contiguous_strides(type.shape), 0};
+  const bool one_number = product(type.shape) == 1 && std::ssize(data) == byte_size(type.dtype);
+  return new_tensor(one_number ? constant(graph, type, load_number(data.data(), type.dtype))
+                               : firesteel::literal(graph, type, std::move(data)),
+                    layout);
+}
+
+List Recorder::call(const Call& call) {
+  Graph& graph = recording_->graph;
+  const std::size_t check_count = graph.checks.size();
+  const std::size_t assumption_count = recording_->assumed_equal.size();
+  const RandomState random = recording_->random;
+  Journal journal;
+  const auto refuse = [&](ErrorKind kind, std::string_view reason) {
+    for (; !journal.empty(); journal.pop_back())
+      journal.back().first->value = journal.back().second;
+    graph.checks.resize(check_count);
+    recording_->assumed_equal.resize(assumption_count);
+    recording_->random = random;
+    return Error(kind, text("{}: {}", describe(call), reason));
+  };
+  graph.set_source(text("{}{}{}", call.name, call.source.empty() ? "" : " at ", call.source));
+  try {
+    return record(*recording_, call, journal);
+  } catch (const Error& error) {
+    throw refuse(error.kind(), error.what());
+  } catch (const std::out_of_range&) {
+    throw refuse(ErrorKind::Invalid, "an argument has too few dimensions or items");
+  }
+}
+
+List Recorder::call(std::string_view name, List arguments) {
+  return call(Call{name, std::move(arguments)});
+}
+
+Tensor Recorder::call_one(std::string_view name, List arguments) {
+  const List results = call(name, std::move(arguments));
+  require(results.size() == 1, "{} has {} results, not one", name, results.size());
+  return to_tensor(results[0]);
+}
+
+Graph Recorder::finish(const std::vector<Returned>& outputs) {
+  Graph& graph = recording_->graph;
+  for (const Returned& returned : outputs) output(returned.tensor.value(), returned.strides);
+  for (int position = 0; position < std::ssize(recording_->inputs); ++position) {
+    const NodeId contents = recording_->inputs[position]->value.id;
+    if (contents == graph.inputs[position].node) continue;
+    graph.inputs[position].frozen = false;
+    graph.updates.push_back({position, contents});
+  }
+  if (const OptionalValue seed = recording_->random.seed) {
+    graph.nodes[seed->id].attributes.number = std::ssize(graph.inputs);
+    graph.inputs.push_back({seed->id, {}});
+  }
+  return std::move(graph);
+}
+
+bool Recorder::has_seed() const { return recording_->random.seed.has_value(); }
+
+const std::vector<std::pair<Size, Size>>& Recorder::assumed_equal() const {
+  return recording_->assumed_equal;
+}
+
+bool has_operator(std::string_view name) { return operator_table().find(name).has_value(); }
+
+std::vector<OperatorDescription> list_operators() { return operator_table().describe(); }
+
+}  // namespace firesteel::aten

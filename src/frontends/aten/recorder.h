@@ -1,0 +1,114 @@
+// The one interface of the front ends: ATen calls go in, in program order, and a Graph comes out.
+//
+//   Recorder recorder;
+//   const Tensor x = recorder.input({DType::Float32, {2, 3}});
+//   const Tensor row = recorder.call_one("aten.select.int", {x, Size(0), Size(1)});
+//   recorder.call("aten.relu_.default", {row});
+//   const Graph graph = recorder.finish({{recorder.call_one("aten.sum.default", {x})}});
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "frontends/aten/argument.h"
+#include "ir/graph/graph.h"
+
+namespace firesteel::aten {
+
+// Where a tensor's elements lie in its storage, counted in elements.
+struct Layout {
+  Shape strides;
+  Size offset;
+};
+
+// What the front end knows of one result. The recorder refuses a result that contradicts it.
+struct Expected {
+  Type type;
+  // Only operators that expose memory, such as as_strided, need it.
+  std::optional<Layout> layout;
+  // Whether the result shares memory with an argument. It decides whether reshape, contiguous, to
+  // and the like give a view or a copy; if it is not given, they decide by their argument's layout.
+  std::optional<bool> aliases;
+};
+
+struct Call {
+  std::string_view name;  // With its overload: "aten.add.Tensor", "aten.relu_.default".
+  // In the order of the schema, keyword-only ones too. Those with defaults may be left off the end.
+  List arguments;
+  std::vector<std::pair<std::string, Argument>> keywords;  // Or give any of them by name.
+  // Empty, or one entry for each result; nullopt for a result that is no tensor or is unknown.
+  std::vector<std::optional<Expected>> expected;
+  std::string_view source;  // Such as "model.py:12".
+  bool no_grad = false;     // No gradient passes through its results or through what it writes.
+};
+
+struct Returned {
+  Tensor tensor;
+  std::optional<Shape> strides;  // Contiguous if not given. No two elements may share an address.
+};
+
+struct Recording;
+
+class Recorder {
+ public:
+  // `default_dtype` is torch.get_default_dtype().
+  explicit Recorder(DType default_dtype = DType::Float32);
+  Recorder(Recorder&& other) noexcept;
+  Recorder& operator=(Recorder&& other) noexcept;
+  ~Recorder();
+
+  // The next of the numbers that each run passes.
+  Size parameter(Range range, std::int64_t hint);
+  // The next input of the graph; inputs may be added between calls. Contiguous if no layout is
+  // given. The recorder takes inputs to be distinct memory, so the front end must make sure that
+  // none overlaps one that is written. A frozen input that is written is no longer frozen.
+  Tensor input(Type type, std::optional<Layout> layout = {}, bool frozen = false);
+  // A tensor with these contiguous contents. A write to it lasts for one run.
+  Tensor literal(Type type, Bytes data);
+
+  // Lowers one operator. The results come flat, so split gives one entry for each piece; each is a
+  // Tensor, or None, a bool, a Size or a RunTimeNumber. Always go on with the returned handle: an
+  // operator such as t_ leaves its argument's handle with the old shape.
+  //
+  // Throws Error(Unsupported) for an operator or a case that the table lacks and for a result that
+  // contradicts `expected`, and Error(Invalid) for arguments that PyTorch would refuse. A call that
+  // throws has no effect, and the recorder stays usable.
+  List call(const Call& call);
+  List call(std::string_view name, List arguments);
+  // For an operator whose one result is a tensor.
+  Tensor call_one(std::string_view name, List arguments);
+
+  // Ends the recording. Each output is written to memory of its own, even if it is an input or a
+  // view: a front end that must keep the aliasing returns the base and makes the view itself.
+  // Inputs that were written become Graph::updates.
+  //
+  // If random operators were recorded, has_seed() is true and the graph has one more input after
+  // all the others: an int64 without axes, which should be a fresh random number on each run.
+  Graph finish(const std::vector<Returned>& outputs);
+  bool has_seed() const;
+  // Sizes of results that Call::expected spells otherwise than the lowering did, as (ours, theirs).
+  // A front end without PyTorch's guards must check on each run that they are equal.
+  const std::vector<std::pair<Size, Size>>& assumed_equal() const;
+
+ private:
+  std::unique_ptr<Recording> recording_;
+};
+
+// In-place forms count too. A call may still be refused for its arguments.
+bool has_operator(std::string_view name);
+
+struct OperatorDescription {
+  std::string name;
+  std::string parameters;  // Such as "self, other, alpha=1".
+  std::string family;      // Such as "Reductions".
+};
+// Sorted by name.
+std::vector<OperatorDescription> list_operators();
+
+}  // namespace firesteel::aten

@@ -1,0 +1,189 @@
+#include "frontends/aten/tensor.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "frontends/aten/values.h"
+
+namespace firesteel::aten {
+namespace {
+
+using Chain = std::span<const NodeId>;
+
+std::vector<NodeId> chain_between(Value base, Value view) {
+  std::vector<NodeId> chain;
+  for (; view != base; view.id = view.node().operands[0]) {
+    if (view.node().operands.size() != 1) fail(ErrorKind::Internal, "a view is not one");
+    chain.push_back(view.id);
+  }
+  std::ranges::reverse(chain);
+  return chain;
+}
+
+bool changes_dtype(const Node& view) { return facts(view.primitive).family != Family::View; }
+
+Value replay(Value x, Chain chain) {
+  for (const NodeId id : chain) {
+    Node view = x.graph->nodes[id];
+    if (view.operands[0] == x.id) {
+      x.id = id;
+      continue;
+    }
+    if (!changes_dtype(view)) view.type.dtype = x.dtype();
+    view.operands = {x.id};
+    x.id = x.graph->add(std::move(view));
+  }
+  return x;
+}
+
+// For views that may show an element twice: the chain, applied to positions, says where to write.
+Value scatter_through(Value base, Chain chain, Value contents) {
+  support(
+      std::ranges::none_of(chain, [&](NodeId id) { return changes_dtype(base.graph->nodes[id]); }),
+      "a write through an overlapping view as another dtype");
+  const Value places =
+      replay(reshape(iota(*base.graph, product(base.shape())), base.shape()), chain);
+  return reshape(scatter(flatten(base), contents, {places}), base.shape());
+}
+
+Value write_through(Value base, Chain chain, Value contents) {
+  if (chain.empty()) return contents;
+  const Node view = base.graph->nodes[chain[0]];
+  if (view.primitive == Primitive::Broadcast || view.primitive == Primitive::Window) {
+    return scatter_through(base, chain, contents);
+  }
+  const Value part = write_through(replay(base, chain.first(1)), chain.subspan(1), contents);
+  switch (view.primitive) {
+    case Primitive::Reshape: return reshape(part, base.shape());
+    case Primitive::Slice: return insert(base, part, view.attributes.starts, view.attributes.steps);
+    case Primitive::Permute: {
+      Axes inverse(base.rank());
+      for (int axis = 0; axis < base.rank(); ++axis) inverse[view.attributes.axes[axis]] = axis;
+      return permute(part, std::move(inverse));
+    }
+    default: return bitcast(part, base.dtype());
+  }
+}
+
+// Each run of axes that is contiguous in itself must map onto whole axes of `after`.
+std::optional<Shape> reshaped_strides(const Shape& before, const Shape& strides,
+                                      const Shape& after) {
+  Shape result = contiguous_strides(after);
+  if (product(before) == 0) return result;
+  int next = static_cast<int>(after.size()) - 1;
+  for (int axis = static_cast<int>(before.size()) - 1; axis >= 0;) {
+    if (before[axis] == 1) {
+      --axis;
+      continue;
+    }
+    const Size& step = strides[axis];
+    Size run = 1;
+    for (; axis >= 0 && (before[axis] == 1 || strides[axis] == step * run); --axis) {
+      run = run * before[axis];
+    }
+    for (Size taken = 1; taken != run; taken = taken * after[next--]) {
+      if (next < 0) return std::nullopt;
+      result[next] = step * taken;
+    }
+  }
+  return result;
+}
+
+std::optional<Layout> viewed_layout(Layout layout, const Shape& shape, const Node& view) {
+  const Attributes& attributes = view.attributes;
+  const Shape strides = layout.strides;
+  if (view.primitive == Primitive::Reshape) {
+    const auto reshaped = reshaped_strides(shape, strides, view.type.shape);
+    if (!reshaped) return std::nullopt;
+    layout.strides = *reshaped;
+  } else if (view.primitive == Primitive::Window) {
+    layout.strides[attributes.axes[0]] = strides[attributes.axes[0]] * attributes.steps[0];
+    layout.strides.push_back(strides[attributes.axes[0]] * attributes.dilations[0]);
+  }
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (view.primitive == Primitive::Permute) {
+      layout.strides[axis] = strides[attributes.axes[axis]];
+    } else if (view.primitive == Primitive::Slice) {
+      layout.offset = layout.offset + strides[axis] * attributes.starts[axis];
+      layout.strides[axis] = strides[axis] * attributes.steps[axis];
+    } else if (view.primitive == Primitive::Broadcast && shape[axis] == 1) {
+      layout.strides[axis] = 0;
+    }
+  }
+  return layout;
+}
+
+Tensor make_tensor(std::shared_ptr<Storage> storage, std::vector<NodeId> views, Value value) {
+  const Value whole = storage->value;
+  return Tensor(std::make_shared<TensorState>(
+      TensorState{std::move(storage), std::move(views), value.node().type, {}, value, whole}));
+}
+
+}  // namespace
+
+DType Tensor::dtype() const { return state_->type.dtype; }
+
+const Shape& Tensor::shape() const { return state_->type.shape; }
+
+Value Tensor::value() const {
+  const Value whole = state_->storage->value;
+  if (state_->read_from != whole) {
+    state_->value = replay(whole, state_->views);
+    state_->read_from = whole;
+  }
+  return state_->value;
+}
+
+bool Tensor::shares_memory_with(const Tensor& other) const {
+  return state_->storage == other.state_->storage;
+}
+
+Tensor new_tensor(Value value, std::optional<Layout> layout) {
+  return make_tensor(std::make_shared<Storage>(Storage{value, std::move(layout)}), {}, value);
+}
+
+Tensor base_of(const Tensor& tensor) {
+  return make_tensor(tensor.state().storage, {}, tensor.state().storage->value);
+}
+
+Tensor view_of(const Tensor& base, Value view) {
+  std::vector<NodeId> views = base.state().views;
+  for (const NodeId id : chain_between(base.value(), view)) views.push_back(id);
+  return make_tensor(base.state().storage, std::move(views), view);
+}
+
+Value storage_after_write(const Tensor& target, Value contents) {
+  return write_through(target.state().storage->value, target.state().views, contents);
+}
+
+Value replace_view(Value base, Value view, Value contents) {
+  return write_through(base, chain_between(base, view), contents);
+}
+
+std::optional<Layout> layout_of(const Tensor& tensor, bool guess) {
+  const TensorState& state = tensor.state();
+  if (state.layout) return state.layout;
+  const Value whole = state.storage->value;
+  Shape shape = whole.shape();
+  std::optional<Layout> layout = state.storage->layout;
+  if (!layout && guess) layout = Layout{contiguous_strides(shape), 0};
+  for (const NodeId id : state.views) {
+    if (!layout) break;
+    layout = viewed_layout(*layout, shape, whole.graph->nodes[id]);
+    shape = whole.graph->nodes[id].type.shape;
+  }
+  return layout;
+}
+
+bool overlaps_itself(const Tensor& tensor) {
+  const auto layout = layout_of(tensor, true);
+  for (int axis = 0; layout && axis < tensor.rank(); ++axis) {
+    if (layout->strides[axis] == 0 && tensor.shape()[axis].hint() > 1) {
+      return product(tensor.shape()) != 0;
+    }
+  }
+  return false;
+}
+
+}  // namespace firesteel::aten

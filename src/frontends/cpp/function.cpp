@@ -1,0 +1,373 @@
+// Compiled functions, and above all those with `fullgraph`, whose arguments pick the code.
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "firesteel/compile.h"
+#include "frontends/cpp/session.h"
+#include "ir/graph/verify.h"
+#include "ir/reference/array.h"
+#include "support/message.h"
+
+namespace firesteel::cpp {
+namespace {
+
+// Checking new sizes takes microseconds for each operator, so the verdicts are kept.
+constexpr std::size_t kMostBindings = 4096;
+
+// A size, a stride or a SymInt of the arguments: a constant, or a symbol times 1 or -1.
+struct Slot {
+  std::int64_t number;
+  int symbol = -1;
+
+  explicit Slot(const Size& size) : number(size.constant()) {
+    if (size.is_constant()) return;
+    number = size.monomials()[0].coefficient;
+    symbol = size.monomials()[0].factors[0]->id;
+  }
+
+  // A symbol whose value is still 0 takes this one.
+  bool admits(std::int64_t given, std::vector<std::int64_t>& values) const {
+    if (symbol < 0) return given == number;
+    if (!may_be_symbol(given) || given * number < 0) return false;
+    if (values[symbol] == 0) values[symbol] = given * number;
+    return values[symbol] == given * number;
+  }
+};
+
+struct TensorGuard {
+  Type type;
+  Shape strides;            // None for a contiguous tensor.
+  std::vector<Slot> slots;  // The sizes, and then the strides.
+
+  bool admits(const Tensor& tensor, std::vector<std::int64_t>& values) const {
+    const std::vector<std::int64_t>& shape = Access::shape(tensor);
+    const auto [data, given_strides] = Access::memory(tensor);
+    // One that has been moved from has neither axes nor, perhaps, an address.
+    if (tensor.dtype() != type.dtype || shape.size() != type.shape.size() ||
+        given_strides.size() != strides.size() || (shape.empty() && data == nullptr)) {
+      return false;
+    }
+    const Slot* slot = slots.data();
+    const auto fits = [&](std::int64_t number) { return (slot++)->admits(number, values); };
+    return std::ranges::all_of(shape, fits) && std::ranges::all_of(given_strides, fits);
+  }
+};
+
+std::string describe(const Word& word) {
+  return word.kind == Word::Kind::Real ? text("{}", std::bit_cast<double>(word.bits))
+                                       : text("{}", word.bits);
+}
+
+std::string explain_words(const std::vector<Word>& now, const std::vector<Word>& before) {
+  const auto [ours, theirs] = std::ranges::mismatch(now, before);
+  const auto argument =
+      std::ranges::count(now.begin(), ours, Word::Kind::Argument, &Word::kind) - 1;
+  if (ours == now.end() || theirs == before.end() || ours->kind == Word::Kind::Text) {
+    return text("argument {} has another string", argument);
+  }
+  return text("argument {} has the {} {}, and had {}", argument,
+              ours->kind == Word::Kind::Length ? "length" : "number", describe(*ours),
+              describe(*theirs));
+}
+
+// The code for one kind of arguments, and the guards that say which.
+struct Version {
+  const void* types = nullptr;
+  std::vector<Word> words;
+  std::vector<TensorGuard> tensors;
+  std::vector<Slot> integers;
+  std::size_t symbol_count = 0;
+  std::vector<Assumption> assumptions;
+
+  Graph graph;
+  std::optional<Executable> code;
+  std::vector<Tensor> captured;  // The inputs after the arguments.
+  std::vector<std::string> labels;
+  std::vector<Place> places;
+  Shape integer_results;
+  std::shared_ptr<const void> pattern;
+
+  std::shared_ptr<const Binding> only_binding;  // If there are no symbols.
+  mutable std::mutex mutex;
+  mutable std::map<std::vector<std::int64_t>, std::shared_ptr<const Binding>> bindings;
+  std::atomic<const Version*> next = nullptr;
+
+  // Whether the guards hold, but for the assumptions. If not, `reason` may be asked for.
+  bool matches(const void* given_types, const Leaves& arguments, std::vector<std::int64_t>& values,
+               std::string* reason = nullptr) const {
+    const auto refuse = [&](const auto& explain) {
+      if (reason != nullptr) *reason = explain();
+      return false;
+    };
+    if (given_types != types) return refuse([] { return "the arguments have other C++ types"; });
+    if (arguments.words != words)
+      return refuse([&] { return explain_words(arguments.words, words); });
+    values.assign(symbol_count, 0);
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (tensors[i].admits(*arguments.tensors[i], values)) continue;
+      return refuse([&] { return explain_tensor(i, *arguments.tensors[i], values); });
+    }
+    for (std::size_t i = 0; i < integers.size(); ++i) {
+      const std::int64_t given = Access::value(*arguments.integers[i]);
+      if (integers[i].admits(given, values)) continue;
+      return refuse([&] { return text("SymInt {} of the arguments has changed to {}", i, given); });
+    }
+    return true;
+  }
+
+  std::string explain_tensor(std::size_t position, const Tensor& tensor,
+                             SymbolValues values) const {
+    const auto strided = [](const Shape& strides) {
+      return strides.empty() ? "" : " with the strides " + to_string(strides);
+    };
+    const TensorGuard& guard = tensors[position];
+    std::string reason = text("{} is {}{}, and was {}{}", labels[position], cpp::describe(tensor),
+                              strided(constant_shape(Access::memory(tensor).strides)),
+                              to_string(guard.type), strided(guard.strides));
+    for (std::size_t symbol = 0; symbol < values.size(); ++symbol) {
+      if (std::ranges::count(guard.slots, symbol, &Slot::symbol) == 0) continue;
+      reason += values[symbol] == 0 ? text("; s{} is at least 2", symbol)
+                                    : text("; s{} is now {}", symbol, values[symbol]);
+    }
+    return reason;
+  }
+
+  // Why the graph is not right for these values of the symbols, or nothing.
+  std::string find_broken_assumption(SymbolValues values) const {
+    const auto explain = [&](std::string_view need) {
+      return text("the symbols are {}, but the code needs {}", io::concatenate(values), need);
+    };
+    try {
+      for (const Assumption& assumption : assumptions) {
+        if (!assumption.holds(values)) return explain(assumption.text);
+      }
+      verify(substituted(graph, constant_shape(values)));
+    } catch (const Error& error) {
+      return explain(text("others: {}", error.what()));
+    }
+    return "";
+  }
+
+  // Null if an assumption is broken.
+  std::shared_ptr<const Binding> bind(const std::vector<std::int64_t>& values) const {
+    if (only_binding) return only_binding;
+    const std::scoped_lock lock(mutex);
+    if (const auto known = bindings.find(values); known != bindings.end()) return known->second;
+    if (bindings.size() >= kMostBindings) bindings.clear();
+    if (!find_broken_assumption(values).empty()) return bindings[values] = nullptr;
+    return bindings[values] = std::make_shared<const Binding>(graph, places, values);
+  }
+
+  Outcome run(const Leaves& arguments, const Binding& binding, SymbolValues values) const {
+    std::span<const Tensor* const> inputs(arguments.tensors);
+    std::vector<const Tensor*> all;
+    if (!captured.empty()) {
+      all.reserve(inputs.size() + captured.size());
+      all.assign(inputs.begin(), inputs.end());
+      for (const Tensor& tensor : captured) all.push_back(&tensor);
+      inputs = all;
+    }
+    if (const auto overlaps = code->find_overlaps(inputs); !overlaps.empty()) {
+      fail(ErrorKind::Invalid,
+           "{} is written, so with fullgraph it must not share memory with {}. Pass a clone()",
+           labels[overlaps[0].first], labels[overlaps[0].second]);
+    }
+    std::vector<Tensor> outputs = binding.allocate_outputs();
+    code->run(inputs, outputs, values, code->takes_seed(inputs.size()) ? next_seed() : 0);
+    return {pattern.get(), binding.results(inputs, std::move(outputs)),
+            evaluate(integer_results, values)};
+  }
+};
+
+class VersionTracer final : public Tracer {
+ public:
+  VersionTracer(Version& version, Versions& versions)
+      : version_(version), versions_(versions), session_(versions, true) {}
+
+  void begin(const Leaves& arguments) override {
+    Trace& trace = session_.trace();
+    const std::vector<int> owners = arguments_of_tensors(arguments);
+    const Here here({}, "the start of a fullgraph function", 0);
+    version_.words = arguments.words;
+    for (int i = 0; i < std::ssize(arguments.tensors); ++i) {
+      Tensor& tensor = *arguments.tensors[i];
+      std::uint64_t key = mix(mix(0, i), tensor.dim());
+      TensorGuard& guard = version_.tensors.emplace_back(TensorGuard{{tensor.dtype()}});
+      for (const std::int64_t size : Access::shape(tensor)) {
+        guard.slots.emplace_back(guard.type.shape.emplace_back(symbolic(size, ++key)));
+      }
+      for (const std::int64_t stride : Access::memory(tensor).strides) {
+        guard.slots.emplace_back(guard.strides.emplace_back(symbolic(stride, ++key)));
+      }
+      tensor = trace.handle(trace.add_input(tensor, guard.type.shape, guard.strides, false,
+                                            label_of_tensor(owners, i)),
+                            here);
+      held_tensors_.push_back(tensor);
+    }
+    for (SymInt* const integer : arguments.integers) {
+      const Size size = symbolic(Access::value(*integer), version_.integers.size());
+      version_.integers.emplace_back(size);
+      held_integers_.push_back(*integer = trace.symbolic(size));
+    }
+  }
+
+  std::vector<Word> identity(const Leaves& leaves) const override {
+    std::vector<Word> words = leaves.words;
+    const auto add = [&](const void* address) {
+      words.push_back({Word::Kind::Integer, reinterpret_cast<std::intptr_t>(address)});
+    };
+    for (const Tensor* const tensor : leaves.tensors) add(Access::indirect(*tensor));
+    for (const SymInt* const integer : leaves.integers) {
+      add(Access::formula(*integer));
+      words.push_back({Word::Kind::Integer, Access::value(*integer)});
+    }
+    return words;
+  }
+
+  void end(const Leaves& results, std::shared_ptr<const void> pattern) override {
+    const std::vector<aten::Tensor> wanted = session_.operands(
+        {results.tensors.begin(), results.tensors.end()}, Here({}, "the end of the body", 0));
+    Trace& trace = session_.trace();
+    Ending ending = trace.end(wanted, true);
+    const Symbols& symbols = trace.symbols();
+    for (SymInt* const integer : results.integers) {
+      version_.integer_results.push_back(trace.size_of(std::exchange(*integer, 0)));
+    }
+    // A tensor that has been moved from is the cheapest to copy.
+    for (Tensor* const tensor : results.tensors) const Tensor dropped = std::move(*tensor);
+    version_.pattern = std::move(pattern);
+    version_.symbol_count = symbols.values().size();
+    version_.assumptions = symbols.assumptions();
+    version_.graph = substituted(std::move(ending.graph), symbols.replacements());
+    version_.captured.assign(ending.inputs.begin() + std::ssize(version_.tensors),
+                             ending.inputs.end());
+    version_.labels = std::move(ending.labels);
+    version_.places = std::move(ending.places);
+    // The trace itself has shown that the graph is right for the values at hand.
+    const auto binding =
+        std::make_shared<const Binding>(version_.graph, version_.places, symbols.values());
+    version_.bindings[{symbols.values().begin(), symbols.values().end()}] = binding;
+    if (version_.symbol_count == 0) version_.only_binding = binding;
+  }
+
+ private:
+  Size symbolic(std::int64_t number, std::uint64_t key) {
+    const bool varies = versions_.history().varies(key, number);
+    return versions_.options().dynamic.value_or(varies)
+               ? session_.trace().symbols().symbol_for(number)
+               : Size(number);
+  }
+
+  Version& version_;
+  Versions& versions_;
+  Session session_;
+  // So that nothing else comes to have their identities.
+  std::vector<Tensor> held_tensors_;
+  std::vector<SymInt> held_integers_;
+};
+
+}  // namespace
+
+struct Function::State {
+  explicit State(const CompileOptions& options) : versions(options) {}
+
+  std::optional<Outcome> run_known(const void* types, const Leaves& arguments) const {
+    std::vector<std::int64_t> values;
+    for (const Version* version = first; version != nullptr; version = version->next) {
+      if (!version->matches(types, arguments, values)) continue;
+      if (const auto binding = version->bind(values))
+        return version->run(arguments, *binding, values);
+    }
+    return std::nullopt;
+  }
+
+  bool knows(const void* types, const Leaves& arguments) const {
+    std::vector<std::int64_t> values;
+    return std::ranges::any_of(whole, [&](const auto& version) {
+      return version->matches(types, arguments, values) && version->bind(values);
+    });
+  }
+
+  // Why the newest version for these C++ types does not serve.
+  std::string explain_miss(const void* types, const Leaves& arguments) const {
+    if (whole.empty()) return "";
+    const auto kin = std::find_if(whole.rbegin(), whole.rend(),
+                                  [&](const auto& version) { return version->types == types; });
+    const Version& version = kin != whole.rend() ? **kin : *whole.back();
+    std::vector<std::int64_t> values;
+    std::string reason;
+    return version.matches(types, arguments, values, &reason)
+               ? version.find_broken_assumption(values)
+               : reason;
+  }
+
+  void add_version(const void* types, const Leaves& arguments,
+                   const std::function<void(Tracer&)>& trace) {
+    const std::scoped_lock lock(compiling);
+    if (knows(types, arguments)) return;  // Another thread was quicker.
+    const std::string reason = explain_miss(types, arguments);
+    auto version = std::make_unique<Version>();
+    version->types = types;
+    {
+      VersionTracer tracer(*version, versions);
+      trace(tracer);
+    }
+    // Only now, so that a mistake in the arguments is told as what it is.
+    if (std::ssize(whole) >= versions.options().recompile_limit) {
+      fail(
+          ErrorKind::Unsupported,
+          "a fullgraph function needs more than {} versions (recompile_limit). This time: {}. Pass "
+          "a number that changes as a SymInt or a tensor",
+          whole.size(), reason);
+    }
+    version->code.emplace(version->graph, versions.options());
+    versions.note_compile(*version->code, reason);
+    versions.note_end_of_call();
+    std::atomic<const Version*>& link = whole.empty() ? first : whole.back()->next;
+    link = whole.emplace_back(std::move(version)).get();
+  }
+
+  Versions versions;
+  std::mutex compiling;
+  std::vector<std::unique_ptr<Version>> whole;
+  // The same as a list, which calls walk without a lock. It only grows.
+  std::atomic<const Version*> first = nullptr;
+};
+
+Function::Function(const CompileOptions& options) : state_(std::make_unique<State>(options)) {}
+
+Function::~Function() = default;
+
+bool Function::runs_whole() const {
+  return state_->versions.options().fullgraph && Session::current() == nullptr;
+}
+
+void Function::run_body(const Leaves& arguments, const Body& body) const {
+  Session* const outer = Session::current();
+  if (outer == nullptr) {
+    Session(state_->versions, false).run(arguments, body);
+    return state_->versions.note_end_of_call();
+  }
+  std::optional<Session::Unbroken> unbroken;
+  if (state_->versions.options().fullgraph)
+    unbroken.emplace(*outer, Session::Unbroken::Cause::Fullgraph);
+  body();
+}
+
+Outcome Function::run_whole(const void* types, const Leaves& arguments,
+                            const std::function<void(Tracer&)>& trace) const {
+  if (std::optional<Outcome> outcome = state_->run_known(types, arguments))
+    return std::move(*outcome);
+  state_->add_version(types, arguments, trace);
+  if (std::optional<Outcome> outcome = state_->run_known(types, arguments))
+    return std::move(*outcome);
+  fail(ErrorKind::Invalid, "the arguments of a fullgraph function changed while it was traced");
+}
+
+CompileStatistics Function::statistics() const { return state_->versions.statistics(); }
+
+}  // namespace firesteel::cpp

@@ -1,0 +1,178 @@
+#include "frontends/exported/exported_model.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <utility>
+
+#include "passes/autodiff/differentiate.h"
+#include "passes/rewrite/quantize.h"
+#include "runtime/c_api/cpu.h"
+#include "support/message.h"
+#include "support/text.h"
+
+namespace firesteel::exported {
+namespace {
+
+std::string cache_directory() {
+  if (const char* chosen = std::getenv("FIRESTEEL_CACHE_DIR")) return chosen;
+  // The XDG specification has relative paths ignored.
+  const char* const base = std::getenv("XDG_CACHE_HOME");
+  if (base != nullptr && base[0] == '/') return text("{}/firesteel", base);
+  const char* const home = std::getenv("HOME");
+  return home != nullptr && home[0] == '/' ? text("{}/.cache/firesteel", home) : "";
+}
+
+bool is_single_float(const runtime::Port& port) {
+  return is_float(port.dtype) &&
+         std::ranges::all_of(port.shape, [](const runtime::Dimension& size) {
+           return size.minimum == 1 && size.maximum == 1;
+         });
+}
+
+runtime::Port port_of_gradient(const runtime::Weight& weight, runtime::Formulas& formulas) {
+  runtime::Port port{weight.name, weight.dtype};
+  for (const std::int64_t size : weight.shape) {
+    port.shape.push_back(
+        {static_cast<int>(formulas.list.size()), std::to_string(size), size, size});
+    formulas.list.push_back({runtime::Formula::Kind::Constant, size});
+  }
+  return port;
+}
+
+// The allocator would keep what the parser and the compiler have freed.
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+}  // namespace
+
+Options options_from_environment(int threads) {
+  Options options{.cache_directory = cache_directory(), .compile_threads = threads};
+  if (const std::string_view cpu = runtime::chosen_cpu(); !cpu.empty()) {
+    options.target = io::about_file("FIRESTEEL_CPU", [&] { return named_target(cpu); });
+    if (!runtime::can_run(cpu)) {
+      fail(ErrorKind::Invalid, "FIRESTEEL_CPU={} cannot run on this machine; unset it", cpu);
+    }
+  }
+  return options;
+}
+
+template <typename Action>
+auto ExportedModel::timed(const std::string& stage, Action action) {
+  if (progress_) progress_(stage);
+  const auto start = std::chrono::steady_clock::now();
+  auto result = io::about_file(path_, action);
+  const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+  times_.push_back({stage, spent.count()});
+  return result;
+}
+
+ExportedModel::ExportedModel(const std::string& path, Progress progress, bool quantize)
+    : path_(path),
+      progress_(std::move(progress)),
+      archive_(timed("opening", [&] { return pt2::Archive(io::Source::open(path)); })),
+      imported_(timed("reading",
+                      [&] { return pt2::import_program(archive_.read_program(), archive_); })) {
+  if (!quantize || !description().lacks.empty()) return;
+  rewrite::Marked marked = rewrite::mark_for_quantization(imported_.graph);
+  imported_.graph = std::move(marked.graph);
+  quantized_ = {marked.products, marked.weights};
+}
+
+const Graph& ExportedModel::graph() const {
+  io::about_file(path_, [&] { pt2::require_no_lacks(description().lacks); });
+  return imported_.graph;
+}
+
+Tensor ExportedModel::read_weight(int position) {
+  const std::scoped_lock lock(mutex_);
+  return io::about_file(path_,
+                        [&] { return archive_.read_tensor(description().stored[position]); });
+}
+
+std::shared_ptr<const runtime::Model> ExportedModel::model(int threads) {
+  const std::scoped_lock lock(mutex_);
+  if (!model_) model_ = instantiate(graph(), description().signature, threads);
+  return model_;
+}
+
+ExportedModel::Detailed ExportedModel::detailed_model(int threads) {
+  const std::scoped_lock lock(mutex_);
+  std::optional<CompiledGraph> compiled;
+  auto model = instantiate(graph(), description().signature, threads, &compiled);
+  return {std::move(model), std::move(*compiled)};
+}
+
+std::size_t ExportedModel::loss_output() const {
+  const std::vector<runtime::Port>& outputs = description().signature.outputs;
+  const auto value = std::ranges::find_if(outputs, is_single_float);
+  if (value == outputs.end()) {
+    fail(ErrorKind::Invalid,
+         "a gradient needs an output that is a single float, but the model gives {}. Export a "
+         "module that returns the loss",
+         runtime::to_string(outputs));
+  }
+  return value - outputs.begin();
+}
+
+pt2::Imported ExportedModel::read_for_gradients() {
+  pt2::Imported imported = pt2::import_program(archive_.read_program(), archive_, true);
+  pt2::require_no_lacks(imported.description.lacks);
+  return imported;
+}
+
+pt2::Imported ExportedModel::import_for_gradients() {
+  const std::scoped_lock lock(mutex_);
+  return io::about_file(path_, [&] { return read_for_gradients(); });
+}
+
+std::shared_ptr<const runtime::Model> ExportedModel::gradient_model(int threads) {
+  const std::scoped_lock lock(mutex_);
+  if (gradient_model_) return gradient_model_;
+  const std::size_t position = loss_output();
+  runtime::Signature signature;
+  const Graph graph = timed("differentiating", [&] {
+    auto [described, forward] = read_for_gradients();
+    signature = std::move(described.signature);
+    signature.outputs = {signature.outputs[position]};
+    for (const int weight : described.trainable) {
+      signature.outputs.push_back(port_of_gradient(signature.weights[weight], signature.formulas));
+    }
+    forward.outputs = {forward.outputs[position]};
+    Graph both = autodiff::value_and_gradients(forward, {described.trainable, {0}});
+    for (Output& output : both.outputs) {
+      output.strides = contiguous_strides(both.nodes[output.node].type.shape);
+    }
+    return both;
+  });
+  return gradient_model_ = instantiate(graph, std::move(signature), threads);
+}
+
+std::shared_ptr<const runtime::Model> ExportedModel::instantiate(
+    const Graph& graph, runtime::Signature signature, int threads,
+    std::optional<CompiledGraph>* detailed) {
+  Options options = options_from_environment(threads);
+  options.keep_details = detailed != nullptr;
+  const CompiledGraph compiled = timed("compiling", [&] { return compile(graph, options); });
+  from_cache_ = compiled.from_cache;
+  log_times(path_, compiled.times);
+  if (detailed != nullptr) *detailed = compiled;
+  runtime::Code code{compiled.main.plan()};
+  if (compiled.prepare) code.prepare = compiled.prepare->plan();
+  for (const PreparedValue& value : compiled.prepared) code.prepared_bytes.push_back(value.bytes);
+  return_free_memory();
+  const auto read = [&](int position) {
+    return archive_.read_tensor(description().stored[position]);
+  };
+  return timed("packing", [&] {
+    return std::make_shared<const runtime::Model>(std::move(signature), std::move(code), read,
+                                                  threads);
+  });
+}
+
+}  // namespace firesteel::exported

@@ -1,0 +1,115 @@
+#include "firesteel/program.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "frontends/exported/program_implementation.h"
+#include "passes/rewrite/quantize.h"
+#include "runtime/tensor/indirect.h"
+#include "support/message.h"
+
+namespace firesteel {
+namespace {
+
+std::vector<Port> public_ports(std::span<const runtime::Port> ports) {
+  std::vector<Port> copies;
+  for (const runtime::Port& port : ports) {
+    Port& copy = copies.emplace_back(Port{port.name, port.dtype, {}, port.is_written});
+    for (const runtime::Dimension& size : port.shape) {
+      copy.shape.push_back({size.text, size.minimum, size.maximum});
+    }
+  }
+  return copies;
+}
+
+// A view with strides is copied, unless the model writes it: then it is refused where it is used.
+std::vector<Tensor> packed(std::vector<Tensor> inputs, const std::vector<Port>& ports) {
+  for (std::size_t i = 0; i < std::min(inputs.size(), ports.size()); ++i) {
+    if (!ports[i].is_written) inputs[i] = io::packed(inputs[i]);
+  }
+  return inputs;
+}
+
+std::shared_ptr<exported::ExportedModel> open_model(const std::string& path,
+                                                    const std::string& scheme) {
+  if (scheme.empty()) return std::make_shared<exported::ExportedModel>(path);
+  rewrite::require_quantization_scheme(scheme);
+  auto exported = std::make_shared<exported::ExportedModel>(path, exported::Progress{}, true);
+  exported->graph();
+  if (exported->quantized().products == 0) io::refuse(path, ": ", rewrite::nothing_to_quantize());
+  return exported;
+}
+
+}  // namespace
+
+Program::Implementation::Implementation(std::shared_ptr<exported::ExportedModel> exported,
+                                        int threads)
+    : runner(std::move(exported), threads),
+      inputs(public_ports(runner.signature().inputs)),
+      outputs(public_ports(runner.signature().outputs)) {}
+
+Program::Program(const std::string& path, int threads) : Program(path, LoadOptions{threads, ""}) {}
+Program::Program(const std::string& path, const LoadOptions& options)
+    : Program(
+          std::make_unique<Implementation>(open_model(path, options.quantize), options.threads)) {}
+Program::Program(std::unique_ptr<Implementation> implementation)
+    : implementation_(std::move(implementation)) {}
+Program::Program(Program&& other) noexcept = default;
+Program& Program::operator=(Program&& other) noexcept = default;
+Program::~Program() = default;
+
+Program Program::clone(int threads) const {
+  return Program(std::make_unique<Implementation>(implementation_->runner.exported(), threads));
+}
+
+const std::vector<Port>& Program::inputs() const { return implementation_->inputs; }
+const std::vector<Port>& Program::outputs() const { return implementation_->outputs; }
+
+std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) {
+  return implementation_->runner.context().run(packed(inputs, this->inputs()));
+}
+
+void Program::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  const runtime::Signature& signature = implementation_->runner.signature();
+  const runtime::Sizes sizes = bind_sizes(signature, inputs);
+  if (outputs.size() != signature.outputs.size()) {
+    io::refuse("the model gives ", signature.outputs.size(), " outputs (",
+               runtime::to_string(signature.outputs), "), but was given ", outputs.size());
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const runtime::Port& port = signature.outputs[i];
+    if (outputs[i].dtype() != port.dtype || outputs[i].shape() != sizes.shape_of(port)) {
+      io::refuse("the output '", port.name, "' is ", port.dtype, sizes.shape_of(port),
+                 " for these inputs, but was given ", outputs[i].dtype(), outputs[i].shape());
+    }
+  }
+  implementation_->runner.context().run(packed(inputs, this->inputs()), sizes, outputs);
+}
+
+std::vector<std::vector<std::int64_t>> Program::output_shapes(
+    const std::vector<Tensor>& inputs) const {
+  const runtime::Signature& signature = implementation_->runner.signature();
+  const runtime::Sizes sizes = bind_sizes(signature, inputs);
+  std::vector<std::vector<std::int64_t>> shapes;
+  for (const runtime::Port& port : signature.outputs) shapes.push_back(sizes.shape_of(port));
+  return shapes;
+}
+
+ValueAndGrad Program::value_and_grad(const std::vector<Tensor>& inputs) {
+  const std::vector<io::NamedTensor> named =
+      implementation_->runner.value_and_gradients(packed(inputs, this->inputs()));
+  ValueAndGrad result{named[0].tensor};
+  for (const auto& [name, tensor] : std::span(named).subspan(1)) result.gradients[name] = tensor;
+  return result;
+}
+
+std::size_t Program::loss_output() const {
+  return implementation_->runner.exported()->loss_output();
+}
+
+void Program::reset() { implementation_->runner.context().reset(); }
+
+const char* version() { return FIRESTEEL_VERSION; }
+
+}  // namespace firesteel

@@ -1,0 +1,196 @@
+#include "frontends/pt2/archive.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "frontends/pt2/other_files.h"
+#include "runtime/tensor/tensors.h"
+#include "support/text.h"
+
+namespace firesteel::pt2 {
+namespace {
+
+constexpr std::string_view kMarker = "archive_format";
+constexpr std::string_view kModels = "models/";
+constexpr std::string_view kJson = ".json";
+
+std::int64_t read_fixed(const io::Json& size) { return size["as_int"].integer(); }
+
+std::vector<std::int64_t> read_all_fixed(const io::Json& sizes) {
+  std::vector<std::int64_t> values;
+  for (const io::Json& size : sizes.array()) values.push_back(read_fixed(size));
+  return values;
+}
+
+// How many elements the storage must have, or -1 if that makes no sense.
+std::int64_t elements_spanned(const StoredTensor& stored) {
+  if (stored.strides.size() != stored.shape.size() || stored.offset < 0) return -1;
+  if (io::checked_byte_count(stored.dtype, stored.shape) == 0) return 0;
+  std::int64_t last = stored.offset;
+  for (std::size_t axis = 0; axis < stored.shape.size(); ++axis) {
+    std::int64_t reach = 0;
+    if (stored.strides[axis] < 0 ||
+        __builtin_mul_overflow(stored.shape[axis] - 1, stored.strides[axis], &reach) ||
+        __builtin_add_overflow(last, reach, &last)) {
+      return -1;
+    }
+  }
+  return last < io::kMostTensorBytes ? last + 1 : -1;
+}
+
+}  // namespace
+
+DType read_dtype(const io::Json& code) {
+  switch (const std::int64_t number = code.integer()) {
+    case 1: return DType::UInt8;
+    case 2: return DType::Int8;
+    case 3: return DType::Int16;
+    case 4: return DType::Int32;
+    case 5: return DType::Int64;
+    case 6: return DType::Float16;
+    case 7: return DType::Float32;
+    case 8: return DType::Float64;
+    case 12: return DType::Bool;
+    case 13: return DType::BFloat16;
+    case 9:
+    case 10:
+    case 11: fail(ErrorKind::Unsupported, "complex tensors are not supported");
+    default:
+      fail(ErrorKind::Unsupported,
+           "dtype number {} is not supported: there are no 8-bit floats or wide unsigned integers",
+           number);
+  }
+}
+
+Archive::Archive(io::Source file) : file_(std::move(file)) {
+  if (!io::is_zip(file_.bytes())) refuse_other_file(file_.bytes());
+  const std::vector<io::ZipEntry> entries = io::read_zip_directory(file_);
+  // The root folder has the name that the file had when it was written.
+  const auto marker = std::ranges::find_if(entries, [](const io::ZipEntry& entry) {
+    return entry.name.substr(entry.name.rfind('/') + 1) == kMarker &&
+           std::ranges::count(entry.name, '/') <= 1;
+  });
+  if (marker == entries.end()) refuse_other_archive(entries);
+  const std::string root = marker->name.substr(0, marker->name.size() - kMarker.size());
+  for (const io::ZipEntry& entry : entries) {
+    if (entry.name.starts_with(root)) entries_.emplace(entry.name.substr(root.size()), entry);
+  }
+  if (read(std::string(kMarker)).bytes() != "pt2") refuse_other_archive(entries);
+  if (read("archive_version").bytes() != "0") {
+    fail(ErrorKind::Unsupported,
+         "its archive version is newer than 0, which this Firesteel reads. Update Firesteel");
+  }
+  if (entries_.contains("byteorder") && read("byteorder").bytes() != "little") {
+    fail(ErrorKind::Unsupported,
+         "its weights are big-endian. Export it on a little-endian machine");
+  }
+  choose_model();
+  list_tensors("weights");
+  list_tensors("constants");
+}
+
+const io::ZipEntry& Archive::entry(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) {
+    fail(ErrorKind::Invalid, "the archive is corrupt: it lacks {}. Export the model again", name);
+  }
+  return found->second;
+}
+
+io::Source Archive::read(const std::string& name) const {
+  file_.require_unchanged();
+  if (name.ends_with(kJson) && entry(name).size > io::kMostJsonBytes) {
+    fail(ErrorKind::Invalid, "{} is longer than the limit of 256 MiB", name);
+  }
+  return io::read_zip_entry(file_, entry(name));
+}
+
+void Archive::choose_model() {
+  std::vector<std::string> models;
+  for (const auto& [name, entry] : entries_) {
+    if (!name.starts_with(kModels) || !name.ends_with(kJson)) continue;
+    models.push_back(name.substr(kModels.size(), name.size() - kModels.size() - kJson.size()));
+  }
+  if (models.empty()) {
+    fail(ErrorKind::Invalid,
+         "it holds no exported program; an AOTInductor package has only compiled code. Write the "
+         "program itself with torch.export.save");
+  }
+  if (models.size() > 1 && std::ranges::count(models, "model") == 0) {
+    fail(ErrorKind::Unsupported, "it holds several programs ({}). Save one with torch.export.save",
+         join(models, std::identity()));
+  }
+  model_ = models.size() == 1 ? models[0] : "model";
+}
+
+void Archive::list_tensors(const std::string& kind) {
+  const std::string folder = text("data/{}/", kind);
+  const std::string list = text("{}{}_{}_config.json", folder, model_, kind);
+  if (!entries_.contains(list) && entries_.contains(text("{}{}.pt", folder, model_))) {
+    fail(ErrorKind::Unsupported,
+         "its {} are pickled, as before PyTorch 2.9, and Firesteel never unpickles. With a newer "
+         "PyTorch, run torch.export.save(torch.export.load(old), new)",
+         kind);
+  }
+  const io::Json config = io::parse_json(read(list).bytes());
+  for (const auto& [name, payload] : config["config"].object()) payloads_[name] = {folder, payload};
+}
+
+io::Json Archive::read_program() const {
+  const io::Source source = read(text("{}{}{}", kModels, model_, kJson));
+  const auto loan = source.borrow();
+  io::Json program = io::parse_json(source.bytes());
+  const io::Json& version = program["schema_version"];
+  if (const std::int64_t major = version["major"].integer(); major != kSchemaMajor) {
+    fail(ErrorKind::Unsupported, "its schema version is {}.{}, and this Firesteel reads {}.x. {}",
+         major, version["minor"].integer(), kSchemaMajor,
+         major > kSchemaMajor ? "Update Firesteel, or export with an older PyTorch"
+                              : "Export the model again with PyTorch 2.9 or later");
+  }
+  return program;
+}
+
+StoredTensor Archive::find_tensor(const std::string& name) const {
+  const auto found = payloads_.find(name);
+  if (found == payloads_.end()) {
+    fail(ErrorKind::Invalid, "the archive is corrupt: it lacks the weight '{}'", name);
+  }
+  const auto& [folder, payload] = found->second;
+  if (payload["use_pickle"].boolean()) {
+    fail(ErrorKind::Unsupported,
+         "the weight '{}' is pickled, and Firesteel never unpickles. PyTorch does that to tensor "
+         "subclasses, such as quantised weights: make it a plain tensor before exporting",
+         name);
+  }
+  const io::Json& meta = payload["tensor_meta"];
+  StoredTensor stored{folder + payload["path_name"].string(), read_dtype(meta["dtype"]),
+                      read_all_fixed(meta["sizes"]), read_all_fixed(meta["strides"]),
+                      read_fixed(meta["storage_offset"])};
+  const std::int64_t needed = elements_spanned(stored) * byte_size(stored.dtype);
+  const std::uint64_t available = entry(stored.entry).size;
+  if (needed > 0 && available == 0) {
+    fail(ErrorKind::Invalid,
+         "the weight '{}' has no data, as fake and meta tensors do. Export with real weights",
+         name);
+  }
+  if (needed < 0 || std::cmp_greater(needed, available)) {
+    fail(ErrorKind::Invalid,
+         "the archive is corrupt: the sizes and strides of the weight '{}' exceed its {} bytes. "
+         "Export the model again",
+         name, available);
+  }
+  return stored;
+}
+
+Tensor Archive::read_tensor(const StoredTensor& stored) {
+  file_.require_unchanged();
+  if (elements_spanned(stored) == 0) return Tensor::empty(stored.dtype, stored.shape);
+  // Many weights may be views of one storage.
+  const auto known = verified_.find(stored.entry);
+  const io::Source source = known != verified_.end() ? known->second : read(stored.entry);
+  if (!entry(stored.entry).deflated) verified_.emplace(stored.entry, source);
+  return io::contiguous(source.bytes().data() + (stored.offset * byte_size(stored.dtype)),
+                        stored.dtype, stored.shape, stored.strides, source.borrow());
+}
+
+}  // namespace firesteel::pt2

@@ -1,0 +1,57 @@
+// The zip file that torch.export.save writes: a program as JSON, and each storage as raw bytes.
+// Its pickles, such as the sample inputs, are never read.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "firesteel/tensor.h"
+#include "formats/json.h"
+#include "formats/zip.h"
+
+namespace firesteel::pt2 {
+
+constexpr std::int64_t kSchemaMajor = 8;
+
+// A parameter, buffer or constant. It is known to lie inside its entry.
+struct StoredTensor {
+  std::string entry;
+  DType dtype;
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> strides;
+  std::int64_t offset = 0;
+
+  auto operator<=>(const StoredTensor&) const = default;
+};
+
+class Archive {
+ public:
+  // For any other kind of file, the error says what it is and how to get a .pt2 from it.
+  explicit Archive(io::Source file);
+
+  // An ExportedProgram of torch/_export/serde/schema.py.
+  io::Json read_program() const;
+  // `name` is that in the module, such as "layer1.0.weight".
+  StoredTensor find_tensor(const std::string& name) const;
+  // Verifies the entry's checksum. The pages of the file are released when the tensor goes.
+  Tensor read_tensor(const StoredTensor& stored);
+
+ private:
+  const io::ZipEntry& entry(const std::string& name) const;
+  io::Source read(const std::string& name) const;
+  void choose_model();
+  void list_tensors(const std::string& kind);
+
+  io::Source file_;
+  std::map<std::string, io::ZipEntry> entries_;  // By name below the root folder.
+  std::string model_;
+  std::map<std::string, std::pair<std::string, io::Json>> payloads_;  // Folder and description.
+  std::map<std::string, io::Source> verified_;
+};
+
+// Of the schema's ScalarType.
+DType read_dtype(const io::Json& code);
+
+}  // namespace firesteel::pt2

@@ -1,0 +1,137 @@
+#include "frontends/pt2/scope.h"
+
+#include <array>
+#include <limits>
+#include <utility>
+
+#include "frontends/pt2/archive.h"
+#include "support/text.h"
+
+namespace firesteel::pt2 {
+namespace {
+
+using io::Json;
+
+// The tag of each item, if this is the tag of a list.
+std::optional<std::string_view> item_tag(std::string_view tag) {
+  if (tag == "as_nested_tensors") return "as_tensors";
+  if (tag == "as_int_lists") return "as_ints";
+  if (tag == "as_float_lists") return "as_floats";
+  if (tag.ends_with('s')) return tag.substr(0, tag.size() - 1);
+  return std::nullopt;
+}
+
+// These hold another union, whose tags mean the same as an Argument's.
+bool holds_union(std::string_view tag) {
+  return tag.starts_with("as_sym_") || tag == "as_optional_tensor";
+}
+
+double read_real(const Json& value) {
+  if (!value.is<std::string>()) return value.real();
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (value.string() == "Infinity") return kInfinity;
+  if (value.string() == "-Infinity") return -kInfinity;
+  return value.string() == "NaN" ? std::numeric_limits<double>::quiet_NaN() : value.real();
+}
+
+std::string read_memory_format(const Json& code) {
+  constexpr std::array kFormats = {"contiguous_format", "channels_last", "channels_last_3d",
+                                   "preserve_format"};
+  if (code.integer() < 1 || code.integer() > std::ssize(kFormats)) {
+    fail(ErrorKind::Unsupported, "memory format number {} is not supported", code.integer());
+  }
+  return kFormats[code.integer() - 1];
+}
+
+void collect_names(std::string_view tag, const Json& value, std::vector<Name>& names) {
+  if (const auto inner = item_tag(tag)) {
+    for (const Json& item : value.array()) collect_names(*inner, item, names);
+  } else if (tag == "as_tensor") {
+    names.push_back({Name::Kind::Tensor, value["name"].string()});
+  } else if (!holds_union(tag)) {
+    names.emplace_back();
+  } else if (const auto& [inner_tag, inner_value] = value.only_member(); inner_tag != "as_name") {
+    collect_names(inner_tag, inner_value, names);
+  } else {
+    const Name::Kind other = tag == "as_sym_bool" ? Name::Kind::Truth : Name::Kind::Real;
+    names.push_back({tag == "as_sym_int" ? Name::Kind::Integer : other, inner_value.string()});
+  }
+}
+
+}  // namespace
+
+std::vector<Name> names_in(const Json& arguments) {
+  std::vector<Name> names;
+  for (const Json& argument : arguments.array()) {
+    collect_names(argument.only_member().key, argument.only_member().value, names);
+  }
+  return names;
+}
+
+Name name_in(const Json& argument) {
+  std::vector<Name> names;
+  collect_names(argument.only_member().key, argument.only_member().value, names);
+  if (names.size() != 1) fail(ErrorKind::Invalid, "the program is corrupt: a value is a list");
+  return names[0];
+}
+
+DType dtype_of_number(Name::Kind kind) {
+  if (kind == Name::Kind::Truth) return DType::Bool;
+  return kind == Name::Kind::Real ? DType::Float64 : DType::Int64;
+}
+
+Scope::Scope(const Json& graph) {
+  for (const char* table : {"tensor_values", "sym_int_values", "sym_bool_values"}) {
+    for (const auto& [name, description] : graph[table].object())
+      descriptions_[name] = &description;
+  }
+}
+
+void Scope::define(const Name& name, std::optional<aten::Argument> value) {
+  if (name.kind != Name::Kind::Constant) values_[name.name] = std::move(value);
+}
+
+std::optional<aten::Argument> Scope::value_of(const std::string& name) const {
+  const auto found = values_.find(name);
+  if (found == values_.end()) {
+    fail(ErrorKind::Invalid, "the program is corrupt: it uses '{}' before defining it", name);
+  }
+  return found->second;
+}
+
+const Json* Scope::description(const Name& name) const {
+  const auto found = descriptions_.find(name.name);
+  return found == descriptions_.end() ? nullptr : found->second;
+}
+
+std::optional<aten::Argument> Scope::read(const Json& argument) const {
+  return read_tagged(argument.only_member().key, argument.only_member().value);
+}
+
+std::optional<aten::Argument> Scope::read_tagged(std::string_view tag, const Json& value) const {
+  if (const auto inner = item_tag(tag)) {
+    aten::List items;
+    for (const Json& item : value.array()) {
+      std::optional<aten::Argument> known = read_tagged(*inner, item);
+      if (!known) return std::nullopt;
+      items.push_back(std::move(*known));
+    }
+    return items;
+  }
+  if (holds_union(tag)) return read(value);
+  if (tag == "as_tensor") return value_of(value["name"].string());
+  if (tag == "as_name") return value_of(value.string());
+  if (tag == "as_none") return aten::Argument{};
+  if (tag == "as_bool") return value.boolean();
+  if (tag == "as_int") return Size(value.integer());
+  if (tag == "as_float") return read_real(value);
+  if (tag == "as_string") return value.string();
+  if (tag == "as_scalar_type") return read_dtype(value);
+  if (tag == "as_memory_format") return read_memory_format(value);
+  if (tag == "as_layout") return std::string(value.integer() == 7 ? "strided" : "sparse");
+  // A program that was exported on an accelerator runs here just as well.
+  if (tag == "as_device") return std::string("cpu");
+  fail(ErrorKind::Unsupported, "an argument of the kind {} is not supported", tag);
+}
+
+}  // namespace firesteel::pt2

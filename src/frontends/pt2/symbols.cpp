@@ -1,0 +1,142 @@
+#include "frontends/pt2/symbols.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "frontends/pt2/archive.h"
+#include "runtime/tensor/tensors.h"
+#include "support/text.h"
+
+namespace firesteel::pt2 {
+namespace {
+
+constexpr std::int64_t kTypicalSize = 16;
+
+Range declared_range(const io::Json& ranges, const std::string& name) {
+  Range range;
+  if (const io::Json* declared = ranges.find(name)) {
+    if (const io::Json* low = declared->find("min_val")) range.low = low->integer();
+    if (const io::Json* high = declared->find("max_val")) range.high = high->integer();
+  }
+  if (range.low > range.high) fail(ErrorKind::Invalid, "the range of the size {} is empty", name);
+  return range;
+}
+
+bool is_reasonable(std::int64_t number) {
+  return number > -io::kMostTensorBytes && number < io::kMostTensorBytes;
+}
+
+}  // namespace
+
+Symbols::Symbols(aten::Recorder& recorder, const std::vector<GivenSize>& given,
+                 const io::Json& ranges, std::int64_t smallest_size) {
+  for (const bool derived : {false, true}) {
+    for (const GivenSize& place : given) define(recorder, place, ranges, smallest_size, derived);
+  }
+}
+
+Size Symbols::evaluate(const std::string& expression,
+                       const std::function<Size(const std::string&)>& other) {
+  const Names names{[&](const std::string& name) {
+                      const auto known = by_name_.find(name);
+                      return known != by_name_.end() ? known->second : other(name);
+                    },
+                    [&](const InputProperty&) { return other("L"); }};
+  return parse_expression(expression, names).integer();
+}
+
+// Solves size = scale * symbol + offset for a symbol that is still unknown.
+void Symbols::define(aten::Recorder& recorder, const GivenSize& given, const io::Json& ranges,
+                     std::int64_t smallest_size, bool derived) {
+  const io::Json* const expression = given.size->find("as_expr");
+  if (expression == nullptr) return;
+  std::set<std::string> unknown;
+  Size trial = Size::parameter(static_cast<int>(list_.size()), {}, 0);
+  const Size size = evaluate((*expression)["expr_str"].string(), [&](const std::string& name) {
+    unknown.insert(name);
+    return trial;
+  });
+  if (unknown.size() != 1 || size.monomials().size() != 1) return;
+  const std::int64_t scale = size.monomials()[0].coefficient;
+  const std::int64_t offset = size.constant();
+  const bool is_value = given.axis == runtime::Symbol::kValue;
+  if (scale <= 0 || !is_reasonable(scale) || !is_reasonable(offset) ||
+      size != (trial * scale) + offset || (size != trial && (!derived || is_value))) {
+    return;
+  }
+
+  Range range = declared_range(ranges, *unknown.begin());
+  if (!is_value) {
+    // Export writes 2 where it has only assumed that a size is not special. PyTorch accepts 1
+    // there.
+    range.low = std::min(std::max(range.low == 2 ? 1 : range.low, smallest_size), range.high);
+  }
+  const io::Json* const hint = expression->find("hint");
+  std::int64_t example = kTypicalSize;
+  if (hint != nullptr && is_reasonable((*hint)["as_int"].integer())) {
+    example = ((*hint)["as_int"].integer() - offset) / scale;
+  }
+  example = std::clamp(example, range.low, range.high);
+  by_name_[*unknown.begin()] = recorder.parameter(range, example);
+  list_.push_back({given.input, given.axis, scale, offset, range.low, range.high, example});
+}
+
+std::optional<Size> Symbols::size(const io::Json& size) {
+  const auto& [tag, value] = size.only_member();
+  if (tag == "as_int") return value.integer();
+  if (tag == "as_bool") return value.boolean() ? 1 : 0;
+  const auto [entry, is_new] = parsed_.try_emplace(value["expr_str"].string());
+  try {
+    if (is_new) {
+      entry->second = evaluate(entry->first, [](const std::string& name) -> Size {
+        fail(ErrorKind::Unsupported, "{} is not a size of an input", name);
+      });
+    }
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  return entry->second;
+}
+
+std::optional<Shape> Symbols::shape(const io::Json& sizes) {
+  if (sizes.array().size() > io::kMostAxes) {
+    fail(ErrorKind::Invalid, "a tensor has {} axes, and the limit is {}", sizes.array().size(),
+         io::kMostAxes);
+  }
+  Shape shape;
+  for (const io::Json& item : sizes.array()) {
+    const std::optional<Size> known = size(item);
+    if (!known) return std::nullopt;
+    shape.push_back(*known);
+  }
+  return shape;
+}
+
+std::optional<aten::Expected> Symbols::describe(const io::Json& meta) {
+  constexpr std::int64_t kStrided = 7;
+  if (meta["layout"].integer() != kStrided) {
+    fail(ErrorKind::Unsupported, "sparse and opaque tensors are not supported");
+  }
+  const DType dtype = read_dtype(meta["dtype"]);
+  std::optional<Shape> sizes = shape(meta["sizes"]);
+  if (!sizes) return std::nullopt;
+  std::vector<std::int64_t> example;
+  for (const Size& item : *sizes) example.push_back(item.hint());
+  io::checked_byte_count(dtype, example);
+
+  aten::Expected expected{{dtype, std::move(*sizes)}};
+  std::optional<Shape> strides = shape(meta["strides"]);
+  const std::optional<Size> offset = size(meta["storage_offset"]);
+  if (strides && offset && strides->size() == example.size()) {
+    expected.layout = {std::move(*strides), *offset};
+  }
+  return expected;
+}
+
+void Symbols::require(const Size& holds, std::string text) {
+  if (holds != 1 && required_.insert(to_string(holds)).second) {
+    requirements_.push_back({holds, std::move(text)});
+  }
+}
+
+}  // namespace firesteel::pt2

@@ -1,0 +1,290 @@
+#include "ir/graph/verify.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/graph/packed_products.h"
+#include "support/text.h"
+
+namespace firesteel {
+namespace {
+
+bool may_match(const Shape& a, const Shape& b) {
+  return std::ranges::equal(a, b, [](auto& x, auto& y) { return !provably_different(x, y); });
+}
+
+class NodeChecker {
+ public:
+  NodeChecker(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
+
+  void check() const {
+    for (const NodeId id : node_.operands) {
+      if (id < 0 || std::cmp_greater_equal(id, graph_.nodes.size())) {
+        fail(ErrorKind::Invalid, "{} refers to a missing node", facts(node_.primitive).name);
+      }
+    }
+    const PrimitiveFacts& own = facts(node_.primitive);
+    require(own.arity < 0 ? count() > 0 : count() == own.arity, "wrong number of operands");
+    require(std::ranges::none_of(shape(), [](auto& size) { return size.range().high < 0; }),
+            "a size is negative");
+    const bool by_result = count() == 0 || node_.primitive == Primitive::Select;
+    require(admits(own.domain, by_result ? node_.type.dtype : operand(0).dtype),
+            "it is not defined for this dtype");
+    if (own.family == Family::Elementwise) {
+      check_elementwise();
+    } else if (own.family != Family::Source) {
+      check_structured();
+    } else if (node_.primitive == Primitive::Literal) {
+      const auto& data = node_.attributes.data;
+      require(data && product(shape()) * byte_size(node_.type.dtype) == std::ssize(*data),
+              "the data does not fill the shape");
+    }
+  }
+
+ private:
+  int count() const { return static_cast<int>(node_.operands.size()); }
+  const Type& operand(int index) const { return graph_.nodes[node_.operands[index]].type; }
+  const Shape& shape() const { return node_.type.shape; }
+
+  void require(bool holds, std::string_view breach) const {
+    if (holds) return;
+    const auto show = [&](NodeId id) { return to_string(graph_.nodes[id].type); };
+    const std::string& source = graph_.sources[node_.source];
+    fail(ErrorKind::Invalid, "{}({}) -> {}: {}{}", facts(node_.primitive).name,
+         join(node_.operands, show), to_string(node_.type), breach,
+         source.empty() ? "" : " (from " + source + ")");
+  }
+
+  void check_elementwise() const {
+    const Primitive primitive = node_.primitive;
+    const DType common = is_comparison(primitive) ? operand(0).dtype : node_.type.dtype;
+    require(!is_comparison(primitive) || node_.type.dtype == DType::Bool,
+            "the result must be bool");
+    require(primitive != Primitive::WithSlopes || count() % 2 == 1, "each operand needs a slope");
+    for (int i = 0; i < count(); ++i) {
+      require(may_match(operand(i).shape, shape()), "the shapes differ");
+      if (primitive == Primitive::Bitcast) {
+        require(byte_size(operand(0).dtype) == byte_size(common), "the widths differ");
+      } else if (primitive != Primitive::Cast) {
+        const bool condition =
+            (primitive == Primitive::Select && i == 0) || (primitive == Primitive::Check && i == 1);
+        require(operand(i).dtype == (condition ? DType::Bool : common), "the dtypes differ");
+      }
+    }
+  }
+
+  void check_axes(int rank) const {
+    Axes axes = node_.attributes.axes;
+    std::ranges::sort(axes);
+    require(axes.empty() || (axes.front() >= 0 && axes.back() < rank), "an axis is out of range");
+    require(std::ranges::adjacent_find(axes) == axes.end(), "an axis is repeated");
+  }
+
+  // The elements start + step * [0, count) of each axis must lie within `whole`.
+  void check_region(const Shape& part, const Shape& whole) const {
+    const Attributes& attributes = node_.attributes;
+    require(part.size() == whole.size() && attributes.starts.size() == whole.size() &&
+                attributes.steps.size() == whole.size(),
+            "the ranks differ");
+    if (!provably_less(0, product(part))) return;
+    for (std::size_t axis = 0; axis < whole.size(); ++axis) {
+      const Size& first = attributes.starts[axis];
+      for (const Size& end : {first, first + attributes.steps[axis] * (part[axis] - 1)}) {
+        require(!provably_less(end, 0) && !provably_at_most(whole[axis], end),
+                "the region is out of bounds");
+      }
+    }
+  }
+
+  void check_window() const {
+    const Attributes& attributes = node_.attributes;
+    require(node_.type.rank() == operand(0).rank() + 1, "it adds one axis");
+    if (!provably_less(0, product(shape()))) return;
+    const int axis = attributes.axes.at(0);
+    const Size last = attributes.steps.at(0) * (shape()[axis] - 1) +
+                      attributes.dilations.at(0) * (shape().back() - 1);
+    require(!provably_at_most(operand(0).shape[axis], last), "the last window is out of bounds");
+  }
+
+  void check_indices(int first, const Shape& index_shape) const {
+    require(count() == first + operand(0).rank(), "each axis needs one index");
+    for (int i = first; i < count(); ++i) {
+      require(operand(i).dtype == DType::Int64, "indices must be int64");
+      require(may_match(operand(i).shape, index_shape), "the shapes of the indices differ");
+    }
+  }
+
+  // `result` is that of the product or of the attention.
+  void check_products(const Shape& result, int operand_count) const {
+    const int rank = static_cast<int>(result.size());
+    require(rank >= 2, "it needs two axes");
+    for (int i = 0; i < count(); ++i) require(operand(i).rank() == rank, "the ranks differ");
+    const auto matrix = [&](const Size& rows, const Size& columns) {
+      Shape whole = result;
+      whole[rank - 2] = rows;
+      whole[rank - 1] = columns;
+      return whole;
+    };
+    const Size& rows = result[rank - 2];
+    const Size& depth = operand(0).shape.back();
+    bool fits = may_match(operand(0).shape, matrix(rows, depth));
+    if (node_.primitive == Primitive::MatMul) {
+      fits = fits && may_match(operand(1).shape, matrix(depth, result.back()));
+    } else {
+      require(operand_count == 3 || operand_count == 4, "wrong number of operands");
+      const Size& keys = operand(1).shape[rank - 2];
+      fits = fits && may_match(operand(1).shape, matrix(keys, depth)) &&
+             may_match(operand(2).shape, matrix(keys, result.back())) &&
+             (operand_count == 3 || may_match(operand(3).shape, matrix(rows, keys)));
+    }
+    require(fits, "the shapes do not fit");
+  }
+
+  void check_attention_gradient() const {
+    const Shape& upstream = operand(count() - 1).shape;
+    check_products(upstream, count() - 2);
+    Shape expected(upstream.begin(), upstream.end() - 2);
+    Size& length = expected.emplace_back();
+    for (int i = 0; i < 3; ++i) length = length + product(std::span(operand(i).shape).last(2));
+    require(may_match(operand(count() - 2).shape, upstream) && may_match(expected, shape()),
+            "the shapes do not fit");
+  }
+
+  void check_convolution() const {
+    const Attributes& attributes = node_.attributes;
+    const std::size_t spatial = attributes.steps.size();
+    require(shape().size() == spatial + 2 && operand(0).shape.size() == spatial + 2 &&
+                operand(1).shape.size() == spatial + 2 && attributes.starts.size() == spatial &&
+                attributes.dilations.size() == spatial,
+            "the ranks differ");
+    const std::int64_t groups = std::get<std::int64_t>(attributes.number);
+    require(groups > 0 && !provably_different(shape()[1] % groups, 0) &&
+                may_match({operand(0).shape[0], operand(0).shape[1], shape()[1]},
+                          {shape()[0], operand(1).shape[1] * groups, operand(1).shape[0]}),
+            "the channels do not fit");
+  }
+
+  void check_packing() const {
+    const Packing packing = node_.attributes.packing;
+    require(node_.primitive == Primitive::MatMul || node_.primitive == Primitive::Convolution,
+            "only products take packed operands");
+    require(operand(0).dtype == DType::Int32 && operand(1).dtype == DType::Int32 &&
+                node_.type.dtype == dtype_of_sums(packing),
+            "the dtypes do not fit the packing");
+    require(
+        !has_blocks(packing) || operand(1).shape.at(summed_axes(node_)[1]) % kWordsInABlock == 0,
+        "a block is cut short");
+  }
+
+  void check_structured() const {
+    const Type& first = operand(0);
+    const Attributes& attributes = node_.attributes;
+    const Primitive primitive = node_.primitive;
+    int data_operands = count();
+    if (primitive == Primitive::Gather) data_operands = 1;
+    if (primitive == Primitive::Scatter) data_operands = std::min(count(), 2);
+    if (attributes.packing != Packing::None) {
+      check_packing();
+      data_operands = 0;
+    }
+    for (int i = 0; i < data_operands && primitive != Primitive::ArgSort; ++i) {
+      require(operand(i).dtype == node_.type.dtype, "the dtypes differ");
+    }
+    if (attributes.combiner) {
+      require(admits(facts(*attributes.combiner).domain, first.dtype),
+              "its combiner is not defined for this dtype");
+    }
+    check_axes(first.rank());
+    Shape expected = first.shape;
+    switch (primitive) {
+      case Primitive::Reshape:
+        require(!provably_different(product(first.shape), product(shape())), "the sizes differ");
+        return;
+      case Primitive::Permute:
+        require(std::ssize(attributes.axes) == first.rank(), "each axis must appear once");
+        for (int i = 0; i < first.rank(); ++i) expected[i] = first.shape[attributes.axes[i]];
+        break;
+      case Primitive::Broadcast:
+        require(first.rank() == node_.type.rank(), "the ranks differ");
+        for (int i = 0; i < first.rank(); ++i) {
+          if (expected[i] == 1) expected[i] = shape()[i];
+        }
+        break;
+      case Primitive::Slice: check_region(shape(), first.shape); return;
+      case Primitive::Window:
+        check_window();
+        expected[attributes.axes.at(0)] = shape()[attributes.axes[0]];
+        expected.push_back(shape().back());
+        break;
+      case Primitive::Insert: check_region(operand(1).shape, first.shape); break;
+      case Primitive::Concatenate:
+        for (int i = 1; i < count(); ++i) {
+          const int axis = attributes.axes.at(0);
+          require(operand(i).rank() == first.rank(), "the ranks differ");
+          Shape piece = operand(i).shape;
+          expected[axis] = piece[axis] = expected[axis] + piece[axis];
+          require(may_match(piece, expected), "the shapes differ");
+        }
+        break;
+      case Primitive::Gather: check_indices(1, shape()); return;
+      case Primitive::Scatter:
+        require(count() >= 2, "wrong number of operands");
+        check_indices(2, operand(1).shape);
+        break;
+      case Primitive::Reduce:
+        for (const int axis : attributes.axes) expected[axis] = 1;
+        break;
+      case Primitive::ArgSort:
+        require(first.rank() == node_.type.rank(), "the ranks differ");
+        expected[attributes.axes.at(0)] = shape()[attributes.axes[0]];
+        break;
+      case Primitive::MatMul:
+      case Primitive::Attention: check_products(shape(), count()); return;
+      case Primitive::AttentionGradient: check_attention_gradient(); return;
+      case Primitive::Convolution: check_convolution(); return;
+      default: break;
+    }
+    require(may_match(expected, shape()), "the result has the wrong shape");
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+};
+
+}  // namespace
+
+void verify(const Graph& graph, const Node& node) { NodeChecker(graph, node).check(); }
+
+void verify(const Graph& graph) {
+  const auto require = [](bool holds, std::string_view breach) {
+    if (!holds) fail(ErrorKind::Invalid, "malformed graph: {}", breach);
+  };
+  const auto type_of = [&](NodeId id) {
+    require(id >= 0 && id < std::ssize(graph.nodes), "a node is missing");
+    return graph.nodes[id].type;
+  };
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    require(std::ranges::all_of(node.operands, [&](NodeId operand) { return operand < id; }),
+            "a node is used before it is defined");
+    verify(graph, node);
+  }
+  for (const Input& input : graph.inputs) {
+    require(type_of(input.node).shape.size() == input.strides.size(),
+            "an input needs one stride for each axis");
+  }
+  for (const Output& output : graph.outputs) {
+    require(type_of(output.node).shape.size() == output.strides.size(),
+            "an output needs one stride for each axis");
+  }
+  for (const Update& update : graph.updates) {
+    require(update.input >= 0 && update.input < std::ssize(graph.inputs), "an input is missing");
+    const Input& input = graph.inputs[update.input];
+    require(!input.frozen, "a frozen input is updated");
+    require(type_of(update.node).dtype == type_of(input.node).dtype &&
+                may_match(type_of(update.node).shape, type_of(input.node).shape),
+            "an update changes the type of its input");
+  }
+}
+
+}  // namespace firesteel

@@ -1,0 +1,90 @@
+#include "ir/loop/kernel.h"
+
+#include <algorithm>
+
+namespace firesteel::loop {
+namespace {
+
+// `AnyKernel` is Kernel or const Kernel.
+template <typename AnyKernel, typename Visit>
+void visit_roots(AnyKernel& kernel, Visit visit) {
+  const auto present = [&](auto& term, bool is_place) {
+    if (term) visit(term, is_place);
+  };
+  if (auto* product = std::get_if<Product>(&kernel.form)) {
+    present(product->left, false);
+    present(product->right, false);
+  } else if (auto* attention = std::get_if<Attention>(&kernel.form)) {
+    for (auto* term :
+         {&attention->queries, &attention->keys, &attention->values, &attention->bias}) {
+      present(*term, false);
+    }
+    present(attention->place, true);
+    if (auto& gradient = attention->gradient) {
+      present(gradient->upstream, false);
+      present(gradient->key_place, true);
+      present(gradient->value_place, true);
+    }
+  } else if (auto* sort = std::get_if<Sort>(&kernel.form)) {
+    present(sort->keys, false);
+    present(sort->place, true);
+  }
+  for (auto& pass : kernel.passes) {
+    for (auto& store : pass.stores) {
+      present(store.value, false);
+      present(store.place, true);
+    }
+  }
+}
+
+}  // namespace
+
+Size iterations(const Loops& loops) {
+  Size count = 1;
+  for (const Loop& loop : loops) count = count * loop.counter.as_atom()->left;
+  return count;
+}
+
+double typical_iterations(const Loops& loops) {
+  double count = 1;
+  for (const Loop& loop : loops) count *= static_cast<double>(loop.extent.hint());
+  return count;
+}
+
+void for_each_root(const Kernel& kernel, const std::function<void(const TermRef&, bool)>& visit) {
+  visit_roots(kernel, visit);
+}
+
+std::vector<TermRef> loads_in(const Kernel& kernel) {
+  std::vector<TermRef> loads;
+  TermWalk walk([&](const TermRef& term) {
+    if (term->kind == Term::Kind::Load) loads.push_back(term);
+  });
+  for_each_root(kernel, [&](const TermRef& root, bool is_place) {
+    if (!is_place) walk(root);
+    for (const TermRef& operand : root->operands) walk(operand);
+  });
+  return loads;
+}
+
+void rewrite_terms(Kernel& kernel, TermRewrite rewrite) {
+  visit_roots(kernel, [&](TermRef& term, bool) { term = rewrite(term); });
+  for (Pass& pass : kernel.passes) {
+    for (Loop& loop : pass.loops) loop.extent = rewrite(loop.extent);
+  }
+}
+
+Signature signature_of(const Kernel& kernel) {
+  Signature signature;
+  const auto mention = [](std::vector<int>& ids, int id) {
+    if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
+  };
+  TermWalk walk([&](const TermRef& term) {
+    if (term->kind == Term::Kind::Load) mention(signature.buffers, term->id);
+    if (term->is(Primitive::Check)) mention(signature.faults, term->id);
+  });
+  for_each_root(kernel, [&](const TermRef& root, bool) { walk(root); });
+  return signature;
+}
+
+}  // namespace firesteel::loop

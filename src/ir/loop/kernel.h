@@ -1,0 +1,169 @@
+// The loop IR: a program is a list of kernels over flat buffers. It says which loops there are and
+// which may run in parallel; tiles, vectors and threads are left to a target.
+//
+// Counters are numbered within a kernel, so the kernels of repeated layers come out equal.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ir/graph/graph.h"
+#include "ir/loop/term.h"
+
+namespace firesteel::loop {
+
+struct Buffer {
+  enum class Kind : std::uint8_t {
+    Input,
+    Output,
+    Literal,
+    Temporary,
+    Row,  // Lasts for one iteration of a kernel's loops, so each thread has its own.
+  };
+  Kind kind;
+  DType dtype;
+  Size elements;   // How many may be read, from the first on. 0 if that is not known.
+  int index = -1;  // Of the input or output.
+  std::shared_ptr<const Bytes> data;
+  std::string_view why_stored;  // If its value could have been computed inside its readers.
+};
+
+struct Loop {
+  Size counter;
+  Size extent;  // May depend on outer counters, and then stays within the counter's own extent.
+};
+using Loops = std::vector<Loop>;
+
+struct Store {
+  enum class Mode : std::uint8_t {
+    Assign,
+    Reduce,  // Combines the values of all the pass's iterations, and stores once.
+    Scan,    // Stores the running combination.
+    Update,  // Combines with what is there, or replaces it. Places may repeat within the pass.
+  };
+  TermRef place;  // A load. Null if the value is needed only as a result or for its faults.
+  TermRef value;
+  Mode mode = Mode::Assign;
+  std::optional<Primitive> combiner;
+  int result = -1;
+};
+
+// Runs in order, within one iteration of the kernel's loops.
+struct Pass {
+  Loops loops;
+  std::vector<Store> stores;
+};
+
+// Nothing but the passes.
+struct Nest {
+  // Whether neighbours in memory follow the passes' last loops rather than the kernel's.
+  bool along_rows = false;
+};
+
+// Result 0 is the sum of left * right over `depth`; the one pass is the epilogue. The kernel's last
+// loop is the column, on which `left` does not depend. `left` is a load, perhaps guarded with zero,
+// and is linear in the depth counters.
+struct Product {
+  Loops depth;
+  TermRef left;
+  TermRef right;
+  Packing packing = Packing::None;  // If it is given, it says what the product and the sum mean.
+};
+
+// As in ir/graph/ops.h. The kernel's last loop is over the queries; `keys` and `values` are direct
+// loads with strides. It has no passes.
+struct Attention {
+  Loop key;
+  Loop depth;
+  Loop width;
+  TermRef queries;
+  TermRef keys;
+  TermRef values;
+  TermRef bias;  // May be null.
+  TermRef place;
+  double scale;
+  bool causal;
+
+  // With this, `place` takes the gradient of the queries instead of the result, and the last loop's
+  // iterations all add to the gradients of keys and values.
+  struct Gradient {
+    TermRef upstream;
+    TermRef key_place;
+    TermRef value_place;
+  };
+  std::optional<Gradient> gradient;
+};
+
+// Each iteration sorts `length` contiguous keys, and has room for as many positions at `place`.
+struct Sort {
+  TermRef keys;
+  TermRef place;
+  Size length;
+  Size count;
+  bool descending;
+};
+
+// Why a kernel is not part of the one that writes a buffer which it reads.
+struct Refusal {
+  int buffer;
+  std::string_view reason;
+};
+
+// How a kernel came about. It has no bearing on the code.
+struct Lineage {
+  // These three are positions in Program::sources, and the lists are in rising order.
+  int founder = 0;  // What the kernel was made for, before others joined it.
+  std::vector<int> operators;
+  std::vector<int> views;
+  std::vector<Refusal> refusals;
+};
+
+struct Kernel {
+  std::variant<Nest, Product, Attention, Sort> form;
+  Loops loops;  // Their iterations are independent.
+  std::vector<Pass> passes;
+  Lineage lineage;
+  int counter_count = 0;
+  // By buffer: the element that this kernel's offsets count from, if it is not the first.
+  std::map<int, Size> origins;
+
+  Loop new_loop(const Size& extent) { return {Size::counter(counter_count++, extent), extent}; }
+};
+
+struct Fault {
+  ErrorKind kind;
+  std::string message;
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<Fault> faults;
+  std::vector<Kernel> kernels;
+  int parameter_count = 0;
+  std::vector<std::string> sources;  // As in the graph.
+};
+
+Size iterations(const Loops& loops);
+// The same by the hints, and never beyond int64.
+double typical_iterations(const Loops& loops);
+
+// Calls `visit` with each of the kernel's terms that is not null, and with whether it is a place.
+void for_each_root(const Kernel& kernel, const std::function<void(const TermRef&, bool)>& visit);
+// The loads that the kernel reads, those that address its places among them.
+std::vector<TermRef> loads_in(const Kernel& kernel);
+void rewrite_terms(Kernel& kernel, TermRewrite rewrite);
+
+// What a kernel refers to, in the order of first mention.
+struct Signature {
+  std::vector<int> buffers;
+  std::vector<int> faults;
+};
+Signature signature_of(const Kernel& kernel);
+
+}  // namespace firesteel::loop

@@ -1,0 +1,276 @@
+// The primitives that combine many elements into each result.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "ir/reference/evaluate_elementwise.h"
+#include "ir/reference/evaluate_step.h"
+
+namespace firesteel::reference {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// The positions in `shape`, grouped by their index on the axes other than `axes`. Both the groups
+// and their members are in row-major order.
+std::vector<Integers> rows_along(const Integers& shape, const Axes& axes) {
+  Integers kept = shape;
+  for (const int axis : axes) kept[axis] = 1;
+  std::vector<Integers> rows(element_count(kept));
+  for_each_index(shape, [&](const Integers& index, std::int64_t position) {
+    std::int64_t row = 0;
+    for (std::size_t axis = 0; axis < kept.size(); ++axis) {
+      row = (row * kept[axis]) + (kept[axis] == 1 ? 0 : index[axis]);
+    }
+    rows[row].push_back(position);
+  });
+  return rows;
+}
+
+std::vector<double> doubles_at(const Array& x, const Integers& positions) {
+  std::vector<double> values;
+  for (const std::int64_t position : positions) values.push_back(as_double(x.get(position)));
+  return values;
+}
+
+Number combine(const Step& step, Number a, Number b) {
+  const DType dtype = is_float(step.operand(0).dtype) ? DType::Float64 : step.operand(0).dtype;
+  const Primitive combiner = step.attributes->combiner.value_or(Primitive::Add);
+  return evaluate_elementwise(combiner, std::array{a, b}, dtype, dtype);
+}
+
+Number identity(const Step& step) {
+  return identity_of(step.attributes->combiner.value_or(Primitive::Add), step.operand(0).dtype);
+}
+
+// total += a * b, in double or in wrapping int64.
+void add_product(Number& total, const Number& a, const Number& b) {
+  if (auto* real = std::get_if<double>(&total)) {
+    *real += std::get<double>(a) * std::get<double>(b);
+    return;
+  }
+  const auto bits = [](const Number& x) { return static_cast<std::uint64_t>(std::get<0>(x)); };
+  total = static_cast<std::int64_t>(bits(total) + (bits(a) * bits(b)));
+}
+
+std::vector<double> log_softmax_of(std::vector<double> row) {
+  double top = -kInfinity;
+  for (const double x : row) top = std::max(top, x);
+  double total = 0;
+  for (const double x : row) total += std::exp(x - top);
+  for (double& x : row) x = (x - top) - std::log(total);
+  return row;
+}
+
+std::int64_t from_end(const Array& x, std::size_t count) { return x.shape[x.shape.size() - count]; }
+
+std::vector<double> doubles_of(const Array& x) {
+  std::vector<double> values;
+  for (const Number number : x.numbers()) values.push_back(as_double(number));
+  return values;
+}
+
+// The softmax inside an attention. Rows of queries and of keys are counted through all the heads.
+struct Scoring {
+  explicit Scoring(const Step& step)
+      : step(step),
+        query(doubles_of(step.operand(0))),
+        key(doubles_of(step.operand(1))),
+        queries(from_end(step.operand(0), 2)),
+        keys(from_end(step.operand(1), 2)),
+        depth(from_end(step.operand(1), 1)) {}
+
+  std::int64_t first_key(std::int64_t row) const { return row / queries * keys; }
+
+  // One for each key up to the last that the query may see; none if it sees nothing.
+  std::vector<double> weights(std::int64_t row) const {
+    std::vector<double> scores(step.attributes->flag ? std::min(keys, (row % queries) + 1) : keys);
+    for (std::int64_t j = 0; j < std::ssize(scores); ++j) {
+      for (std::int64_t k = 0; k < depth; ++k) {
+        scores[j] += query[(row * depth) + k] * key[((first_key(row) + j) * depth) + k];
+      }
+      scores[j] *= as_double(step.attributes->number);
+      if (step.operands.size() % 2 == 0)
+        scores[j] += as_double(step.operand(3).get((row * keys) + j));
+    }
+    if (std::ranges::all_of(scores, [](double score) { return score == -kInfinity; })) return {};
+    std::vector<double> result = log_softmax_of(scores);
+    for (double& weight : result) weight = std::exp(weight);
+    return result;
+  }
+
+  const Step& step;
+  std::vector<double> query;
+  std::vector<double> key;
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t depth;
+};
+
+}  // namespace
+
+void reduce(const Step& step, Array& result) {
+  const Array& x = step.operand(0);
+  std::int64_t next = 0;
+  for (const Integers& row : rows_along(x.shape, step.attributes->axes)) {
+    Number total = identity(step);
+    for (const std::int64_t position : row) total = combine(step, total, x.get(position));
+    result.set(next++, total);
+  }
+}
+
+void scan(const Step& step, Array& result) {
+  const Array& x = step.operand(0);
+  for (const Integers& row : rows_along(x.shape, step.attributes->axes)) {
+    Number total = identity(step);
+    for (const std::int64_t position : row) {
+      total = combine(step, total, x.get(position));
+      result.set(position, total);
+    }
+  }
+}
+
+void argsort(const Step& step, Array& result) {
+  const std::vector<Number> keys = step.operand(0).numbers();
+  const auto less = [&](std::int64_t a, std::int64_t b) {
+    if (std::isnan(as_double(keys[a]))) return false;
+    return std::isnan(as_double(keys[b])) || keys[a] < keys[b];
+  };
+  const std::vector<Integers> rows = rows_along(step.operand(0).shape, step.attributes->axes);
+  const std::vector<Integers> targets = rows_along(result.shape, step.attributes->axes);
+  for (std::size_t r = 0; r < rows.size(); ++r) {
+    const Integers& row = rows[r];
+    Integers order(row.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, [&](std::int64_t i, std::int64_t j) {
+      const bool smaller = less(row[i], row[j]);
+      const bool larger = less(row[j], row[i]);
+      if (!smaller && !larger) return i < j;
+      return step.attributes->flag ? larger : smaller;
+    });
+    for (std::size_t i = 0; i < targets[r].size(); ++i) result.set(targets[r][i], order.at(i));
+  }
+}
+
+void softmax(const Step& step, Array& result) {
+  for (const Integers& row : rows_along(result.shape, step.attributes->axes)) {
+    const std::vector<double> logs = log_softmax_of(doubles_at(step.operand(0), row));
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      result.set(row[i], step.primitive == Primitive::Softmax ? std::exp(logs[i]) : logs[i]);
+    }
+  }
+}
+
+void normalize(const Step& step, Array& result) {
+  const double epsilon = as_double(step.operand(1).get(0));
+  for (const Integers& row : rows_along(result.shape, step.attributes->axes)) {
+    const std::vector<double> values = doubles_at(step.operand(0), row);
+    const auto count = static_cast<double>(row.size());
+    const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+    double squares = 0;
+    for (const double x : values) squares += (x - mean) * (x - mean);
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      result.set(row[i], (values[i] - mean) / std::sqrt((squares / count) + epsilon));
+    }
+  }
+}
+
+void matmul(const Step& step, Array& result) {
+  const std::vector<Number> a = step.operand(0).numbers();
+  const std::vector<Number> b = step.operand(1).numbers();
+  const std::int64_t rows = from_end(result, 2);
+  const std::int64_t columns = from_end(result, 1);
+  const std::int64_t depth = from_end(step.operand(0), 1);
+  const std::int64_t count = result.count();
+  for (std::int64_t position = 0; position < count; ++position) {
+    const std::int64_t row = position / columns;  // Counted through all the matrices.
+    const std::int64_t column_start = (row / rows * depth * columns) + (position % columns);
+    Number total = identity(step);
+    for (std::int64_t k = 0; k < depth; ++k) {
+      add_product(total, a[(row * depth) + k], b[column_start + (k * columns)]);
+    }
+    result.set(position, total);
+  }
+}
+
+void convolution(const Step& step, Array& result) {
+  const Array& image = step.operand(0);
+  const Array& weights = step.operand(1);
+  const std::vector<Number> pixels = image.numbers();
+  const std::vector<Number> taps = weights.numbers();
+  const Integers filter_shape(weights.shape.begin() + 1, weights.shape.end());
+  const std::int64_t filter_size = element_count(filter_shape);
+  const std::int64_t group_size = result.shape[1] / std::get<std::int64_t>(step.attributes->number);
+  const Number zero = identity(step);
+  for_each_index(result.shape, [&](const Integers& index, std::int64_t position) {
+    const std::int64_t filter = index[1];
+    const std::int64_t first_channel = filter / group_size * filter_shape[0];
+    Number total = zero;
+    for_each_index(filter_shape, [&](const Integers& tap, std::int64_t tap_position) {
+      std::int64_t pixel = (index[0] * image.shape[1]) + first_channel + tap[0];
+      bool inside = true;
+      for (std::size_t i = 0; i < step.steps.size(); ++i) {
+        const std::int64_t place =
+            (index[i + 2] * step.steps[i]) + (tap[i + 1] * step.dilations[i]) - step.starts[i];
+        inside = inside && place >= 0 && place < image.shape[i + 2];
+        pixel = (pixel * image.shape[i + 2]) + place;
+      }
+      add_product(total, inside ? pixels[pixel] : zero,
+                  taps[(filter * filter_size) + tap_position]);
+    });
+    result.set(position, total);
+  });
+}
+
+void attention(const Step& step, Array& result) {
+  const Scoring scoring(step);
+  const std::vector<double> value = doubles_of(step.operand(2));
+  const std::int64_t width = from_end(result, 1);
+  for (std::int64_t row = 0; row * width < result.count(); ++row) {
+    const std::vector<double> weights = scoring.weights(row);
+    for (std::int64_t k = 0; k < width; ++k) {
+      double total = 0;
+      for (std::int64_t j = 0; j < std::ssize(weights); ++j) {
+        total += weights[j] * value[((scoring.first_key(row) + j) * width) + k];
+      }
+      result.set((row * width) + k, total);
+    }
+  }
+}
+
+void attention_gradient(const Step& step, Array& result) {
+  const Scoring scoring(step);
+  const std::vector<double> value = doubles_of(step.operand(2));
+  const std::vector<double> output = doubles_of(step.operand(step.operands.size() - 2));
+  const std::vector<double> upstream = doubles_of(*step.operands.back());
+  const std::int64_t depth = scoring.depth;
+  const std::int64_t width = from_end(step.operand(2), 1);
+  const std::int64_t length = from_end(result, 1);
+  std::vector<double> totals(result.count());
+  for (std::int64_t row = 0; row * length < result.count() * scoring.queries; ++row) {
+    double* const of_queries = totals.data() + (row / scoring.queries * length);
+    double* const of_keys = of_queries + (scoring.queries * depth);
+    double* const of_values = of_keys + (scoring.keys * depth);
+    const std::vector<double> weights = scoring.weights(row);
+    for (std::int64_t j = 0; j < std::ssize(weights); ++j) {
+      const std::int64_t key = scoring.first_key(row) + j;
+      double of_score = 0;
+      for (std::int64_t k = 0; k < width; ++k) {
+        const std::int64_t at = (row * width) + k;
+        of_score += upstream[at] * (value[(key * width) + k] - output[at]);
+        of_values[(j * width) + k] += weights[j] * upstream[at];
+      }
+      of_score *= weights[j] * as_double(step.attributes->number);
+      for (std::int64_t k = 0; k < depth; ++k) {
+        of_queries[(row % scoring.queries * depth) + k] +=
+            of_score * scoring.key[(key * depth) + k];
+        of_keys[(j * depth) + k] += of_score * scoring.query[(row * depth) + k];
+      }
+    }
+  }
+  for (std::int64_t i = 0; i < result.count(); ++i) result.set(i, totals[i]);
+}
+
+}  // namespace firesteel::reference

@@ -1,0 +1,132 @@
+#include "passes/autodiff/choose_saved.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "passes/autodiff/min_cut.h"
+#include "passes/lower/storage.h"
+#include "passes/rewrite/rebuild.h"
+
+namespace firesteel::autodiff {
+namespace {
+
+// The price of saving a byte. One that the forward pass would not store anyway costs a write too.
+constexpr std::int64_t kStoredPrice = 4;
+constexpr std::int64_t kUnstoredPrice = 5;
+// An output takes no more memory, but must not be changed in place once it is relied on.
+constexpr std::int64_t kOutputPrice = 1;
+// A reduction to this fraction or less costs little to keep, and a whole pass to repeat.
+constexpr std::int64_t kLeastShrinkage = 4;
+
+std::int64_t typical_count(const Node& node) {
+  return std::max<std::int64_t>(product(node.type.shape).hint(), 1);
+}
+
+// Whether it takes much more than one look at each element.
+bool is_costly(const Node& node) {
+  switch (node.primitive) {
+    case Primitive::MatMul:
+    case Primitive::Convolution:
+    case Primitive::Attention:
+    case Primitive::AttentionGradient:
+    case Primitive::ArgSort:
+    case Primitive::Scatter:
+    case Primitive::Scan: return true;
+    default: return false;
+  }
+}
+
+bool is_never_repeated(const Graph& graph, const Node& node) {
+  if (node.primitive != Primitive::Reduce) return is_costly(node);
+  return typical_count(node) * kLeastShrinkage <= typical_count(graph.nodes[node.operands[0]]);
+}
+
+// What follows from an upstream, or from costly work that only the gradients need.
+std::vector<bool> find_late(const Joint& joint, const std::vector<bool>& in_forward) {
+  const Graph& graph = joint.graph;
+  std::vector<bool> late(graph.nodes.size());
+  for (const Input& upstream : std::span(graph.inputs).subspan(joint.input_count))
+    late[upstream.node] = true;
+  for (NodeId id = 0; id < std::ssize(late); ++id) {
+    const Node& node = graph.nodes[id];
+    late[id] = late[id] || (is_costly(node) && !in_forward[id]) ||
+               std::ranges::any_of(node.operands, [&](NodeId operand) { return late[operand]; });
+  }
+  return late;
+}
+
+std::vector<int> find_outputs(const Joint& joint) {
+  std::vector<int> output_of(joint.graph.nodes.size(), -1);
+  for (int position = 0; position < joint.output_count; ++position) {
+    NodeId id = joint.graph.outputs[position].node;
+    const auto is = [&](Primitive primitive) {
+      return joint.graph.nodes[id].primitive == primitive;
+    };
+    while (is(Primitive::Reshape) || is(Primitive::Permute)) id = joint.graph.nodes[id].operands[0];
+    if (!is(Primitive::Input)) output_of[id] = position;
+  }
+  return output_of;
+}
+
+std::int64_t price_of(const Node& node, bool is_stored) {
+  // Only a slice can be smaller than what it shows.
+  if (facts(node.primitive).family == Family::View && node.primitive != Primitive::Slice) {
+    return FlowNetwork::kUncuttable;
+  }
+  return typical_count(node) * byte_size(node.type.dtype) *
+         (is_stored ? kStoredPrice : kUnstoredPrice);
+}
+
+}  // namespace
+
+Graph Joint::forward() const {
+  Graph part = graph;
+  part.inputs.resize(input_count);
+  part.outputs.resize(output_count);
+  return part;
+}
+
+// Each node is an edge from the vertex that its operands enter to the one that its users leave.
+Choice choose_saved(const Joint& joint) {
+  const Graph& graph = joint.graph;
+  const Graph forward = joint.forward();
+  const std::vector<bool> stored = loop::choose_storage(forward).stored;
+  Choice choice{.is_late = find_late(joint, rewrite::live_nodes(forward)),
+                .output_of = find_outputs(joint)};
+
+  const auto count = static_cast<NodeId>(graph.nodes.size());
+  const auto entrance = [](NodeId id) { return 2 * id; };
+  const auto exit = [](NodeId id) { return (2 * id) + 1; };
+  const int source = 2 * count;
+  const int sink = source + 1;
+  FlowNetwork network(sink + 1);
+  const auto tie = [&](int from, int to) { network.connect(from, to, FlowNetwork::kUncuttable); };
+  for (NodeId id = 0; id < count; ++id) {
+    const Node& node = graph.nodes[id];
+    if (choice.is_late[id]) {
+      for (const NodeId operand : node.operands) {
+        if (!choice.is_late[operand]) tie(exit(operand), sink);
+      }
+      continue;
+    }
+    network.connect(entrance(id), exit(id),
+                    choice.output_of[id] >= 0 ? kOutputPrice : price_of(node, stored[id]));
+    if (is_never_repeated(graph, node)) {
+      tie(source, entrance(id));
+    } else {
+      for (const NodeId operand : node.operands) tie(exit(operand), entrance(id));
+    }
+  }
+  for (const Update& update : graph.updates) tie(source, entrance(graph.inputs[update.input].node));
+  for (const Output& gradient : std::span(graph.outputs).subspan(joint.output_count)) {
+    tie(exit(gradient.node), sink);
+  }
+
+  const std::vector<bool> in_backward = std::move(network).cut(source, sink);
+  for (NodeId id = 0; id < count; ++id) {
+    choice.is_handed_over.push_back(!choice.is_late[id] && !in_backward[entrance(id)]);
+  }
+  return choice;
+}
+
+}  // namespace firesteel::autodiff

@@ -1,0 +1,58 @@
+// Reverse-mode differentiation of whole graphs.
+//
+//   y = sin(x w)   ->   forward(x, w) = y, t  with t = x w
+//                       backward(x, w, t, dy) = dt w^T, x^T dt  with dt = dy cos(t)
+#pragma once
+
+#include <vector>
+
+#include "ir/graph/graph.h"
+
+namespace firesteel::autodiff {
+
+// Positions in Graph::inputs and Graph::outputs, all of float dtypes.
+struct Wanted {
+  std::vector<int> inputs;   // Those that need a gradient.
+  std::vector<int> outputs;  // Those that bring one, called their upstream.
+};
+
+// A graph whose last inputs are one upstream for each of Wanted::outputs, with that output's
+// strides, and whose outputs are gradients. It has no updates and no frozen inputs, and takes the
+// parameters of the original. Strides at its boundary may be changed before it is compiled.
+struct Gradients {
+  Graph graph;
+  // The inputs of the original that come first among the inputs of `graph`, in this order.
+  std::vector<int> reads;
+  // The input of the original that each output is the gradient of. One that no wanted output
+  // depends on is left out. A gradient has its input's strides if those leave no gaps.
+  std::vector<int> inputs;
+};
+
+// The two halves of a training step.
+struct Passes {
+  // The original, with `saved_count` more outputs. Their strides leave no gaps.
+  Graph forward;
+  int saved_count = 0;
+  // Inputs: `backward.reads`, `kept_outputs`, the saved values, the upstreams. It reads no input
+  // that `forward` updates.
+  Gradients backward;
+  std::vector<int> kept_outputs;  // Outputs of the original.
+};
+
+// Saves as few bytes as it can without computing a product twice.
+Passes differentiate(const Graph& graph, const Wanted& wanted);
+
+// The gradients from the inputs alone, as they were before any update. Unlike Passes::backward,
+// this graph can be differentiated again, to any order.
+Gradients gradient_graph(const Graph& graph, const Wanted& wanted);
+
+// For a run in which only some upstreams arrive (one flag for each of Wanted::outputs): drops the
+// others from the inputs, with the work and the gradients that depend on them alone.
+Gradients with_upstreams(const Gradients& gradients, const std::vector<bool>& present);
+
+// One graph for both passes. Inputs: those of `graph`, whose only wanted output must have one
+// element. Outputs: those of `graph`, then a gradient for each of Wanted::inputs, zeros if need be.
+// It can be differentiated again.
+Graph value_and_gradients(const Graph& graph, const Wanted& wanted);
+
+}  // namespace firesteel::autodiff

@@ -1,0 +1,77 @@
+#include "passes/autodiff/pull_back.h"
+
+#include <algorithm>
+
+#include "passes/autodiff/rules.h"
+#include "support/text.h"
+
+namespace firesteel::autodiff {
+namespace {
+
+void apply_rule(const Step& step) {
+  switch (facts(step.primitive).family) {
+    case Family::Source: return;
+    case Family::Elementwise: return elementwise_rule(step);
+    case Family::View: return view_rule(step);
+    case Family::Other: break;
+  }
+  switch (step.primitive) {
+    case Primitive::Insert: return insert_rule(step);
+    case Primitive::Concatenate: return concatenate_rule(step);
+    case Primitive::Gather: return gather_rule(step);
+    case Primitive::Scatter: return scatter_rule(step);
+    case Primitive::Reduce: return reduce_rule(step);
+    case Primitive::Scan: return scan_rule(step);
+    case Primitive::MatMul: return matmul_rule(step);
+    case Primitive::Convolution: return convolution_rule(step);
+    case Primitive::Attention: return attention_rule(step);
+    case Primitive::AttentionGradient: return attention_gradient_rule(step);
+    case Primitive::Softmax: return softmax_rule(step);
+    case Primitive::LogSoftmax: return log_softmax_rule(step);
+    case Primitive::Normalize: return normalize_rule(step);
+    default: fail(ErrorKind::Internal, "{} has no gradient rule", facts(step.primitive).name);
+  }
+}
+
+void require_float(Value x, std::string_view role) {
+  if (is_float(x.dtype())) return;
+  fail(ErrorKind::Invalid, "only floats have gradients, but {} is {}", role,
+       to_string(x.node().type));
+}
+
+}  // namespace
+
+std::vector<std::optional<Value>> pull_back(std::span<const Seed> seeds,
+                                            std::span<const Value> variables) {
+  if (variables.empty()) return {};
+  Graph& graph = *variables[0].graph;
+  const auto last = static_cast<NodeId>(graph.nodes.size()) - 1;
+  for (const Value variable : variables) require_float(variable, "a variable");
+  Adjoints adjoints(variables, last);
+  for (const auto& [result, upstream] : seeds) {
+    require_float(result, "a result");
+    adjoints.add(result, cast(upstream, compute_type(result.dtype())));
+  }
+
+  const int own_source = graph.current_source;
+  for (NodeId id = last; id >= adjoints.first(); --id) {
+    const Value result{&graph, id};
+    if (!adjoints.wants(result)) continue;
+    graph.current_source = result.node().source;
+    const std::optional<Value> upstream = adjoints.total(result);
+    if (!upstream) continue;
+    Step step{adjoints, result.node().primitive, result.node().attributes, {}, result, *upstream};
+    for (const NodeId operand : result.node().operands) step.operands.push_back({&graph, operand});
+    apply_rule(step);
+  }
+  graph.current_source = own_source;
+
+  std::vector<std::optional<Value>> gradients;
+  for (const Value variable : variables) {
+    const std::optional<Value> total = adjoints.total(variable);
+    gradients.push_back(total ? std::optional(cast(*total, variable.dtype())) : std::nullopt);
+  }
+  return gradients;
+}
+
+}  // namespace firesteel::autodiff

@@ -1,0 +1,42 @@
+#include "passes/fuse/move_origins.h"
+
+#include <algorithm>
+
+namespace firesteel::loop {
+namespace {
+
+Size part_without_counters(const Size& size) {
+  std::vector<Monomial> fixed;
+  for (const Monomial& monomial : size.monomials()) {
+    const auto counts = [](const AtomRef& factor) { return factor->counters != 0; };
+    if (std::ranges::none_of(monomial.factors, counts)) fixed.push_back(monomial);
+  }
+  return {size.constant(), std::move(fixed)};
+}
+
+}  // namespace
+
+void move_origins(Kernel& kernel, const Program& program) {
+  std::map<int, Size> origins;
+  // A product may read its right operand up to the buffer's end, so it must know where that is.
+  if (const auto* product = std::get_if<Product>(&kernel.form)) {
+    for (const TermRef& load : loads_in(product->right)) origins[load->id] = 0;
+  }
+  TermWalk walk([&](const TermRef& term) {
+    if (term->kind != Term::Kind::Load || origins.contains(term->id)) return;
+    const Size start = part_without_counters(term->offset());
+    const bool is_row = program.buffers[term->id].kind == Buffer::Kind::Row;
+    origins[term->id] = !is_row && provably_nonnegative(start) ? start : 0;
+  });
+  for_each_root(kernel, [&](const TermRef& root, bool) { walk(root); });
+  std::erase_if(origins, [](const auto& entry) { return entry.second == 0; });
+  if (origins.empty()) return;
+  rewrite_terms(kernel, TermRewrite(nullptr, [&](const TermRef& term) {
+                  if (term->kind != Term::Kind::Load || !origins.contains(term->id)) return term;
+                  return load_term(term->dtype, term->id, term->offset() - origins[term->id],
+                                   term->operands);
+                }));
+  kernel.origins = std::move(origins);
+}
+
+}  // namespace firesteel::loop

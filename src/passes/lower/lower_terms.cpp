@@ -1,0 +1,158 @@
+// The term for one element of a node.
+#include <algorithm>
+#include <utility>
+
+#include "passes/lower/lowering.h"
+#include "support/text.h"
+
+namespace firesteel::loop {
+namespace {
+
+TermRef test(Primitive primitive, TermRef a, TermRef b) {
+  return apply_term(primitive, DType::Bool, {std::move(a), std::move(b)});
+}
+
+}  // namespace
+
+TermRef Lowering::element(const Placement& placement, const Shape& index) const {
+  return load_term(program_.buffers[placement.buffer].dtype, placement.buffer,
+                   placement.offset_at(index));
+}
+
+int Lowering::add_fault(const Node& node, ErrorKind kind, const std::string& message) {
+  const std::string& source = graph_.sources[node.source];
+  program_.faults.push_back({kind, source.empty() ? message : text("{} (in {})", message, source)});
+  return static_cast<int>(program_.faults.size()) - 1;
+}
+
+TermRef Lowering::read(NodeId id, const Shape& index) {
+  Memo memo;
+  return read(id, index, memo);
+}
+
+TermRef Lowering::read(NodeId id, const Shape& index, Memo& memo) {
+  for (const Known& known : memo.known[id]) {
+    if (known.index == index) return known.term;
+  }
+  const auto& placement = placements_[id];
+  TermRef term = placement ? element(*placement, index) : compute(id, index, memo);
+  memo.known[id].push_back({index, term});
+  return term;
+}
+
+TermRef Lowering::compute(NodeId id, const Shape& index, Memo& memo) {
+  const Node& own = node(id);
+  const Family family = facts(own.primitive).family;
+  if (family == Family::Elementwise) return compute_elementwise(own, index, memo);
+  if (family == Family::View) {
+    const NodeId operand = own.operands[0];
+    return read(operand, index_through_view(own, node(operand).type.shape, index), memo);
+  }
+  switch (own.primitive) {
+    case Primitive::Constant: return constant_term(own.type.dtype, own.attributes.number);
+    case Primitive::Iota: return index_term(index[0]);
+    case Primitive::SizeValue: return index_term(own.attributes.starts[0]);
+    case Primitive::Insert: return compute_padding(own, index, memo);
+    case Primitive::Gather: return compute_gather(own, index, memo);
+    case Primitive::Concatenate: return compute_halves(own, index, memo);
+    default: fail(ErrorKind::Internal, "{} has no loop form", facts(own.primitive).name);
+  }
+}
+
+TermRef Lowering::compute_elementwise(const Node& node, const Shape& index, Memo& memo) {
+  const DType dtype = node.type.dtype;
+  std::vector<TermRef> operands;
+  for (const NodeId operand : node.operands) operands.push_back(read(operand, index, memo));
+  if (node.primitive == Primitive::Check) {
+    return apply_term(Primitive::Check, dtype, std::move(operands),
+                      add_fault(node, node.attributes.fault, node.attributes.message));
+  }
+  const bool divides =
+      node.primitive == Primitive::Divide || node.primitive == Primitive::Remainder;
+  if (divides && is_integer(dtype)) {
+    TermRef& divisor = operands[1];
+    if (divisor->kind != Term::Kind::Constant || as_double(divisor->number) == 0) {
+      const TermRef nonzero = test(Primitive::NotEqual, divisor, constant_term(dtype, 0.0));
+      divisor = apply_term(Primitive::Check, dtype, {divisor, nonzero},
+                           add_fault(node, ErrorKind::Runtime, "ZeroDivisionError"));
+    }
+  }
+  return apply_term(node.primitive, dtype, std::move(operands));
+}
+
+TermRef Lowering::compute_padding(const Node& node, const Shape& index, Memo& memo) {
+  const Shape& part = this->node(node.operands[1]).type.shape;
+  TermRef filler = read(node.operands[0], index, memo);
+  if (product(part) == 0) return filler;
+  Shape inside;
+  Shape conditions;
+  for (std::size_t axis = 0; axis < index.size(); ++axis) {
+    const Size& start = node.attributes.starts[axis];
+    inside.push_back(index[axis] - start);
+    if (start != 0) conditions.push_back(inside.back());
+    if (start + part[axis] != node.type.shape[axis]) {
+      conditions.push_back(part[axis] - 1 - inside.back());
+    }
+  }
+  return guarded_term(std::move(conditions), read(node.operands[1], inside, memo), filler);
+}
+
+// A table much smaller than the result is worth a copy that is contiguous the way the loop runs.
+TermRef Lowering::compute_gather(const Node& node, const Shape& index, Memo& memo) {
+  constexpr std::int64_t kLeastGrowth = 3;
+  const NodeId table = node.operands[0];
+  const Shape& shape = this->node(table).type.shape;
+  std::optional<int> fastest;
+  if (memo.fastest && product(node.type.shape).hint() / kLeastGrowth >= product(shape).hint()) {
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (as_size(*read(node.operands[axis + 1], index, memo)) == memo.fastest) fastest = axis;
+    }
+  }
+  return indexed(node, strided(table, fastest), 1, index, memo);
+}
+
+// The division lets the loop be split, after which a whole vector is on one side.
+TermRef Lowering::compute_halves(const Node& node, const Shape& index, Memo& memo) {
+  const int axis = node.attributes.axes[0];
+  const Size length = this->node(node.operands[0]).type.shape[axis];
+  Shape within = index;
+  within[axis] = index[axis] % length;
+  const TermRef is_first = test(Primitive::Equal, index_term(index[axis] / length), index_term(0));
+  return apply_term(
+      Primitive::Select, node.type.dtype,
+      {is_first, read(node.operands[0], within, memo), read(node.operands[1], within, memo)});
+}
+
+TermRef Lowering::indexed(const Node& node, const Placement& placement, int first_index,
+                          const Shape& index, Memo& memo) {
+  const Shape& shape = this->node(node.operands[0]).type.shape;
+  Size offset = placement.offset;
+  TermRef indirect;
+  TermRef valid = constant_term(DType::Bool, 1.0);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const TermRef position = read(node.operands[first_index + axis], index, memo);
+    valid = test(Primitive::And, valid,
+                 test(Primitive::And, test(Primitive::LessEqual, index_term(0), position),
+                      test(Primitive::Less, position, index_term(shape[axis]))));
+    if (const auto known =
+            position->kind == Term::Kind::Index ? as_size(*position) : std::nullopt) {
+      offset = offset + *known * placement.strides[axis];
+      continue;
+    }
+    const TermRef step = apply_term(Primitive::Multiply, DType::Int64,
+                                    {position, index_term(placement.strides[axis])});
+    indirect = indirect ? apply_term(Primitive::Add, DType::Int64, {indirect, step}) : step;
+  }
+  const DType dtype = node.type.dtype;
+  if (!indirect) indirect = index_term(0);
+  const auto fixed = as_size(*indirect);
+  if (fixed && valid->kind == Term::Kind::Constant && as_double(valid->number) != 0) {
+    return load_term(dtype, placement.buffer, offset + *fixed);
+  }
+  const int fault = add_fault(node, ErrorKind::Index,
+                              "index out of range for a tensor of shape " + to_string(shape));
+  return load_term(dtype, placement.buffer, offset,
+                   {indirect, apply_term(Primitive::Check, DType::Bool, {valid, valid}, fault)});
+}
+
+}  // namespace firesteel::loop

@@ -1,0 +1,29 @@
+#include "passes/rewrite/frozen.h"
+
+#include <algorithm>
+
+namespace firesteel::rewrite {
+namespace {
+
+bool is_static(const Shape& sizes) { return std::ranges::all_of(sizes, &Size::is_constant); }
+
+}  // namespace
+
+std::vector<bool> frozen_nodes(const Graph& graph) {
+  std::vector<bool> frozen(graph.nodes.size(), true);
+  for (const Input& input : graph.inputs) {
+    frozen[input.node] = input.frozen && is_static(input.strides);
+  }
+  for (std::size_t id = 0; id < frozen.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    const Attributes& attributes = node.attributes;
+    frozen[id] =
+        frozen[id] &&
+        std::ranges::all_of(node.operands, [&](NodeId operand) { return frozen[operand]; }) &&
+        is_static(node.type.shape) && is_static(attributes.starts) && is_static(attributes.steps) &&
+        is_static(attributes.dilations);
+  }
+  return frozen;
+}
+
+}  // namespace firesteel::rewrite

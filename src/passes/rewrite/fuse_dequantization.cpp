@@ -1,0 +1,206 @@
+#include "passes/rewrite/fuse_dequantization.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "ir/graph/packed_products.h"
+#include "ir/graph/shaping.h"
+#include "passes/rewrite/pack_weights.h"
+#include "passes/rewrite/rebuild.h"
+
+namespace firesteel::rewrite {
+namespace {
+
+// A longer sum could overflow.
+constexpr std::int64_t kDeepest = std::numeric_limits<std::int32_t>::max() / (255 * 255);
+// With fewer, a register tile would be mostly idle.
+constexpr std::int64_t kFewestColumns = 3;
+
+// float(bytes - zero) * scale. The last two have size 1 on the axes along which they do not vary.
+struct Dequantized {
+  Value bytes;
+  Value zero;  // Of the same dtype.
+  Value scale;
+
+  Value centred() const { return cast(bytes, DType::Int32) - cast(zero, DType::Int32); }
+  bool varies_along(int axis) const { return zero.size(axis) != 1 || scale.size(axis) != 1; }
+  bool varies_after(int axis) const {
+    return std::ranges::any_of(shaping::axis_range(axis + 1, bytes.rank()),
+                               [&](int later) { return varies_along(later); });
+  }
+};
+
+bool is(Value x, Primitive primitive) {
+  return x.node().primitive == primitive && !is_materialized(x.node());
+}
+
+Value single(Value like, DType dtype, Number number) {
+  return constant(*like.graph, {dtype, Shape(like.rank(), 1)}, number);
+}
+
+Value without_repeats(Value x) {
+  if (is(x, Primitive::Constant)) return single(x, x.dtype(), x.node().attributes.number);
+  return without_broadcast(x);
+}
+
+std::optional<Value> widened_bytes(Value x) {
+  if (!is(x, Primitive::Cast) || x.dtype() != DType::Int32) return std::nullopt;
+  const Value bytes = operand_of(x, 0);
+  const bool is_byte = bytes.dtype() == DType::Int8 || bytes.dtype() == DType::UInt8;
+  return is_byte ? std::optional(bytes) : std::nullopt;
+}
+
+std::optional<Value> as_zero_point(Value x, DType dtype) {
+  x = without_repeats(x);
+  if (is(x, Primitive::Constant)) {
+    const Number number = x.node().attributes.number;
+    if (convert(number, dtype) != number) return std::nullopt;
+    return single(x, dtype, number);
+  }
+  const std::optional<Value> bytes = widened_bytes(x);
+  return bytes && bytes->dtype() == dtype ? bytes : std::nullopt;
+}
+
+std::optional<Dequantized> as_unscaled(Value x) {
+  if (!is(x, Primitive::Cast)) return std::nullopt;
+  const Value centred = operand_of(x, 0);
+  const bool subtracts = is(centred, Primitive::Subtract);
+  const std::optional<Value> bytes = widened_bytes(subtracts ? operand_of(centred, 0) : centred);
+  if (!bytes) return std::nullopt;
+  const std::optional<Value> zero = subtracts
+                                        ? as_zero_point(operand_of(centred, 1), bytes->dtype())
+                                        : single(x, bytes->dtype(), std::int64_t{0});
+  if (!zero) return std::nullopt;
+  return Dequantized{*bytes, *zero, single(x, DType::Float32, 1.0)};
+}
+
+std::optional<Dequantized> through_view(const Node& view, const Dequantized& below) {
+  const Shape& shape = view.type.shape;
+  const auto follow = [&](Value parameter) -> std::optional<Value> {
+    if (product(parameter.shape()) == 1) return reshape(parameter, Shape(shape.size(), 1));
+    if (view.primitive == Primitive::Permute) return permute(parameter, view.attributes.axes);
+    if (view.primitive == Primitive::Broadcast) return parameter;
+    return std::nullopt;
+  };
+  const std::optional<Value> zero = follow(below.zero);
+  const std::optional<Value> scale = follow(below.scale);
+  if (!zero || !scale) return std::nullopt;
+  const Value bytes = add_node(*below.bytes.graph, view.primitive, {&below.bytes, 1},
+                               {below.bytes.dtype(), shape}, view.attributes);
+  return Dequantized{bytes, *zero, *scale};
+}
+
+std::optional<Dequantized> as_dequantized(Value x) {
+  if (facts(x.node().primitive).family == Family::View) {
+    const std::optional<Dequantized> below = as_dequantized(operand_of(x, 0));
+    return below ? through_view(Node(x.node()), *below) : std::nullopt;
+  }
+  if (!is(x, Primitive::Multiply)) return as_unscaled(x);
+  std::optional<Dequantized> found = as_unscaled(operand_of(x, 0));
+  if (found) found->scale = without_repeats(operand_of(x, 1));
+  return found;
+}
+
+std::int64_t groups_of(const Node& product) {
+  return product.primitive == Primitive::MatMul ? 1
+                                                : std::get<std::int64_t>(product.attributes.number);
+}
+
+// The axes of the right operand that each result sums over.
+Axes depth_axes(const Node& product) {
+  if (product.primitive == Primitive::MatMul) return {summed_axes(product)[1]};
+  return shaping::axis_range(1, product.type.rank());
+}
+
+bool can_fuse(const Node& node, const Dequantized& left, const Dequantized& right) {
+  const auto [left_axis, right_axis] = summed_axes(node);
+  const Size depth = shaping::count_along(right.bytes, depth_axes(node));
+  const bool convolves = node.primitive == Primitive::Convolution;
+  const Size columns = node.type.shape[convolves ? 1 : left_axis] / groups_of(node);
+  if (!depth.is_constant() || depth.constant() > kDeepest || !columns.is_constant() ||
+      columns.constant() < kFewestColumns) {
+    return false;
+  }
+  if (!convolves) return !left.varies_along(left_axis) && !right.varies_along(right_axis);
+  // A word must not mix groups, and groups of one word would pass for a depthwise convolution.
+  const std::int64_t channels = right.bytes.size(1).constant();
+  return !left.varies_after(0) && !right.varies_after(0) &&
+         (groups_of(node) == 1 || (channels % 2 == 0 && channels > 2));
+}
+
+// What belongs to each column or filter of the right operand, with the axes of the result.
+Value for_result(const Node& product, Value x) {
+  return product.primitive == Primitive::MatMul ? x : transpose(x, 0, 1);
+}
+
+Value product_of_pairs(const Node& product, const Dequantized& left, const Dequantized& right) {
+  const auto [left_axis, right_axis] = summed_axes(product);
+  const std::int64_t groups = groups_of(product);
+  const Value by_group = shaping::regroup(left.centred(), left_axis, left_axis + 1,
+                                          {groups, right.bytes.size(right_axis)});
+  return packed_product(
+      product,
+      shaping::merge_axes(pack_words(by_group, left_axis + 1, 2), left_axis, left_axis + 2),
+      pack_words(right.centred(), right_axis, 2), Packing::Pairs);
+}
+
+// The zero point that moves the operand's bytes into the range of `dtype`.
+Value zero_within(const Dequantized& operand, DType dtype) {
+  const auto least = [](DType byte) { return std::get<std::int64_t>(lowest(byte)); };
+  return cast(operand.zero, DType::Int32) + (least(dtype) - least(operand.bytes.dtype()));
+}
+
+// sum(a * b) = sum((a + za) * (b + zb)) - za * sum(b + zb) - zb * sum(a)
+Value product_of_quads(Node product, const Dequantized& left, const Dequantized& right,
+                       Packing packing) {
+  const auto [left_axis, right_axis] = summed_axes(product);
+  Value a = left.centred();
+  Value sums_of_a = sum(a, {left_axis});
+  if (product.primitive == Primitive::Convolution) {
+    Shape taps = right.bytes.shape();
+    taps[0] = taps[1] = 1;
+    Shape pixels = product.type.shape;
+    pixels[1] = 1;
+    const Value ones = constant(*a.graph, {DType::Int32, taps}, std::int64_t{1});
+    sums_of_a = add_node(*a.graph, Primitive::Convolution, std::array{sums_of_a, ones},
+                         {DType::Int32, pixels}, product.attributes);
+    // The padding must get the zero point too.
+    a = pad_image(a, right.bytes.shape(), product);
+  }
+  const Value za = zero_within(left, has_unsigned_left(packing) ? DType::UInt8 : DType::Int8);
+  const Value zb = zero_within(right, DType::Int8);
+  const Value b = right.centred() + zb;
+  return packed_product(product, pack_words(a + za, left_axis, 4), pack_words(b, right_axis, 4),
+                        packing) -
+         za * for_result(product, sum(b, depth_axes(product))) -
+         for_result(product, zb) * sums_of_a;
+}
+
+}  // namespace
+
+Graph fuse_dequantization(const Graph& graph, Packing packing) {
+  const auto is_byte = [](const Node& node) {
+    return node.type.dtype == DType::Int8 || node.type.dtype == DType::UInt8;
+  };
+  if (std::ranges::none_of(graph.nodes, is_byte)) return graph;
+  return rebuild(
+      graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
+        Node node = graph.nodes[id];
+        if ((node.primitive != Primitive::MatMul && node.primitive != Primitive::Convolution) ||
+            node.type.dtype != DType::Float32 || node.attributes.packing != Packing::None) {
+          return std::nullopt;
+        }
+        const std::optional<Dequantized> left = as_dequantized(operands[0]);
+        const std::optional<Dequantized> right = as_dequantized(operands[1]);
+        if (!left || !right || !can_fuse(node, *left, *right)) return std::nullopt;
+        node.attributes.flag = false;
+        const bool takes_quads = packing != Packing::Pairs && groups_of(node) == 1 &&
+                                 std::ranges::all_of(node.attributes.starts, provably_nonnegative);
+        const Value sums = takes_quads ? product_of_quads(node, *left, *right, packing)
+                                       : product_of_pairs(node, *left, *right);
+        return cast(sums, DType::Float32) * (left->scale * for_result(node, right->scale));
+      });
+}
+
+}  // namespace firesteel::rewrite

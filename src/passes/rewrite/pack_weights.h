@@ -1,0 +1,23 @@
+// Gives the operands of products the layouts that a target's kernels read best. A layout is a
+// materialized copy with a view that undoes it, so the graph's meaning is unchanged, and the copies
+// of frozen weights end up in the graph that runs once.
+//
+//   matmul(x, w)   ->   matmul(x, unpack(materialize(w as [panels, depth, panel width])))
+//
+// Products too thin for a register tile become reductions.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph/ops.h"
+
+namespace firesteel::rewrite {
+
+using PanelWidth = std::function<int(const Size& columns, DType dtype)>;
+
+Graph pack_weights(const Graph& graph, const PanelWidth& panel_width);
+
+// Makes the convolution's padding part of its image, unless the padding may be negative.
+Value pad_image(Value image, const Shape& filters, Node& convolution);
+
+}  // namespace firesteel::rewrite

@@ -1,0 +1,32 @@
+// Dynamic int8: products with frozen weights become products of blocks of bytes
+// (ir/graph/packed_products.h). Each block has a scale of its own, so an outlier coarsens only its
+// neighbours. The weights' blocks are frozen work, and the activations' are made in each run.
+//
+//   matmul(x, w)   ->   matmul(blocks(x), blocks(w))
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "ir/graph/graph.h"
+
+namespace firesteel::rewrite {
+
+// Throws an Error that names the supported schemes, unless `scheme` is one.
+void require_quantization_scheme(std::string_view scheme);
+// What to tell a user whose model has no product to mark.
+std::string_view nothing_to_quantize();
+
+struct Marked {
+  Graph graph;
+  int products = 0;
+  std::int64_t weights = 0;  // Their elements.
+};
+
+// Sets the attribute flag of each matmul and convolution that is worth quantising. It is the same
+// choice for every target, and the evaluator ignores it.
+Marked mark_for_quantization(const Graph& graph);
+
+Graph quantize_marked(const Graph& graph, bool unsigned_activations);
+
+}  // namespace firesteel::rewrite

@@ -1,0 +1,141 @@
+#include "passes/rewrite/winograd.h"
+
+#include <algorithm>
+
+#include "ir/graph/shaping.h"
+#include "passes/rewrite/frozen.h"
+#include "passes/rewrite/rebuild.h"
+#include "passes/rewrite/toom_cook.h"
+#include "passes/rewrite/winograd_transforms.h"
+
+namespace firesteel::rewrite {
+namespace {
+
+using shaping::merge_axes;
+using shaping::regroup;
+
+// Below these the transforms, or the larger weights, cost more than the products save.
+constexpr std::int64_t kLeastChannels = 64;
+constexpr std::int64_t kLeastBlocks = 16;
+// Along one axis less is saved, and a ragged end counts for more.
+constexpr std::int64_t kLeastChannelsOfASignal = 128;
+constexpr std::int64_t kLeastBlocksOfASignal = 8;
+
+// Blocks of four make the weights four times as large, which only enough of them repay.
+constexpr std::int64_t kChannelsForABlockOfFour = 16;
+
+WinogradTransforms transforms_for(const Shape& result, std::int64_t channels) {
+  const auto blocks = [&](std::int64_t side) {
+    return (result[0] * ceil_divide(result[2], side) * ceil_divide(result[3], side)).hint();
+  };
+  // Ragged edges must leave a saving of a fifth, for the longer transforms.
+  const bool saves =
+      36 * blocks(4) * 5 <= 16 * blocks(2) * 4 && min(result[2], result[3]).hint() > 4;
+  return saves && blocks(4) >= std::max(kLeastBlocks, channels / kChannelsForABlockOfFour)
+             ? winograd_of_four()
+             : winograd_of_two();
+}
+
+std::optional<Value> in_two_dimensions(const Node& node, Value image, Value weights) {
+  const Attributes& attributes = node.attributes;
+  const Shape& result = node.type.shape;
+  if (attributes.steps != Shape{1, 1} || weights.shape() != Shape{result[1], image.size(1), 3, 3}) {
+    return std::nullopt;
+  }
+  const std::int64_t channels = std::min(result[1].hint(), image.size(1).hint());
+  const WinogradTransforms transforms = transforms_for(result, channels);
+  const std::int64_t side = transforms.side;
+  const Size rows = ceil_divide(result[2], side);
+  const Size columns = ceil_divide(result[3], side);
+  if (channels < kLeastChannels || (result[0] * rows * columns).hint() < kLeastBlocks ||
+      std::min(rows.hint(), columns.hint()) < 2) {
+    return std::nullopt;
+  }
+  const Shape before = {0, 0, attributes.starts[0], attributes.starts[1]};
+  const Shape after = {0, 0, side * rows + 2 - before[2] - image.size(2),
+                       side * columns + 2 - before[3] - image.size(3)};
+  if (!std::ranges::all_of(after, provably_nonnegative)) return std::nullopt;
+
+  const Value pixels = transforms.of_image(pad(image, before, after, 0.0), rows, columns);
+  const Value products = matmul(merge_axes(pixels, 2, 4), transforms.of_weights(weights));
+  const Value sums = transforms.of_products(regroup(products, 2, 3, {side + 2, side + 2}));
+  return shaping::move_axis(materialize(narrow(narrow(sums, 1, 0, result[2]), 2, 0, result[3])), 3,
+                            1);
+}
+
+// A signal with a stride is as many interleaved signals, or phases, each with a share of the taps.
+// Those with two or three take Toom-Cook's method, and those with one an ordinary convolution.
+std::optional<Value> in_one_dimension(const Node& node, Value signal, Value weights) {
+  const Shape& result = node.type.shape;
+  const Size& stride = node.attributes.steps[0];
+  const Size& length = weights.size(2);
+  if (!stride.is_constant() || !length.is_constant()) return std::nullopt;
+  const Size taps = ceil_divide(length, stride);
+  const Size phases = length - (taps - 1) * stride;  // That have so many.
+  const Size blocks = ceil_divide(result[2], ToomCook::kResults);
+  if ((taps != 2 && length != 3 * stride) || (result[0] * blocks).hint() < kLeastBlocks ||
+      std::min(result[1].hint(), (phases * signal.size(1)).hint()) < kLeastChannelsOfASignal ||
+      blocks.hint() < kLeastBlocksOfASignal) {
+    return std::nullopt;
+  }
+  const ToomCook method(static_cast<int>(taps.constant()));
+  // [..., count * stride] to [count, ..., phases]
+  const auto by_phase = [&](Value x, const Size& count) {
+    const int last = x.rank() - 1;
+    return shaping::move_axis(
+        narrow(regroup(x, last, last + 1, {count, stride}), last + 1, 0, phases), last, 0);
+  };
+  const Size& before = node.attributes.starts[0];
+  const Size span = stride * method.points();
+  const Size after =
+      max((blocks - 1) * ToomCook::kResults * stride + span - before - signal.size(2), 0);
+  const Value windows = window(pad(signal, {0, 0, before}, {0, 0, after}, 0.0), 2, blocks, span,
+                               stride * ToomCook::kResults, 1);
+  // [batch, blocks, points, phases, channels]
+  const Value pixels =
+      method.mix_pixels(permute(by_phase(windows, method.points()), {1, 3, 0, 4, 2}), 2);
+  const Value whole_taps = pad(weights, {0, 0, 0}, {0, 0, taps * stride - length}, 0.0);
+  // [points, phases, channels, filters]
+  const Value mixed = method.mix_taps(permute(by_phase(whole_taps, taps), {0, 3, 2, 1}), 0);
+  const Value products = matmul(transpose(merge_axes(pixels, 3, 5), 1, 2), merge_axes(mixed, 1, 3));
+  const Value by_sample = merge_axes(method.mix_products(transpose(products, 1, 2), 2), 1, 3);
+  const Value sums = transpose(narrow(by_sample, 1, 0, result[2]), 1, 2);
+  if (phases == stride) return transpose(materialize(transpose(sums, 1, 2)), 1, 2);
+
+  Attributes shifted = node.attributes;
+  shifted.starts[0] = before - phases;
+  const Value single_taps = narrow(weights, 2, phases, stride - phases);
+  return add_node(*signal.graph, Primitive::Convolution, std::array{signal, single_taps}, node.type,
+                  shifted) +
+         sums;
+}
+
+bool is_plain(const Node& convolution, Value weights) {
+  const Attributes& attributes = convolution.attributes;
+  const auto is_padding = [](const Size& size) {
+    return size.is_constant() && size.constant() >= 0;
+  };
+  return weights.dtype() == DType::Float32 && std::get<std::int64_t>(attributes.number) == 1 &&
+         attributes.dilations == Shape(attributes.dilations.size(), 1) &&
+         std::ranges::all_of(attributes.starts, is_padding) &&
+         // Widened 16-bit weights would no longer be small.
+         weights.node().primitive != Primitive::Cast;
+}
+
+}  // namespace
+
+Graph use_winograd(const Graph& graph) {
+  const std::vector<bool> frozen = frozen_nodes(graph);
+  return rebuild(graph,
+                 [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
+                   const Node& node = graph.nodes[id];
+                   if (node.primitive != Primitive::Convolution || frozen[id] ||
+                       !frozen[node.operands[1]] || !is_plain(node, operands[1])) {
+                     return std::nullopt;
+                   }
+                   return node.type.rank() == 3 ? in_one_dimension(node, operands[0], operands[1])
+                                                : in_two_dimensions(node, operands[0], operands[1]);
+                 });
+}
+
+}  // namespace firesteel::rewrite

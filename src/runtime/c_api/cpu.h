@@ -1,0 +1,18 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace firesteel::runtime {
+
+// The names of backends/cpu/target/target.h, the fastest of each architecture first.
+constexpr std::array<std::string_view, 7> kCpuNames = {"avx512vnni", "avx512",  "avxvnni", "avx2",
+                                                       "sse2",       "neondot", "neon"};
+
+// Whether this CPU and its operating system have every instruction that code for `name` may use.
+bool can_run(std::string_view name);
+
+// FIRESTEEL_CPU, or empty.
+std::string_view chosen_cpu();
+
+}  // namespace firesteel::runtime

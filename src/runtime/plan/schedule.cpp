@@ -1,0 +1,198 @@
+#include "runtime/plan/schedule.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "runtime/plan/team.h"
+
+namespace firesteel::runtime {
+namespace {
+
+// Work is counted in vector instructions, of which a core does a few thousand in a microsecond.
+// Handing data to another core and hearing back takes about half of one.
+constexpr std::int64_t kLeastWorkForAThread = 2048;
+// Starting and ending a parallel region takes a few microseconds even if the team is awake.
+constexpr std::int64_t kLeastWorkForATeam = 32768;
+// Claiming a unit and entering a kernel should cost little beside the unit itself.
+constexpr std::int64_t kLeastWorkForAUnit = 8192;
+constexpr std::int64_t kMostUnitsInAShare = 64;
+// Each look at another share is a cache miss, so a large team looks only at neighbours.
+constexpr int kMostSharesToVisit = 8;
+// Some tens of microseconds. After that the thread that we wait for may need this core.
+constexpr int kSpinsBeforeYielding = 2000;
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
+// Where part `index` starts if `total` is cut into `parts` that differ by at most one.
+std::int64_t cut(std::int64_t total, std::int64_t parts, std::int64_t index) {
+  return (total / parts * index) + (total % parts * index / parts);
+}
+
+struct Division {
+  std::int64_t tasks;
+  int threads;
+  std::int64_t units;
+};
+
+Division divide(const Step& step, const std::int64_t* values, int team_size) {
+  const std::int64_t tasks = values[step.tasks];
+  const std::int64_t work = values[step.work];
+  const std::int64_t threads = std::min<std::int64_t>(most_threads(tasks, work), team_size);
+  if (threads <= 1) return {tasks, 1, 1};
+  const std::int64_t units_each =
+      std::clamp<std::int64_t>(work / threads / kLeastWorkForAUnit, 1, kMostUnitsInAShare);
+  return {tasks, static_cast<int>(threads), std::min(tasks, threads * units_each)};
+}
+
+struct Units {
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+// Takes a third of what is left of `whole`: few claims, and small ones towards the end.
+std::optional<Units> claim(Share& share, std::uint32_t step, Units whole, bool from_front) {
+  Share::Left seen = share.left.load(std::memory_order_relaxed);
+  while (seen.step <= step) {
+    Share::Left next = seen.step == step ? seen : Share::Left{step};
+    const Units left = {whole.begin + next.taken_from_front, whole.end - next.taken_from_back};
+    if (left.begin >= left.end) break;
+    const std::int64_t count = std::max<std::int64_t>((left.end - left.begin) / 3, 1);
+    (from_front ? next.taken_from_front : next.taken_from_back) += count;
+    if (share.left.compare_exchange_weak(seen, next, std::memory_order_relaxed)) {
+      return from_front ? Units{left.begin, left.begin + count} : Units{left.end - count, left.end};
+    }
+  }
+  return std::nullopt;
+}
+
+struct Progress {
+  const Call& call;
+  alignas(128) std::atomic<std::int64_t> units_done = 0;  // Of all steps so far.
+  std::atomic<const Step*> failed_step = nullptr;
+  std::int32_t fault = 0;  // Written by whoever sets `failed_step`.
+};
+
+// One thread's way through the steps. Its functions return false once any thread has met a fault.
+class Member {
+ public:
+  Member(Progress& progress, int number, int team_size)
+      : progress_(progress), call_(progress.call), number_(number), team_size_(team_size) {}
+
+  void run() {
+    const StepListener* const listener = number_ == 0 ? call_.listener : nullptr;
+    for (std::size_t i = 0; i < call_.steps.size(); ++i) {
+      if (listener != nullptr) (*listener)(i);
+      step_ = &call_.steps[i];
+      const Division division = divide(*step_, call_.values, team_size_);
+      if (!(division.threads == 1 ? run_alone(division) : run_together(i + 1, division))) return;
+      buffers_ += step_->buffers.size();
+    }
+    if (listener != nullptr) (*listener)(call_.steps.size());
+  }
+
+ private:
+  // Member 0 does a run of such steps without a word to the others.
+  bool run_alone(const Division& division) {
+    if (division.tasks <= 0) return true;
+    follows_lone_steps_ = true;
+    return number_ != 0 || run_tasks(0, division.tasks);
+  }
+
+  bool run_together(std::uint32_t step, const Division& division) {
+    if (std::exchange(follows_lone_steps_, false) && !finish(1, number_ == 0 ? 1 : 0)) return false;
+    const auto [tasks, threads, units] = division;
+    std::int64_t done = 0;
+    for (int visit = 0; number_ < threads && visit < std::min(threads, kMostSharesToVisit);
+         ++visit) {
+      const int owner = (number_ + visit) % threads;
+      const Units whole = {cut(units, threads, owner), cut(units, threads, owner + 1)};
+      while (const auto claimed = claim(call_.shares[owner], step, whole, visit == 0)) {
+        if (!run_tasks(cut(tasks, units, claimed->begin), cut(tasks, units, claimed->end))) {
+          return false;
+        }
+        done += claimed->end - claimed->begin;
+      }
+    }
+    return finish(units, done);
+  }
+
+  bool run_tasks(std::int64_t begin, std::int64_t end) {
+    std::int32_t fault = 0;
+    step_->function(buffers_, call_.parameters, begin, end,
+                    call_.scratch + (number_ * call_.scratch_stride), &fault);
+    if (fault == 0) return true;
+    const Step* none = nullptr;
+    if (progress_.failed_step.compare_exchange_strong(none, step_)) progress_.fault = fault;
+    return false;
+  }
+
+  // Reports this thread's part of `units`, and waits for the rest. Units that met a fault are never
+  // reported, so nobody gets past their step.
+  bool finish(std::int64_t units, std::int64_t own_part) {
+    units_due_ += units;
+    if (own_part > 0) progress_.units_done.fetch_add(own_part, std::memory_order_release);
+    int spins = 0;
+    while (progress_.units_done.load(std::memory_order_acquire) < units_due_) {
+      if (progress_.failed_step.load(std::memory_order_relaxed) != nullptr) return false;
+      if (spins < kSpinsBeforeYielding) {
+        ++spins;
+        relax();
+      } else {
+        sched_yield();
+      }
+    }
+    return true;
+  }
+
+  Progress& progress_;
+  const Call& call_;
+  int number_;
+  int team_size_;
+  const Step* step_ = nullptr;
+  void* const* buffers_ = call_.buffers;
+  std::int64_t units_due_ = 0;
+  bool follows_lone_steps_ = false;
+};
+
+}  // namespace
+
+std::int64_t most_threads(std::int64_t tasks, std::int64_t work) {
+  return std::max<std::int64_t>(std::min(tasks, work / kLeastWorkForAThread), 1);
+}
+
+bool is_worth_a_team(std::span<const Step> steps, const std::int64_t* values) {
+  std::int64_t missing = kLeastWorkForATeam;
+  for (const Step& step : steps) {
+    if (divide(step, values, 2).threads > 1) missing -= values[step.work];
+    if (missing <= 0) return true;
+  }
+  return false;
+}
+
+void run_steps(const Call& call) {
+  for (Share& share : call.shares) share.left.store({}, std::memory_order_relaxed);
+  Progress progress{call};
+  const auto take_part = [](void* shared, int number, int team_size) {
+    Member(*static_cast<Progress*>(shared), number, team_size).run();
+  };
+  run_team(static_cast<int>(call.shares.size()), take_part, &progress);
+
+  const Step* const failed = progress.failed_step;
+  if (failed == nullptr) return;
+  if (progress.fault < 1 || progress.fault > std::ssize(failed->faults)) {
+    throw Error(ErrorKind::Internal, "kernel " + failed->name + " reported an unknown fault");
+  }
+  const Fault& fault = failed->faults[progress.fault - 1];
+  throw Error(fault.kind, fault.message);
+}
+
+}  // namespace firesteel::runtime

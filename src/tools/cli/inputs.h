@@ -1,0 +1,26 @@
+// The files of --input, matched with the inputs of a model.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/executable/signature.h"
+
+namespace firesteel::cli {
+
+// FILE or NAME=FILE.
+struct FileArgument {
+  std::optional<int> port;
+  std::string path;
+};
+// `side` is "input" or "output".
+FileArgument split_file_argument(const std::string& argument, std::span<const runtime::Port> ports,
+                                 std::string_view side);
+
+// One tensor for each input, checked against the signature.
+std::vector<Tensor> read_inputs(std::span<const std::string> arguments,
+                                const runtime::Signature& signature);
+
+}  // namespace firesteel::cli

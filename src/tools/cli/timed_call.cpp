@@ -1,0 +1,106 @@
+#include "tools/cli/timed_call.h"
+
+#include <charconv>
+#include <chrono>
+#include <random>
+#include <utility>
+
+#include "support/number.h"
+#include "support/text.h"
+#include "tools/cli/inputs.h"
+
+namespace firesteel::cli {
+namespace {
+
+std::vector<std::int64_t> choose_symbols(std::span<const std::string> arguments,
+                                         const runtime::Signature& signature) {
+  std::vector<std::int64_t> values;
+  for (const runtime::Symbol& symbol : signature.symbols) values.push_back(symbol.example);
+  for (const std::string& argument : arguments) {
+    std::size_t position = 0;
+    while (position < values.size() && !argument.starts_with(text("s{}=", position))) ++position;
+    if (position == values.size()) {
+      throw UsageError(text("--size {}: the model has {} dynamic sizes, which inspect lists",
+                            argument, values.size()));
+    }
+    const char* const end = argument.data() + argument.size();
+    const auto [stop, problem] =
+        std::from_chars(argument.data() + argument.find('=') + 1, end, values[position]);
+    if (problem != std::errc{} || stop != end) {
+      throw UsageError(text("--size {} must end in an integer", argument));
+    }
+    const runtime::Symbol& symbol = signature.symbols[position];
+    if (values[position] < symbol.minimum || values[position] > symbol.maximum) {
+      fail(ErrorKind::Invalid, "--size {} is outside its range: it must be {}", argument,
+           runtime::describe_range(symbol.minimum, symbol.maximum));
+    }
+  }
+  return values;
+}
+
+// Floats are normally distributed. Integers are 1, which is both a token and an open mask.
+std::vector<Tensor> generate_inputs(const runtime::Signature& signature,
+                                    const std::vector<std::int64_t>& symbols,
+                                    std::int64_t integer) {
+  const runtime::Sizes sizes{symbols, signature.formulas.evaluate(symbols)};
+  std::mt19937 generator;
+  std::normal_distribution<double> normal;
+  std::vector<Tensor> inputs;
+  for (const runtime::Port& port : signature.inputs) {
+    const Tensor& input = inputs.emplace_back(Tensor::empty(port.dtype, sizes.shape_of(port)));
+    auto* element = static_cast<char*>(input.data());
+    for (std::int64_t left = input.element_count(); left > 0; --left) {
+      const Number number = is_float(port.dtype) ? Number(normal(generator)) : integer;
+      store_number(element, port.dtype, convert(number, port.dtype));
+      element += byte_size(port.dtype);
+    }
+  }
+  for (std::size_t i = 0; i < symbols.size(); ++i) {
+    const runtime::Symbol& symbol = signature.symbols[i];
+    if (symbol.axis == runtime::Symbol::kValue)
+      *inputs[symbol.input].data<std::int64_t>() = symbols[i];
+  }
+  return inputs;
+}
+
+}  // namespace
+
+ChosenInputs choose_inputs(const Request& request, const runtime::Signature& signature) {
+  ChosenInputs chosen{.symbols = choose_symbols(request.sizes, signature)};
+  if (!request.inputs.empty()) chosen.given = read_inputs(request.inputs, signature);
+  return chosen;
+}
+
+TimedCall::TimedCall(runtime::Context& context, std::vector<Tensor> inputs)
+    : context_(context),
+      inputs_(std::move(inputs)),
+      sizes_(bind_sizes(context.model().signature(), inputs_)) {
+  for (const runtime::Port& port : context.model().signature().outputs) {
+    outputs_.push_back(Tensor::empty(port.dtype, sizes_.shape_of(port)));
+  }
+  first_seconds_ = seconds();
+}
+
+// State such as a position in a cache would run past its end if it were not set back.
+double TimedCall::seconds(const runtime::StepListener& listener) {
+  context_.reset();
+  const auto start = std::chrono::steady_clock::now();
+  context_.run(inputs_, sizes_, outputs_, nullptr, listener);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+TimedCall make_timed_call(runtime::Context& context, const ChosenInputs& chosen) {
+  if (!chosen.given.empty()) return {context, chosen.given};
+  for (std::int64_t integer = 1;; --integer) {
+    try {
+      return {context, generate_inputs(context.model().signature(), chosen.symbols, integer)};
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::Index && error.kind() != ErrorKind::Runtime) throw;
+      if (integer > 0) continue;
+      fail(error.kind(), "the model refuses generated inputs; give real ones with --input: {}",
+           error.what());
+    }
+  }
+}
+
+}  // namespace firesteel::cli

@@ -1,0 +1,13 @@
+// A report as one HTML page that loads nothing. Its script only adds comforts.
+#pragma once
+
+#include <string>
+
+#include "tools/report/report.h"
+
+namespace firesteel::report {
+
+// This compiles the kernels once more, for their assembly.
+std::string render_page(const Report& report);
+
+}  // namespace firesteel::report

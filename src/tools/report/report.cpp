@@ -1,0 +1,208 @@
+#include "tools/report/report.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "compiler/details.h"
+#include "ir/loop/lineage.h"
+#include "tools/report/cost.h"
+
+namespace firesteel::report {
+namespace {
+
+// A working set that is read no faster than this, against memory, is hardly in a cache.
+constexpr double kNearlyMemory = 1.5;
+
+bool moves_vectors(const vector_ir::Function& function, const GeneratedProgram& generated) {
+  const auto is_wide_access = [&](const vector_ir::Instruction& instruction) {
+    if (instruction.opcode == vector_ir::Opcode::Store) {
+      return function.instructions[instruction.operands[1]].type.lanes > 1;
+    }
+    return instruction.opcode == vector_ir::Opcode::Load && instruction.type.lanes > 1;
+  };
+  if (std::ranges::any_of(function.instructions, is_wide_access)) return true;
+  return std::ranges::any_of(generated.functions, [&](const vector_ir::Function& other) {
+    return std::ranges::count(function.callees, other.name) != 0 && moves_vectors(other, generated);
+  });
+}
+
+std::vector<Operator> operators_of(const std::vector<int>& sources, const loop::Program& program) {
+  std::vector<Operator> operators;
+  for (const int source : sources) {
+    const auto [name, place] = loop::split_source(program.sources[source]);
+    operators.push_back({std::string(name), std::string(place)});
+  }
+  return operators;
+}
+
+// Adds the kernels and groups of a program, still without their usage.
+void add_program(Report& report, int position) {
+  const CompiledGraph& compiled = report.subject.programs[position];
+  const Details& details = *compiled.details;
+  const loop::Program& loops = details.loops;
+  const auto first_kernel = static_cast<int>(report.kernels.size());
+  const auto first_group = static_cast<int>(report.groups.size());
+  report.operator_count += details.operator_count;
+  std::vector<bool> is_vectorised;
+  for (int function = 0; function < std::ssize(details.code.workloads); ++function) {
+    report.groups.push_back({.function = function});
+    is_vectorised.push_back(moves_vectors(details.code.functions[function], details.code));
+  }
+  const auto boundaries = loop::find_boundaries(loops);
+  for (int step = 0; step < std::ssize(loops.kernels); ++step) {
+    const loop::Lineage& lineage = loops.kernels[step].lineage;
+    const int function = details.code.function_of_kernel[step];
+    Kernel kernel{.name = compiled.main.plan().steps[step].name,
+                  .program = position,
+                  .step = step,
+                  .source = std::string(loop::split_source(loops.sources[lineage.founder]).place),
+                  .operators = operators_of(lineage.operators, loops),
+                  .is_vectorised = is_vectorised[function]};
+    std::vector<int> views;
+    std::ranges::set_difference(lineage.views, lineage.operators, std::back_inserter(views));
+    kernel.views = operators_of(views, loops);
+    for (const auto& [reader, reason] : boundaries[step]) {
+      kernel.stops.push_back({reader < 0 ? reader : first_kernel + reader, reason});
+    }
+    report.groups[first_group + function].kernels.push_back(first_kernel + step);
+    report.kernels.push_back(std::move(kernel));
+  }
+}
+
+// At best a kernel's own data is in the smallest cache that holds it. Weights were last read a
+// whole call ago, so they are in one that holds those of all kernels.
+Usage usage_of(const Cost& cost, double seconds, double outer_working_set, const Limits& limits) {
+  const double peak = limits.flops_per_second * byte_size(DType::Float32) / byte_size(cost.dtype);
+  double least = cost.flops / peak;
+  Bound bound = Bound::Compute;
+  double outer_bytes = 0;
+  for (const auto& entry : cost.outer_buffers) outer_bytes += entry.second;
+  for (const auto& [bytes, working_set] :
+       {std::pair(cost.bytes, cost.bytes), std::pair(outer_bytes, outer_working_set)}) {
+    const double bandwidth = limits.bandwidth_for(working_set);
+    if (bytes / bandwidth <= least) continue;
+    least = bytes / bandwidth;
+    bound = bandwidth < kNearlyMemory * limits.memory_bandwidth() ? Bound::Memory : Bound::Cache;
+  }
+  Usage usage{1, seconds, cost.flops, cost.bytes};
+  usage.least_seconds.at(static_cast<std::size_t>(bound)) = least;
+  return usage;
+}
+
+// For each run, the cost of each step.
+std::vector<std::vector<Cost>> count_costs(const Subject& subject, const Profile& profile) {
+  std::vector<std::vector<Cost>> costs;
+  for (const Run& run : profile.runs) {
+    const loop::Program& loops = subject.programs[run.program].details->loops;
+    costs.emplace_back();
+    for (const loop::Kernel& kernel : loops.kernels) {
+      costs.back().push_back(count_cost(kernel, loops, run.parameters));
+    }
+  }
+  return costs;
+}
+
+// The bytes of weights, inputs and outputs that lie between two reads of one. A buffer counts once
+// however many steps read it, and so does a program that runs again, perhaps on the same weights.
+double outer_working_set(const Profile& profile, const std::vector<std::vector<Cost>>& costs) {
+  std::map<std::pair<int, int>, double> largest;
+  for (std::size_t i = 0; i < costs.size(); ++i) {
+    for (const Cost& cost : costs[i]) {
+      for (const auto& [buffer, bytes] : cost.outer_buffers) {
+        double& known = largest[{profile.runs[i].program, buffer}];
+        known = std::max(known, bytes);
+      }
+    }
+  }
+  double total = 0;
+  for (const auto& entry : largest) total += entry.second;
+  return total;
+}
+
+void sort_groups(Report& report) {
+  for (Group& group : report.groups) {
+    for (const int kernel : group.kernels) group.usage += report.kernels[kernel].usage;
+    report.total += group.usage;
+  }
+  std::ranges::stable_sort(report.groups, std::greater{},
+                           [](const Group& group) { return group.usage.seconds; });
+  for (int group = 0; group < std::ssize(report.groups); ++group) {
+    for (const int kernel : report.groups[group].kernels) report.kernels[kernel].group = group;
+  }
+}
+
+}  // namespace
+
+double share(double part, double whole) { return whole > 0 ? part / whole : 0; }
+
+std::string_view name_of(Bound bound) {
+  constexpr std::array kNames = {"compute", "cache", "memory"};
+  return kNames.at(static_cast<std::size_t>(bound));
+}
+
+Usage& Usage::operator+=(const Usage& other) {
+  runs += other.runs;
+  seconds += other.seconds;
+  flops += other.flops;
+  bytes += other.bytes;
+  std::ranges::transform(least_seconds, other.least_seconds, least_seconds.begin(), std::plus{});
+  return *this;
+}
+
+double Usage::gigaflops() const { return share(flops, seconds) / 1e9; }
+double Usage::gigabytes_per_second() const { return share(bytes, seconds) / 1e9; }
+
+double Usage::share_of_limit() const {
+  return share(std::accumulate(least_seconds.begin(), least_seconds.end(), 0.0), seconds);
+}
+
+Bound Usage::bound() const {
+  return static_cast<Bound>(std::ranges::max_element(least_seconds) - least_seconds.begin());
+}
+
+double Report::compile_seconds() const {
+  double seconds = 0;
+  for (const StageTime& time : subject.compile_times) seconds += time.seconds;
+  return seconds;
+}
+
+double Report::vectorised_share() const {
+  double seconds = 0;
+  for (const Kernel& kernel : kernels) seconds += kernel.is_vectorised ? kernel.usage.seconds : 0;
+  return share(seconds, total.seconds);
+}
+
+Report make_report(Subject subject, const Profile& profile, Limits limits) {
+  const std::vector<std::vector<Cost>> costs = count_costs(subject, profile);
+  const double working_set = outer_working_set(profile, costs);
+  Report report{std::move(subject), std::move(limits), profile.rounds, profile.call_seconds,
+                static_cast<int>(profile.runs.size())};
+  std::map<int, int> first_kernels;  // By program.
+  double now = 0;
+  for (std::size_t i = 0; i < profile.runs.size(); ++i) {
+    const Run& run = profile.runs[i];
+    const auto [first, is_new] = first_kernels.try_emplace(run.program, report.kernels.size());
+    if (is_new) add_program(report, run.program);
+    const runtime::Plan& plan = report.subject.programs[run.program].main.plan();
+    const std::vector<std::int64_t> values = plan.formulas.evaluate(run.parameters);
+    report.arena_bytes = std::max(report.arena_bytes, values[plan.arena_bytes]);
+    now = std::max(now, run.start);
+    for (int step = 0; step < std::ssize(plan.steps); ++step) {
+      Kernel& kernel = report.kernels[first->second + step];
+      const double seconds = run.step_seconds.at(step);
+      kernel.usage += usage_of(costs[i][step], seconds, working_set, report.limits);
+      if (values[plan.steps[step].work] >= kernel.work) {
+        kernel.work = values[plan.steps[step].work];
+        kernel.tasks = values[plan.steps[step].tasks];
+      }
+      report.timeline.push_back({first->second + step, now, seconds});
+      now += seconds;
+    }
+  }
+  sort_groups(report);
+  return report;
+}
+
+}  // namespace firesteel::report

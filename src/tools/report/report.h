@@ -1,0 +1,97 @@
+// What the compiler made of a model, and where the time of a call goes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tools/report/limits.h"
+#include "tools/report/profile.h"
+
+namespace firesteel::report {
+
+enum class Bound : std::uint8_t { Compute, Cache, Memory };
+std::string_view name_of(Bound bound);
+
+// Sums over one call of the model.
+struct Usage {
+  int runs = 0;
+  double seconds = 0;
+  double flops = 0;
+  double bytes = 0;
+  std::array<double, 3> least_seconds = {};  // At the machine's limit, by the Bound that sets it.
+
+  Usage& operator+=(const Usage& other);
+  double gigaflops() const;
+  double gigabytes_per_second() const;
+  double share_of_limit() const;
+  Bound bound() const;
+};
+
+struct Operator {
+  std::string name;
+  std::string source;
+};
+
+// Why a kernel's result goes to memory.
+struct Stop {
+  int reader;  // Among the kernels, or -1 for the caller.
+  std::string reason;
+};
+
+// A step of a program.
+struct Kernel {
+  std::string name;
+  int program = 0;
+  int step = 0;
+  int group = 0;
+  std::string source;
+  std::vector<Operator> operators;
+  std::vector<Operator> views;
+  std::vector<Stop> stops;
+  bool is_vectorised = false;
+  // What the runtime shares among threads, in the run with the most work.
+  std::int64_t tasks = 0;
+  std::int64_t work = 0;
+  Usage usage;
+};
+
+// The kernels that share their code, as those of repeated layers do.
+struct Group {
+  std::vector<int> kernels;
+  int function = 0;  // In the details of their program.
+  Usage usage;
+};
+
+struct Span {
+  int kernel;
+  double start;
+  double seconds;
+};
+
+// It leaves out the programs that the profiled call did not run.
+struct Report {
+  Subject subject;
+  Limits limits;
+  int rounds = 0;
+  double call_seconds = 0;
+  int native_calls = 0;
+  int operator_count = 0;
+  std::int64_t arena_bytes = 0;  // The largest, since programs share their arena.
+  std::vector<Kernel> kernels;   // In the order of their first run.
+  std::vector<Group> groups;     // The costliest first.
+  std::vector<Span> timeline;
+  Usage total;
+
+  double compile_seconds() const;
+  double vectorised_share() const;  // Of the kernels' time.
+};
+
+Report make_report(Subject subject, const Profile& profile, Limits limits);
+
+// `part / whole`, or 0 if the whole is.
+double share(double part, double whole);
+
+}  // namespace firesteel::report

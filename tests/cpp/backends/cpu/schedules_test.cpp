@@ -1,0 +1,240 @@
+// Each special schedule, on shapes that reach its edges.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "compiler/compile.h"
+#include "compiler/optimize.h"
+#include "harness/compare.h"
+#include "ir/graph/shaping.h"
+
+namespace firesteel::harness {
+namespace {
+
+TEST(Stencil, ServesStridesDilationsAndRaggedRows) {
+  struct Case {
+    std::int64_t channels, width, taps, stride, dilation, padding;
+  };
+  for (const auto& [channels, width, taps, stride, dilation, padding] :
+       {Case{16, 19, 3, 1, 1, 1}, Case{21, 23, 5, 2, 1, 2}, Case{8, 13, 3, 1, 2, 0},
+        Case{290, 3, 7, 1, 1, 3}, Case{96, 70, 3, 2, 1, 1}, Case{5, 9, 3, 1, 4, 21}}) {
+    Example example;
+    const Value sums =
+        convolution(example.floats({2, channels, 3, width}), example.floats({channels, 1, 2, taps}),
+                    {{1, stride}, {1, padding}, {0, padding}, {1, dilation}, channels});
+    output(shaping::move_axis(maximum(sums, 0), 1, 3));
+    expect_right(example);
+  }
+}
+
+TEST(Stencil, ServesRowsShorterThanItsWindow) {
+  Example example(3);
+  const Size width = example.parameter({1, 9, 70}, 1, 32);
+  output(convolution(example.floats({1, 12, width}), example.floats({12, 1, 3}),
+                     {{1}, {1}, {1}, {1}, 12}));
+  expect_right(example);
+}
+
+TEST(Product, SumsAlongTheTapsForAGradientOfWeights) {
+  for (const std::int64_t dilation : {1, 2}) {
+    Example example;
+    const auto exchanged = [&](const Shape& shape) {
+      return permute(example.floats(shape), {3, 0, 1, 2});
+    };
+    const Value sums =
+        convolution(exchanged({3, 6 * dilation, 7 * dilation, 9}), exchanged({3, 6, 7, 21}),
+                    {{1, 1}, {1, 1}, {1, 1}, {dilation, dilation}});
+    output(transpose(sums, 0, 1));
+    expect_right(example);
+  }
+}
+
+TEST(Product, IsTurnedRoundForATransposedOutput) {
+  Example example;
+  output(transpose(matmul(example.floats({2, 9, 30}), example.floats({30, 70})), 1, 2));
+  const Value sums = convolution(example.floats({11, 3, 9, 6}), example.floats({20, 3, 5, 3}),
+                                 {{1, 1}, {0, 0}, {0, -1}, {2, 2}});
+  output(transpose(sums, 0, 1));
+  expect_right(example);
+}
+
+TEST(Product, SweepsTheGroupsOfAConvolutionForEachBlockOfRows) {
+  for (const std::int64_t padding : {0, 1}) {
+    Example example;
+    const Value image = permute(example.floats({1, 47, 49, 12}), {0, 3, 1, 2});
+    output(convolution(image, example.floats({15, 4, 2, 2}),
+                       {{1, 1}, {padding, 0}, {0, padding}, {1, 1}, 3}));
+    expect_right(example);
+  }
+}
+
+TEST(Product, PadsRunsThatAreLongerThanTheSharedZeros) {
+  Example example;
+  output(convolution(example.floats({1, 4200, 3}), example.floats({5, 4200, 2}, {.frozen = true}),
+                     {{1}, {1}, {1}, {1}}));
+  expect_right(example);
+}
+
+TEST(Product, PacksSeveralPanelsOfALiveMatrixAtOnce) {
+  Example example;
+  output(matmul(example.floats({25, 70}), example.floats({70, 1100})));
+  expect_right(example);
+}
+
+TEST(Product, KeepsTheEpilogueOfASingleResult) {
+  Example example;
+  output(convolution(example.floats({1, 1, 5}), example.floats({1, 1, 3}), {{1}, {0}, {0}, {2}}) +
+         example.floats({1}));
+  expect_right(example);
+}
+
+TEST(FewRows, ServesEachLayoutOfWeights) {
+  struct Case {
+    std::int64_t depth, columns;
+    DType dtype;
+    bool is_transposed, frozen;
+  };
+  for (const auto& [depth, columns, dtype, is_transposed, frozen] :
+       {Case{21, 600, DType::Float32, false, true}, Case{40, 530, DType::BFloat16, true, true},
+        Case{48, 181, DType::Float32, true, false}, Case{45, 192, DType::Float32, false, false}}) {
+    Example example(4);
+    const Value x = example.floats({example.parameter({1, 5, 7, 9}, 1, 40), depth});
+    const Shape shape = is_transposed ? Shape{columns, depth} : Shape{depth, columns};
+    const Value weights = cast(example.input({dtype, shape}, {.frozen = frozen}), DType::Float32);
+    output(matmul(x, is_transposed ? transpose(weights, 0, 1) : weights) +
+           example.floats({columns}));
+    expect_right(example);
+  }
+}
+
+TEST(Winograd, ServesOddSizesAndEveryPadding) {
+  for (const std::int64_t padding : {0, 1, 2}) {
+    Example example(2);
+    const Size width = padding == 1 ? example.parameter({7, 2}, 2, 12) : Size(9);
+    const Value image = example.floats({2, 64, 6, width});
+    output(convolution(image, example.floats({70, 64, 3, 3}, {.frozen = true}),
+                       {{1, 1}, {padding, padding}, {padding, padding}, {1, 1}}));
+    const Graph optimized = optimize(example.graph, host_target());
+    EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::Convolution, &Node::primitive), 0);
+    expect_right(example);
+  }
+}
+
+TEST(SingleQueries, ServeRaggedHeadsAndCachesOfAnyLength) {
+  struct Case {
+    std::int64_t queries, depth, width;
+    bool causal;
+  };
+  for (const auto& [queries, depth, width, causal] :
+       {Case{1, 64, 64, false}, Case{1, 17, 41, false}, Case{3, 5, 1, true}}) {
+    Example example(4);
+    const Size keys = example.parameter({37, 1, 16, 0}, 0, 32);
+    const Value cache = example.input({DType::BFloat16, {2, keys, width}});
+    output(attention(example.floats({2, queries, depth}),
+                     transpose(example.floats({2, depth, keys}), 1, 2), cast(cache, DType::Float32),
+                     std::nullopt, 0.3, causal));
+    expect_right(example);
+  }
+}
+
+TEST(SingleQueries, SeeExactlyTheKeysThatTheBiasLeaves) {
+  Example example(5);
+  const Size first = example.parameter({0, 0, 19, 44, 7});
+  const Size limit = example.parameter({45, 17, 33, 45, 7});
+  const Value bias = example.floats({1, 45});
+  const Value key = coordinates(example.graph, bias.shape(), 1);
+  const Value visible =
+      (key >= size_value(example.graph, first)) & (key < size_value(example.graph, limit));
+  output(attention(example.floats({3, 1, 24}), example.floats({3, 45, 24}),
+                   example.floats({3, 45, 24}),
+                   where(visible, bias, -std::numeric_limits<double>::infinity()), 0.3, false));
+  expect_right(example);
+}
+
+TEST(Winograd, TakesBlocksOfFourForLargerImages) {
+  Example example(2);
+  const Size width = example.parameter({14, 3}, 2, 32);
+  output(convolution(example.floats({1, 64, 7, width}),
+                     example.floats({65, 64, 3, 3}, {.frozen = true}),
+                     {{1, 1}, {1, 1}, {1, 1}, {1, 1}}));
+  const Graph optimized = optimize(example.graph, host_target());
+  EXPECT_TRUE(std::ranges::any_of(optimized.nodes, [](const Node& node) {
+    return node.primitive == Primitive::MatMul && std::ranges::count(node.type.shape, 36) != 0;
+  }));
+  expect_right(example);
+}
+
+TEST(Winograd, ServesSignalsWithAndWithoutAStride) {
+  struct Case {
+    std::int64_t taps, stride, padding;
+  };
+  for (const auto& [taps, stride, padding] :
+       {Case{3, 1, 1}, Case{2, 1, 0}, Case{3, 2, 0}, Case{6, 2, 2}, Case{4, 3, 3}}) {
+    Example example(2);
+    const Size length = stride == 2 ? example.parameter({21, 6}, 6, 400) : Size(64 * stride + 1);
+    output(convolution(example.floats({1, 128, length}),
+                       example.floats({129, 128, taps}, {.frozen = true}),
+                       {{stride}, {padding}, {padding}, {1}}));
+    const Graph optimized = optimize(example.graph, host_target());
+    EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::MatMul, &Node::primitive), 1);
+    expect_right(example);
+  }
+}
+
+TEST(ShortReduction, OfAnOuterProductIsWrittenOut) {
+  Example example(2);
+  const Size points = example.parameter({21, 1}, 1, 64);
+  const Value apart = example.floats({points, 1, 3}) - example.floats({1, 19, 3});
+  output(reduce(sum(apart * apart * 0.5, {2}), Primitive::Minimum, {1}));
+  const Graph optimized = optimize(example.graph, host_target());
+  EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::Reduce, &Node::primitive), 1);
+  expect_right(example);
+}
+
+TEST(Interleave, ServesEveryCountAndRaggedRows) {
+  for (const std::int64_t colours : {2, 3, 4}) {
+    Example example(3);
+    const Size width = colours == 2 ? example.parameter({37, 1, 16}, 1, 32) : Size(13 + colours);
+    const Value padded = pad(example.floats({colours, 2, width}), {0, 1, 1}, {0, 0, 0}, 7.0);
+    output(shaping::move_axis(padded, 0, 2));
+    output(transpose(example.floats({colours, width}) > 0, 0, 1));
+    expect_right(example);
+  }
+}
+
+TEST(Attention, CopiesInterleavedHeadsThatManyQueriesRead) {
+  for (const bool causal : {false, true}) {
+    Example example(2);
+    const Size queries = example.parameter({70, 5}, 1, 2048);
+    const Size keys = causal ? example.parameter({50, 9}, 0, 64) : Size(53);
+    const auto heads = [&](const Size& rows, std::int64_t depth) {
+      return transpose(example.floats({rows, 3, depth}), 0, 1);
+    };
+    const std::int64_t depth = causal ? 43 : 8;
+    output(attention(heads(queries, depth), heads(keys, depth), heads(keys, 19), {}, 0.3, causal));
+    expect_right(example);
+  }
+}
+
+TEST(AttentionGradient, AgreesWithTheEvaluator) {
+  for (const bool causal : {false, true}) {
+    for (const bool biased : {false, true}) {
+      Example example(3);
+      const Size queries = biased ? example.parameter({37, 1, 16}, 1, 32) : Size(35);
+      const Size keys = biased ? example.parameter({20, 5, 0}, 0, 32) : Size(43);
+      const Value result = attention(
+          example.floats({2, queries, 19}), example.floats({2, keys, 19}),
+          example.floats({2, keys, 8}),
+          biased ? std::optional(example.floats({queries, keys})) : std::nullopt, 0.3, causal);
+      for (const Value gradient :
+           attention_gradients(attention_gradient(result, example.floats(result.shape())))) {
+        output(gradient);
+      }
+      expect_right(example);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace firesteel::harness
