@@ -7,8 +7,6 @@ function(firesteel_test_sources target)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
   target_sources(${target} PRIVATE ${sources})
   target_include_directories(${target} PRIVATE .)
-  target_compile_definitions(${target} PRIVATE
-    ARCHIVES="${PROJECT_SOURCE_DIR}/tests/data/archives")
 endfunction()
 
 # Random graphs, guarded memory and the comparison with the evaluator.
@@ -19,10 +17,13 @@ target_precompile_headers(test_harness REUSE_FROM test_headers)
 
 # One test program for each folder of src/.
 function(firesteel_tests name)
+  # An executable's own sources would get -fPIE, which the precompiled header lacks.
+  add_library(${name}_cases OBJECT)
+  firesteel_test_sources(${name}_cases ${ARGN})
+  target_link_libraries(${name}_cases PUBLIC test_harness GTest::gmock_main)
+  target_precompile_headers(${name}_cases REUSE_FROM test_headers)
   add_executable(${name}_tests)
-  firesteel_test_sources(${name}_tests ${ARGN})
-  target_link_libraries(${name}_tests PRIVATE test_harness GTest::gmock_main)
-  target_precompile_headers(${name}_tests REUSE_FROM test_headers)
+  target_link_libraries(${name}_tests PRIVATE ${name}_cases)
   add_test(NAME ${name} COMMAND ${name}_tests)
 endfunction()
 
@@ -38,6 +39,10 @@ firesteel_test_sources(cpp_api_tests frontends/cpp/*.cpp)
 target_compile_options(cpp_api_tests PRIVATE -O0 -Wall -Wextra)
 target_link_libraries(cpp_api_tests PRIVATE firesteel::firesteel GTest::gmock_main)
 add_test(NAME cpp_api COMMAND cpp_api_tests)
+
+foreach(target frontends_cases cpp_api_tests)
+  target_compile_definitions(${target} PRIVATE ARCHIVES="${PROJECT_SOURCE_DIR}/tests/data/archives")
+endforeach()
 
 # For clang-tidy. Tests build these against the installed package.
 add_library(consumers OBJECT EXCLUDE_FROM_ALL ../../examples/program/run_on_ones.cpp
