@@ -35,10 +35,11 @@ firesteel_layer(passes/memory ON ir/loop)
 firesteel_layer(passes/autodiff ON passes/rewrite passes/lower)
 
 firesteel_layer(backends/vector_ir ON support)
-firesteel_layer(backends/cpu ON ir/loop backends/vector_ir passes/lower runtime/plan)
-firesteel_layer(backends/llvm ON backends/cpu LINKS firesteel_llvm_libraries)
+firesteel_layer(backends/target ON support)
+firesteel_layer(backends/llvm ON backends/target backends/vector_ir LINKS firesteel_llvm_libraries)
+firesteel_layer(backends/cpu ON ir/loop backends/llvm passes/lower runtime/plan)
 
-firesteel_layer(compiler ON passes/rewrite passes/memory backends/llvm)
+firesteel_layer(compiler ON passes/rewrite passes/memory backends/cpu)
 
 firesteel_layer(frontends/aten ON passes/autodiff)
 firesteel_layer(frontends/pt2 ON frontends/aten compiler runtime/executable formats)

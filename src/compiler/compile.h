@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 #include "backends/vector_ir/function.h"
 #include "compiler/optimize.h"
 #include "ir/graph/graph.h"

@@ -1,7 +1,7 @@
 // What a report needs to know of a compiled graph, beside its plan.
 #pragma once
 
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 #include "compiler/generate_program.h"
 #include "ir/loop/kernel.h"
 

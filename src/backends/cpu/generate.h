@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 #include "backends/vector_ir/function.h"
 #include "ir/loop/kernel.h"
 

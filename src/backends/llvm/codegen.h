@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 #include "backends/vector_ir/function.h"
 
 namespace firesteel::codegen {

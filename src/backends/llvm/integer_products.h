@@ -2,7 +2,7 @@
 // one, else shifts and multiplications.
 #pragma once
 
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 
 namespace llvm {
 class IRBuilderBase;

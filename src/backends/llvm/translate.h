@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 #include "backends/vector_ir/function.h"
 
 namespace llvm {

@@ -5,7 +5,7 @@
 
 namespace firesteel::runtime {
 
-// The names of backends/cpu/target/target.h, the fastest of each architecture first.
+// The names of backends/target/target.h, the fastest of each architecture first.
 constexpr std::array<std::string_view, 7> kCpuNames = {"avx512vnni", "avx512",  "avxvnni", "avx2",
                                                        "sse2",       "neondot", "neon"};
 

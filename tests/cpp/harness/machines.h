@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 
 namespace firesteel::harness {
 

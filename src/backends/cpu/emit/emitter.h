@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backends/cpu/emit/counters.h"
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 #include "backends/vector_ir/builder.h"
 #include "ir/loop/kernel.h"
 

@@ -1,7 +1,7 @@
 // Private to the vector maths.
 #pragma once
 
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 #include "backends/vector_ir/builder.h"
 
 namespace firesteel::cpu::elementary {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 #include "backends/vector_ir/builder.h"
 #include "ir/graph/primitive.h"
 

@@ -1,4 +1,4 @@
-#include "backends/cpu/target/target.h"
+#include "backends/target/target.h"
 
 #include <unistd.h>
 
