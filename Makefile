@@ -40,11 +40,12 @@ test-cpp: build
 test-python: build
 	$(python) -m pytest $(ARGS)
 
-lint: lint-quick tidy ## Check with clang-format, ruff, mypy and clang-tidy
+lint: lint-quick tidy ## Check with clang-format, import-linter, ruff, mypy and clang-tidy
 
 lint-quick: venv
 	@clang-format-19 --dry-run --Werror $(cpp_files)
 	$(python) scripts/check_includes.py
+	$(VENV)/bin/lint-imports --no-cache
 	$(python) -m ruff format --check
 	$(python) -m ruff check
 	$(python) -m mypy

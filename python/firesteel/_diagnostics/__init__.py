@@ -1,1 +1,1 @@
-"""Reports, notices and checks against eager."""
+"""The reports of `explain`."""

@@ -15,12 +15,12 @@ from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
 from firesteel import _core, _fallback
+from firesteel._compiler.pipeline import compile_with
 from firesteel._execution.native import Native
 from firesteel._execution.weights import PreparedWeights
 from firesteel._fallback import Origin
 from firesteel._settings import Settings, read_settings
 from firesteel._statistics import statistics
-from firesteel.backend import compile_with
 
 # State that the first call creates, such as an optimiser's, makes the next ones compile again.
 _MOST_WARM_UP_CALLS = 4

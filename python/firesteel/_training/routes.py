@@ -32,20 +32,20 @@ _STEER_AUTOGRAD = {
 }
 
 
-class GeneralRouteError(Exception):
+class NeedsAotAutogradError(Exception):
     """The graph needs AOTAutograd, for the reason given."""
 
 
 def check_graph(module: GraphModule, training: bool) -> None:
     for node in module.graph.nodes:
         if is_traceable_wrapper_subclass(example := example_of(node)):
-            raise GeneralRouteError(f"it has a {type(example).__name__}")
+            raise NeedsAotAutogradError(f"it has a {type(example).__name__}")
         if node.op.startswith("call") and (
             node.target in _RUN_AUTOGRAD or (training and _hides_derivative(node))
         ):
-            raise GeneralRouteError(f"it calls {name_of_node(node)}")
+            raise NeedsAotAutogradError(f"it calls {name_of_node(node)}")
     if training and uses_function_transforms(module):
-        raise GeneralRouteError("it uses torch.func")
+        raise NeedsAotAutogradError("it uses torch.func")
 
 
 def _hides_derivative(node: Node) -> bool:
@@ -64,7 +64,7 @@ def check_tape(tape: Tape) -> None:
         if not isinstance(step, Call):
             continue
         if _has_foreign_derivative(step):
-            raise GeneralRouteError(f"it calls {step.operator}")
+            raise NeedsAotAutogradError(f"it calls {step.operator}")
         carries = not step.no_grad and any(
             slot.storage in tracked and slot not in detached for slot in step.reads
         )
@@ -82,7 +82,7 @@ def check_tape(tape: Tape) -> None:
         elif carries:
             tracked.update(slot.storage for slot in results if slot.meta.dtype.is_floating_point)
     if writes_input:
-        raise GeneralRouteError("it writes to an argument that needs gradients")
+        raise NeedsAotAutogradError("it writes to an argument that needs gradients")
 
 
 def _has_foreign_derivative(step: Call) -> bool:
@@ -94,6 +94,6 @@ def _has_foreign_derivative(step: Call) -> bool:
 def check_stages(stages: list[Stage]) -> None:
     for stage in stages:
         if isinstance(stage, HostCall) and stage.fallback is not None:
-            raise GeneralRouteError(f"{stage.fallback.subject}: {stage.fallback.reason}")
+            raise NeedsAotAutogradError(f"{stage.fallback.subject}: {stage.fallback.reason}")
     if sum(isinstance(stage, Segment) for stage in stages) > 1:
-        raise GeneralRouteError("Python has to run in the middle of it")
+        raise NeedsAotAutogradError("Python has to run in the middle of it")

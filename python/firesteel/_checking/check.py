@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from firesteel import _core
-from firesteel._diagnostics.replay import (
+from firesteel._checking.replay import (
     Replay,
     copy_with_layout,
     describe_difference,

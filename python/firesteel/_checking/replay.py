@@ -9,7 +9,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from firesteel._diagnostics.ties import STABLE
+from firesteel._checking.ties import STABLE
 from firesteel._tracing.tape import Call, Literal, Slot, Symbolic, leaves, map_leaves
 
 # Anything larger is a mask's stand-in for infinity, and says nothing of the other values' scale.

@@ -4,7 +4,7 @@ It knows user-defined derivatives, hooks, checkpointing and tensor subclasses, b
 import and to trace, and cannot differentiate twice.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -15,21 +15,26 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 
 from firesteel import _core, _fallback
-from firesteel._lowering.pipeline import Pipeline, Runner
+from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
 from firesteel._tracing.metadata import storage_identity
 from firesteel._tracing.screening import example_of, is_written
 from firesteel._training.autograd import plain_upstream
 
+Runner = Callable[..., Any]
+
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
-def compile_generally(
-    module: GraphModule, example_inputs: Sequence[object], pipeline: Pipeline
+def compile_through_aot_autograd(
+    module: GraphModule,
+    example_inputs: Sequence[object],
+    compile_part: Callable[[GraphModule], Runner],
+    settings: Settings,
 ) -> Runner:
     def compile_pass(graph: GraphModule, _: object) -> Runner:
-        with compiling("a backward graph", pipeline.settings):
-            return _boxed(pipeline.compile_part(graph), graph)
+        with compiling("a backward graph", settings):
+            return _boxed(compile_part(graph), graph)
 
     written, others = _tensor_positions(module)
     route = aot_autograd(
@@ -43,7 +48,7 @@ def compile_generally(
     except TorchDynamoException:
         raise
     except Exception as error:
-        if not pipeline.settings.fallback:
+        if not settings.fallback:
             raise
         fallback = _fallback.Fallback("AOTAutograd", _fallback.summary(error), _fallback.Origin())
         raise _fallback.NotCompilableError(fallback) from error

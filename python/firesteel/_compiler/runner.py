@@ -17,7 +17,7 @@ from torch.autograd import forward_ad
 from torch.utils._sympy.printers import PythonPrinter
 
 from firesteel import _core
-from firesteel._diagnostics.check import Checked
+from firesteel._checking.check import Checked
 from firesteel._fallback import OVERLAP, Detour, Fallback, Origin
 from firesteel._lowering.partition import Stage
 from firesteel._lowering.segment import Segment

@@ -1,33 +1,77 @@
 """From one FX graph to a Python function: trace, partition, compile the segments, wrap."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from firesteel import _fallback
-from firesteel._execution.runner import build_runner
+from firesteel._compiler import quantization_notices
+from firesteel._compiler.runner import build_runner
 from firesteel._lowering.partition import Stage, partition
 from firesteel._settings import Settings
-from firesteel._statistics import timed_stage
+from firesteel._statistics import compiling, timed_stage, totals
+from firesteel._tracing.screening import needs_gradients, screen
 from firesteel._tracing.tape import HostCall, MispredictionError, Tape
 from firesteel._tracing.trace import trace
-from firesteel._training.routes import GeneralRouteError, check_stages, check_tape
+from firesteel._training.routes import NeedsAotAutogradError, check_graph, check_stages, check_tape
 
 Runner = Callable[..., Any]
 
 
-class Pipeline:
+def compile_with(
+    module: GraphModule, example_inputs: Sequence[object], settings: Settings
+) -> Runner:
+    context = torch._guards.TracingContext.try_get()
+    if context is None or context.fake_mode is None:
+        raise RuntimeError('Firesteel takes its graphs from torch.compile(f, backend="firesteel")')
+    settings = quantization_notices.unless_training(module, settings)
+    with (
+        compiling(f"graph {totals.graphs + 1}", settings),
+        quantization_notices.watched(module, settings),
+    ):
+        pipeline = _Pipeline(settings, context.fake_mode.shape_env or ShapeEnv())
+        try:
+            run = pipeline.compile_whole(module, example_inputs)
+        except _fallback.NotCompilableError as error:
+            _fallback.accept([error.fallback], settings.fallback)
+            run = module.forward
+    totals.graphs += 1
+    return run
+
+
+class _Pipeline:
     """Compiles one of Dynamo's graphs, and the graphs that are part of it or derived from it."""
 
     def __init__(self, settings: Settings, shape_env: ShapeEnv) -> None:
         self.settings = settings
         self._mode = FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True)
 
+    def compile_whole(self, module: GraphModule, example_inputs: Sequence[object]) -> Runner:
+        """Chooses the route. Raises NotCompilableError."""
+        screen(module)
+        training = needs_gradients(module)
+        try:
+            check_graph(module, training)
+            if training and self.settings.autodiff == "torch":
+                raise NeedsAotAutogradError("the options say so")
+            return self.compile(module, training)
+        except NeedsAotAutogradError as reason:
+            if "route" in self.settings.log_topics:
+                print(f"firesteel: a graph goes through AOTAutograd: {reason}", file=sys.stderr)
+
+        from firesteel._training.aot_autograd import compile_through_aot_autograd
+
+        return compile_through_aot_autograd(
+            module, example_inputs, self.compile_part, self.settings
+        )
+
     def compile(self, module: GraphModule, training: bool = False) -> Runner:
-        """Raises NotCompilableError, and if `training` also GeneralRouteError."""
+        """Raises NotCompilableError, and if `training` also NeedsAotAutogradError."""
         try:
             tape, stages = self._lower(module, training, predict=True)
         except MispredictionError:
@@ -39,7 +83,7 @@ class Pipeline:
                 return build_runner(tape, stages, self.settings, module)
         except NotImplementedError as error:
             if training:
-                raise GeneralRouteError(str(error)) from error
+                raise NeedsAotAutogradError(str(error)) from error
             refusal = _fallback.Fallback("a graph", str(error), _fallback.Origin())
             raise _fallback.NotCompilableError(refusal) from error
 

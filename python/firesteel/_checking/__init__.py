@@ -1,0 +1,1 @@
+"""The option `check`, which holds compiled code against eager."""
