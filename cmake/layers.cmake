@@ -1,12 +1,17 @@
 # One library for each layer of src/. A layer may include those that it is said to build on, and
 # what they may include in turn: scripts/check_includes.py holds the sources to this table.
+# A FLAT layer leaves its subfolders to layers of their own.
 
 function(firesteel_layer folder)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "ON;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "FLAT" "" "ON;LINKS")
   string(REPLACE / _ name firesteel_${folder})
   list(TRANSFORM layer_ON REPLACE / _)
   list(TRANSFORM layer_ON PREPEND firesteel_)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  if(layer_FLAT)
+    file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  else()
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  endif()
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC src include)
   target_compile_options(${name} PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
@@ -34,12 +39,13 @@ firesteel_layer(passes/lower ON passes/fuse)
 firesteel_layer(passes/memory ON ir/loop)
 firesteel_layer(passes/autodiff ON passes/rewrite passes/lower)
 
+firesteel_layer(backends FLAT ON ir/loop)
 firesteel_layer(backends/vector_ir ON support)
 firesteel_layer(backends/target ON support)
 firesteel_layer(backends/llvm ON backends/target backends/vector_ir LINKS firesteel_llvm_libraries)
-firesteel_layer(backends/cpu ON ir/loop backends/llvm passes/lower runtime/plan)
+firesteel_layer(backends/cpu ON backends backends/llvm passes/lower)
 
-firesteel_layer(compiler ON passes/rewrite passes/memory backends/cpu)
+firesteel_layer(compiler ON passes/rewrite passes/memory backends/cpu runtime/plan)
 
 firesteel_layer(frontends/aten ON passes/autodiff)
 firesteel_layer(frontends/pt2 ON frontends/aten compiler runtime/executable formats)

@@ -14,13 +14,14 @@ def read_layers(table: str) -> Layers:
     """Each layer with all that it may include. The table lists a layer after those under it."""
     layers: Layers = {}
     for arguments in re.findall(r"^firesteel_layer\((.*?)\)", table, re.MULTILINE | re.DOTALL):
-        name, *below = (word for word in arguments.split("LINKS")[0].split() if word != "ON")
+        words = arguments.split("LINKS")[0].split()
+        name, *below = (word for word in words if word not in ("FLAT", "ON"))
         layers[name] = {name}.union(*(layers[other] for other in below))
     return layers
 
 
 def layer_of(path: str, layers: Layers) -> str | None:
-    return next((name for name in layers if path.startswith(f"{name}/")), None)
+    return max((name for name in layers if path.startswith(f"{name}/")), key=len, default=None)
 
 
 def wrong_includes(path: str, text: str, layers: Layers) -> Iterator[str]:

@@ -25,9 +25,11 @@ GeneratedProgram generate_program(const loop::Program& program, const Target& ta
     const Target& own = tuned.empty() ? target : tuned[generated.function_of_kernel.size() - 1];
     const std::string name = text("{}_{}", full_name_of(kernel, program), entry->second);
     // Under a profiler each kernel has subroutines of its own, so that their time is in its name.
+    const cpu::Problem problem{kernel, program, own};
+    const Schedule schedule = cpu::choose_schedule(problem);
     cpu::GeneratedKernel made =
-        is_profiled() ? cpu::generate(kernel, program, own, text("{}{}_", prefix, name), "main")
-                      : cpu::generate(kernel, program, own, std::string(prefix), name);
+        is_profiled() ? cpu::emit(problem, schedule, text("{}{}_", prefix, name), "main")
+                      : cpu::emit(problem, schedule, std::string(prefix), name);
     for (vector_ir::Function& subroutine : made.subroutines) {
       subroutines.try_emplace(std::string(subroutine.name), std::move(subroutine));
     }

@@ -1,16 +1,63 @@
 #include "backends/cpu/generate.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "backends/cpu/generators.h"
+#include "backends/cpu/strategies.h"
 
 namespace firesteel::cpu {
+namespace {
 
-GeneratedKernel generate(const loop::Kernel& kernel, const loop::Program& program,
-                         const Target& target, const std::string& prefix, const std::string& name) {
-  Emitter emitter(kernel, program, target, prefix);
+TypedSchedule choose(const Problem& problem, const loop::Nest& nest) {
+  if (nest.along_rows) return choose_rows(problem);
+  if (const auto depthwise = choose_depthwise(problem)) return *depthwise;
+  if (const auto interleaved = choose_interleaved(problem)) return *interleaved;
+  const ColumnsSchedule plain = choose_columns(problem);
+  if (const auto transposed = choose_transposed(problem, plain)) return *transposed;
+  return plain;
+}
+
+TypedSchedule choose(const Problem& problem, const loop::Product& /*form*/) {
+  return choose_product(problem);
+}
+
+TypedSchedule choose(const Problem& /*problem*/, const loop::Attention& /*form*/) {
+  return AttentionSchedule{};
+}
+
+TypedSchedule choose(const Problem& problem, const loop::Sort& /*form*/) {
+  return choose_sort(problem);
+}
+
+}  // namespace
+
+Schedule choose_schedule(const Problem& problem) {
+  return describe(
+      std::visit([&](const auto& form) { return choose(problem, form); }, problem.kernel.form));
+}
+
+std::vector<Schedule> neighbours(const Problem& problem, const Schedule& schedule) {
+  std::vector<Schedule> found;
+  const auto add = [&](TypedSchedule typed) {
+    Schedule other = describe(std::move(typed));
+    if (other != schedule && std::ranges::count(found, other) == 0) {
+      found.push_back(std::move(other));
+    }
+  };
+  std::visit([&](const auto& own) { std::ranges::for_each(neighbours(problem, own), add); },
+             interpret(schedule));
+  const auto* nest = std::get_if<loop::Nest>(&problem.kernel.form);
+  if (nest != nullptr && !nest->along_rows && schedule.strategy != ColumnsSchedule::kStrategy) {
+    add(choose_columns(problem));
+  }
+  return found;
+}
+
+GeneratedKernel emit(const Problem& problem, const Schedule& schedule, const std::string& prefix,
+                     const std::string& name) {
+  Emitter emitter(problem.kernel, problem.program, problem.target, prefix);
   const Workload workload =
-      std::visit([&](const auto& form) { return emit(emitter, kernel, form); }, kernel.form);
+      std::visit([&](const auto& own) { return emit(emitter, problem, own); }, interpret(schedule));
   const Size scratch_bytes = emitter.scratch_bytes();
   std::vector<vector_ir::Function> subroutines = emitter.take_subroutines();
   return {std::move(emitter).finish(name), std::move(subroutines), workload, scratch_bytes};

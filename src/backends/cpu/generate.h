@@ -1,20 +1,19 @@
-// From a kernel to vector code: tiles, strips and tasks for one target.
+// From a kernel to vector code, in two steps: choose a schedule, and emit it.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "backends/target/target.h"
+#include "backends/cpu/emit/loops.h"
+#include "backends/cpu/problem.h"
+#include "backends/schedule.h"
 #include "backends/vector_ir/function.h"
-#include "ir/loop/kernel.h"
 
 namespace firesteel::cpu {
 
-// What a runtime needs to know to share a kernel among threads.
-struct Workload {
-  Size tasks;
-  Size work;  // Roughly how many vector instructions.
-};
+Schedule choose_schedule(const Problem& problem);
+// Others that differ from it in one decision, and in what follows from that.
+std::vector<Schedule> neighbours(const Problem& problem, const Schedule& schedule);
 
 struct GeneratedKernel {
   // It takes the buffers of the kernel's signature, but for rows, which are in its scratch memory.
@@ -25,7 +24,7 @@ struct GeneratedKernel {
 };
 
 // Every function's name starts with `prefix`.
-GeneratedKernel generate(const loop::Kernel& kernel, const loop::Program& program,
-                         const Target& target, const std::string& prefix, const std::string& name);
+GeneratedKernel emit(const Problem& problem, const Schedule& schedule, const std::string& prefix,
+                     const std::string& name);
 
 }  // namespace firesteel::cpu

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <type_traits>
 
+#include "support/sort_request.h"
+
 namespace firesteel::runtime {
 namespace {
 
@@ -67,6 +69,7 @@ void* find_support_function(std::string_view name) {
 void firesteel_argsort(const void* keys, std::int64_t* order, std::int64_t length,
                        std::int64_t request) {
   firesteel::runtime::argsort(
-      static_cast<firesteel::DType>(request & 0x7f),
-      {keys, order, length, std::min(request >> 8, length), (request & 0x80) != 0});
+      static_cast<firesteel::DType>(request % firesteel::kSortDescending),
+      {keys, order, length, std::min(request / firesteel::kSortCountUnit, length),
+       (request & firesteel::kSortDescending) != 0});
 }

@@ -6,6 +6,7 @@
 #include "backends/cpu/depthwise/stencil_window.h"
 #include "backends/cpu/emit/pass.h"
 #include "backends/cpu/emit/prefetch.h"
+#include "support/text.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -16,16 +17,19 @@ using loop::TermRef;
 using vector_ir::Register;
 
 constexpr int kMostPixels = 8;
+constexpr int kWindowsInATask = 8;
 constexpr int kMostTaps = 7;
 constexpr int kLongestStep = 4;
 
 struct Stencil {
-  Window window;
+  Window window;  // Its number of pixels is left to the schedule.
   TermRef input;
   TermRef weight;
   Shape row_conditions;
   Shape input_conditions;  // Those that depend on the place within a row.
 };
+
+const Loop& pixel_loop(const loop::Kernel& kernel) { return kernel.loops.rbegin()[1]; }
 
 // Whether a step along `slow` moves every size as far as a whole number of steps along `fast`.
 std::optional<int> step_ratio(const Shape& sizes, const Size& slow, const Size& fast) {
@@ -50,7 +54,7 @@ std::optional<Stencil> match(const loop::Kernel& kernel, const Target& target) {
     return std::nullopt;
   }
   const Loop& channel = kernel.loops.back();
-  const Loop& pixel = kernel.loops[kernel.loops.size() - 2];
+  const Loop& pixel = pixel_loop(kernel);
   const Loop& tap = pass.loops.back();
   const bool is_padded = store.value->kind == Term::Kind::Guarded;
   if (is_padded && (store.value->operands[1]->kind != Term::Kind::Constant ||
@@ -81,16 +85,35 @@ std::optional<Stencil> match(const loop::Kernel& kernel, const Target& target) {
       pixel_step ? 1 : step_ratio(moving, tap.counter, pixel.counter);
   if (!tap_step) return std::nullopt;
 
-  const auto taps = static_cast<int>(tap.extent.constant());
-  const Size most = std::min(kMostPixels, target.vector_registers - taps - 2);
-  const Size pixels = pixel.extent.is_constant()
-                          ? ceil_divide(pixel.extent, ceil_divide(pixel.extent, most))
-                          : most;
   const int lanes = target.lanes(DType::Float32);
-  stencil.window = {
-      DType::Float32,         lanes,     static_cast<int>(pixels.constant()),        taps,
-      pixel_step.value_or(1), *tap_step, channel.extent.known_divisor() % lanes != 0};
+  stencil.window = {.dtype = DType::Float32,
+                    .lanes = lanes,
+                    .taps = static_cast<int>(tap.extent.constant()),
+                    .pixel_step = pixel_step.value_or(1),
+                    .tap_step = *tap_step,
+                    .masks_channels = channel.extent.known_divisor() % lanes != 0};
   return stencil;
+}
+
+Cover cover_channels(int lanes) { return {lanes, 2 * lanes}; }
+
+// Equal windows along a row, of at most so many pixels.
+int even_window(const loop::Kernel& kernel, int most) {
+  const Size& row = pixel_loop(kernel).extent;
+  if (!row.is_constant()) return most;
+  return static_cast<int>(ceil_divide(row, ceil_divide(row, most)).constant());
+}
+
+// Threads that divide the image's rows mostly read what they wrote themselves. But if weights serve
+// few pixels, or a window's rows outgrow the cache, they divide the channels.
+bool is_shared_by_rows(const Problem& problem, const Window& window) {
+  const loop::Kernel& kernel = problem.kernel;
+  const loop::Loops& taps = kernel.passes[0].loops;
+  const Size& pixels = pixel_loop(kernel).extent;
+  const Size elements = loop::iterations({taps.begin(), taps.end() - 1}) * window.tap_step *
+                        pixels * kernel.loops.back().extent;
+  return pixels.hint() > kMostPixels &&
+         elements.hint() * byte_size(window.dtype) <= problem.target.level2_bytes / 2;
 }
 
 // A window, and the pixel up to which it serves.
@@ -101,7 +124,9 @@ struct Stretch {
 
 // The windows along a row, each made for its own padding. None unless the row's sizes are
 // constants.
-std::vector<Stretch> fixed_windows(const Stencil& stencil, const Loop& pixel, const Loop& tap) {
+std::vector<Stretch> fixed_windows(const Stencil& stencil, const loop::Kernel& kernel) {
+  const Loop& pixel = pixel_loop(kernel);
+  const Loop& tap = kernel.passes[0].loops.back();
   const Window& general = stencil.window;
   const Size& walker = general.tap_step == 1 ? tap.counter : pixel.counter;
   const auto is_stride = [](const std::optional<Size>& size) {
@@ -145,30 +170,32 @@ std::vector<Stretch> fixed_windows(const Stencil& stencil, const Loop& pixel, co
 
 class StencilGenerator {
  public:
-  StencilGenerator(Emitter& emitter, const loop::Kernel& kernel, Stencil stencil)
+  StencilGenerator(Emitter& emitter, const loop::Kernel& kernel, Stencil stencil,
+                   const DepthwiseSchedule& schedule)
       : emitter_(emitter),
         builder_(emitter.builder()),
         kernel_(kernel),
+        schedule_(schedule),
         stencil_(std::move(stencil)),
         window_(stencil_.window),
         channel_(kernel.loops.back()),
-        pixel_(kernel.loops[kernel.loops.size() - 2]),
+        pixel_(pixel_loop(kernel)),
         tap_(kernel.passes[0].loops.back()),
         rows_(kernel.passes[0].loops.begin(), kernel.passes[0].loops.end() - 1),
-        stretches_(fixed_windows(stencil_, pixel_, tap_)),
+        stretches_(schedule.fixes_windows ? fixed_windows(stencil_, kernel)
+                                          : std::vector<Stretch>{}),
         table_(emitter.scratch(DType::Int64, iterations(rows_) * window_.entries())),
         counts_(emitter.scratch(DType::Int64, 2)),
         sums_(emitter.scratch(window_.dtype, std::int64_t{window_.pixels} * kWindowChannels)) {}
 
   Size run() {
-    const Cover cover{window_.lanes, 2 * window_.lanes};
+    const Cover cover = cover_channels(window_.lanes);
     loop::Loops loops(kernel_.loops.begin(), kernel_.loops.end() - 1);
     Shape blocks(loops.size(), 1);
-    blocks.back() = std::int64_t{window_.pixels} * kMostPixels;
-    const std::ptrdiff_t position = is_shared_by_rows() ? std::ssize(loops) - 1 : 0;
+    blocks.back() = window_.pixels * schedule_.windows_in_task;
+    const std::ptrdiff_t position = schedule_.divides_channels ? 0 : std::ssize(loops) - 1;
     loops.insert(loops.begin() + position, channel_);
-    blocks.insert(blocks.begin() + position,
-                  even_block(channel_.extent, kWindowChannels, cover.wide));
+    blocks.insert(blocks.begin() + position, length_of(schedule_.channel_block, channel_.extent));
     return for_each_task(emitter_, loops, blocks, [&](std::span<const Span> spans) {
       const Span& channels = spans[position];
       const Span& row = spans.back();
@@ -187,14 +214,6 @@ class StencilGenerator {
   }
 
  private:
-  // Threads that divide the image's rows mostly read what they wrote themselves. But if weights
-  // serve few pixels, or a window's rows outgrow the cache, they divide the channels.
-  bool is_shared_by_rows() const {
-    const Size elements = iterations(rows_) * window_.tap_step * pixel_.extent * channel_.extent;
-    return pixel_.extent.hint() > kMostPixels &&
-           elements.hint() * byte_size(window_.dtype) <= emitter_.target().level2_bytes / 2;
-  }
-
   void call_subroutine(Register first_pixel, std::span<const Stretch> stretches) {
     const auto call = [&] {
       emitter_.call(write_subroutine(stretches.empty() ? window_ : stretches[0].window),
@@ -276,6 +295,7 @@ class StencilGenerator {
   Emitter& emitter_;
   vector_ir::Builder& builder_;
   const loop::Kernel& kernel_;
+  DepthwiseSchedule schedule_;
   Stencil stencil_;
   Window window_;
   Loop channel_;
@@ -290,10 +310,47 @@ class StencilGenerator {
 
 }  // namespace
 
-std::optional<Size> emit_stencil(Emitter& emitter, const loop::Kernel& kernel) {
-  std::optional<Stencil> stencil = match(kernel, emitter.target());
+std::optional<DepthwiseSchedule> choose_depthwise(const Problem& problem) {
+  const loop::Kernel& kernel = problem.kernel;
+  std::optional<Stencil> stencil = match(kernel, problem.target);
   if (!stencil) return std::nullopt;
-  return StencilGenerator(emitter, kernel, std::move(*stencil)).run();
+  Window& window = stencil->window;
+  // Beside the sums and a row's weights, the registers hold an input and a mask.
+  const int room = problem.target.vector_registers - window.taps - 2;
+  window.pixels = even_window(kernel, std::min(kMostPixels, room));
+  return DepthwiseSchedule{.pixels = window.pixels,
+                           .windows_in_task = kWindowsInATask,
+                           .channel_block = even_block(kernel.loops.back().extent, kWindowChannels,
+                                                       cover_channels(window.lanes).wide),
+                           .divides_channels = !is_shared_by_rows(problem, window),
+                           .fixes_windows = !fixed_windows(*stencil, kernel).empty()};
+}
+
+std::vector<DepthwiseSchedule> neighbours(const Problem& problem,
+                                          const DepthwiseSchedule& schedule) {
+  const loop::Kernel& kernel = problem.kernel;
+  std::vector<DepthwiseSchedule> found;
+  vary(found, schedule, &DepthwiseSchedule::pixels,
+       {even_window(kernel, (schedule.pixels + 1) / 2), even_window(kernel, 2 * schedule.pixels)});
+  const std::int64_t row = typical(pixel_loop(kernel).extent);
+  if (schedule.pixels * schedule.windows_in_task < row) {
+    vary(found, schedule, &DepthwiseSchedule::windows_in_task, {2 * schedule.windows_in_task});
+  }
+  // A longer block would not fit the window's sums.
+  const int strip = cover_channels(problem.target.lanes(DType::Float32)).wide;
+  vary(found, schedule, &DepthwiseSchedule::channel_block,
+       {blocks_near(schedule.channel_block, kernel.loops.back().extent, strip).front()});
+  vary(found, schedule, &DepthwiseSchedule::divides_channels, {!schedule.divides_channels});
+  vary(found, schedule, &DepthwiseSchedule::fixes_windows, {false});
+  return found;
+}
+
+Workload emit(Emitter& emitter, const Problem& problem, const DepthwiseSchedule& schedule) {
+  std::optional<Stencil> stencil = match(problem.kernel, problem.target);
+  if (!stencil) fail(ErrorKind::Internal, "a depthwise schedule for another kind of kernel");
+  stencil->window.pixels = schedule.pixels;
+  const Size work = work_along_columns(problem.kernel, stencil->window.lanes);
+  return {StencilGenerator(emitter, problem.kernel, std::move(*stencil), schedule).run(), work / 2};
 }
 
 }  // namespace firesteel::cpu

@@ -4,12 +4,32 @@
 
 #include <optional>
 
-#include "backends/cpu/emit/emitter.h"
+#include "backends/cpu/nest/nest.h"
 
 namespace firesteel::cpu {
 
-// If the first pass of a nest along columns is such a sum, writes the whole kernel and returns the
-// number of its tasks.
-std::optional<Size> emit_stencil(Emitter& emitter, const loop::Kernel& kernel);
+struct DepthwiseSchedule {
+  static constexpr std::string_view kStrategy = "depthwise";
+
+  int pixels = 0;                    // That are summed at once, in a window.
+  std::int64_t windows_in_task = 0;  // Along a row.
+  Block channel_block;
+  bool divides_channels = false;  // Among the threads, rather than the image's rows.
+  bool fixes_windows = false;     // Those at the edges have code of their own, for their padding.
+
+  void for_each_setting(const auto& visit) {
+    visit("pixels", pixels);
+    visit("windows_in_task", windows_in_task);
+    visit("channel_block", channel_block);
+    visit("divides_channels", divides_channels);
+    visit("fixes_windows", fixes_windows);
+  }
+};
+
+// Nothing unless the first pass of a nest along columns is such a sum.
+std::optional<DepthwiseSchedule> choose_depthwise(const Problem& problem);
+std::vector<DepthwiseSchedule> neighbours(const Problem& problem,
+                                          const DepthwiseSchedule& schedule);
+Workload emit(Emitter& emitter, const Problem& problem, const DepthwiseSchedule& schedule);
 
 }  // namespace firesteel::cpu

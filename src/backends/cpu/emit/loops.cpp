@@ -1,8 +1,5 @@
 #include "backends/cpu/emit/loops.h"
 
-#include <algorithm>
-#include <cmath>
-
 namespace firesteel::cpu {
 
 using loop::Loop;
@@ -97,31 +94,6 @@ Size for_each_task(Emitter& emitter, const loop::Loops& loops, const Shape& bloc
 Size for_each_task(Emitter& emitter, const loop::Loops& loops, const Body& body) {
   return for_each_task(emitter, loops, Shape(loops.size(), 1),
                        [&](std::span<const Span> spans) { for_each(emitter, spans, body); });
-}
-
-Size even_block(const Size& extent, std::int64_t longest, std::int64_t unit) {
-  longest = std::max(longest / unit, std::int64_t{1}) * unit;
-  if (provably_at_most(extent, longest)) return extent;
-  if (!extent.is_constant()) return longest;
-  return ceil_divide(ceil_divide(extent, ceil_divide(extent, longest)), unit) * unit;
-}
-
-Shape blocks_for(const loop::Loops& loops, double iterations, std::int64_t unit) {
-  Shape blocks(loops.size());
-  for (std::size_t i = loops.size(); i-- > 0; unit = 1) {
-    const Size& extent = loops[i].extent;
-    const auto length = static_cast<double>(std::max<std::int64_t>(extent.hint(), 1));
-    // Equal blocks, where the extent is known.
-    const double wanted =
-        extent.is_constant()
-            ? length / std::max(std::floor(length / std::max(iterations, 1.0)), 1.0)
-            : std::max(iterations, 1.0);
-    const auto block =
-        static_cast<std::int64_t>(std::ceil(wanted / static_cast<double>(unit))) * unit;
-    blocks[i] = block;
-    iterations = std::floor(iterations / std::min(length, static_cast<double>(block)));
-  }
-  return blocks;
 }
 
 }  // namespace firesteel::cpu

@@ -7,10 +7,17 @@
 #include <vector>
 
 #include "backends/cpu/emit/emitter.h"
+#include "backends/cpu/problem.h"
 
 namespace firesteel::cpu {
 
 using Body = std::function<void()>;
+
+// What a runtime needs to know to share a kernel among threads.
+struct Workload {
+  Size tasks;
+  Size work;  // Roughly how many vector instructions.
+};
 
 // A part of a loop's iterations.
 struct Span {
@@ -49,9 +56,6 @@ Size for_each_task(Emitter& emitter, const loop::Loops& loops, const Shape& bloc
 // The same with one iteration in each task.
 Size for_each_task(Emitter& emitter, const loop::Loops& loops, const Body& body);
 
-// The length of equal blocks that are no longer than `longest`, in multiples of `unit`.
-Size even_block(const Size& extent, std::int64_t longest, std::int64_t unit = 1);
-// Blocks that give a task about this many iterations, with a multiple of `unit` of the last loop.
-Shape blocks_for(const loop::Loops& loops, double iterations, std::int64_t unit);
+inline Shape blocks_of(const TaskShape& task) { return {task.begin(), task.end()}; }
 
 }  // namespace firesteel::cpu

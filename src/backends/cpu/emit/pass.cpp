@@ -190,21 +190,6 @@ int cost_of(const Pass& pass) {
   return cost;
 }
 
-Cover cover_for(const Pass& pass, const Target& target) {
-  constexpr int kCheap = 12;
-  constexpr int kCostly = 64;
-  const int cost = cost_of(pass);
-  int vectors = cost <= kCostly ? 2 : 1;
-  if (cost <= kCheap) vectors = 4;
-  // Wide elements take two registers for each vector, and gathers gain nothing.
-  loop::TermWalk walk([&](const TermRef& term) {
-    if (term->counters != 0 && byte_size(term->dtype) == 8) vectors = std::min(vectors, 2);
-  });
-  for (const Store& store : pass.stores) walk(store.value);
-  const int lanes = target.lanes(DType::Float32);
-  return {lanes, vectors * lanes};
-}
-
 void emit_in_order(Emitter& emitter, const Pass& pass) {
   const Window window = clip_to_guard(emitter, pass);
   const bool is_long = !provably_at_most(iterations(pass.loops), kLongestFloatSum);
@@ -242,12 +227,11 @@ void emit_in_order(Emitter& emitter, const Pass& pass) {
   }
 }
 
-void emit_along_row(Emitter& emitter, const Pass& pass) {
+void emit_along_row(Emitter& emitter, const Pass& pass, Cover cover) {
   if (pass.loops.empty()) {
     emit_in_order(emitter, pass);
     return;
   }
-  const Cover cover = cover_for(pass, emitter.target());
   const Loop& last = pass.loops.back();
   // One accumulator for each width of strip. A last element on its own goes to the first lane.
   std::vector<int> widths;

@@ -10,12 +10,10 @@ inline constexpr std::int64_t kLongestFloatSum = 256;
 
 // Roughly how many vector instructions one iteration takes.
 int cost_of(const loop::Pass& pass);
-// Cheap work gets wide strips, which hide latency and the loop's own cost.
-Cover cover_for(const loop::Pass& pass, const Target& target);
 
 // Runs the pass's loops in order, for each lane of the strip that is current.
 void emit_in_order(Emitter& emitter, const loop::Pass& pass);
 // Covers the pass's last loop with strips. It must only assign and reduce.
-void emit_along_row(Emitter& emitter, const loop::Pass& pass);
+void emit_along_row(Emitter& emitter, const loop::Pass& pass, Cover cover);
 
 }  // namespace firesteel::cpu

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "backends/cpu/emit/loops.h"
 #include "ir/loop/layout.h"
 
 namespace firesteel::cpu {
@@ -20,14 +19,14 @@ bool matches(const loop::Kernel& kernel, int lanes) {
       kernel.passes[0].stores.size() != 1) {
     return false;
   }
-  const Loop& colour = kernel.loops.back();
+  const Loop& channel = kernel.loops.back();
   const Loop& pixel = kernel.loops[kernel.loops.size() - 2];
   const loop::Store& store = kernel.passes[0].stores[0];
-  return colour.extent.is_constant() && colour.extent.constant() <= kMostInterleaved &&
-         colour.extent.constant() < lanes && pixel.extent.hint() >= lanes &&
+  return channel.extent.is_constant() && channel.extent.constant() <= kMostInterleaved &&
+         channel.extent.constant() < lanes && pixel.extent.hint() >= lanes &&
          store.mode == loop::Store::Mode::Assign && store.place && store.place->is_direct_load() &&
-         stride_along(store.place->offset(), colour.counter) == Size(1) &&
-         stride_along(store.place->offset(), pixel.counter) == colour.extent &&
+         stride_along(store.place->offset(), channel.counter) == Size(1) &&
+         stride_along(store.place->offset(), pixel.counter) == channel.extent &&
          std::ranges::all_of(
              loads_in(store.value),
              [&](const loop::TermRef& load) {
@@ -52,33 +51,52 @@ Register woven(std::span<const Register> vectors, int position) {
   return result;
 }
 
+loop::Loops outer_loops(const loop::Kernel& kernel) {
+  return {kernel.loops.begin(), kernel.loops.end() - 1};
+}
+
 }  // namespace
 
-std::optional<Size> emit_interleaved(Emitter& emitter, const loop::Kernel& kernel) {
-  const int lanes = emitter.target().lanes(DType::Float32);
-  if (!matches(kernel, lanes)) return std::nullopt;
-  const Loop& colour = kernel.loops.back();
+std::optional<InterleavedSchedule> choose_interleaved(const Problem& problem) {
+  const int lanes = problem.target.lanes(DType::Float32);
+  if (!matches(problem.kernel, lanes)) return std::nullopt;
+  return InterleavedSchedule{task_of(outer_loops(problem.kernel), kPixelsInATask, lanes)};
+}
+
+std::vector<InterleavedSchedule> neighbours(const Problem& problem,
+                                            const InterleavedSchedule& schedule) {
+  std::vector<InterleavedSchedule> found;
+  vary(
+      found, schedule, &InterleavedSchedule::task,
+      tasks_near(schedule.task, outer_loops(problem.kernel), problem.target.lanes(DType::Float32)));
+  return found;
+}
+
+Workload emit(Emitter& emitter, const Problem& problem, const InterleavedSchedule& schedule) {
+  const loop::Kernel& kernel = problem.kernel;
+  const int lanes = problem.target.lanes(DType::Float32);
+  const Loop& channel = kernel.loops.back();
   const loop::Store& only = kernel.passes[0].stores[0];
-  const int count = static_cast<int>(colour.extent.constant());
+  const int count = static_cast<int>(channel.extent.constant());
   const auto emit_strip = [&] {
     const Strip strip = emitter.strip();
     std::vector<Register> values;
     for (int i = 0; i < count; ++i) {
-      const auto bound = emitter.bind(colour.counter, emitter.builder().index(i));
+      const auto bound = emitter.bind(channel.counter, emitter.builder().index(i));
       values.push_back(emitter.wide_value(only.value));
     }
-    const auto bound = emitter.bind(colour.counter, emitter.builder().index(0));
+    const auto bound = emitter.bind(channel.counter, emitter.builder().index(0));
     for (int i = 0; i < count; ++i) {
       store(offset(emitter.address(*only.place), i * strip.lanes), woven(values, i),
             strip.mask ? woven(std::vector(count, strip.mask), i) : Register{});
     }
   };
-  const loop::Loops loops(kernel.loops.begin(), kernel.loops.end() - 1);
-  return for_each_task(
-      emitter, loops, blocks_for(loops, kPixelsInATask, lanes), [&](std::span<const Span> spans) {
+  const Size tasks = for_each_task(
+      emitter, outer_loops(kernel), blocks_of(schedule.task), [&](std::span<const Span> spans) {
         for_each(emitter, spans.first(spans.size() - 1),
                  [&] { for_each_strip(emitter, spans.back(), {lanes, lanes}, emit_strip); });
       });
+  return {tasks, 2 * work_along_columns(kernel, lanes)};
 }
 
 }  // namespace firesteel::cpu

@@ -4,21 +4,13 @@
 #include <numeric>
 #include <vector>
 
-#include "ir/graph/packed_products.h"
-
 namespace firesteel::cpu {
 namespace {
 
 using vector_ir::Register;
 
-constexpr int kMostRows = 8;
 // The last tile may be taller than its rows. An odd number spreads panels over the cache's sets.
-constexpr int kRoomForRows = (2 * kMostRows) - 1;
-constexpr int kStreams = 4;
-// A stream keeps flowing while so much is read of each of the others.
-constexpr std::int64_t kBytesInATurn = 1024;
-constexpr std::int64_t kStreamsOfAStrip = 8;
-constexpr std::int64_t kMostStepsInATurn = 16;
+constexpr int kRoomForRows = (2 * FewRows::kMostRows) - 1;
 constexpr int kTallestDots = 4;
 // With so few rows of wide floats, the loads alone keep memory busy, and prefetches only hinder
 // them.
@@ -41,24 +33,17 @@ Register sum_of_lanes(Register x) {
 }  // namespace
 
 FewRows::FewRows(Emitter& emitter, const ProductPlan& plan, TileWork work)
-    : emitter_(emitter), plan_(plan), form_(choose_form()), panels_(kStreams) {
-  if (form_ == Form::None) return;
+    : emitter_(emitter), plan_(plan), streams_(plan.schedule.streams) {
+  if (streams_ == Streams::None) return;
   is_taken_ = has_at_most(plan.row.extent, kMostRows);
   const Target& target = emitter.target();
-  if (form_ == Form::AlongColumns) {
-    // As wide as sharing it among the cores allows, while its sums stay in the first-level cache.
-    const std::int64_t widest = std::max<std::int64_t>(
-        target.level1_bytes / (kMostRows * plan.shape.width() * byte_size(work.dtype)), 1);
-    const Size strips = ceil_divide(plan.panel.extent, widest * target.cores) * target.cores;
-    panels_ = ceil_divide(plan.panel.extent, strips).constant();
-  }
-  if (form_ != Form::AlongDepth) {
+  if (streams_ != Streams::AlongDepth) {
     work.right_dtype = stored(plan.right).dtype;
     work.right_stride =
         stride_along(stored(plan.right).offset(), plan.depth[0].counter).value_or(0);
     work.adds = true;
     // The steps of a strip lie apart, so each needs its own prefetch.
-    const bool is_strip = form_ == Form::AlongColumns;
+    const bool is_strip = streams_ == Streams::AlongColumns;
     work.even_runs = work.even_runs && !is_strip;
     const std::int64_t bytes = is_strip ? std::max(plan.panel_row_bytes(), target.cache_line_bytes)
                                         : plan.panel_row_bytes();
@@ -68,34 +53,33 @@ FewRows::FewRows(Emitter& emitter, const ProductPlan& plan, TileWork work)
             : static_cast<int>(ceil_divide(2 * bytes, target.cache_line_bytes).constant());
     tile_.emplace(emitter, work);
   }
-  sums_ = emitter.scratch(work.sum_dtype(), panels_ * kRoomForRows * plan.shape.width());
+  sums_ = emitter.scratch(work.sum_dtype(),
+                          plan.schedule.streamed_panels * kRoomForRows * plan.shape.width());
   rows_ = emitter.scratch(DType::Int64, kMostRows + plan.shape.rows);
   start_ = emitter.scratch(DType::Int64, 1);
 }
 
-FewRows::Form FewRows::choose_form() const {
-  const loop::Term& right = stored(plan_.right);
-  const loop::Loop& depth = plan_.depth[0];
-  if (provably_less(kMostRows, plan_.row.extent) || plan_.depth.size() != 1 || plan_.is_padded() ||
-      plan_.batch_shift || !plan_.column.extent.is_constant() || !depth.extent.is_constant() ||
-      (depth.extent * plan_.column.extent).constant() * byte_size(right.dtype) <=
-          emitter_.target().level1_bytes) {
-    return Form::None;
+Streams FewRows::possible_streams(const TiledProduct& product, bool packs_right) {
+  const loop::Term& right = stored(product.right);
+  const loop::Loop& depth = product.depth[0];
+  if (provably_less(kMostRows, product.row.extent) || product.depth.size() != 1 ||
+      product.is_padded() || !product.column.extent.is_constant() || !depth.extent.is_constant()) {
+    return Streams::None;
   }
-  const int width = plan_.shape.width();
+  const int width = product.shape.width();
   const std::optional<Size> step = stride_along(right.offset(), depth.counter);
-  if (!step || has_counters(*step)) return Form::None;
-  if (plan_.right_in_place && *step == width) {
-    return plan_.panel.extent.constant() >= 2 * kStreams ? Form::Panels : Form::None;
+  if (!step || has_counters(*step)) return Streams::None;
+  if (!packs_right && *step == width) {
+    return product.panel.extent.constant() >= 2 * kStreams ? Streams::Panels : Streams::None;
   }
-  if (plan_.packing != Packing::None) return Form::None;
-  if (*step == 1 && plan_.left_stride() == 1 && depth.extent % plan_.shape.lanes == 0) {
-    return Form::AlongDepth;
+  if (product.packing != Packing::None) return Streams::None;
+  if (*step == 1 && product.left_stride() == 1 && depth.extent % product.shape.lanes == 0) {
+    return Streams::AlongDepth;
   }
-  const bool has_whole_panels = plan_.column.extent % width == 0;
-  return has_whole_panels && stride_along(right.offset(), plan_.column.counter) == Size(1)
-             ? Form::AlongColumns
-             : Form::None;
+  const bool has_whole_panels = product.column.extent % width == 0;
+  return has_whole_panels && stride_along(right.offset(), product.column.counter) == Size(1)
+             ? Streams::AlongColumns
+             : Streams::None;
 }
 
 Size FewRows::tiles_in_task() const {
@@ -103,12 +87,13 @@ Size FewRows::tiles_in_task() const {
 }
 
 Size FewRows::panels_in_task() const {
-  return max(is_taken_ * panels_ + (1 - is_taken_) * plan_.panels_in_task, 1);
+  return max(is_taken_ * plan_.schedule.streamed_panels + (1 - is_taken_) * plan_.panels_in_task,
+             1);
 }
 
 // What is left over after the equal quarters keeps its place.
 Register FewRows::panel_for(Register number) const {
-  if (form_ == Form::AlongColumns) return number;
+  if (streams_ == Streams::AlongColumns) return number;
   const std::int64_t quarter = plan_.panel.extent.constant() / kStreams;
   return select(number < quarter * kStreams,
                 ((number & (kStreams - 1)) * quarter) + (number / kStreams), number);
@@ -116,24 +101,17 @@ Register FewRows::panel_for(Register number) const {
 
 // A tile that is taller than its rows must not add to the next one's.
 Register FewRows::sums(Register slot, const RowTiles& tiles, Register tile) const {
-  return row_of_sums(slot,
-                     form_ == Form::AlongDepth ? tiles.first_row(tile) : tile * plan_.shape.rows);
+  return row_of_sums(
+      slot, streams_ == Streams::AlongDepth ? tiles.first_row(tile) : tile * plan_.shape.rows);
 }
 
 Register FewRows::row_of_sums(Register slot, Register row) const {
   return offset(sums_, ((slot * kRoomForRows) + row) * plan_.shape.width());
 }
 
-std::int64_t FewRows::steps_in_a_turn() const {
-  if (has_blocks(plan_.packing)) return kWordsInABlock;
-  if (form_ == Form::AlongColumns) return kStreamsOfAStrip;
-  return std::min(2 * ceil_divide(kBytesInATurn, 2 * plan_.panel_row_bytes()).constant(),
-                  kMostStepsInATurn);
-}
-
 Size FewRows::runs_ahead() const {
   const DType dtype = stored(plan_.right).dtype;
-  if (form_ != Form::Panels || !is_float(dtype) || is_half(dtype)) return 0;
+  if (streams_ != Streams::Panels || !is_float(dtype) || is_half(dtype)) return 0;
   return has_at_most(plan_.row.extent, kRowsThatRunAhead);
 }
 
@@ -150,7 +128,7 @@ void FewRows::list_rows() const {
 }
 
 void FewRows::multiply(const Span& numbers) const {
-  if (form_ != Form::AlongDepth) {
+  if (streams_ != Streams::AlongDepth) {
     multiply_in_turns(numbers);
     return;
   }
@@ -169,7 +147,7 @@ void FewRows::multiply(const Span& numbers) const {
 void FewRows::multiply_in_turns(const Span& numbers) const {
   vector_ir::Builder& builder = emitter_.builder();
   const Register depth = emitter_.index(plan_.depth[0].extent);
-  const std::int64_t steps = steps_in_a_turn();
+  const std::int64_t steps = plan_.schedule.steps_in_turn;
   const RowTiles tiles(emitter_.index(plan_.row.extent), plan_.row.extent, plan_.shape);
   const loop::Term& weights = stored(plan_.right);
   // Each turn prefetches the stream's next one, or else one line over and over.

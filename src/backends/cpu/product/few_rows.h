@@ -6,7 +6,7 @@
 //   Along the depth     The same panels, as dot products. Nothing is transposed.
 //   Along the columns   A task is a wide strip, and each of the few steps is a stream.
 //
-// If the rows are symbolic, each run chooses between this and the plan's own schedule.
+// If the rows are symbolic, each run chooses between this and the way for many rows.
 #pragma once
 
 #include <optional>
@@ -18,12 +18,20 @@ namespace firesteel::cpu {
 
 class FewRows {
  public:
+  static constexpr int kMostRows = 8;
+  static constexpr int kStreams = 4;
+  // A stream keeps flowing while so much is read of each of the others.
+  static constexpr std::int64_t kBytesInATurn = 1024;
+
+  // The one way that the operands allow, if any.
+  static Streams possible_streams(const TiledProduct& product, bool packs_right);
+
   // It must be made outside every loop. `work` is that of the plan's own tile.
   FewRows(Emitter& emitter, const ProductPlan& plan, TileWork work);
 
-  // 1 if this schedule is taken, else 0.
+  // 1 if this way is taken, else 0.
   const Size& is_taken() const { return is_taken_; }
-  // Of whichever schedule is taken.
+  // Of whichever way is taken.
   Size tiles_in_task() const;
   Size panels_in_task() const;
 
@@ -36,10 +44,6 @@ class FewRows {
                            vector_ir::Register tile) const;
 
  private:
-  enum class Form : std::uint8_t { None, Panels, AlongDepth, AlongColumns };
-
-  Form choose_form() const;
-  std::int64_t steps_in_a_turn() const;
   Size runs_ahead() const;  // 1 if prefetching would do harm, else 0.
   vector_ir::Register row_of_sums(vector_ir::Register slot, vector_ir::Register row) const;
   void list_rows() const;
@@ -48,9 +52,8 @@ class FewRows {
 
   Emitter& emitter_;
   const ProductPlan& plan_;
-  Form form_;
+  Streams streams_;
   Size is_taken_;
-  std::int64_t panels_;
   std::optional<TileCaller> tile_;
   vector_ir::Register sums_;
   vector_ir::Register rows_;

@@ -1,13 +1,14 @@
-// Matrix products and convolutions, cut up as backends/cpu/product/product_plan.h says. A task
+// Matrix products and convolutions, cut up as product_schedule.h says. A task
 // lists where its left rows are, calls a register tile for each tile and panel, and passes the sums
 // to the epilogue.
+#include "backends/cpu/product/product.h"
+
 #include <algorithm>
 #include <array>
 
 #include "backends/cpu/emit/pass.h"
 #include "backends/cpu/emit/prefetch.h"
 #include "backends/cpu/emit/transpose.h"
-#include "backends/cpu/generators.h"
 #include "backends/cpu/product/few_rows.h"
 #include "backends/cpu/product/left_rows.h"
 #include "backends/cpu/product/product_plan.h"
@@ -252,8 +253,8 @@ class ProductGenerator {
 
 }  // namespace
 
-Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Product& product) {
-  return ProductGenerator(emitter, plan_product(emitter, kernel, product)).run();
+Workload emit(Emitter& emitter, const Problem& problem, const ProductSchedule& schedule) {
+  return ProductGenerator(emitter, plan_product(problem, schedule)).run();
 }
 
 }  // namespace firesteel::cpu

@@ -1,17 +1,53 @@
-// How a product is cut up. The result is covered by register tiles: tiles of rows, by panels of
-// columns. A task is a block of each.
-//
-// A right operand that fits the second-level cache is swept whole for each tile of rows. A larger
-// one is taken a few panels at a time, which stay cached while many rows pass, and while the next
-// ones are prefetched.
+// A product in the terms of its generator, in three steps: as rows, columns and depth; covered by
+// register tiles; and with all that follows from a schedule. None of them chooses anything.
 #pragma once
 
 #include <optional>
 
-#include "backends/cpu/emit/emitter.h"
+#include "backends/cpu/product/product_schedule.h"
 #include "backends/cpu/product/register_tile.h"
 
 namespace firesteel::cpu {
+
+struct ProductLoops {
+  loop::Loops batch;  // The loops on which the right operand depends, but for the column.
+  loop::Loop row;     // All the others as one.
+  loop::Loop column;
+  loop::Loops depth;  // The left operand's guard does not depend on the last.
+  loop::TermRef left;
+  loop::TermRef right;
+  Packing packing = Packing::None;
+  Replacement from_row;  // Gives the counters that `row` stands for.
+  int counter_count = 0;
+
+  loop::Loop new_loop(const Size& extent) {
+    return {Size::counter(counter_count++, extent), extent};
+  }
+  // The tallest tile of a width that suits so many columns.
+  TileShape tile_for(const Size& columns, const Target& target) const;
+  TileShape tile_of(const ProductSchedule& schedule, const Target& target) const;
+  // False for weights that already lie in panels, which fix the width of a tile.
+  bool can_be_repacked() const;
+
+  bool is_padded() const { return left->kind != loop::Term::Kind::Load; }
+  Size left_stride() const;  // Along the last depth loop.
+  // The part of the left operand's offset that the batch decides, if the rows' addresses can be
+  // listed without it.
+  std::optional<Size> find_batch_shift() const;
+  // Whether a run that starts at `shift` stays within the builder's zeros.
+  bool fits_shared_zeros(const Size& shift) const;
+  Size at_depth_zero(const Size& offset) const;
+  Size total_depth() const { return loop::iterations(depth); }
+  // How many elements of a column one iteration of the first depth loop covers.
+  Size inner_depth() const { return loop::iterations({depth.begin() + 1, depth.end()}); }
+  // All depth loops but the last, and the position of their counters among their iterations.
+  loop::Loops run_loops() const { return {depth.begin(), depth.end() - 1}; }
+  Size current_run() const;
+  // How many runs one iteration of the first of those has.
+  Size inner_runs() const { return loop::iterations({depth.begin() + 1, depth.end() - 1}); }
+};
+
+ProductLoops flatten_product(const loop::Kernel& kernel);
 
 // How the panels of the next task lie in memory.
 enum class Prefetch : std::uint8_t {
@@ -20,52 +56,40 @@ enum class Prefetch : std::uint8_t {
   Rows,    // In a piece for each step of the one depth loop.
 };
 
-struct ProductPlan {
-  loop::Loops batch;  // The loops on which the right operand depends, but for the column.
-  loop::Loop row;     // All the others as one.
-  loop::Loop column;
-  loop::Loops depth;  // The left operand's guard does not depend on the last.
-  loop::TermRef left;
-  loop::TermRef right;
-  Packing packing = Packing::None;
-  loop::Pass epilogue;
-
+struct TiledProduct : ProductLoops {
   TileShape shape;
   // Rows are shared evenly: tiles have `shape.rows` at most, and differ by one at most.
   loop::Loop tile;
   loop::Loop panel;
   loop::Loop lane;  // The column within a panel.
+  // `right` in terms of panel and lane, if a tile can read it where it lies.
+  loop::TermRef right_in_panels;
+
+  std::int64_t panel_row_bytes() const;
+  bool has_dense_panels() const;  // Each of `right_in_panels` is one piece of memory.
+  Prefetch possible_prefetch(bool packs_right) const;
+  Size row_blocks(const ProductSchedule& schedule) const;
+  Size tiles_in_block(const ProductSchedule& schedule) const;
+};
+
+TiledProduct tile_product(ProductLoops loops, TileShape shape, const loop::Program& program);
+
+struct ProductPlan : TiledProduct {
+  ProductSchedule schedule;
+  loop::Pass epilogue;
   Size tiles_in_task;
   Size panels_in_task;
-  // If a task sweeps the whole batch too, as over the groups of a convolution: the part of the left
-  // operand's offset that the batch decides.
-  std::optional<Size> batch_shift;
-  Size depth_block;  // Of the first depth loop.
-
-  // `right` in terms of panel and lane, if it is read where it lies. Else it is packed first.
-  loop::TermRef right_in_place;
+  std::optional<Size> batch_shift;  // If a task sweeps the batch.
+  Size depth_block;
+  loop::TermRef right_in_place;  // `right_in_panels`, unless they are packed first.
   Prefetch prefetch = Prefetch::None;
   Size prefetch_distance;  // How many elements past a panel's first it starts.
 
   Size panel_elements() const { return depth_block * inner_depth() * shape.width(); }
-  std::int64_t panel_row_bytes() const;
-  bool is_padded() const { return left->kind != loop::Term::Kind::Load; }
-  Size left_stride() const;  // Along the last depth loop.
-  // Whether a run that starts at `shift` stays within the builder's zeros.
-  bool fits_shared_zeros(const Size& shift) const;
-  Size at_depth_zero(const Size& offset) const;
-  // All depth loops but the last, and the position of their counters among their iterations.
-  loop::Loops run_loops() const { return {depth.begin(), depth.end() - 1}; }
-  Size current_run() const;
-  // How many runs one iteration of the first of those has.
-  Size inner_runs() const { return loop::iterations({depth.begin() + 1, depth.end() - 1}); }
-  bool splits_depth() const { return depth_block != depth[0].extent; }
-  // How many elements of a column one iteration of the first depth loop covers.
-  Size inner_depth() const { return loop::iterations({depth.begin() + 1, depth.end()}); }
+  bool splits_depth() const { return schedule.depth_block.has_value(); }
 };
 
-ProductPlan plan_product(Emitter& emitter, const loop::Kernel& kernel,
-                         const loop::Product& product);
+ProductPlan plan_product(const Problem& problem, const ProductSchedule& schedule);
 
 // The load itself, without a guard or a widening cast.
 const loop::Term& stored(const loop::TermRef& operand);

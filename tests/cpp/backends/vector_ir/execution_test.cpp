@@ -13,6 +13,7 @@
 #include "compiler/compile.h"
 #include "compiler/machine_code.h"
 #include "runtime/plan/support.h"
+#include "support/sort_request.h"
 
 namespace firesteel::vector_ir {
 namespace {
@@ -189,7 +190,7 @@ TEST(Execution, CallsTheCLibraryAndTheRuntime) {
   Kernel k;
   const Register data = k.buffer(0, DType::Float32);
   store(data, k.call("cbrtf", {DType::Float32}, std::array{load(data)}));
-  const Register request = k.index((2 << 8) | runtime::argsort_flags(DType::Float32, true));
+  const Register request = k.index((2 * kSortCountUnit) + sort_flags(DType::Float32, true));
   k.call("firesteel_argsort", {}, std::array{data, k.buffer(1, DType::Int64), k.index(3), request});
   std::array<float, 3> keys = {64, 5, 1};
   std::array<std::int64_t, 3> order{};

@@ -1,0 +1,32 @@
+// Maps with operands that run across the last loop. Each task transposes a square block of every
+// such operand into scratch memory, and maps from there.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/nest/nest.h"
+
+namespace firesteel::cpu {
+
+struct TransposedSchedule {
+  static constexpr std::string_view kStrategy = "transposed";
+
+  int vectors = 0;        // In a strip.
+  int loops_apart = 0;    // From the last loop back to the one that those operands run along.
+  std::int64_t side = 0;  // Of a block, in whole strips.
+
+  void for_each_setting(const auto& visit) {
+    visit("vectors", vectors);
+    visit("loops_apart", loops_apart);
+    visit("side", side);
+  }
+};
+
+// Nothing if the kernel is not of this kind. `plain` is what it would have otherwise.
+std::optional<TransposedSchedule> choose_transposed(const Problem& problem,
+                                                    const ColumnsSchedule& plain);
+std::vector<TransposedSchedule> neighbours(const Problem& problem,
+                                           const TransposedSchedule& schedule);
+Workload emit(Emitter& emitter, const Problem& problem, const TransposedSchedule& schedule);
+
+}  // namespace firesteel::cpu
