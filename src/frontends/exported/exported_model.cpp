@@ -11,6 +11,7 @@
 #include "passes/rewrite/quantize.h"
 #include "runtime/c_api/cpu.h"
 #include "support/message.h"
+#include "support/stack.h"
 #include "support/text.h"
 
 namespace firesteel::exported {
@@ -66,10 +67,11 @@ template <typename Action>
 auto ExportedModel::timed(const std::string& stage, Action action) {
   if (progress_) progress_(stage);
   const auto start = std::chrono::steady_clock::now();
-  auto result = io::about_file(path_, action);
+  std::optional<decltype(action())> result;
+  with_large_stack([&] { result.emplace(io::about_file(path_, action)); });
   const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
   times_.push_back({stage, spent.count()});
-  return result;
+  return std::move(*result);
 }
 
 ExportedModel::ExportedModel(const std::string& path, Progress progress, bool quantize)

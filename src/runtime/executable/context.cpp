@@ -1,15 +1,12 @@
 #include "runtime/executable/context.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <functional>
 #include <random>
-#include <set>
 #include <utility>
 
+#include "runtime/plan/cores.h"
 #include "runtime/tensor/tensors.h"
 #include "support/message.h"
 
@@ -43,21 +40,6 @@ void require_distinct(const Signature& signature, std::span<const Tensor> inputs
   }
 }
 
-// Two threads on one core would only take turns at its multipliers.
-int count_cores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
-  std::set<int> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    std::ifstream siblings(
-        io::concatenate("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
-    int first = 0;
-    cores.insert(siblings >> first ? first : cpu);
-  }
-  return static_cast<int>(cores.size());
-}
-
 }  // namespace
 
 int thread_count(int requested) {
@@ -69,7 +51,7 @@ int thread_count(int requested) {
   const char* const chosen = std::getenv("OMP_NUM_THREADS");
   const long count = chosen != nullptr ? std::strtol(chosen, nullptr, 10) : 0;
   return static_cast<int>(
-      std::clamp<long>(count > 0 ? count : count_cores(), 1, kMostContextThreads));
+      std::clamp<long>(count > 0 ? count : usable_cores(), 1, kMostContextThreads));
 }
 
 Context::Context(std::shared_ptr<const Model> model, int threads)

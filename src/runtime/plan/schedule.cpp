@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runtime/plan/team.h"
+#include "runtime/plan/thread_pool.h"
 
 namespace firesteel::runtime {
 namespace {
@@ -23,14 +24,6 @@ constexpr std::int64_t kMostUnitsInAShare = 64;
 constexpr int kMostSharesToVisit = 8;
 // Some tens of microseconds. After that the thread that we wait for may need this core.
 constexpr int kSpinsBeforeYielding = 2000;
-
-void relax() {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("isb");
-#endif
-}
 
 // Where part `index` starts if `total` is cut into `parts` that differ by at most one.
 std::int64_t cut(std::int64_t total, std::int64_t parts, std::int64_t index) {
