@@ -20,7 +20,7 @@ function(firesteel_layer folder)
 endfunction()
 
 # {fmt} is taken as headers, so that a wheel needs no libfmt at run time.
-firesteel_layer(support LINKS fmt::fmt-header-only)
+firesteel_layer(support LINKS fmt::fmt-header-only Threads::Threads)
 
 firesteel_layer(runtime/plan ON support LINKS Threads::Threads ${CMAKE_DL_LIBS})
 firesteel_layer(runtime/tensor ON support)
@@ -53,5 +53,5 @@ firesteel_layer(frontends/exported ON frontends/pt2 runtime/c_api)
 firesteel_layer(frontends/cpp ON frontends/exported)
 
 firesteel_layer(tools/report ON compiler formats)
-firesteel_layer(tools/build_library ON runtime/executable formats)
-firesteel_layer(tools/cli ON frontends/exported tools/report tools/build_library LINKS CLI11::CLI11)
+firesteel_layer(tools/build_library ON frontends/exported)
+firesteel_layer(tools/cli ON tools/report tools/build_library LINKS CLI11::CLI11)

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "backends/llvm/codegen.h"
+#include "support/cleanup.h"
 #include "support/text.h"
 
 namespace firesteel {
@@ -121,6 +122,7 @@ void DiskCache::write(const std::string& key, std::span<const std::string> parts
   if (std::ssize(entry) > capacity_bytes_) return;
 
   // A draft that a killed process leaves behind has the same ending, and so ages out.
+  const auto deferred = defer_signals();
   const std::string draft = text("{}.{}.{:x}{}", key, getpid(), std::random_device()(), kEnding);
   const File file(
       openat(folder_, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));

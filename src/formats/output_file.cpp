@@ -29,17 +29,18 @@ OutputFile::OutputFile(const std::string& path, bool executable) : path_(path) {
   }
   if (exists && access(path_.c_str(), W_OK) != 0) report_failure();
   const std::string folder = path_.substr(0, path_.rfind('/') + 1);
+  const auto deferred = defer_signals();
   for (int attempt = 0; file_ < 0; ++attempt) {
     draft_ = concatenate(folder, ".firesteel-", getpid(), "-", attempt);
     file_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, executable ? 0777 : 0666);
     if (file_ < 0 && errno != EEXIST) report_failure();
   }
+  removal_.emplace([this] { unlink(draft_.c_str()); });
   if (exists) fchmod(file_, existing.st_mode & ACCESSPERMS);
 }
 
 OutputFile::~OutputFile() {
   if (file_ >= 0) close(file_);
-  if (!draft_.empty()) unlink(draft_.c_str());
 }
 
 void OutputFile::check(const std::string& path) {
@@ -59,8 +60,14 @@ void OutputFile::write(std::string_view bytes) {
 
 void OutputFile::commit() {
   if (close(std::exchange(file_, -1)) != 0) report_failure();
-  if (!draft_.empty() && std::rename(draft_.c_str(), path_.c_str()) != 0) report_failure();
-  draft_.clear();
+  if (draft_.empty()) return;
+  if (std::rename(draft_.c_str(), path_.c_str()) != 0) report_failure();
+  removal_->cancel();
+}
+
+void OutputFile::commit_all(std::deque<OutputFile>& files) {
+  const auto deferred = defer_signals();
+  for (OutputFile& file : files) file.commit();
 }
 
 void OutputFile::report_failure() const {

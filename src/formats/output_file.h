@@ -1,7 +1,11 @@
 #pragma once
 
+#include <deque>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "support/cleanup.h"
 
 namespace firesteel::io {
 
@@ -19,12 +23,15 @@ class OutputFile {
 
   void write(std::string_view bytes);
   void commit();
+  // A signal cannot come between them.
+  static void commit_all(std::deque<OutputFile>& files);
 
  private:
   [[noreturn]] void report_failure() const;
 
   std::string path_;
-  std::string draft_;  // Empty if there is none to rename or remove.
+  std::string draft_;  // Empty if the file is written directly.
+  std::optional<Cleanup> removal_;
   int file_ = -1;
 };
 

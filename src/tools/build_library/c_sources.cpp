@@ -6,7 +6,7 @@
 #include "support/text.h"
 #include "tools/build_library/embedded.h"
 
-namespace firesteel::cli {
+namespace firesteel::library {
 namespace {
 
 std::string_view header_template() { return runtime_sources().at("runtime/c_api/library.h"); }
@@ -73,4 +73,4 @@ std::string c_definitions(std::string_view package, std::span<const std::string>
          "firesteel_embedded = {package, sizeof package - 1, functions};\n";
 }
 
-}  // namespace firesteel::cli
+}  // namespace firesteel::library

@@ -8,7 +8,7 @@
 
 #include "runtime/executable/signature.h"
 
-namespace firesteel::cli {
+namespace firesteel::library {
 
 // What stands for the model's name in runtime/c_api/library.h.
 constexpr std::string_view kPlaceholder = "prefix";
@@ -22,4 +22,4 @@ std::vector<std::string> function_suffixes();
 // Defines a runtime::Embedded. `functions` has the name of each step's.
 std::string c_definitions(std::string_view package, std::span<const std::string> functions);
 
-}  // namespace firesteel::cli
+}  // namespace firesteel::library

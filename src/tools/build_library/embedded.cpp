@@ -12,7 +12,7 @@
 FIRESTEEL_EMBED(firesteel_runtime_object, FIRESTEEL_RUNTIME_OBJECT);
 FIRESTEEL_EMBED(firesteel_runtime_sources, FIRESTEEL_RUNTIME_SOURCES);
 
-namespace firesteel::cli {
+namespace firesteel::library {
 
 std::string_view runtime_object() {
   return {firesteel_runtime_object_begin, firesteel_runtime_object_end};
@@ -32,4 +32,4 @@ std::map<std::string_view, std::string_view> runtime_sources() {
   return sources;
 }
 
-}  // namespace firesteel::cli
+}  // namespace firesteel::library

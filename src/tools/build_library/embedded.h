@@ -4,7 +4,7 @@
 #include <map>
 #include <string_view>
 
-namespace firesteel::cli {
+namespace firesteel::library {
 
 // The runtime as one object file for the architecture that the command runs on.
 std::string_view runtime_object();
@@ -12,4 +12,4 @@ std::string_view runtime_object();
 // For another architecture: its sources by path, which runtime.cpp includes.
 std::map<std::string_view, std::string_view> runtime_sources();
 
-}  // namespace firesteel::cli
+}  // namespace firesteel::library

@@ -1,18 +1,20 @@
 // The system's compiler driver and binary utilities. Only `firesteel build` uses them.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace firesteel::cli {
+#include "support/cleanup.h"
+
+namespace firesteel::library {
 
 // Works in a temporary folder, which goes when it does.
 class Toolchain {
  public:
   // `driver` is a GCC or Clang. `remedy` says how to get it if it is missing.
   Toolchain(std::string driver, std::string remedy);
-  ~Toolchain();
   Toolchain(const Toolchain&) = delete;
   Toolchain& operator=(const Toolchain&) = delete;
 
@@ -34,6 +36,7 @@ class Toolchain {
   std::string driver_;
   std::string remedy_;
   std::string folder_;
+  std::optional<Cleanup> removal_;
 };
 
-}  // namespace firesteel::cli
+}  // namespace firesteel::library

@@ -1,8 +1,9 @@
-#include <csignal>
 #include <exception>
 #include <new>
 
+#include "support/cleanup.h"
 #include "support/error.h"
+#include "support/stack.h"
 #include "support/text.h"
 #include "tools/cli/commands.h"
 
@@ -52,7 +53,8 @@ int execute(int count, const char* const* words) {
 }  // namespace firesteel::cli
 
 int main(int count, char** words) {
-  // A limit on file size then fails a write, after which the draft is removed.
-  std::signal(SIGXFSZ, SIG_IGN);
-  return firesteel::cli::execute(count, words);
+  firesteel::clean_up_on_signals();
+  int status = 0;
+  firesteel::with_large_stack([&] { status = firesteel::cli::execute(count, words); });
+  return status;
 }

@@ -1,0 +1,205 @@
+#include "tools/build_library/build_library.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+#include <filesystem>
+
+#include "backends/llvm/codegen.h"
+#include "formats/output_file.h"
+#include "runtime/c_api/package.h"
+#include "runtime/c_api/weights_file.h"
+#include "runtime/tensor/tensors.h"
+#include "support/text.h"
+#include "tools/build_library/c_sources.h"
+#include "tools/build_library/cpus.h"
+#include "tools/build_library/embedded.h"
+#include "tools/build_library/toolchain.h"
+
+namespace firesteel::library {
+namespace {
+
+using Words = std::vector<std::string>;
+
+bool may_multiply_bytes(const exported::ExportedModel& exported) {
+  return exported.quantized().products > 0 ||
+         std::ranges::count(exported.description().signature.weights, DType::Int8,
+                            &runtime::Weight::dtype) > 0;
+}
+
+Toolchain find_toolchain(const std::string& architecture, const std::string& linker) {
+  const bool is_cross = architecture != host_architecture();
+  std::string package = is_cross ? text("g++-{}-linux-gnu", architecture) : "g++";
+  std::ranges::replace(package, '_', '-');
+  const std::string usual = is_cross ? text("{}-linux-gnu-gcc", architecture) : "cc";
+  return {linker.empty() ? usual : linker,
+          text("Install {} (on Debian and Ubuntu), or name a GCC or Clang for {} with --linker",
+               package, architecture)};
+}
+
+// The object files of the kernels, and of what describes them.
+Words compile_model(const exported::ExportedModel& exported, const BuildOptions& options,
+                    const Words& cpus, const Toolchain& toolchain) {
+  runtime::Package package{exported.description().signature, {}, options.single_threaded};
+  Words objects;
+  Words step_functions;
+  for (const std::string& cpu : cpus) {
+    options.progress(text("compiling for {}", cpu));
+    const Target target = named_target(cpu);
+    const GeneratedGraph generated =
+        generate_graph(exported.graph(), {.target = target}, cpu + "_");
+    for (const std::string& object :
+         codegen::compile_objects(generated.functions, target, options.compile_threads)) {
+      objects.push_back(toolchain.write(text("kernels_{}.o", objects.size()), object));
+    }
+    runtime::Code code{generated.main.plan, generated.prepare.plan};
+    for (const PreparedValue& value : generated.prepared)
+      code.prepared_bytes.push_back(value.bytes);
+    package.variants.push_back({cpu, std::move(code)});
+    for (const UnlinkedPlan* part : {&generated.main, &generated.prepare}) {
+      for (const int i : part->functions) step_functions.push_back(generated.functions[i].name);
+    }
+  }
+  const std::string source =
+      toolchain.write("model.c", c_definitions(encode(package), step_functions));
+  objects.push_back(toolchain.path_of("model.o"));
+  toolchain.run_driver({"-c", "-fPIC", "-x", "c", source, "-o", objects.back()});
+  return objects;
+}
+
+std::string runtime_for(const std::string& architecture, const BuildOptions& options,
+                        const Toolchain& toolchain) {
+  if (architecture == host_architecture()) {
+    return toolchain.write("runtime.o", runtime_object());
+  }
+  options.progress(text("compiling the runtime for {}", architecture));
+  for (const auto& [path, contents] : runtime_sources()) {
+    toolchain.write(text("runtime/{}", path), contents);
+  }
+  Words arguments = {"-c",
+                     "-std=c++20",
+                     "-O1",
+                     "-fPIC",
+                     "-w",
+                     "-fvisibility=hidden",
+                     "-ffunction-sections",
+                     "-fdata-sections",
+                     "-I",
+                     toolchain.path_of("runtime"),
+                     toolchain.path_of("runtime/runtime.cpp"),
+                     "-o",
+                     toolchain.path_of("runtime.o")};
+  if (toolchain.run_driver({"--version"}).find("clang") == std::string::npos) {
+    arguments.emplace_back("-fno-gnu-unique");
+  }
+  toolchain.run_driver(arguments);
+  return toolchain.path_of("runtime.o");
+}
+
+// Gives the name of the file.
+std::string link_library(Words objects, const std::string& name, const std::string& kind,
+                         const Toolchain& toolchain) {
+  const std::string object = toolchain.path_of("library.o");
+  // Groups are dissolved: a later link would merge them with another model's, whose symbols are
+  // local.
+  Words merging = std::move(objects);
+  merging.insert(merging.end(), {"-r", "--force-group-allocation", "--gc-sections", "-z",
+                                 "noexecstack", "-o", object});
+  Words renaming = {"--strip-debug", object};
+  for (const std::string& suffix : function_suffixes()) {
+    merging.push_back(text("--undefined={}{}", kPlaceholder, suffix));
+    renaming.push_back(text("--redefine-sym={}{}={}{}", kPlaceholder, suffix, name, suffix));
+    renaming.push_back(text("--keep-global-symbol={}{}", name, suffix));
+  }
+  toolchain.run_tool("ld", merging);
+  toolchain.run_tool("objcopy", renaming);
+
+  const std::string library = toolchain.path_of("library");
+  if (kind == "object") {
+    std::filesystem::rename(object, library);
+    return name + ".o";
+  }
+  if (kind == "static") {
+    toolchain.run_tool("ar", {"rcsD", library, object});
+    return text("lib{}.a", name);
+  }
+
+  toolchain.run_driver({"-shared", "-s", object, "-o", library, text("-Wl,-soname,lib{}.so", name),
+                        "-Wl,--no-undefined,--as-needed", "-l:libstdc++.so.6", "-lm", "-ldl",
+                        "-pthread", "-shared-libgcc"});
+  return text("lib{}.so", name);
+}
+
+// A folder with those above it. Those that had to be made go again if they stay empty.
+class OutputFolder {
+ public:
+  explicit OutputFolder(const std::string& folder) {
+    const auto deferred = defer_signals();
+    std::filesystem::path path;
+    for (const std::filesystem::path& part : std::filesystem::path(folder)) {
+      std::error_code problem;
+      if (std::filesystem::create_directory(path /= part, problem)) made_.push_front(path);
+      if (problem) {
+        fail(ErrorKind::Invalid, "cannot make the folder {}: {}", folder, problem.message());
+      }
+    }
+  }
+
+ private:
+  std::deque<std::string> made_;
+  Cleanup removal_{[this] {
+    for (const std::string& path : made_) rmdir(path.c_str());
+  }};
+};
+
+std::vector<Built::File> write_files(exported::ExportedModel& exported, const BuildOptions& options,
+                                     const std::string& library_name, std::string_view library) {
+  const OutputFolder folder(options.folder);
+  std::vector<Built::File> written;
+  std::deque<io::OutputFile> files;
+  const auto add_file = [&](const char* role, const std::string& name, const auto& fill) {
+    const std::string path = std::filesystem::path(options.folder) / name;
+    io::OutputFile& file = files.emplace_back(path, name.ends_with(".so"));
+    written.push_back({role, path});
+    fill([&](std::string_view part) {
+      file.write(part);
+      written.back().bytes += std::ssize(part);
+    });
+  };
+  const std::string& name = options.name;
+  const runtime::Signature& signature = exported.description().signature;
+  add_file("library", library_name, [&](const auto& write) { write(library); });
+  add_file("header", name + ".h", [&](const auto& write) { write(c_header(name, signature)); });
+  add_file("weights", name + ".safetensors", [&](const auto& write) {
+    const runtime::WeightsLayout layout = runtime::lay_out_weights(signature.weights);
+    write(layout.header);
+    for (const int position : layout.order) write(io::bytes_of(exported.read_weight(position)));
+  });
+  io::OutputFile::commit_all(files);
+  return written;
+}
+
+}  // namespace
+
+Built build_library(exported::ExportedModel& exported, const BuildOptions& options) {
+  exported.graph();
+  const Words cpus = choose_cpus(options.cpus, may_multiply_bytes(exported));
+  const std::string architecture = architecture_of(cpus[0]);
+  const Toolchain toolchain = find_toolchain(architecture, options.linker);
+  if (const std::string machine = toolchain.machine(); architecture_in(machine) != architecture) {
+    fail(ErrorKind::Invalid, "the linker is for {}, not {}. Name another with --linker", machine,
+         architecture);
+  }
+
+  Words objects = compile_model(exported, options, cpus, toolchain);
+  objects.push_back(runtime_for(architecture, options, toolchain));
+  options.progress("linking");
+  const std::string library_name = link_library(objects, options.name, options.kind, toolchain);
+  const io::Source library = io::Source::open(toolchain.path_of("library"));
+
+  options.progress("writing the weights");
+  return {write_files(exported, options, library_name, library.bytes()), cpus};
+}
+
+}  // namespace firesteel::library

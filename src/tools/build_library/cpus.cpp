@@ -1,0 +1,63 @@
+#include "tools/build_library/cpus.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "compiler/compile.h"
+#include "runtime/c_api/cpu.h"
+#include "support/text.h"
+
+namespace firesteel::library {
+namespace {
+
+// Code with dot products of bytes is left out of a model without any, unless it is named.
+bool stands_for(bool has_bytes, const std::string& word, std::string_view cpu) {
+  const auto helps = [&](std::string_view name) {
+    return has_bytes || !named_target(name).has_byte_dots;
+  };
+  if (word == cpu || !helps(cpu)) return word == cpu;
+  if (word == "native") {
+    return cpu == *std::ranges::find_if(runtime::kCpuNames, [&](std::string_view name) {
+             return helps(name) && runtime::can_run(name);
+           });
+  }
+  if (word == "x86-64") return architecture_of(cpu) == "x86_64";
+  return (word == "arm64" ? "aarch64" : word) == architecture_of(cpu);
+}
+
+}  // namespace
+
+std::string architecture_in(const std::string& triple) {
+  return triple.substr(0, triple.find('-'));
+}
+
+std::string architecture_of(std::string_view cpu) {
+  return architecture_in(named_target(cpu).triple);
+}
+
+std::string host_architecture() { return architecture_in(host_target().triple); }
+
+std::vector<std::string> choose_cpus(std::vector<std::string> words, bool has_bytes) {
+  if (words.empty()) words = {host_architecture()};
+  for (const std::string& word : words) {
+    if (std::ranges::none_of(runtime::kCpuNames, std::bind_front(stands_for, has_bytes, word))) {
+      fail(ErrorKind::Invalid,
+           "--cpu {} is unknown; choose from sse2, avx2, avx512, x86-64, aarch64 and native, "
+           "or for int8 avxvnni, avx512vnni and neondot",
+           word);
+    }
+  }
+  std::vector<std::string> cpus;
+  for (const std::string_view cpu : runtime::kCpuNames) {
+    if (std::ranges::any_of(
+            words, [&](const std::string& word) { return stands_for(has_bytes, word, cpu); })) {
+      cpus.emplace_back(cpu);
+    }
+  }
+  if (architecture_of(cpus.front()) != architecture_of(cpus.back())) {
+    fail(ErrorKind::Invalid, "--cpu names two architectures; build a library for each");
+  }
+  return cpus;
+}
+
+}  // namespace firesteel::library
