@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy
 import torch
@@ -57,7 +58,10 @@ def command(*words: str | Path) -> str:
 def check(workload: Workload, archive: Path, inputs: Path) -> Row:
     torch.export.save(torch.export.export(workload.model, workload.args, workload.kwargs), archive)
     leaves = tree_leaves((workload.args, workload.kwargs))
-    numpy.savez(inputs, *(leaf.numpy() for leaf in leaves if isinstance(leaf, torch.Tensor)))
+    arrays = [leaf.numpy() for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    ports = json.loads(command("inspect", archive, "--json"))["inputs"]
+    named: dict[str, Any] = dict(zip((port["name"] for port in ports), arrays, strict=True))
+    numpy.savez(inputs, **named)
     outputs = archive.with_name("outputs.npz")
     start = time.perf_counter()
     command("run", archive, "--input", inputs, "--output", outputs)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import array
 import collections
+import dataclasses
 import functools
 import math
 import operator
 import os
+import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from firesteel import _core
 from firesteel._settings import wants_int8
@@ -20,9 +22,10 @@ if TYPE_CHECKING:
 
 _UNBOUNDED = 2**63 - 1
 _ABSENT = object()
+_Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Port:
     """An input or an output. Nested ones come flat, and a number is an array without axes."""
 
@@ -55,7 +58,7 @@ class Program:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """New NumPy arrays, nested as the module's results were. A dataclass becomes a dict."""
-        arrays = self._runner.run(self._flatten(args, kwargs))
+        arrays = self._run(self._runner.run, args, kwargs)
         leaves = (
             constant if port < 0 else arrays[port].item() if is_number else arrays[port]
             for port, is_number, constant in self._output_leaves
@@ -69,7 +72,7 @@ class Program:
 
         The first call compiles again, from the file, which must not have been written since.
         """
-        (_, value), *gradients = self._runner.value_and_gradients(self._flatten(args, kwargs))
+        (_, value), *gradients = self._run(self._runner.value_and_gradients, args, kwargs)
         return value, dict(gradients)
 
     def clone(self, *, threads: int | None = None) -> Program:
@@ -83,13 +86,29 @@ class Program:
     def __repr__(self) -> str:
         return f"<firesteel.Program ({_describe(self.inputs)}) -> ({_describe(self.outputs)})>"
 
+    def _run(
+        self, method: Callable[[list[Any]], _Result], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> _Result:
+        values = self._flatten(args, kwargs)
+        arrays = [_array(value, port) for value, port in zip(values, self.inputs, strict=True)]
+        # First, since a call that faults may have written too.
+        for value, port in zip(values, self.inputs, strict=True):
+            if port.is_written and _is_torch_tensor(value):
+                sys.modules["torch"].autograd.graph.increment_version(value)
+        return method(arrays)
+
     def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        names = [*self._positional[1], *self._keywords[1]]
+        """A value for each of `inputs`."""
+        positional, keywords = self._positional[1], self._keywords[1]
+        names = [*positional, *keywords]
         trees = [*self._positional[2], *self._keywords[2]]
-        given = dict(zip(names, args, strict=False))
-        takes = f"the model takes ({', '.join(map(str, names))})"
-        if len(args) > len(names):
-            raise TypeError(f"{takes}, but was given {len(args)} arguments")
+        given = dict(zip(positional, args, strict=False))
+        shown = [*positional, "*", *keywords] if keywords else positional
+        takes = f"the model takes ({', '.join(map(str, shown))})"
+        if len(args) > len(positional):
+            # The file does not say where forward() has the parameters that export got by keyword.
+            advice = ". Give by keyword what export got by keyword" if keywords else ""
+            raise TypeError(f"{takes}, but was given {len(args)} arguments by position{advice}")
         for keyword in kwargs:
             if keyword in given or keyword not in names:
                 problem = "twice" if keyword in given else "too"
@@ -99,15 +118,15 @@ class Program:
         found: list[tuple[str, Any]] = []
         for name, tree in zip(names, trees, strict=True):
             _collect(tree, given.get(name, _ABSENT), str(name), found)
-        arrays = []
+        values = []
         for (path, value), (port, is_number, fixed) in zip(found, self._input_leaves, strict=True):
             if port < 0:
                 _require_constant(path, value, fixed)
             elif value is _ABSENT:
                 raise TypeError(f"{takes}, but {path} is missing")
             else:
-                arrays.append(_array(operator.index(value) if is_number else value))
-        return arrays
+                values.append(operator.index(value) if is_number else value)
+        return values
 
 
 def load(
@@ -148,19 +167,35 @@ def _collect(tree: _core.TreeTuple, value: Any, path: str, found: list[tuple[str
     if kind == "leaf":
         found.append((path, value))
         return
+    if kind in ("mapping", "namedtuple"):
+        value = _by_name(value, keys)
     if value is _ABSENT:
         items = [_ABSENT] * len(keys)
     elif isinstance(value, tuple | list) and kind != "mapping" and len(value) == len(keys):
         items = list(value)
-    elif isinstance(value, Mapping) and kind != "list" and set(value) <= set(keys):
+    elif isinstance(value, Mapping) and kind != "list":
+        for key in value:
+            if key not in keys and value[key] is not None:
+                raise TypeError(f"{path} has {key!r}, but export saw only {keys} there")
         items = [value.get(key, _ABSENT) for key in keys]
-    elif kind == "mapping" and keys and all(hasattr(value, str(key)) for key in keys):
-        items = [getattr(value, str(key)) for key in keys]
     else:
         wanted = f"dict with the keys {keys}" if kind == "mapping" else f"{kind} of {len(keys)}"
         raise TypeError(f"{path} must be a {wanted}, as it was for export")
     for key, child, item in zip(keys, children, items, strict=True):
         _collect(child, item, f"{path}[{key!r}]", found)
+
+
+def _by_name(value: Any, keys: Sequence[str | int]) -> Any:
+    """An object with named fields as a dict, so that none is swapped or passed over."""
+    if isinstance(value, Mapping) or hasattr(value, "__dlpack__"):
+        return value
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, tuple | list):
+        return value._asdict() if hasattr(value, "_asdict") else value
+    if keys and all(hasattr(value, str(key)) for key in keys):
+        return {key: getattr(value, str(key)) for key in keys}
+    return value
 
 
 def _require_constant(path: str, value: Any, fixed: object) -> None:
@@ -177,15 +212,38 @@ def _require_constant(path: str, value: Any, fixed: object) -> None:
         )
 
 
-def _array(value: Any) -> Any:
+def _is_torch_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _array(value: Any, port: Port) -> Any:
+    """What DLPack can pass on with its values intact."""
     import numpy  # torch.compile imports this module too, and has no need of NumPy.
 
-    if hasattr(value, "__dlpack__") and not isinstance(value, numpy.ndarray):
-        return value.detach() if getattr(value, "requires_grad", False) else value
-    array = numpy.asarray(value)
-    if array.dtype.isnative and array.flags.aligned:
-        return array
-    return array.astype(array.dtype.newbyteorder("="))
+    def refuse_if_written(cause: str) -> None:
+        if port.is_written:
+            raise ValueError(f"the model changes the input {port.name!r} in place, but {cause}")
+
+    if _is_torch_tensor(value):
+        if value.requires_grad and sys.modules["torch"].is_grad_enabled():
+            refuse_if_written("it requires grad, and autograd would not see that. Detach it")
+        # DLPack has no negative bit. The conjugate bit comes only with dtypes that are refused.
+        if value.is_neg():
+            refuse_if_written("it is a negated view. Pass its resolve_neg()")
+        return value.detach().resolve_neg()
+    if not isinstance(value, numpy.ndarray):
+        if hasattr(value, "__dlpack__"):
+            return value
+        if not isinstance(value, memoryview | bytearray | array.array):
+            refuse_if_written(f"it is a {type(value).__name__}. Pass an array")
+    elif type(value) is not numpy.ndarray and numpy.ma.is_masked(value):
+        raise ValueError(f"the input {port.name!r} has masked elements. Pass its filled()")
+    plain = numpy.asarray(value)
+    if plain.dtype.isnative and plain.flags.aligned:
+        return plain
+    refuse_if_written("it is big-endian or not aligned. Pass a native copy")
+    return plain.astype(plain.dtype.newbyteorder("="))
 
 
 @functools.cache

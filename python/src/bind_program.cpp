@@ -15,6 +15,7 @@
 #include "frontends/exported/convert.h"
 #include "frontends/exported/runner.h"
 #include "support/text.h"
+#include "without_gil.h"
 
 namespace firesteel::python {
 namespace {
@@ -38,34 +39,43 @@ std::optional<DType> dtype_of_array(const ForeignArray& array) {
   return std::nullopt;
 }
 
-// `array` keeps the memory alive.
+// Perhaps a view with strides. `array` keeps the memory alive.
 Tensor tensor_of(nb::handle object, const runtime::Port& port, ForeignArray& array) {
   if (!nb::try_cast(object, array, false) || array.device_type() != nb::device::cpu::value ||
       !dtype_of_array(array)) {
-    throw nb::type_error(text("the input '{}' must be a NumPy or DLPack array on the CPU, of {}",
-                              port.name, name_of(port.dtype))
-                             .c_str());
+    const nb::str dtype(nb::getattr(object, "dtype", nb::str("no dtype")));
+    throw nb::type_error(
+        text("the input '{}' must be a NumPy or DLPack array on the CPU, dense and of {}, but is a "
+             "{} of {}",
+             port.name, name_of(port.dtype), nb::inst_name(object).c_str(), dtype.c_str())
+            .c_str());
   }
-  Tensor tensor =
-      io::contiguous(array.data(), *dtype_of_array(array), {array.shape_ptr(), array.ndim()},
-                     {array.stride_ptr(), array.ndim()}, {});
-  if (port.is_written) {
-    nb::ndarray<> writable;
-    if (tensor.data() != array.data() || tensor.dtype() != port.dtype ||
-        !nb::try_cast(object, writable, false)) {
-      fail(ErrorKind::Invalid,
-           "the model changes the input '{}' in place, so it must be a contiguous, writable array "
-           "of {}",
-           port.name, name_of(port.dtype));
-    }
+  const DType dtype = *dtype_of_array(array);
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(array.data()) % byte_size(dtype) == 0;
+  nb::ndarray<> writable;
+  if (port.is_written &&
+      (dtype != port.dtype || !is_aligned || !nb::try_cast(object, writable, false))) {
+    fail(ErrorKind::Invalid,
+         "the model changes the input '{}' in place, so it must be a contiguous, writable array of "
+         "{}; this one is {}",
+         port.name, name_of(port.dtype),
+         dtype != port.dtype ? name_of(dtype)
+         : is_aligned        ? "read-only"
+                             : "not aligned");
   }
-  if (const std::optional<std::string> notice = exported::convert_input(port, tensor)) {
-    // The user's line, which called a method of Program.
-    constexpr int kStackLevel = 2;
-    if (PyErr_WarnEx(PyExc_UserWarning, notice->c_str(), kStackLevel) != 0)
-      throw nb::python_error();
+  const std::vector<std::int64_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  const std::vector<std::int64_t> strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
+  if (!is_aligned) return io::contiguous(array.data(), dtype, shape, strides, {});
+  return Tensor::strided_view(const_cast<void*>(array.data()), dtype, shape, strides);
+}
+
+void convert_with_warning(const runtime::Port& port, Tensor& tensor) {
+  const std::optional<std::string> notice = exported::convert_input(port, tensor);
+  // The user's line, which called a method of Program, which called its _run.
+  constexpr int kStackLevel = 3;
+  if (notice && PyErr_WarnEx(PyExc_UserWarning, notice->c_str(), kStackLevel) != 0) {
+    throw nb::python_error();
   }
-  return tensor;
 }
 
 nb::object array_of(const Tensor& result) {
@@ -88,7 +98,10 @@ class SharedRunner {
 
   const pt2::Description& description() const { return runner_.exported()->description(); }
   int quantized_products() const { return runner_.exported()->quantized().products; }
-  SharedRunner* clone(int threads) const { return new SharedRunner(runner_.exported(), threads); }
+  SharedRunner* clone(int threads) const {
+    const WithoutGil unlocked;
+    return new SharedRunner(runner_.exported(), threads);
+  }
 
   void reset() {
     alone([&] { runner_.context().reset(); });
@@ -114,18 +127,21 @@ class SharedRunner {
  private:
   template <typename Action>
   void alone(Action action) {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     const std::scoped_lock lock(mutex_);
     action();
   }
 
   template <typename Action>
   void with_tensors(const nb::list& inputs, Action action) {
+    const std::vector<runtime::Port>& ports = runner_.signature().inputs;
     std::vector<ForeignArray> arrays(inputs.size());
     std::vector<Tensor> tensors;
     for (std::size_t i = 0; i < arrays.size(); ++i) {
-      tensors.push_back(tensor_of(inputs[i], runner_.signature().inputs.at(i), arrays[i]));
+      tensors.push_back(tensor_of(inputs[i], ports.at(i), arrays[i]));
     }
+    tensors = exported::pack_inputs(ports, std::move(tensors));
+    for (std::size_t i = 0; i < tensors.size(); ++i) convert_with_warning(ports[i], tensors[i]);
     alone([&] { action(tensors); });
   }
 
@@ -185,7 +201,7 @@ auto raising_value_error(Result (*function)(Arguments...)) {
 
 SharedRunner* load_runner(const nb::bytes& path, int threads, bool quantize) {
   const std::string file(path.c_str(), path.size());
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return new SharedRunner(
       std::make_shared<exported::ExportedModel>(file, exported::Progress{}, quantize), threads);
 }

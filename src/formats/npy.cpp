@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "formats/file_kind.h"
 #include "support/message.h"
 
 namespace firesteel::io {
@@ -98,6 +99,9 @@ DType dtype_of_code(std::string_view type) {
   if (code.starts_with('O')) {
     refuse("it holds pickled Python objects, which are never read; save an array of numbers");
   }
+  if (code.starts_with('U') || code.starts_with('S')) {
+    refuse("it holds strings, and a model takes numbers");
+  }
   const auto* const known = std::ranges::find(kNumpyCodes, code);
   if (code.empty() || known == kNumpyCodes.end()) {
     refuse("the dtype '", type, "' is not supported; save the array as bool, uint8, a signed ",
@@ -119,7 +123,8 @@ Tensor with_bytes_swapped(const Tensor& tensor) {
 }  // namespace
 
 Tensor read_npy(const Source& source) {
-  if (!is_npy(source.bytes())) refuse("it is not a .npy file");
+  if (identify_file(source.bytes()).family != FileKind::Family::Npy)
+    refuse("it is not a .npy file");
   const auto version = source.read<std::uint8_t>(6, "the version");
   if (version < 1 || version > 3) refuse("version ", version, " of .npy is not supported");
   const std::uint64_t start = version == 1 ? 10 : 12;

@@ -8,8 +8,6 @@
 
 namespace firesteel::io {
 
-inline bool is_npy(std::string_view bytes) { return bytes.starts_with("\x93NUMPY"); }
-
 // Either byte order and either order of axes. An array of objects, which is a pickle, is refused.
 Tensor read_npy(const Source& source);
 

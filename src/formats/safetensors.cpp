@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "formats/file_kind.h"
 #include "formats/json.h"
 #include "support/message.h"
 
@@ -37,10 +38,11 @@ SafetensorsEntry read_entry(const std::string& name, const Json& description, co
 
 }  // namespace
 
-Safetensors read_safetensors(const Source& source) {
+Safetensors read_safetensors(const Source& source, const NameFilter& is_wanted) {
   constexpr std::size_t kStart = sizeof(std::uint64_t);
-  if (source.bytes().size() <= kStart || source.bytes()[kStart] != '{') {
-    refuse("it is not a safetensors file");
+  const FileKind kind = identify_file(source.bytes());
+  if (kind.family != FileKind::Family::Safetensors) {
+    refuse("it is ", kind.name, ", not a safetensors file");
   }
   const auto length = source.read<std::uint64_t>(0, "the header's length");
   const Json header = parse_json(source.part(kStart, length, "the header").bytes());
@@ -51,6 +53,7 @@ Safetensors read_safetensors(const Source& source) {
   for (const auto& [name, description] : header.object()) {
     if (!names.insert(name).second) refuse("it is corrupt: it names '", name, "' twice");
     if (name != kMetadataKey) {
+      if (is_wanted && !is_wanted(name)) continue;
       contents.entries.push_back(read_entry(name, description, data));
     } else if (!description.is<std::monostate>()) {
       for (const auto& [key, value] : description.object()) contents.metadata[key] = value.string();

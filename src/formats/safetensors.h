@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -28,8 +29,11 @@ struct Safetensors {
   Metadata metadata;
 };
 
-// Reads no more than the header.
-Safetensors read_safetensors(const Source& source);
+// Says whether to read the tensor of this name. One that is left out may be of any dtype.
+using NameFilter = std::function<bool(const std::string& name)>;
+
+// Reads no more than the header. Without a filter, every tensor is wanted.
+Safetensors read_safetensors(const Source& source, const NameFilter& is_wanted = {});
 
 // What comes before the elements, which must follow in the order of the entries.
 std::string safetensors_header(const Safetensors& contents);

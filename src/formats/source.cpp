@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <bit>
 #include <cerrno>
+#include <vector>
 
 #include "support/message.h"
 
@@ -36,7 +36,7 @@ constexpr std::size_t kMostStreamedBytes = std::size_t{1} << 30;
 
 Source read_stream(int file) {
   const auto bytes = std::make_shared<std::string>();
-  std::array<char, 1 << 16> block;
+  std::vector<char> block(1 << 16);  // The caller's stack may be no larger.
   while (const ssize_t count = ::read(file, block.data(), block.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) refuse("cannot read it: ", std::strerror(errno));

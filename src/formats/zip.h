@@ -23,10 +23,6 @@ struct ZipEntry {
   bool deflated = false;
 };
 
-inline bool is_zip(std::string_view bytes) {
-  return bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6");
-}
-
 std::vector<ZipEntry> read_zip_directory(const Source& archive);
 
 // The contents, in place unless they are compressed. Throws if their checksum is wrong.

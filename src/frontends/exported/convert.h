@@ -1,8 +1,10 @@
-// The conversions that NumPy's habits call for. The C and C++ interfaces make none.
+// From the arrays that a caller has to those that a model reads.
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "firesteel/tensor.h"
 #include "runtime/executable/signature.h"
@@ -12,8 +14,13 @@ namespace firesteel::exported {
 // As a cast in PyTorch.
 Tensor with_dtype(const Tensor& tensor, DType dtype);
 
-// Converts float64 to a narrower float, float32 to the bfloat16 that NumPy lacks, and int32 and
-// int64 to each other if the values fit. Gives a notice for the user if it did.
+// Replaces each view with strides by a contiguous copy. Throws where that would hide a write: from
+// the caller, or from another input in the same memory.
+std::vector<Tensor> pack_inputs(std::span<const runtime::Port> ports, std::vector<Tensor> inputs);
+
+// What NumPy's habits call for; the C and C++ interfaces convert nothing. Converts float64 to a
+// narrower float, float32 to the bfloat16 that NumPy lacks, and int32 and int64 to each other, and
+// then gives a notice for the user. Throws if a value does not fit the port's dtype.
 std::optional<std::string> convert_input(const runtime::Port& port, Tensor& input);
 
 }  // namespace firesteel::exported

@@ -1,12 +1,11 @@
 #include "firesteel/program.h"
 
-#include <algorithm>
 #include <span>
 #include <utility>
 
+#include "frontends/exported/convert.h"
 #include "frontends/exported/program_implementation.h"
 #include "passes/rewrite/quantize.h"
-#include "runtime/tensor/indirect.h"
 #include "support/message.h"
 
 namespace firesteel {
@@ -21,14 +20,6 @@ std::vector<Port> public_ports(std::span<const runtime::Port> ports) {
     }
   }
   return copies;
-}
-
-// A view with strides is copied, unless the model writes it: then it is refused where it is used.
-std::vector<Tensor> packed(std::vector<Tensor> inputs, const std::vector<Port>& ports) {
-  for (std::size_t i = 0; i < std::min(inputs.size(), ports.size()); ++i) {
-    if (!ports[i].is_written) inputs[i] = io::packed(inputs[i]);
-  }
-  return inputs;
 }
 
 std::shared_ptr<exported::ExportedModel> open_model(const std::string& path,
@@ -67,7 +58,8 @@ const std::vector<Port>& Program::inputs() const { return implementation_->input
 const std::vector<Port>& Program::outputs() const { return implementation_->outputs; }
 
 std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) {
-  return implementation_->runner.context().run(packed(inputs, this->inputs()));
+  exported::Runner& runner = implementation_->runner;
+  return runner.context().run(exported::pack_inputs(runner.signature().inputs, inputs));
 }
 
 void Program::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
@@ -84,7 +76,8 @@ void Program::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& 
                  " for these inputs, but was given ", outputs[i].dtype(), outputs[i].shape());
     }
   }
-  implementation_->runner.context().run(packed(inputs, this->inputs()), sizes, outputs);
+  implementation_->runner.context().run(exported::pack_inputs(signature.inputs, inputs), sizes,
+                                        outputs);
 }
 
 std::vector<std::vector<std::int64_t>> Program::output_shapes(
@@ -97,8 +90,9 @@ std::vector<std::vector<std::int64_t>> Program::output_shapes(
 }
 
 ValueAndGrad Program::value_and_grad(const std::vector<Tensor>& inputs) {
+  exported::Runner& runner = implementation_->runner;
   const std::vector<io::NamedTensor> named =
-      implementation_->runner.value_and_gradients(packed(inputs, this->inputs()));
+      runner.value_and_gradients(exported::pack_inputs(runner.signature().inputs, inputs));
   ValueAndGrad result{named[0].tensor};
   for (const auto& [name, tensor] : std::span(named).subspan(1)) result.gradients[name] = tensor;
   return result;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "formats/file_kind.h"
 #include "frontends/pt2/other_files.h"
 #include "runtime/tensor/tensors.h"
 #include "support/text.h"
@@ -63,19 +64,20 @@ DType read_dtype(const io::Json& code) {
 }
 
 Archive::Archive(io::Source file) : file_(std::move(file)) {
-  if (!io::is_zip(file_.bytes())) refuse_other_file(file_.bytes());
+  if (io::identify_file(file_.bytes()).family != io::FileKind::Family::Zip)
+    refuse_other_file(file_);
   const std::vector<io::ZipEntry> entries = io::read_zip_directory(file_);
   // The root folder has the name that the file had when it was written.
   const auto marker = std::ranges::find_if(entries, [](const io::ZipEntry& entry) {
     return entry.name.substr(entry.name.rfind('/') + 1) == kMarker &&
            std::ranges::count(entry.name, '/') <= 1;
   });
-  if (marker == entries.end()) refuse_other_archive(entries);
+  if (marker == entries.end()) refuse_other_file(file_);
   const std::string root = marker->name.substr(0, marker->name.size() - kMarker.size());
   for (const io::ZipEntry& entry : entries) {
     if (entry.name.starts_with(root)) entries_.emplace(entry.name.substr(root.size()), entry);
   }
-  if (read(std::string(kMarker)).bytes() != "pt2") refuse_other_archive(entries);
+  if (read(std::string(kMarker)).bytes() != "pt2") refuse_other_file(file_);
   if (read("archive_version").bytes() != "0") {
     fail(ErrorKind::Unsupported,
          "its archive version is newer than 0, which this Firesteel reads. Update Firesteel");

@@ -47,7 +47,7 @@ Report bench(const Request& request) {
   const auto exported = open_model(request);
   exported->graph();
   const runtime::Signature& signature = exported->description().signature;
-  const ChosenInputs chosen = choose_inputs(request, signature);
+  const ChosenInputs chosen = choose_inputs(request, exported->description());
 
   exported::Runner runner(exported, request.threads);
   runtime::Context& context = runner.context();

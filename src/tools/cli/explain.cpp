@@ -43,7 +43,7 @@ Report explain(const Request& request) {
   const auto opened = open_model(request);
   exported::ExportedModel& exported = *opened;
   exported.graph();
-  const ChosenInputs chosen = choose_inputs(request, exported.description().signature);
+  const ChosenInputs chosen = choose_inputs(request, exported.description());
   const int threads = runtime::thread_count(request.threads);
   const auto [model, compiled] = exported.detailed_model(threads);
   runtime::Context context(model, threads);

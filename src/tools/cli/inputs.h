@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/executable/signature.h"
+#include "frontends/pt2/import.h"
 
 namespace firesteel::cli {
 
@@ -19,8 +19,8 @@ struct FileArgument {
 FileArgument split_file_argument(const std::string& argument, std::span<const runtime::Port> ports,
                                  std::string_view side);
 
-// One tensor for each input, checked against the signature.
+// One tensor for each input, checked against the signature. Throws where the match is in doubt.
 std::vector<Tensor> read_inputs(std::span<const std::string> arguments,
-                                const runtime::Signature& signature);
+                                const pt2::Description& description);
 
 }  // namespace firesteel::cli

@@ -75,7 +75,7 @@ void write_outputs(std::span<const Destination> destinations, std::span<const ru
     }
     io::write_tensors(files.emplace_back(destination.path), destination.format, named);
   }
-  for (io::OutputFile& file : files) file.commit();
+  io::OutputFile::commit_all(files);
 }
 
 std::string preview(const Tensor& tensor) {
@@ -132,7 +132,7 @@ Report run(const Request& request) {
   const auto exported = open_model(request);
   exported->graph();
   const runtime::Signature& signature = exported->description().signature;
-  const std::vector<Tensor> inputs = read_inputs(request.inputs, signature);
+  const std::vector<Tensor> inputs = read_inputs(request.inputs, exported->description());
   const std::vector<Destination> destinations =
       plan_destinations(request.outputs, signature.outputs);
   for (const Destination& destination : destinations) io::OutputFile::check(destination.path);

@@ -65,9 +65,9 @@ std::vector<Tensor> generate_inputs(const runtime::Signature& signature,
 
 }  // namespace
 
-ChosenInputs choose_inputs(const Request& request, const runtime::Signature& signature) {
-  ChosenInputs chosen{.symbols = choose_symbols(request.sizes, signature)};
-  if (!request.inputs.empty()) chosen.given = read_inputs(request.inputs, signature);
+ChosenInputs choose_inputs(const Request& request, const pt2::Description& description) {
+  ChosenInputs chosen{.symbols = choose_symbols(request.sizes, description.signature)};
+  if (!request.inputs.empty()) chosen.given = read_inputs(request.inputs, description);
   return chosen;
 }
 

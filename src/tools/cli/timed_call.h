@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "frontends/pt2/import.h"
 #include "runtime/executable/context.h"
 #include "tools/cli/request.h"
 
@@ -14,7 +15,7 @@ struct ChosenInputs {
   std::vector<Tensor> given;
   std::vector<std::int64_t> symbols;  // For inputs that are generated, if none are given.
 };
-ChosenInputs choose_inputs(const Request& request, const runtime::Signature& signature);
+ChosenInputs choose_inputs(const Request& request, const pt2::Description& description);
 
 class TimedCall {
  public:

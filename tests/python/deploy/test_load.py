@@ -89,14 +89,14 @@ def test_arrays_of_any_layout_and_the_usual_wrong_dtypes():
         bias.astype(">f4"),
         torch.from_numpy(bias).t().contiguous().t().requires_grad_(),
     ):
-        assert_same(program(tokens, form), expected)
+        assert_same(program(tokens, bias=form), expected)
     with pytest.warns(UserWarning, match="converted the input") as notices:
-        assert_same(program(tokens.astype("int32"), bias.astype("float64")), expected)
+        assert_same(program(tokens.astype("int32"), bias=bias.astype("float64")), expected)
     assert [notice.filename for notice in notices] == [__file__] * 2
     with pytest.raises(ValueError, match="has dtype float32"):
-        program(tokens.astype("float32"), bias)
+        program(tokens.astype("float32"), bias=bias)
     with pytest.raises(TypeError, match="must be a NumPy or DLPack array"):
-        program(tokens, "bias")
+        program(tokens, bias="bias")
 
 
 def test_an_input_that_is_written_must_be_writable_and_distinct(tmp_path):
@@ -126,8 +126,8 @@ def test_the_file_may_be_overwritten_after_loading(tmp_path):
     path = shutil.copy(TEXT, tmp_path / "model.pt2")
     program = firesteel.load(path)
     path.write_bytes(b"")
-    inputs, expected = recorded(TEXT)
-    assert_same(program(*inputs), expected)
+    (tokens, bias), expected = recorded(TEXT)
+    assert_same(program(tokens, bias=bias), expected)
 
 
 def test_bad_files_raise(tmp_path):

@@ -21,7 +21,9 @@ either_form = pytest.mark.parametrize("decompose", [False, True], ids=["default"
 def test_archives_of_each_release(release, name):
     archive = ARCHIVES / release / f"{name}.pt2"
     inputs, expected = recorded(archive)
-    assert_same(firesteel.load(archive)(*inputs), expected)
+    program = firesteel.load(archive)
+    named = {port.name: array for port, array in zip(program.inputs, inputs, strict=True)}
+    assert_same(program(**named), expected)
 
 
 def test_a_renamed_file_and_one_zipped_again(tmp_path, monkeypatch):

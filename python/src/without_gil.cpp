@@ -1,0 +1,35 @@
+#include "without_gil.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+
+namespace firesteel::python {
+namespace {
+
+// It rises only under the GIL.
+std::atomic<int> threads_at_work = 0;
+
+// A thread that forks without the GIL cannot go on with Python in the child.
+void wait_for_work() {
+  constexpr int kMicroseconds = 200;
+  while (threads_at_work > 0 && PyGILState_Check() != 0) usleep(kMicroseconds);
+}
+
+[[maybe_unused]] const int fork_watch =
+    pthread_atfork(wait_for_work, nullptr, [] { threads_at_work = 0; });
+
+}  // namespace
+
+WithoutGil::WithoutGil() {
+  ++threads_at_work;
+  thread_ = PyEval_SaveThread();
+}
+
+WithoutGil::~WithoutGil() {
+  --threads_at_work;
+  PyEval_RestoreThread(thread_);
+}
+
+}  // namespace firesteel::python
