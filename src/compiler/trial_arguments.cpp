@@ -31,21 +31,14 @@ Reach reach_of(const Type& type, const Shape& strides, std::span<const std::int6
 
 std::vector<std::int64_t> hints_of_parameters(const Graph& graph) {
   std::vector<std::int64_t> hints(graph.parameter_count);
-  const auto note = [&](const Shape& sizes) {
-    for (const Size& size : sizes) {
-      for_each_atom(size, [&](const Atom& atom) {
-        if (atom.kind == Atom::Kind::Parameter) hints[atom.id] = atom.hint;
-      });
-    }
+  const auto note = [&](const Size& size) {
+    for_each_atom(size, [&](const Atom& atom) {
+      if (atom.kind == Atom::Kind::Parameter) hints[atom.id] = atom.hint;
+    });
   };
-  for (const Node& node : graph.nodes) {
-    const Attributes& own = node.attributes;
-    for (const Shape* sizes : {&node.type.shape, &own.starts, &own.steps, &own.dilations}) {
-      note(*sizes);
-    }
-  }
-  for (const Input& input : graph.inputs) note(input.strides);
-  for (const Output& output : graph.outputs) note(output.strides);
+  for (const Node& node : graph.nodes) for_each_size(node, note);
+  for (const Input& input : graph.inputs) std::ranges::for_each(input.strides, note);
+  for (const Output& output : graph.outputs) std::ranges::for_each(output.strides, note);
   return hints;
 }
 

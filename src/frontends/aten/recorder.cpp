@@ -260,7 +260,7 @@ Graph Recorder::finish(const std::vector<Returned>& outputs) {
     graph.updates.push_back({position, contents});
   }
   if (const OptionalValue seed = recording_->random.seed) {
-    graph.nodes[seed->id].attributes.number = std::ssize(graph.inputs);
+    graph.nodes[seed->id].attributes = InputAttributes{std::ssize(graph.inputs)};
     graph.inputs.push_back({seed->id, {}});
   }
   return std::move(graph);

@@ -56,10 +56,14 @@ Value write_through(Value base, Chain chain, Value contents) {
   const Value part = write_through(replay(base, chain.first(1)), chain.subspan(1), contents);
   switch (view.primitive) {
     case Primitive::Reshape: return reshape(part, base.shape());
-    case Primitive::Slice: return insert(base, part, view.attributes.starts, view.attributes.steps);
+    case Primitive::Slice: {
+      const auto& [starts, steps] = view.get<RegionAttributes>();
+      return insert(base, part, starts, steps);
+    }
     case Primitive::Permute: {
       Axes inverse(base.rank());
-      for (int axis = 0; axis < base.rank(); ++axis) inverse[view.attributes.axes[axis]] = axis;
+      for (int axis = 0; axis < base.rank(); ++axis)
+        inverse[view.get<PermuteAttributes>().order[axis]] = axis;
       return permute(part, std::move(inverse));
     }
     default: return bitcast(part, base.dtype());
@@ -91,22 +95,23 @@ std::optional<Shape> reshaped_strides(const Shape& before, const Shape& strides,
 }
 
 std::optional<Layout> viewed_layout(Layout layout, const Shape& shape, const Node& view) {
-  const Attributes& attributes = view.attributes;
   const Shape strides = layout.strides;
   if (view.primitive == Primitive::Reshape) {
     const auto reshaped = reshaped_strides(shape, strides, view.type.shape);
     if (!reshaped) return std::nullopt;
     layout.strides = *reshaped;
   } else if (view.primitive == Primitive::Window) {
-    layout.strides[attributes.axes[0]] = strides[attributes.axes[0]] * attributes.steps[0];
-    layout.strides.push_back(strides[attributes.axes[0]] * attributes.dilations[0]);
+    const auto& [axis, step, dilation] = view.get<WindowAttributes>();
+    layout.strides[axis] = strides[axis] * step;
+    layout.strides.push_back(strides[axis] * dilation);
   }
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (view.primitive == Primitive::Permute) {
-      layout.strides[axis] = strides[attributes.axes[axis]];
+      layout.strides[axis] = strides[view.get<PermuteAttributes>().order[axis]];
     } else if (view.primitive == Primitive::Slice) {
-      layout.offset = layout.offset + strides[axis] * attributes.starts[axis];
-      layout.strides[axis] = strides[axis] * attributes.steps[axis];
+      const auto& [starts, steps] = view.get<RegionAttributes>();
+      layout.offset = layout.offset + strides[axis] * starts[axis];
+      layout.strides[axis] = strides[axis] * steps[axis];
     } else if (view.primitive == Primitive::Broadcast && shape[axis] == 1) {
       layout.strides[axis] = 0;
     }

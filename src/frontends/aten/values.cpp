@@ -50,12 +50,12 @@ void require_when_run(Value holds, ErrorKind fault, std::string message) {
 
 std::optional<double> known(Value x) {
   if (x.node().primitive != Primitive::Constant) return std::nullopt;
-  return as_double(x.node().attributes.number);
+  return as_double(x.node().get<ConstantAttributes>().number);
 }
 
 Value to(Value x, DType dtype) {
   if (x.dtype() == dtype || !known(x)) return cast(x, dtype);
-  return constant(*x.graph, {dtype, x.shape()}, x.node().attributes.number);
+  return constant(*x.graph, {dtype, x.shape()}, x.node().get<ConstantAttributes>().number);
 }
 
 Value number_like(Value x, Operand number) { return filled(x, {}, number); }
@@ -65,7 +65,7 @@ Value size_like(Value x, const Size& size) { return to(size_value(*x.graph, size
 Value filled(Value x, Shape shape, Operand number) {
   if (!number.is_value()) return constant(*x.graph, {x.dtype(), std::move(shape)}, number.number());
   const Value filler = to(number.value(), x.dtype());
-  return known(filler) ? filled(x, std::move(shape), filler.node().attributes.number)
+  return known(filler) ? filled(x, std::move(shape), filler.node().get<ConstantAttributes>().number)
                        : stretch(filler, shape);
 }
 

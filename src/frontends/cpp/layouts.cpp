@@ -11,7 +11,6 @@ namespace {
 
 // The index into `before` of the element of its `view` that has `index`.
 Integers index_before(const Node& view, const Shape& before, Integers index) {
-  const Attributes& attributes = view.attributes;
   Integers earlier = index;
   earlier.resize(before.size());
   if (view.primitive == Primitive::Reshape) {
@@ -23,16 +22,15 @@ Integers index_before(const Node& view, const Shape& before, Integers index) {
       earlier[axis] = position % before[axis].constant();
     }
   } else if (view.primitive == Primitive::Window) {
-    std::int64_t& place = earlier[attributes.axes[0]];
-    place = (place * attributes.steps[0].constant()) +
-            (index.back() * attributes.dilations[0].constant());
+    const auto& [axis, step, dilation] = view.get<WindowAttributes>();
+    earlier[axis] = (index[axis] * step.constant()) + (index.back() * dilation.constant());
   }
   for (std::size_t axis = 0; axis < before.size(); ++axis) {
     if (view.primitive == Primitive::Permute) {
-      earlier[attributes.axes[axis]] = index[axis];
+      earlier[view.get<PermuteAttributes>().order[axis]] = index[axis];
     } else if (view.primitive == Primitive::Slice) {
-      earlier[axis] =
-          attributes.starts[axis].constant() + (index[axis] * attributes.steps[axis].constant());
+      const auto& [starts, steps] = view.get<RegionAttributes>();
+      earlier[axis] = starts[axis].constant() + (index[axis] * steps[axis].constant());
     } else if (view.primitive == Primitive::Broadcast && before[axis] == 1) {
       earlier[axis] = 0;
     }

@@ -59,7 +59,7 @@ std::vector<Value> splice(Graph& graph, const Graph& part, const Shape& symbols,
     Node node = cpp::substituted(original, symbols);
     graph.set_source(part.sources[node.source]);
     if (node.primitive == Primitive::Input) {
-      const aten::Tensor& input = inputs[std::get<std::int64_t>(node.attributes.number)];
+      const aten::Tensor& input = inputs[node.get<InputAttributes>().position];
       ids.push_back(cpp::respelled(input.value(), node.type.shape).id);
       continue;
     }

@@ -102,11 +102,7 @@ Shape substituted(Shape shape, const Shape& replacements) {
 }
 
 Node substituted(Node node, const Shape& replacements) {
-  Attributes& attributes = node.attributes;
-  for (Shape* const sizes :
-       {&node.type.shape, &attributes.starts, &attributes.steps, &attributes.dilations}) {
-    *sizes = substituted(std::move(*sizes), replacements);
-  }
+  change_sizes(node, [&](const Size& size) { return substituted(size, replacements); });
   return node;
 }
 

@@ -36,7 +36,7 @@ void append_seed(Graph& graph) {
   for (const Input& input : graph.inputs) is_listed[input.node] = true;
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     if (graph.nodes[id].primitive != Primitive::Input || is_listed[id]) continue;
-    graph.nodes[id].attributes.number = std::ssize(graph.inputs);
+    graph.nodes[id].attributes = InputAttributes{std::ssize(graph.inputs)};
     graph.inputs.push_back({id, {}});
   }
 }

@@ -79,7 +79,7 @@ std::string explain_difference(const Graph& now, const Graph& before,
   if (position == now.nodes.size()) return "other tensors are needed or written at its end";
   const Node& node = now.nodes[position];
   if (node.primitive == Primitive::Input) {
-    const auto input = static_cast<std::size_t>(std::get<std::int64_t>(node.attributes.number));
+    const auto input = static_cast<std::size_t>(node.get<InputAttributes>().position);
     if (input < labels.size()) return text("{} is a new input", labels[input]);
   }
   const std::string& source = now.sources[node.source];

@@ -49,7 +49,7 @@ Size is_empty(const Shape& shape) {
 }
 
 void require_slice_inside(Symbols& symbols, const Shape& part, const Shape& whole,
-                          const Attributes& place) {
+                          const RegionAttributes& place) {
   const Size excused = is_empty(part);
   for (std::size_t axis = 0; axis < part.size(); ++axis) {
     const Size& first = place.starts[axis];
@@ -62,20 +62,22 @@ void require_slice_inside(Symbols& symbols, const Shape& part, const Shape& whol
 
 void require_node_inside(const Graph& graph, const Node& node, Symbols& symbols) {
   const Shape& shape = node.type.shape;
-  const Attributes& attributes = node.attributes;
   const auto operand = [&](int i) -> auto& { return graph.nodes[node.operands[i]].type.shape; };
   for (const Size& size : shape) require_at_most(symbols, 0, size);
   switch (node.primitive) {
-    case Primitive::Slice: require_slice_inside(symbols, shape, operand(0), attributes); break;
-    case Primitive::Insert: require_slice_inside(symbols, operand(1), shape, attributes); break;
+    case Primitive::Slice:
+      require_slice_inside(symbols, shape, operand(0), node.get<RegionAttributes>());
+      break;
+    case Primitive::Insert:
+      require_slice_inside(symbols, operand(1), shape, node.get<RegionAttributes>());
+      break;
     case Primitive::Reshape:
       require_at_most(symbols, product(shape), product(operand(0)));
       require_at_most(symbols, product(operand(0)), product(shape));
       break;
     case Primitive::Window: {
-      const int axis = attributes.axes[0];
-      const Size last = ((shape[axis] - 1) * attributes.steps[0]) +
-                        ((shape.back() - 1) * attributes.dilations[0]);
+      const auto& [axis, step, dilation] = node.get<WindowAttributes>();
+      const Size last = ((shape[axis] - 1) * step) + ((shape.back() - 1) * dilation);
       require_at_most(symbols, last + 1, operand(0)[axis], is_empty(shape));
       break;
     }

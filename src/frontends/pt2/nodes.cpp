@@ -179,7 +179,7 @@ bool NodeRecorder::carries_gradient(Value value) {
     const firesteel::Node& node = value.graph->nodes[carries_gradient_.size()];
     const bool inherits =
         node.primitive == Primitive::Input
-            ? std::ranges::count(*trainable_, std::get<std::int64_t>(node.attributes.number)) > 0
+            ? std::ranges::count(*trainable_, node.get<InputAttributes>().position) > 0
             : std::ranges::any_of(node.operands, [&](NodeId id) { return carries_gradient_[id]; });
     carries_gradient_.push_back(inherits && is_float(node.type.dtype) &&
                                 node.primitive != Primitive::Detach);

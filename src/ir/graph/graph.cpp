@@ -1,6 +1,6 @@
 #include "ir/graph/graph.h"
 
-#include <bit>
+#include <algorithm>
 #include <utility>
 
 #include "ir/graph/verify.h"
@@ -8,21 +8,6 @@
 #include "support/text.h"
 
 namespace firesteel {
-namespace {
-
-std::uint64_t bits_of(Number number) {
-  return std::visit([](auto value) { return std::bit_cast<std::uint64_t>(value); }, number);
-}
-
-}  // namespace
-
-bool Attributes::operator==(const Attributes& other) const {
-  const bool same_data = data == other.data || (data && other.data && *data == *other.data);
-  return axes == other.axes && starts == other.starts && steps == other.steps &&
-         dilations == other.dilations && bits_of(number) == bits_of(other.number) &&
-         combiner == other.combiner && flag == other.flag && same_data && fault == other.fault &&
-         message == other.message && packing == other.packing;
-}
 
 NodeId Graph::add(Node node) {
   node.source = current_source;
@@ -45,21 +30,34 @@ std::vector<NodeId> Graph::roots() const {
 
 bool same_computation(const Node& a, const Node& b) {
   return a.primitive == b.primitive && a.operands == b.operands && a.type == b.type &&
-         a.attributes == b.attributes;
+         a.attributes == b.attributes && a.results == b.results;
 }
 
 std::uint64_t hash_computation(const Node& node) {
-  const Attributes& attributes = node.attributes;
-  std::uint64_t hash = mix(static_cast<std::uint64_t>(node.primitive), bits_of(attributes.number));
+  std::uint64_t hash = mix(hash_of(node.attributes), static_cast<std::uint64_t>(node.primitive));
   hash = mix(hash, static_cast<std::uint64_t>(node.type.dtype));
-  for (const auto* numbers : {&node.operands, &attributes.axes}) {
-    for (const int number : *numbers) hash = mix(hash, number);
-  }
-  for (const Shape* sizes :
-       {&node.type.shape, &attributes.starts, &attributes.steps, &attributes.dilations}) {
-    for (const Size& size : *sizes) hash = mix(hash, size.hash());
-  }
+  for (const NodeId operand : node.operands) hash = mix(hash, operand);
+  for (const Size& size : node.type.shape) hash = mix(hash, size.hash());
   return hash;
+}
+
+void for_each_size(const Node& node, const std::function<void(const Size&)>& visit) {
+  for (const Size& size : node.type.shape) visit(size);
+  for (const Type& result : node.results) std::ranges::for_each(result.shape, visit);
+  for_each_size(node.attributes, visit);
+}
+
+void change_sizes(Node& node, const std::function<Size(const Size&)>& change) {
+  for (Size& size : node.type.shape) size = change(size);
+  for (Type& result : node.results) {
+    for (Size& size : result.shape) size = change(size);
+  }
+  change_sizes(node.attributes, change);
+}
+
+std::string types_of(const Node& node) {
+  if (!node.has_several_results()) return to_string(node.type);
+  return text("({})", join(node.results, [](const Type& type) { return to_string(type); }));
 }
 
 std::string to_string(const Type& type) {

@@ -1,25 +1,21 @@
-// A program as pure values: nodes in topological order, each one primitive with one result.
+// A program as pure values: nodes in topological order, each one primitive.
 // Values have no layout. Only inputs and outputs, which live in the caller's memory, have strides.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <optional>
+#include <functional>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "ir/graph/attributes.h"
 #include "ir/graph/primitive.h"
 #include "ir/size/size.h"
 #include "support/dtype.h"
-#include "support/error.h"
-#include "support/number.h"
 
 namespace firesteel {
 
 using NodeId = int;
-using Axes = std::vector<int>;
-using Bytes = std::vector<std::byte>;
 
 struct Type {
   DType dtype = DType::Float32;
@@ -29,40 +25,26 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-// How the int32 operands of a product hold narrower numbers. See ir/graph/packed_products.h.
-enum class Packing : std::uint8_t {
-  None,
-  Pairs,
-  UnsignedQuads,
-  SignedQuads,
-  UnsignedBlocks,
-  SignedBlocks,
-};
-
-// What a primitive needs beside its operands. ir/graph/ops.h says which fields each one uses.
-struct Attributes {
-  Axes axes;
-  Shape starts;
-  Shape steps;
-  Shape dilations;
-  Number number;
-  std::optional<Primitive> combiner;
-  bool flag = false;
-  std::shared_ptr<const Bytes> data;
-  ErrorKind fault = ErrorKind::Runtime;
-  std::string message;
-  Packing packing = Packing::None;
-
-  // Numbers compare by their bits and data by its contents.
-  bool operator==(const Attributes& other) const;
-};
-
+// A node is a value of its `type`, unless it has several results. Then only Result nodes read it,
+// one for each result that is used, and its own `type` is that of a float without axes.
 struct Node {
   Primitive primitive;
   std::vector<NodeId> operands;
   Type type;
   Attributes attributes;
-  int source = 0;  // Index into Graph::sources.
+  int source = 0;             // Index into Graph::sources.
+  std::vector<Type> results;  // If there are several.
+
+  bool has_several_results() const { return !results.empty(); }
+
+  template <typename Kind>
+  const Kind& get() const {
+    return std::get<Kind>(attributes);
+  }
+  template <typename Kind>
+  Kind& get() {
+    return std::get<Kind>(attributes);
+  }
 };
 
 struct Input {
@@ -105,6 +87,12 @@ struct Graph {
 bool same_computation(const Node& a, const Node& b);
 std::uint64_t hash_computation(const Node& node);
 
+// Every size in the node's types and attributes.
+void for_each_size(const Node& node, const std::function<void(const Size&)>& visit);
+void change_sizes(Node& node, const std::function<Size(const Size&)>& change);
+
 std::string to_string(const Type& type);
+// The node's type, or those of its results in parentheses.
+std::string types_of(const Node& node);
 
 }  // namespace firesteel

@@ -72,9 +72,23 @@ Value add_node(Graph& graph, Primitive primitive, std::span<const Value> operand
   return {&graph, graph.add(std::move(node))};
 }
 
+std::vector<Value> add_node_with_results(Graph& graph, Primitive primitive,
+                                         std::span<const Value> operands, std::vector<Type> results,
+                                         Attributes attributes) {
+  Node node{.primitive = primitive, .attributes = std::move(attributes), .results = results};
+  for (const Value operand : operands) node.operands.push_back(operand.id);
+  const Value whole{&graph, graph.add(std::move(node))};
+  std::vector<Value> values;
+  for (int i = 0; i < std::ssize(results); ++i) {
+    values.push_back(add_node(graph, Primitive::Result, {&whole, 1}, std::move(results[i]),
+                              ResultAttributes{i}));
+  }
+  return values;
+}
+
 Value input(Graph& graph, Type type, std::optional<Shape> strides, bool frozen) {
-  const Value value =
-      add_node(graph, Primitive::Input, {}, std::move(type), {.number = std::ssize(graph.inputs)});
+  const Value value = add_node(graph, Primitive::Input, {}, std::move(type),
+                               InputAttributes{std::ssize(graph.inputs)});
   graph.inputs.push_back(
       {value.id, strides ? std::move(*strides) : contiguous_strides(value.shape()), frozen});
   return value;
@@ -82,12 +96,12 @@ Value input(Graph& graph, Type type, std::optional<Shape> strides, bool frozen) 
 
 Value constant(Graph& graph, Type type, Number number) {
   number = convert(number, type.dtype);
-  return add_node(graph, Primitive::Constant, {}, std::move(type), {.number = number});
+  return add_node(graph, Primitive::Constant, {}, std::move(type), ConstantAttributes{number});
 }
 
 Value literal(Graph& graph, Type type, Bytes data) {
   return add_node(graph, Primitive::Literal, {}, std::move(type),
-                  {.data = std::make_shared<const Bytes>(std::move(data))});
+                  LiteralAttributes{std::make_shared<const Bytes>(std::move(data))});
 }
 
 Value iota(Graph& graph, const Size& length) {
@@ -102,7 +116,7 @@ Value coordinates(Graph& graph, const Shape& shape, int axis) {
 
 Value size_value(Graph& graph, const Size& size) {
   if (size.is_constant()) return constant(graph, {DType::Int64, {}}, size.constant());
-  return add_node(graph, Primitive::SizeValue, {}, {DType::Int64, {}}, {.starts = {size}});
+  return add_node(graph, Primitive::SizeValue, {}, {DType::Int64, {}}, SizeValueAttributes{size});
 }
 
 void output(Value value, std::optional<Shape> strides) {
@@ -145,13 +159,13 @@ Value bitcast(Value x, DType dtype) {
   return add_node(*x.graph, Primitive::Bitcast, {&x, 1}, {dtype, x.shape()});
 }
 
-Value materialize(Value x) { return derive(Primitive::Cast, {x}, x.shape(), {.flag = true}); }
+Value materialize(Value x) { return derive(Primitive::Materialize, {x}, x.shape()); }
 
 Value check(Value x, Value holds, ErrorKind fault, std::string message) {
   std::vector<Value> operands = {x, holds};
   Shape shape = broadcast_together(operands);
   return derive(Primitive::Check, operands, std::move(shape),
-                {.fault = fault, .message = std::move(message)});
+                CheckAttributes{fault, std::move(message)});
 }
 
 Value detach(Value x) {
@@ -179,7 +193,7 @@ Value permute(Value x, Axes axes) {
   Shape shape;
   for (const int axis : axes) shape.push_back(axis >= 0 && axis < x.rank() ? x.size(axis) : 0);
   if (std::ssize(axes) == x.rank() && std::ranges::is_sorted(axes) && shape == x.shape()) return x;
-  return derive(Primitive::Permute, {x}, std::move(shape), {.axes = std::move(axes)});
+  return derive(Primitive::Permute, {x}, std::move(shape), PermuteAttributes{std::move(axes)});
 }
 
 Value transpose(Value x, int first, int second) {
@@ -201,7 +215,7 @@ Value broadcast(Value x, Shape shape) {
 Value slice(Value x, Shape starts, Shape steps, Shape shape) {
   if (shape == x.shape() && starts == Shape(x.rank(), 0) && steps == Shape(x.rank(), 1)) return x;
   return derive(Primitive::Slice, {x}, std::move(shape),
-                {.starts = std::move(starts), .steps = std::move(steps)});
+                RegionAttributes{std::move(starts), std::move(steps)});
 }
 
 Value narrow(Value x, int axis, const Size& start, const Size& length, const Size& step) {
@@ -217,14 +231,13 @@ Value window(Value x, int axis, const Size& count, const Size& length, const Siz
              const Size& dilation) {
   Shape shape = with_size(x, axis, count);
   shape.push_back(length);
-  return derive(Primitive::Window, {x}, std::move(shape),
-                {.axes = {axis}, .steps = {step}, .dilations = {dilation}});
+  return derive(Primitive::Window, {x}, std::move(shape), WindowAttributes{axis, step, dilation});
 }
 
 Value insert(Value base, Value part, Shape starts, Shape steps) {
   if (part.node().type == base.node().type && starts == Shape(base.rank(), 0)) return part;
   return derive(Primitive::Insert, {base, part}, base.shape(),
-                {.starts = std::move(starts), .steps = std::move(steps)});
+                RegionAttributes{std::move(starts), std::move(steps)});
 }
 
 Value pad(Value x, const Shape& before, const Shape& after, Number filler) {
@@ -242,7 +255,7 @@ Value concatenate(std::span<const Value> pieces, int axis) {
   for (const Value piece : pieces)
     length = length + (axis >= 0 && axis < piece.rank() ? piece.size(axis) : 0);
   return derive(Primitive::Concatenate, {pieces.begin(), pieces.end()},
-                with_size(pieces[0], axis, length), {.axes = {axis}});
+                with_size(pieces[0], axis, length), AxisAttributes{axis});
 }
 
 Value gather(Value x, std::vector<Value> indices) {
@@ -256,7 +269,7 @@ Value scatter(Value base, Value updates, std::vector<Value> indices,
   indices.insert(indices.begin(), updates);
   broadcast_together(indices);
   indices.insert(indices.begin(), base);
-  return derive(Primitive::Scatter, indices, base.shape(), {.combiner = combiner});
+  return derive(Primitive::Scatter, indices, base.shape(), ScatterAttributes{combiner});
 }
 
 Value reduce(Value x, Primitive combiner, Axes axes) {
@@ -265,7 +278,7 @@ Value reduce(Value x, Primitive combiner, Axes axes) {
   Shape shape = x.shape();
   for (const int axis : axes) shape.at(axis) = 1;
   return derive(Primitive::Reduce, {x}, std::move(shape),
-                {.axes = std::move(axes), .combiner = combiner});
+                ReduceAttributes{std::move(axes), combiner});
 }
 
 Value mean(Value x, const Axes& axes) {
@@ -276,12 +289,12 @@ Value mean(Value x, const Axes& axes) {
 }
 
 Value scan(Value x, Primitive combiner, int axis) {
-  return derive(Primitive::Scan, {x}, x.shape(), {.axes = {axis}, .combiner = combiner});
+  return derive(Primitive::Scan, {x}, x.shape(), ScanAttributes{axis, combiner});
 }
 
 Value argsort(Value x, int axis, bool descending, const Size& count) {
   return add_node(*x.graph, Primitive::ArgSort, {&x, 1}, {DType::Int64, with_size(x, axis, count)},
-                  {.axes = {axis}, .flag = descending});
+                  SortAttributes{axis, descending});
 }
 
 Value matmul(Value a, Value b) {
@@ -289,7 +302,7 @@ Value matmul(Value a, Value b) {
   Shape shape = broadcast_matrices(operands);
   shape.push_back(a.size(a.rank() - 2));
   shape.push_back(b.size(b.rank() - 1));
-  return derive(Primitive::MatMul, operands, std::move(shape));
+  return derive(Primitive::MatMul, operands, std::move(shape), MatMulAttributes{});
 }
 
 Value convolution(Value image, Value weights, const ConvolutionSteps& steps) {
@@ -301,11 +314,9 @@ Value convolution(Value image, Value weights, const ConvolutionSteps& steps) {
     const Size reach = steps.dilations.at(i) * (taps.at(i + 2) - 1) + 1;
     shape.push_back((padded - reach) / steps.strides[i] + 1);
   }
-  return derive(Primitive::Convolution, {image, weights}, std::move(shape),
-                {.starts = steps.padding_before,
-                 .steps = steps.strides,
-                 .dilations = steps.dilations,
-                 .number = steps.groups});
+  return derive(
+      Primitive::Convolution, {image, weights}, std::move(shape),
+      ConvolutionAttributes{steps.strides, steps.padding_before, steps.dilations, steps.groups});
 }
 
 Value attention(Value query, Value key, Value value, std::optional<Value> bias, double scale,
@@ -317,51 +328,36 @@ Value attention(Value query, Value key, Value value, std::optional<Value> bias, 
   if (bias) operands.push_back(broadcast(*bias, shape));
   shape.back() = value.size(value.rank() - 1);
   return derive(Primitive::Attention, operands, std::move(shape),
-                {.number = scale, .flag = causal});
+                AttentionAttributes{scale, causal, bias.has_value()});
 }
 
-Value attention_gradient(Value output, Value upstream) {
+std::vector<Value> attention_gradients(Value output, Value upstream) {
   const Node node = output.node();
   if (node.primitive != Primitive::Attention) {
-    fail(ErrorKind::Invalid, "attention_gradient needs an attention, not {}",
+    fail(ErrorKind::Invalid, "attention_gradients needs an attention, not {}",
          facts(node.primitive).name);
   }
   std::vector<Value> operands;
   for (const NodeId id : node.operands) operands.push_back({output.graph, id});
-  Size length;
-  for (int i = 0; i < 3; ++i)
-    length = length + product(std::span(operands[i].node().type.shape).last(2));
-  Shape shape(node.type.shape.begin(), node.type.shape.end() - 2);
-  shape.push_back(length);
   operands.insert(operands.end(), {output, upstream});
-  return derive(Primitive::AttentionGradient, operands, std::move(shape), node.attributes);
-}
-
-std::array<Value, 3> attention_gradients(Value packed) {
-  std::array<Value, 3> parts;
-  Size start;
-  for (int i = 0; i < 3; ++i) {
-    const Shape shape = Value{packed.graph, packed.node().operands[i]}.shape();
-    const Size length = product(std::span(shape).last(2));
-    parts[i] = reshape(narrow(packed, packed.rank() - 1, start, length), shape);
-    start = start + length;
-  }
-  return parts;
+  return add_node_with_results(
+      *output.graph, Primitive::AttentionGradient, operands,
+      {operands[0].node().type, operands[1].node().type, operands[2].node().type}, node.attributes);
 }
 
 Value softmax(Value x, int axis) {
-  return derive(Primitive::Softmax, {x}, x.shape(), {.axes = {axis}});
+  return derive(Primitive::Softmax, {x}, x.shape(), AxisAttributes{axis});
 }
 
 Value log_softmax(Value x, int axis) {
-  return derive(Primitive::LogSoftmax, {x}, x.shape(), {.axes = {axis}});
+  return derive(Primitive::LogSoftmax, {x}, x.shape(), AxisAttributes{axis});
 }
 
 Value normalize(Value x, Axes axes, Operand epsilon) {
   const Value small =
       epsilon.is_value() ? epsilon.value() : constant(*x.graph, {x.dtype(), {}}, epsilon.number());
   std::ranges::sort(axes);
-  return derive(Primitive::Normalize, {x, small}, x.shape(), {.axes = std::move(axes)});
+  return derive(Primitive::Normalize, {x, small}, x.shape(), NormalizeAttributes{std::move(axes)});
 }
 
 // The variance is taken about the mean, which stays accurate when the mean is large.

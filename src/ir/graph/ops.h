@@ -1,7 +1,7 @@
 // Builds nodes, and defines what each primitive means.
 //
 // Nothing here promotes dtypes, accepts a negative axis or computes on 16-bit floats: those are
-// PyTorch's rules and live in src/aten. Elementwise operands do broadcast as in NumPy (a size
+// PyTorch's rules and live in frontends/aten. Elementwise operands do broadcast as in NumPy (a size
 // stretches only if it is the constant 1), and a plain number takes the other operand's dtype.
 #pragma once
 
@@ -51,20 +51,24 @@ class Operand {
 
 Value add_node(Graph& graph, Primitive primitive, std::span<const Value> operands, Type type,
                Attributes attributes = {});
+// Adds a node with several results, and a Result node for each.
+std::vector<Value> add_node_with_results(Graph& graph, Primitive primitive,
+                                         std::span<const Value> operands, std::vector<Type> results,
+                                         Attributes attributes);
 
 // Sources.
 
-// Attributes: number (the position among the inputs). Contiguous if no strides are given.
+// Contiguous if no strides are given.
 Value input(Graph& graph, Type type, std::optional<Shape> strides = {}, bool frozen = false);
-// Every element is `number` (an attribute), converted to the dtype.
+// Every element is `number`, converted to the dtype.
 Value constant(Graph& graph, Type type, Number number);
-// Attributes: data (contiguous).
+// `data` is contiguous.
 Value literal(Graph& graph, Type type, Bytes data);
 // The int64 values 0, 1, ..., length - 1.
 Value iota(Graph& graph, const Size& length);
 // An int64 tensor of `shape` that holds each element's own index along `axis`.
 Value coordinates(Graph& graph, const Shape& shape, int axis);
-// `size` (attribute starts[0]) as an int64 without axes.
+// `size` as an int64 without axes.
 Value size_value(Graph& graph, const Size& size);
 // Makes `value` the next output. Contiguous if no strides are given.
 void output(Value value, std::optional<Shape> strides = {});
@@ -76,12 +80,9 @@ Value elementwise(Primitive primitive, std::vector<Operand> operands);
 // As `convert` in support/number.h.
 Value cast(Value x, DType dtype);
 Value bitcast(Value x, DType dtype);
-// `x` itself, but kept in memory in row-major order: how a rewrite chooses a layout. It is a cast
-// to the same dtype with the attribute flag.
+// `x` itself, but kept in memory in row-major order: how a rewrite chooses a layout.
 Value materialize(Value x);
-inline bool is_materialized(const Node& node) {
-  return node.primitive == Primitive::Cast && node.attributes.flag;
-}
+inline bool is_materialized(const Node& node) { return node.primitive == Primitive::Materialize; }
 
 inline Value operator-(Value x) { return elementwise(Primitive::Negate, {x}); }
 inline Value operator~(Value x) { return elementwise(Primitive::Not, {x}); }
@@ -134,7 +135,7 @@ inline Value multiply_add(Operand a, Operand b, Operand c) {
 inline Value where(Value condition, Operand a, Operand b) {
   return elementwise(Primitive::Select, {condition, a, b});
 }
-// `x`, but raises `fault` with `message` (both attributes) where `holds` is false. Faults are
+// `x`, but raises `fault` with `message` where `holds` is false. Faults are
 // raised for the elements that a result needs; add the node to Graph::checks to cover them all.
 Value check(Value x, Value holds, ErrorKind fault, std::string message);
 
@@ -166,7 +167,7 @@ Value broadcast(Value x, Shape shape);
 Value slice(Value x, Shape starts, Shape steps, Shape shape);
 Value narrow(Value x, int axis, const Size& start, const Size& length, const Size& step = 1);
 // result[..., i, ..., j] = x[..., i * step + j * dilation, ...] with i < count on `axis`, and
-// j < length on a new last axis. Attributes: axes, steps, dilations (one entry each).
+// j < length on a new last axis.
 Value window(Value x, int axis, const Size& count, const Size& length, const Size& step,
              const Size& dilation);
 
@@ -196,7 +197,6 @@ Value mean(Value x, const Axes& axes);
 // The inclusive running result along `axis`.
 Value scan(Value x, Primitive combiner, int axis);
 // The first `count` int64 positions of a stable sort along `axis`. NaN is the largest value.
-// Attributes: axes, flag (descending).
 Value argsort(Value x, int axis, bool descending, const Size& count);
 
 // Products.
@@ -205,11 +205,11 @@ Value argsort(Value x, int axis, bool descending, const Size& count);
 Value matmul(Value a, Value b);
 
 struct ConvolutionSteps {
-  Shape strides;         // Attribute steps.
-  Shape padding_before;  // Attribute starts. What lies outside the image is zero.
+  Shape strides;
+  Shape padding_before;  // What lies outside the image is zero.
   Shape padding_after;   // Shows only in the result's shape.
   Shape dilations;
-  std::int64_t groups = 1;  // Attribute number.
+  std::int64_t groups = 1;
 };
 // Cross-correlation of [batch, channels, spatial...] with [filters, channels / groups, taps...].
 Value convolution(Value image, Value weights, const ConvolutionSteps& steps);
@@ -217,20 +217,16 @@ Value convolution(Value image, Value weights, const ConvolutionSteps& steps);
 // softmax(scale * query x key^T + bias) x value over [..., queries, depth], [..., keys, depth] and
 // [..., keys, width]. The leading axes and the bias broadcast; grouped queries are a broadcast view
 // of key and value. If `causal`, query i sees keys 0 to i. A query whose scores are all -infinity
-// gives zeros. Attributes: number (scale), flag (causal).
+// gives zeros.
 Value attention(Value query, Value key, Value value, std::optional<Value> bias, double scale,
                 bool causal);
 
 // The gradients of query, key and value for the attention node `output`, whose own gradient is
 // `upstream`. With p the softmax's weights, and ds = p * (upstream x value^T - the sum of each row
-// of output * upstream), they are scale * ds x key, scale * ds^T x query and p^T x upstream. The
-// result is [..., queries * depth + keys * depth + keys * width]: the three lie end to end.
-// Operands: those of the attention, then `output` and `upstream`. Attributes: the attention's.
-Value attention_gradient(Value output, Value upstream);
-// The three, as views of such a node.
-std::array<Value, 3> attention_gradients(Value packed);
-// Whether operand 3 of an Attention or AttentionGradient node is a bias.
-inline bool has_bias(const Node& node) { return node.operands.size() % 2 == 0; }
+// of output * upstream), they are scale * ds x key, scale * ds^T x query and p^T x upstream.
+// They are the three results of one node, whose operands are those of the attention, then `output`
+// and `upstream`.
+std::vector<Value> attention_gradients(Value output, Value upstream);
 
 // These stay whole until after differentiation: their stable gradients are lost in the pieces.
 

@@ -11,8 +11,7 @@ std::string_view name_of(Packing packing) {
 }
 
 Value packed_product(Node product, Value left, Value right, Packing packing) {
-  product.attributes.packing = packing;
-  product.attributes.flag = false;
+  set_format(product.attributes, {packing});
   return add_node(*left.graph, product.primitive, std::array{left, right},
                   {dtype_of_sums(packing), product.type.shape}, std::move(product.attributes));
 }

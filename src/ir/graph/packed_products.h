@@ -1,4 +1,4 @@
-// Products of narrow integers. A matmul or convolution with the attribute `packing` takes int32
+// Products of narrow integers. A matmul or convolution whose format has a `packing` takes int32
 // operands whose words each hold several numbers of the summed axis (of a convolution: the
 // channels), so that schedules move them about like any other element.
 //

@@ -6,7 +6,7 @@
 namespace firesteel {
 
 const PrimitiveFacts& facts(Primitive primitive) {
-#define FIRESTEEL_ROW(enumerator, name, family, arity, domain, cost) \
+#define FIRESTEEL_ROW(enumerator, name, family, arity, domain, cost, kind) \
   PrimitiveFacts{name, Family::family, arity, Domain::domain, cost},
   static constexpr std::array kTable = {FIRESTEEL_PRIMITIVES(FIRESTEEL_ROW)};
 #undef FIRESTEEL_ROW

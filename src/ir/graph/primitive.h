@@ -19,75 +19,77 @@ enum class Family : std::uint8_t {
   Other,
 };
 
-// X(enumerator, name, family, arity (-1: any), domain, rough cost in vector instructions)
-// The meanings are in ir/graph/ops.h.
-#define FIRESTEEL_PRIMITIVES(X)                                   \
-  X(Input, "input", Source, 0, Any, 0)                            \
-  X(Constant, "constant", Source, 0, Any, 0)                      \
-  X(Literal, "literal", Source, 0, Any, 0)                        \
-  X(Iota, "iota", Source, 0, Integer, 0)                          \
-  X(SizeValue, "size_value", Source, 0, Integer, 0)               \
-  X(Cast, "cast", Elementwise, 1, Any, 1)                         \
-  X(Bitcast, "bitcast", Elementwise, 1, Any, 0)                   \
-  X(Negate, "negate", Elementwise, 1, Numeric, 1)                 \
-  X(Abs, "abs", Elementwise, 1, Numeric, 1)                       \
-  X(Not, "not", Elementwise, 1, Bits, 1)                          \
-  X(Floor, "floor", Elementwise, 1, Float, 1)                     \
-  X(Ceil, "ceil", Elementwise, 1, Float, 1)                       \
-  X(Round, "round", Elementwise, 1, Float, 1)                     \
-  X(Trunc, "trunc", Elementwise, 1, Float, 1)                     \
-  X(Sqrt, "sqrt", Elementwise, 1, Float, 10)                      \
-  X(Exp, "exp", Elementwise, 1, Float, 15)                        \
-  X(Expm1, "expm1", Elementwise, 1, Float, 20)                    \
-  X(Log, "log", Elementwise, 1, Float, 25)                        \
-  X(Log1p, "log1p", Elementwise, 1, Float, 30)                    \
-  X(Sin, "sin", Elementwise, 1, Float, 30)                        \
-  X(Cos, "cos", Elementwise, 1, Float, 30)                        \
-  X(Atan, "atan", Elementwise, 1, Float, 25)                      \
-  X(Tanh, "tanh", Elementwise, 1, Float, 25)                      \
-  X(Erf, "erf", Elementwise, 1, Float, 25)                        \
-  X(Erfc, "erfc", Elementwise, 1, Float, 40)                      \
-  X(Add, "add", Elementwise, 2, Numeric, 1)                       \
-  X(Subtract, "subtract", Elementwise, 2, Numeric, 1)             \
-  X(Multiply, "multiply", Elementwise, 2, Numeric, 1)             \
-  X(Divide, "divide", Elementwise, 2, Numeric, 6)                 \
-  X(Remainder, "remainder", Elementwise, 2, Numeric, 40)          \
-  X(Power, "power", Elementwise, 2, Float, 80)                    \
-  X(Maximum, "maximum", Elementwise, 2, Arithmetic, 1)            \
-  X(Minimum, "minimum", Elementwise, 2, Arithmetic, 1)            \
-  X(And, "and", Elementwise, 2, Bits, 1)                          \
-  X(Or, "or", Elementwise, 2, Bits, 1)                            \
-  X(Xor, "xor", Elementwise, 2, Bits, 1)                          \
-  X(ShiftLeft, "shift_left", Elementwise, 2, Integer, 1)          \
-  X(ShiftRight, "shift_right", Elementwise, 2, Integer, 1)        \
-  X(Equal, "equal", Elementwise, 2, Arithmetic, 1)                \
-  X(NotEqual, "not_equal", Elementwise, 2, Arithmetic, 1)         \
-  X(Less, "less", Elementwise, 2, Arithmetic, 1)                  \
-  X(LessEqual, "less_equal", Elementwise, 2, Arithmetic, 1)       \
-  X(MultiplyAdd, "multiply_add", Elementwise, 3, Numeric, 1)      \
-  X(Select, "select", Elementwise, 3, Any, 1)                     \
-  X(Check, "check", Elementwise, 2, Any, 2)                       \
-  X(Detach, "detach", Elementwise, 1, Any, 0)                     \
-  X(WithSlopes, "with_slopes", Elementwise, -1, Any, 0)           \
-  X(Reshape, "reshape", View, 1, Any, 0)                          \
-  X(Permute, "permute", View, 1, Any, 0)                          \
-  X(Broadcast, "broadcast", View, 1, Any, 0)                      \
-  X(Slice, "slice", View, 1, Any, 0)                              \
-  X(Window, "window", View, 1, Any, 0)                            \
-  X(Insert, "insert", Other, 2, Any, 2)                           \
-  X(Concatenate, "concatenate", Other, -1, Any, 2)                \
-  X(Gather, "gather", Other, -1, Any, 8)                          \
-  X(Scatter, "scatter", Other, -1, Any, 0)                        \
-  X(Reduce, "reduce", Other, 1, Arithmetic, 0)                    \
-  X(Scan, "scan", Other, 1, Arithmetic, 0)                        \
-  X(ArgSort, "argsort", Other, 1, Arithmetic, 0)                  \
-  X(MatMul, "matmul", Other, 2, Numeric, 0)                       \
-  X(Convolution, "convolution", Other, 2, Numeric, 0)             \
-  X(Attention, "attention", Other, -1, Float, 0)                  \
-  X(AttentionGradient, "attention_gradient", Other, -1, Float, 0) \
-  X(Softmax, "softmax", Other, 1, Float, 0)                       \
-  X(LogSoftmax, "log_softmax", Other, 1, Float, 0)                \
-  X(Normalize, "normalize", Other, 2, Float, 0)
+// X(enumerator, name, family, arity (-1: any), domain, rough cost in vector instructions,
+//   kind of attributes). The meanings are in ir/graph/ops.h, and the kinds in attributes.h.
+#define FIRESTEEL_PRIMITIVES(X)                                              \
+  X(Input, "input", Source, 0, Any, 0, Input)                                \
+  X(Constant, "constant", Source, 0, Any, 0, Constant)                       \
+  X(Literal, "literal", Source, 0, Any, 0, Literal)                          \
+  X(Iota, "iota", Source, 0, Integer, 0, No)                                 \
+  X(SizeValue, "size_value", Source, 0, Integer, 0, SizeValue)               \
+  X(Cast, "cast", Elementwise, 1, Any, 1, No)                                \
+  X(Bitcast, "bitcast", Elementwise, 1, Any, 0, No)                          \
+  X(Materialize, "materialize", Elementwise, 1, Any, 1, No)                  \
+  X(Negate, "negate", Elementwise, 1, Numeric, 1, No)                        \
+  X(Abs, "abs", Elementwise, 1, Numeric, 1, No)                              \
+  X(Not, "not", Elementwise, 1, Bits, 1, No)                                 \
+  X(Floor, "floor", Elementwise, 1, Float, 1, No)                            \
+  X(Ceil, "ceil", Elementwise, 1, Float, 1, No)                              \
+  X(Round, "round", Elementwise, 1, Float, 1, No)                            \
+  X(Trunc, "trunc", Elementwise, 1, Float, 1, No)                            \
+  X(Sqrt, "sqrt", Elementwise, 1, Float, 10, No)                             \
+  X(Exp, "exp", Elementwise, 1, Float, 15, No)                               \
+  X(Expm1, "expm1", Elementwise, 1, Float, 20, No)                           \
+  X(Log, "log", Elementwise, 1, Float, 25, No)                               \
+  X(Log1p, "log1p", Elementwise, 1, Float, 30, No)                           \
+  X(Sin, "sin", Elementwise, 1, Float, 30, No)                               \
+  X(Cos, "cos", Elementwise, 1, Float, 30, No)                               \
+  X(Atan, "atan", Elementwise, 1, Float, 25, No)                             \
+  X(Tanh, "tanh", Elementwise, 1, Float, 25, No)                             \
+  X(Erf, "erf", Elementwise, 1, Float, 25, No)                               \
+  X(Erfc, "erfc", Elementwise, 1, Float, 40, No)                             \
+  X(Add, "add", Elementwise, 2, Numeric, 1, No)                              \
+  X(Subtract, "subtract", Elementwise, 2, Numeric, 1, No)                    \
+  X(Multiply, "multiply", Elementwise, 2, Numeric, 1, No)                    \
+  X(Divide, "divide", Elementwise, 2, Numeric, 6, No)                        \
+  X(Remainder, "remainder", Elementwise, 2, Numeric, 40, No)                 \
+  X(Power, "power", Elementwise, 2, Float, 80, No)                           \
+  X(Maximum, "maximum", Elementwise, 2, Arithmetic, 1, No)                   \
+  X(Minimum, "minimum", Elementwise, 2, Arithmetic, 1, No)                   \
+  X(And, "and", Elementwise, 2, Bits, 1, No)                                 \
+  X(Or, "or", Elementwise, 2, Bits, 1, No)                                   \
+  X(Xor, "xor", Elementwise, 2, Bits, 1, No)                                 \
+  X(ShiftLeft, "shift_left", Elementwise, 2, Integer, 1, No)                 \
+  X(ShiftRight, "shift_right", Elementwise, 2, Integer, 1, No)               \
+  X(Equal, "equal", Elementwise, 2, Arithmetic, 1, No)                       \
+  X(NotEqual, "not_equal", Elementwise, 2, Arithmetic, 1, No)                \
+  X(Less, "less", Elementwise, 2, Arithmetic, 1, No)                         \
+  X(LessEqual, "less_equal", Elementwise, 2, Arithmetic, 1, No)              \
+  X(MultiplyAdd, "multiply_add", Elementwise, 3, Numeric, 1, No)             \
+  X(Select, "select", Elementwise, 3, Any, 1, No)                            \
+  X(Check, "check", Elementwise, 2, Any, 2, Check)                           \
+  X(Detach, "detach", Elementwise, 1, Any, 0, No)                            \
+  X(WithSlopes, "with_slopes", Elementwise, -1, Any, 0, No)                  \
+  X(Reshape, "reshape", View, 1, Any, 0, No)                                 \
+  X(Permute, "permute", View, 1, Any, 0, Permute)                            \
+  X(Broadcast, "broadcast", View, 1, Any, 0, No)                             \
+  X(Slice, "slice", View, 1, Any, 0, Region)                                 \
+  X(Window, "window", View, 1, Any, 0, Window)                               \
+  X(Result, "result", Other, 1, Any, 0, Result)                              \
+  X(Insert, "insert", Other, 2, Any, 2, Region)                              \
+  X(Concatenate, "concatenate", Other, -1, Any, 2, Axis)                     \
+  X(Gather, "gather", Other, -1, Any, 8, No)                                 \
+  X(Scatter, "scatter", Other, -1, Any, 0, Scatter)                          \
+  X(Reduce, "reduce", Other, 1, Arithmetic, 0, Reduce)                       \
+  X(Scan, "scan", Other, 1, Arithmetic, 0, Scan)                             \
+  X(ArgSort, "argsort", Other, 1, Arithmetic, 0, Sort)                       \
+  X(MatMul, "matmul", Other, 2, Numeric, 0, MatMul)                          \
+  X(Convolution, "convolution", Other, 2, Numeric, 0, Convolution)           \
+  X(Attention, "attention", Other, -1, Float, 0, Attention)                  \
+  X(AttentionGradient, "attention_gradient", Other, -1, Float, 0, Attention) \
+  X(Softmax, "softmax", Other, 1, Float, 0, Axis)                            \
+  X(LogSoftmax, "log_softmax", Other, 1, Float, 0, Axis)                     \
+  X(Normalize, "normalize", Other, 2, Float, 0, Normalize)
 
 enum class Primitive : std::uint8_t {
 #define FIRESTEEL_ENUMERATOR(enumerator, ...) enumerator,

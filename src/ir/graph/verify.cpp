@@ -25,6 +25,13 @@ class NodeChecker {
     }
     const PrimitiveFacts& own = facts(node_.primitive);
     require(own.arity < 0 ? count() > 0 : count() == own.arity, "wrong number of operands");
+    require(suits(node_.attributes, node_.primitive), "the attributes are another primitive's");
+    require(node_.has_several_results() == (node_.primitive == Primitive::AttentionGradient),
+            "wrong number of results");
+    for (const NodeId id : node_.operands) {
+      require(graph_.nodes[id].has_several_results() == (node_.primitive == Primitive::Result),
+              "a node with several results is read through Result nodes, and no other is");
+    }
     require(std::ranges::none_of(shape(), [](auto& size) { return size.range().high < 0; }),
             "a size is negative");
     const bool by_result = count() == 0 || node_.primitive == Primitive::Select;
@@ -32,10 +39,12 @@ class NodeChecker {
             "it is not defined for this dtype");
     if (own.family == Family::Elementwise) {
       check_elementwise();
+    } else if (node_.primitive == Primitive::Result) {
+      check_result();
     } else if (own.family != Family::Source) {
       check_structured();
     } else if (node_.primitive == Primitive::Literal) {
-      const auto& data = node_.attributes.data;
+      const auto& data = node_.get<LiteralAttributes>().data;
       require(data && product(shape()) * byte_size(node_.type.dtype) == std::ssize(*data),
               "the data does not fill the shape");
     }
@@ -48,10 +57,10 @@ class NodeChecker {
 
   void require(bool holds, std::string_view breach) const {
     if (holds) return;
-    const auto show = [&](NodeId id) { return to_string(graph_.nodes[id].type); };
+    const auto show = [&](NodeId id) { return types_of(graph_.nodes[id]); };
     const std::string& source = graph_.sources[node_.source];
     fail(ErrorKind::Invalid, "{}({}) -> {}: {}{}", facts(node_.primitive).name,
-         join(node_.operands, show), to_string(node_.type), breach,
+         join(node_.operands, show), types_of(node_), breach,
          source.empty() ? "" : " (from " + source + ")");
   }
 
@@ -73,8 +82,17 @@ class NodeChecker {
     }
   }
 
+  void check_result() const {
+    const std::vector<Type>& results = graph_.nodes[node_.operands[0]].results;
+    const int position = node_.get<ResultAttributes>().position;
+    require(position >= 0 && position < std::ssize(results), "there is no such result");
+    require(
+        results[position].dtype == node_.type.dtype && may_match(results[position].shape, shape()),
+        "the result has another type");
+  }
+
   void check_axes(int rank) const {
-    Axes axes = node_.attributes.axes;
+    Axes axes = axes_in(node_.attributes);
     std::ranges::sort(axes);
     require(axes.empty() || (axes.front() >= 0 && axes.back() < rank), "an axis is out of range");
     require(std::ranges::adjacent_find(axes) == axes.end(), "an axis is repeated");
@@ -82,14 +100,14 @@ class NodeChecker {
 
   // The elements start + step * [0, count) of each axis must lie within `whole`.
   void check_region(const Shape& part, const Shape& whole) const {
-    const Attributes& attributes = node_.attributes;
-    require(part.size() == whole.size() && attributes.starts.size() == whole.size() &&
-                attributes.steps.size() == whole.size(),
+    const auto& [starts, steps] = node_.get<RegionAttributes>();
+    require(part.size() == whole.size() && starts.size() == whole.size() &&
+                steps.size() == whole.size(),
             "the ranks differ");
     if (!provably_less(0, product(part))) return;
     for (std::size_t axis = 0; axis < whole.size(); ++axis) {
-      const Size& first = attributes.starts[axis];
-      for (const Size& end : {first, first + attributes.steps[axis] * (part[axis] - 1)}) {
+      const Size& first = starts[axis];
+      for (const Size& end : {first, first + steps[axis] * (part[axis] - 1)}) {
         require(!provably_less(end, 0) && !provably_at_most(whole[axis], end),
                 "the region is out of bounds");
       }
@@ -97,12 +115,10 @@ class NodeChecker {
   }
 
   void check_window() const {
-    const Attributes& attributes = node_.attributes;
+    const auto& [axis, step, dilation] = node_.get<WindowAttributes>();
     require(node_.type.rank() == operand(0).rank() + 1, "it adds one axis");
     if (!provably_less(0, product(shape()))) return;
-    const int axis = attributes.axes.at(0);
-    const Size last = attributes.steps.at(0) * (shape()[axis] - 1) +
-                      attributes.dilations.at(0) * (shape().back() - 1);
+    const Size last = step * (shape()[axis] - 1) + dilation * (shape().back() - 1);
     require(!provably_at_most(operand(0).shape[axis], last), "the last window is out of bounds");
   }
 
@@ -131,11 +147,12 @@ class NodeChecker {
     if (node_.primitive == Primitive::MatMul) {
       fits = fits && may_match(operand(1).shape, matrix(depth, result.back()));
     } else {
-      require(operand_count == 3 || operand_count == 4, "wrong number of operands");
+      const bool has_bias = node_.get<AttentionAttributes>().has_bias;
+      require(operand_count == (has_bias ? 4 : 3), "wrong number of operands");
       const Size& keys = operand(1).shape[rank - 2];
       fits = fits && may_match(operand(1).shape, matrix(keys, depth)) &&
              may_match(operand(2).shape, matrix(keys, result.back())) &&
-             (operand_count == 3 || may_match(operand(3).shape, matrix(rows, keys)));
+             (!has_bias || may_match(operand(3).shape, matrix(rows, keys)));
     }
     require(fits, "the shapes do not fit");
   }
@@ -143,21 +160,26 @@ class NodeChecker {
   void check_attention_gradient() const {
     const Shape& upstream = operand(count() - 1).shape;
     check_products(upstream, count() - 2);
-    Shape expected(upstream.begin(), upstream.end() - 2);
-    Size& length = expected.emplace_back();
-    for (int i = 0; i < 3; ++i) length = length + product(std::span(operand(i).shape).last(2));
-    require(may_match(operand(count() - 2).shape, upstream) && may_match(expected, shape()),
-            "the shapes do not fit");
+    require(may_match(operand(count() - 2).shape, upstream), "the shapes do not fit");
+    require(node_.results.size() == 3, "wrong number of results");
+    for (int i = 0; i < count(); ++i)
+      require(operand(i).dtype == operand(0).dtype, "the dtypes differ");
+    for (int i = 0; i < 3; ++i) {
+      require(node_.results[i].dtype == operand(i).dtype &&
+                  may_match(node_.results[i].shape, operand(i).shape),
+              "a gradient's type is not its operand's");
+    }
   }
 
   void check_convolution() const {
-    const Attributes& attributes = node_.attributes;
-    const std::size_t spatial = attributes.steps.size();
+    const auto& attributes = node_.get<ConvolutionAttributes>();
+    const std::size_t spatial = attributes.strides.size();
     require(shape().size() == spatial + 2 && operand(0).shape.size() == spatial + 2 &&
-                operand(1).shape.size() == spatial + 2 && attributes.starts.size() == spatial &&
+                operand(1).shape.size() == spatial + 2 &&
+                attributes.padding_before.size() == spatial &&
                 attributes.dilations.size() == spatial,
             "the ranks differ");
-    const std::int64_t groups = std::get<std::int64_t>(attributes.number);
+    const std::int64_t groups = attributes.groups;
     require(groups > 0 && !provably_different(shape()[1] % groups, 0) &&
                 may_match({operand(0).shape[0], operand(0).shape[1], shape()[1]},
                           {shape()[0], operand(1).shape[1] * groups, operand(1).shape[0]}),
@@ -165,9 +187,7 @@ class NodeChecker {
   }
 
   void check_packing() const {
-    const Packing packing = node_.attributes.packing;
-    require(node_.primitive == Primitive::MatMul || node_.primitive == Primitive::Convolution,
-            "only products take packed operands");
+    const Packing packing = format_in(node_.attributes).packing;
     require(operand(0).dtype == DType::Int32 && operand(1).dtype == DType::Int32 &&
                 node_.type.dtype == dtype_of_sums(packing),
             "the dtypes do not fit the packing");
@@ -178,20 +198,20 @@ class NodeChecker {
 
   void check_structured() const {
     const Type& first = operand(0);
-    const Attributes& attributes = node_.attributes;
+    const Axes axes = axes_in(node_.attributes);
     const Primitive primitive = node_.primitive;
-    int data_operands = count();
+    int data_operands = node_.has_several_results() ? 0 : count();
     if (primitive == Primitive::Gather) data_operands = 1;
     if (primitive == Primitive::Scatter) data_operands = std::min(count(), 2);
-    if (attributes.packing != Packing::None) {
+    if (format_in(node_.attributes).packing != Packing::None) {
       check_packing();
       data_operands = 0;
     }
     for (int i = 0; i < data_operands && primitive != Primitive::ArgSort; ++i) {
       require(operand(i).dtype == node_.type.dtype, "the dtypes differ");
     }
-    if (attributes.combiner) {
-      require(admits(facts(*attributes.combiner).domain, first.dtype),
+    if (const auto combiner = combiner_in(node_.attributes)) {
+      require(admits(facts(*combiner).domain, first.dtype),
               "its combiner is not defined for this dtype");
     }
     check_axes(first.rank());
@@ -201,8 +221,8 @@ class NodeChecker {
         require(!provably_different(product(first.shape), product(shape())), "the sizes differ");
         return;
       case Primitive::Permute:
-        require(std::ssize(attributes.axes) == first.rank(), "each axis must appear once");
-        for (int i = 0; i < first.rank(); ++i) expected[i] = first.shape[attributes.axes[i]];
+        require(std::ssize(axes) == first.rank(), "each axis must appear once");
+        for (int i = 0; i < first.rank(); ++i) expected[i] = first.shape[axes[i]];
         break;
       case Primitive::Broadcast:
         require(first.rank() == node_.type.rank(), "the ranks differ");
@@ -213,13 +233,13 @@ class NodeChecker {
       case Primitive::Slice: check_region(shape(), first.shape); return;
       case Primitive::Window:
         check_window();
-        expected[attributes.axes.at(0)] = shape()[attributes.axes[0]];
+        expected[axes.at(0)] = shape()[axes[0]];
         expected.push_back(shape().back());
         break;
       case Primitive::Insert: check_region(operand(1).shape, first.shape); break;
       case Primitive::Concatenate:
         for (int i = 1; i < count(); ++i) {
-          const int axis = attributes.axes.at(0);
+          const int axis = axes.at(0);
           require(operand(i).rank() == first.rank(), "the ranks differ");
           Shape piece = operand(i).shape;
           expected[axis] = piece[axis] = expected[axis] + piece[axis];
@@ -232,11 +252,11 @@ class NodeChecker {
         check_indices(2, operand(1).shape);
         break;
       case Primitive::Reduce:
-        for (const int axis : attributes.axes) expected[axis] = 1;
+        for (const int axis : axes) expected[axis] = 1;
         break;
       case Primitive::ArgSort:
         require(first.rank() == node_.type.rank(), "the ranks differ");
-        expected[attributes.axes.at(0)] = shape()[attributes.axes[0]];
+        expected[axes.at(0)] = shape()[axes[0]];
         break;
       case Primitive::MatMul:
       case Primitive::Attention: check_products(shape(), count()); return;
@@ -261,6 +281,7 @@ void verify(const Graph& graph) {
   };
   const auto type_of = [&](NodeId id) {
     require(id >= 0 && id < std::ssize(graph.nodes), "a node is missing");
+    require(!graph.nodes[id].has_several_results(), "a node with several results is a root");
     return graph.nodes[id].type;
   };
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {

@@ -133,22 +133,22 @@ Loops loops_over(const Shape& index, const Axes& axes) {
 }
 
 Shape index_through_view(const Node& view, const Shape& operand_shape, const Shape& index) {
-  const Attributes& attributes = view.attributes;
   if (view.primitive == Primitive::Reshape) {
     return index_through_reshape(view.type.shape, operand_shape, index);
   }
   Shape result = index;
   if (view.primitive == Primitive::Window) {
-    Size& along = result[attributes.axes[0]];
-    along = along * attributes.steps[0] + index.back() * attributes.dilations[0];
+    const auto& [axis, step, dilation] = view.get<WindowAttributes>();
+    result[axis] = result[axis] * step + index.back() * dilation;
     result.pop_back();
     return result;
   }
   for (std::size_t axis = 0; axis < index.size(); ++axis) {
     if (view.primitive == Primitive::Permute) {
-      result[attributes.axes[axis]] = index[axis];
+      result[view.get<PermuteAttributes>().order[axis]] = index[axis];
     } else if (view.primitive == Primitive::Slice) {
-      result[axis] = attributes.starts[axis] + index[axis] * attributes.steps[axis];
+      const auto& [starts, steps] = view.get<RegionAttributes>();
+      result[axis] = starts[axis] + index[axis] * steps[axis];
     } else if (operand_shape[axis] == 1) {
       result[axis] = 0;
     }

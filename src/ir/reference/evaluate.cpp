@@ -14,18 +14,22 @@ void elementwise(const reference::Step& step, Array& result) {
   const std::int64_t count = result.count();
   for (const Array* operand : step.operands) {
     if (operand->shape != result.shape) {
-      fail(ErrorKind::Invalid, "the operands of {} differ in shape", facts(step.primitive).name);
+      fail(ErrorKind::Invalid, "the operands of {} differ in shape",
+           facts(step.node.primitive).name);
     }
   }
-  if (step.primitive == Primitive::Select) {
+  if (step.node.primitive == Primitive::Select) {
     for (std::int64_t i = 0; i < count; ++i) {
       result.copy(i, step.operand(as_double(step.operand(0).get(i)) != 0 ? 1 : 2), i);
     }
-  } else if (step.primitive == Primitive::Bitcast || is_gradient_mark(step.primitive)) {
+  } else if (step.node.primitive == Primitive::Bitcast ||
+             step.node.primitive == Primitive::Materialize ||
+             is_gradient_mark(step.node.primitive)) {
     result.bytes = step.operand(0).bytes;
-  } else if (step.primitive == Primitive::Check) {
+  } else if (step.node.primitive == Primitive::Check) {
+    const auto& [fault, message] = step.node.get<CheckAttributes>();
     for (const Number holds : step.operand(1).numbers()) {
-      if (as_double(holds) == 0) throw Error(step.attributes->fault, step.attributes->message);
+      if (as_double(holds) == 0) throw Error(fault, message);
     }
     result.bytes = step.operand(0).bytes;
   } else {
@@ -33,29 +37,35 @@ void elementwise(const reference::Step& step, Array& result) {
     const std::span<Number> numbers(storage.data(), step.operands.size());
     for (std::int64_t i = 0; i < count; ++i) {
       for (std::size_t k = 0; k < numbers.size(); ++k) numbers[k] = step.operand(k).get(i);
-      result.set(
-          i, evaluate_elementwise(step.primitive, numbers, step.operand(0).dtype, result.dtype));
+      result.set(i, evaluate_elementwise(step.node.primitive, numbers, step.operand(0).dtype,
+                                         result.dtype));
     }
   }
 }
 
 void compute(const reference::Step& step, Array& result) {
-  if (step.attributes->packing != Packing::None) {
+  if (format_in(step.node.attributes).packing != Packing::None) {
     reference::packed_product(step, result);
     return;
   }
   const std::int64_t count = result.count();
-  switch (step.primitive) {
-    case Primitive::Input: fail(ErrorKind::Invalid, "an input has no value of its own");
+  switch (step.node.primitive) {
+    case Primitive::Input:
+    case Primitive::Result:
+    case Primitive::AttentionGradient:
+      fail(ErrorKind::Invalid, "{} has no single value of its own",
+           facts(step.node.primitive).name);
     case Primitive::Constant:
-      for (std::int64_t i = 0; i < count; ++i) result.set(i, step.attributes->number);
+      for (std::int64_t i = 0; i < count; ++i)
+        result.set(i, step.node.get<ConstantAttributes>().number);
       break;
-    case Primitive::Literal: result.bytes = *step.attributes->data; break;
+    case Primitive::Literal: result.bytes = *step.node.get<LiteralAttributes>().data; break;
     case Primitive::Iota:
       for (std::int64_t i = 0; i < count; ++i) result.set(i, i);
       break;
     case Primitive::SizeValue:
-      for (std::int64_t i = 0; i < count; ++i) result.set(i, step.starts.at(0));
+      for (std::int64_t i = 0; i < count; ++i)
+        result.set(i, evaluate(step.node.get<SizeValueAttributes>().size, step.parameters));
       break;
     case Primitive::Reshape:
     case Primitive::Permute:
@@ -72,7 +82,6 @@ void compute(const reference::Step& step, Array& result) {
     case Primitive::MatMul: reference::matmul(step, result); break;
     case Primitive::Convolution: reference::convolution(step, result); break;
     case Primitive::Attention: reference::attention(step, result); break;
-    case Primitive::AttentionGradient: reference::attention_gradient(step, result); break;
     case Primitive::Softmax:
     case Primitive::LogSoftmax: reference::softmax(step, result); break;
     case Primitive::Normalize: reference::normalize(step, result); break;
@@ -98,12 +107,19 @@ std::vector<NodeId> last_uses(const Graph& graph) {
 
 Array evaluate(const Node& node, std::span<const Array* const> operands,
                std::span<const std::int64_t> parameters) {
-  const Attributes& attributes = node.attributes;
   Array result = Array::zeros(node.type.dtype, evaluate(node.type.shape, parameters));
-  compute({node.primitive, &attributes, operands, evaluate(attributes.starts, parameters),
-           evaluate(attributes.steps, parameters), evaluate(attributes.dilations, parameters)},
-          result);
+  compute({node, operands, parameters}, result);
   return result;
+}
+
+std::vector<Array> evaluate_results(const Node& node, std::span<const Array* const> operands,
+                                    std::span<const std::int64_t> parameters) {
+  std::vector<Array> results;
+  for (const Type& type : node.results) {
+    results.push_back(Array::zeros(type.dtype, evaluate(type.shape, parameters)));
+  }
+  reference::attention_gradient({node, operands, parameters}, results);
+  return results;
 }
 
 Evaluation evaluate(const Graph& graph, std::span<const Array> inputs,
@@ -121,6 +137,7 @@ Evaluation evaluate(const Graph& graph, std::span<const Array> inputs,
     }
     values[graph.inputs[i].node] = inputs[i];
   }
+  std::vector<std::vector<Array>> several(graph.nodes.size());
   const std::vector<NodeId> last = last_uses(graph);
   for (NodeId id = 0; id < std::ssize(values); ++id) {
     const Node& node = graph.nodes[id];
@@ -128,9 +145,17 @@ Evaluation evaluate(const Graph& graph, std::span<const Array> inputs,
     std::vector<const Array*> operands;
     operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(&values[operand]);
-    values[id] = evaluate(node, operands, parameters);
+    if (node.has_several_results()) {
+      several[id] = evaluate_results(node, operands, parameters);
+    } else if (node.primitive == Primitive::Result) {
+      values[id] = several[node.operands[0]][node.get<ResultAttributes>().position];
+    } else {
+      values[id] = evaluate(node, operands, parameters);
+    }
     for (const NodeId operand : node.operands) {
-      if (last[operand] == id) values[operand] = {};
+      if (last[operand] != id) continue;
+      values[operand] = {};
+      several[operand].clear();
     }
   }
   Evaluation results;

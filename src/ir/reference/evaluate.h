@@ -25,8 +25,12 @@ struct Evaluation {
 Evaluation evaluate(const Graph& graph, std::span<const Array> inputs,
                     std::span<const std::int64_t> parameters = {});
 
-// The value of any node but an input, given those of its operands.
+// The value of a node, given those of its operands. Inputs and Result nodes have none of their own.
 Array evaluate(const Node& node, std::span<const Array* const> operands,
                std::span<const std::int64_t> parameters = {});
+
+// Likewise for a node with several results.
+std::vector<Array> evaluate_results(const Node& node, std::span<const Array* const> operands,
+                                    std::span<const std::int64_t> parameters = {});
 
 }  // namespace firesteel

@@ -93,6 +93,7 @@ bool compare(Primitive primitive, T a, T b) {
 Number evaluate_elementwise(Primitive primitive, std::span<const Number> operands,
                             DType operand_dtype, DType result_dtype) {
   switch (primitive) {
+    case Primitive::Materialize:
     case Primitive::Cast: return convert(operands[0], result_dtype);
     case Primitive::Bitcast: {
       std::uint64_t bits = 0;

@@ -8,30 +8,37 @@
 namespace firesteel::reference {
 namespace {
 
-// Sets `place` to starts + steps * index.
-void locate_in_region(const Step& step, const Integers& index, Integers& place) {
-  for (std::size_t axis = 0; axis < place.size(); ++axis) {
-    place[axis] = step.starts[axis] + (step.steps[axis] * index[axis]);
-  }
-}
+// The elements starts + steps * index.
+struct Region {
+  explicit Region(const Step& step)
+      : starts(step.concrete(step.node.get<RegionAttributes>().starts)),
+        steps(step.concrete(step.node.get<RegionAttributes>().steps)) {}
 
-// Sets `place` to the operand's index that a view reads for `index`.
-void locate_in_view(const Step& step, const Integers& index, Integers& place) {
-  if (step.primitive == Primitive::Slice) {
-    locate_in_region(step, index, place);
-    return;
+  void locate(const Integers& index, Integers& place) const {
+    for (std::size_t axis = 0; axis < place.size(); ++axis) {
+      place[axis] = starts[axis] + (steps[axis] * index[axis]);
+    }
   }
+
+  Integers starts;
+  Integers steps;
+};
+
+// Sets `place` to the operand's index that a permutation, broadcast or window reads for `index`.
+void locate_in_view(const Step& step, const Integers& index, Integers& place) {
+  const Node& node = step.node;
   for (std::size_t axis = 0; axis < place.size(); ++axis) {
-    if (step.primitive == Primitive::Permute) {
-      place[step.attributes->axes[axis]] = index[axis];
+    if (node.primitive == Primitive::Permute) {
+      place[node.get<PermuteAttributes>().order[axis]] = index[axis];
     } else {
       const bool stretched =
-          step.primitive == Primitive::Broadcast && step.operand(0).shape[axis] == 1;
+          node.primitive == Primitive::Broadcast && step.operand(0).shape[axis] == 1;
       place[axis] = stretched ? 0 : index[axis];
     }
   }
-  if (step.primitive == Primitive::Window) {
-    place[step.axis()] = (index[step.axis()] * step.steps[0]) + (index.back() * step.dilations[0]);
+  if (const auto* window = std::get_if<WindowAttributes>(&node.attributes)) {
+    place[window->axis] = (index[window->axis] * evaluate(window->step, step.parameters)) +
+                          (index.back() * evaluate(window->dilation, step.parameters));
   }
 }
 
@@ -49,7 +56,7 @@ std::int64_t indexed_position(const Step& step, std::int64_t position) {
 
 void view(const Step& step, Array& result) {
   const Array& x = step.operand(0);
-  if (step.primitive == Primitive::Reshape) {
+  if (step.node.primitive == Primitive::Reshape) {
     if (x.count() != result.count()) {
       fail(ErrorKind::Invalid, "cannot reshape {} elements to {}", x.count(), result.count());
     }
@@ -57,8 +64,14 @@ void view(const Step& step, Array& result) {
     return;
   }
   Integers place(x.shape.size());
+  const auto region =
+      step.node.primitive == Primitive::Slice ? std::optional(Region(step)) : std::nullopt;
   for_each_index(result.shape, [&](const Integers& index, std::int64_t position) {
-    locate_in_view(step, index, place);
+    if (region) {
+      region->locate(index, place);
+    } else {
+      locate_in_view(step, index, place);
+    }
     result.copy(position, x, x.position_of(place));
   });
 }
@@ -67,22 +80,24 @@ void insert(const Step& step, Array& result) {
   result = step.operand(0);
   const Array& part = step.operand(1);
   Integers place(part.shape.size());
+  const Region region(step);
   for_each_index(part.shape, [&](const Integers& index, std::int64_t position) {
-    locate_in_region(step, index, place);
+    region.locate(index, place);
     result.copy(result.position_of(place), part, position);
   });
 }
 
 void concatenate(const Step& step, Array& result) {
+  const int axis = step.node.get<AxisAttributes>().axis;
   std::int64_t start = 0;
   Integers place;
   for (const Array* piece : step.operands) {
     for_each_index(piece->shape, [&](const Integers& index, std::int64_t position) {
       place = index;
-      place[step.axis()] += start;
+      place[axis] += start;
       result.copy(result.position_of(place), *piece, position);
     });
-    start += piece->shape[step.axis()];
+    start += piece->shape[axis];
   }
 }
 
@@ -99,7 +114,7 @@ void scatter(const Step& step, Array& result) {
   const std::int64_t count = updates.count();
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t target = indexed_position(step, i);
-    if (const auto combiner = step.attributes->combiner) {
+    if (const auto combiner = step.node.get<ScatterAttributes>().combiner) {
       const std::array pair = {result.get(target), updates.get(i)};
       result.set(target, evaluate_elementwise(*combiner, pair, result.dtype, result.dtype));
     } else {

@@ -38,9 +38,9 @@ Array unpack(const Array& words, std::size_t axis, Packing packing, bool is_left
 }  // namespace
 
 void packed_product(const Step& step, Array& result) {
-  const bool convolves = step.primitive == Primitive::Convolution;
+  const bool convolves = step.node.primitive == Primitive::Convolution;
   const std::size_t rank = result.shape.size();
-  const Packing packing = step.attributes->packing;
+  const Packing packing = format_in(step.node.attributes).packing;
   const Array left = unpack(step.operand(0), convolves ? 1 : rank - 1, packing, true);
   const Array right = unpack(step.operand(1), convolves ? 1 : rank - 2, packing, false);
   const std::array operands = {&left, &right};

@@ -1,4 +1,4 @@
-// Private to the evaluator: one node with its sizes made concrete, and who computes which kind.
+// Private to the evaluator: one node with its operands' values, and who computes which kind.
 #pragma once
 
 #include <span>
@@ -8,15 +8,12 @@
 namespace firesteel::reference {
 
 struct Step {
-  Primitive primitive;
-  const Attributes* attributes;
+  const Node& node;
   std::span<const Array* const> operands;
-  Integers starts;
-  Integers steps;
-  Integers dilations;
+  std::span<const std::int64_t> parameters;
 
   const Array& operand(std::size_t index) const { return *operands[index]; }
-  int axis() const { return attributes->axes.at(0); }
+  Integers concrete(const Shape& sizes) const { return evaluate(sizes, parameters); }
 };
 
 // Each of these fills in `result`, which already has its dtype and shape.
@@ -37,6 +34,6 @@ void matmul(const Step& step, Array& result);
 void convolution(const Step& step, Array& result);
 void packed_product(const Step& step, Array& result);
 void attention(const Step& step, Array& result);
-void attention_gradient(const Step& step, Array& result);
+void attention_gradient(const Step& step, std::span<Array> results);
 
 }  // namespace firesteel::reference

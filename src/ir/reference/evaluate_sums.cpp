@@ -37,12 +37,13 @@ std::vector<double> doubles_at(const Array& x, const Integers& positions) {
 
 Number combine(const Step& step, Number a, Number b) {
   const DType dtype = is_float(step.operand(0).dtype) ? DType::Float64 : step.operand(0).dtype;
-  const Primitive combiner = step.attributes->combiner.value_or(Primitive::Add);
+  const Primitive combiner = combiner_in(step.node.attributes).value_or(Primitive::Add);
   return evaluate_elementwise(combiner, std::array{a, b}, dtype, dtype);
 }
 
 Number identity(const Step& step) {
-  return identity_of(step.attributes->combiner.value_or(Primitive::Add), step.operand(0).dtype);
+  return identity_of(combiner_in(step.node.attributes).value_or(Primitive::Add),
+                     step.operand(0).dtype);
 }
 
 // total += a * b, in double or in wrapping int64.
@@ -76,6 +77,7 @@ std::vector<double> doubles_of(const Array& x) {
 struct Scoring {
   explicit Scoring(const Step& step)
       : step(step),
+        attributes(step.node.get<AttentionAttributes>()),
         query(doubles_of(step.operand(0))),
         key(doubles_of(step.operand(1))),
         queries(from_end(step.operand(0), 2)),
@@ -86,14 +88,13 @@ struct Scoring {
 
   // One for each key up to the last that the query may see; none if it sees nothing.
   std::vector<double> weights(std::int64_t row) const {
-    std::vector<double> scores(step.attributes->flag ? std::min(keys, (row % queries) + 1) : keys);
+    std::vector<double> scores(attributes.causal ? std::min(keys, (row % queries) + 1) : keys);
     for (std::int64_t j = 0; j < std::ssize(scores); ++j) {
       for (std::int64_t k = 0; k < depth; ++k) {
         scores[j] += query[(row * depth) + k] * key[((first_key(row) + j) * depth) + k];
       }
-      scores[j] *= as_double(step.attributes->number);
-      if (step.operands.size() % 2 == 0)
-        scores[j] += as_double(step.operand(3).get((row * keys) + j));
+      scores[j] *= attributes.scale;
+      if (attributes.has_bias) scores[j] += as_double(step.operand(3).get((row * keys) + j));
     }
     if (std::ranges::all_of(scores, [](double score) { return score == -kInfinity; })) return {};
     std::vector<double> result = log_softmax_of(scores);
@@ -102,6 +103,7 @@ struct Scoring {
   }
 
   const Step& step;
+  AttentionAttributes attributes;
   std::vector<double> query;
   std::vector<double> key;
   std::int64_t queries;
@@ -114,7 +116,7 @@ struct Scoring {
 void reduce(const Step& step, Array& result) {
   const Array& x = step.operand(0);
   std::int64_t next = 0;
-  for (const Integers& row : rows_along(x.shape, step.attributes->axes)) {
+  for (const Integers& row : rows_along(x.shape, axes_in(step.node.attributes))) {
     Number total = identity(step);
     for (const std::int64_t position : row) total = combine(step, total, x.get(position));
     result.set(next++, total);
@@ -123,7 +125,7 @@ void reduce(const Step& step, Array& result) {
 
 void scan(const Step& step, Array& result) {
   const Array& x = step.operand(0);
-  for (const Integers& row : rows_along(x.shape, step.attributes->axes)) {
+  for (const Integers& row : rows_along(x.shape, axes_in(step.node.attributes))) {
     Number total = identity(step);
     for (const std::int64_t position : row) {
       total = combine(step, total, x.get(position));
@@ -138,8 +140,9 @@ void argsort(const Step& step, Array& result) {
     if (std::isnan(as_double(keys[a]))) return false;
     return std::isnan(as_double(keys[b])) || keys[a] < keys[b];
   };
-  const std::vector<Integers> rows = rows_along(step.operand(0).shape, step.attributes->axes);
-  const std::vector<Integers> targets = rows_along(result.shape, step.attributes->axes);
+  const std::vector<Integers> rows =
+      rows_along(step.operand(0).shape, axes_in(step.node.attributes));
+  const std::vector<Integers> targets = rows_along(result.shape, axes_in(step.node.attributes));
   for (std::size_t r = 0; r < rows.size(); ++r) {
     const Integers& row = rows[r];
     Integers order(row.size());
@@ -148,24 +151,24 @@ void argsort(const Step& step, Array& result) {
       const bool smaller = less(row[i], row[j]);
       const bool larger = less(row[j], row[i]);
       if (!smaller && !larger) return i < j;
-      return step.attributes->flag ? larger : smaller;
+      return step.node.get<SortAttributes>().descending ? larger : smaller;
     });
     for (std::size_t i = 0; i < targets[r].size(); ++i) result.set(targets[r][i], order.at(i));
   }
 }
 
 void softmax(const Step& step, Array& result) {
-  for (const Integers& row : rows_along(result.shape, step.attributes->axes)) {
+  for (const Integers& row : rows_along(result.shape, axes_in(step.node.attributes))) {
     const std::vector<double> logs = log_softmax_of(doubles_at(step.operand(0), row));
     for (std::size_t i = 0; i < row.size(); ++i) {
-      result.set(row[i], step.primitive == Primitive::Softmax ? std::exp(logs[i]) : logs[i]);
+      result.set(row[i], step.node.primitive == Primitive::Softmax ? std::exp(logs[i]) : logs[i]);
     }
   }
 }
 
 void normalize(const Step& step, Array& result) {
   const double epsilon = as_double(step.operand(1).get(0));
-  for (const Integers& row : rows_along(result.shape, step.attributes->axes)) {
+  for (const Integers& row : rows_along(result.shape, axes_in(step.node.attributes))) {
     const std::vector<double> values = doubles_at(step.operand(0), row);
     const auto count = static_cast<double>(row.size());
     const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
@@ -202,7 +205,11 @@ void convolution(const Step& step, Array& result) {
   const std::vector<Number> taps = weights.numbers();
   const Integers filter_shape(weights.shape.begin() + 1, weights.shape.end());
   const std::int64_t filter_size = element_count(filter_shape);
-  const std::int64_t group_size = result.shape[1] / std::get<std::int64_t>(step.attributes->number);
+  const auto& attributes = step.node.get<ConvolutionAttributes>();
+  const Integers strides = step.concrete(attributes.strides);
+  const Integers padding = step.concrete(attributes.padding_before);
+  const Integers dilations = step.concrete(attributes.dilations);
+  const std::int64_t group_size = result.shape[1] / attributes.groups;
   const Number zero = identity(step);
   for_each_index(result.shape, [&](const Integers& index, std::int64_t position) {
     const std::int64_t filter = index[1];
@@ -211,9 +218,9 @@ void convolution(const Step& step, Array& result) {
     for_each_index(filter_shape, [&](const Integers& tap, std::int64_t tap_position) {
       std::int64_t pixel = (index[0] * image.shape[1]) + first_channel + tap[0];
       bool inside = true;
-      for (std::size_t i = 0; i < step.steps.size(); ++i) {
+      for (std::size_t i = 0; i < strides.size(); ++i) {
         const std::int64_t place =
-            (index[i + 2] * step.steps[i]) + (tap[i + 1] * step.dilations[i]) - step.starts[i];
+            (index[i + 2] * strides[i]) + (tap[i + 1] * dilations[i]) - padding[i];
         inside = inside && place >= 0 && place < image.shape[i + 2];
         pixel = (pixel * image.shape[i + 2]) + place;
       }
@@ -240,19 +247,17 @@ void attention(const Step& step, Array& result) {
   }
 }
 
-void attention_gradient(const Step& step, Array& result) {
+void attention_gradient(const Step& step, std::span<Array> results) {
   const Scoring scoring(step);
   const std::vector<double> value = doubles_of(step.operand(2));
   const std::vector<double> output = doubles_of(step.operand(step.operands.size() - 2));
   const std::vector<double> upstream = doubles_of(*step.operands.back());
   const std::int64_t depth = scoring.depth;
   const std::int64_t width = from_end(step.operand(2), 1);
-  const std::int64_t length = from_end(result, 1);
-  std::vector<double> totals(result.count());
-  for (std::int64_t row = 0; row * length < result.count() * scoring.queries; ++row) {
-    double* const of_queries = totals.data() + (row / scoring.queries * length);
-    double* const of_keys = of_queries + (scoring.queries * depth);
-    double* const of_values = of_keys + (scoring.keys * depth);
+  std::array<std::vector<double>, 3> totals;
+  for (std::size_t i = 0; i < totals.size(); ++i) totals[i].resize(results[i].count());
+  auto& [of_queries, of_keys, of_values] = totals;
+  for (std::int64_t row = 0; row * width < std::ssize(upstream); ++row) {
     const std::vector<double> weights = scoring.weights(row);
     for (std::int64_t j = 0; j < std::ssize(weights); ++j) {
       const std::int64_t key = scoring.first_key(row) + j;
@@ -260,17 +265,18 @@ void attention_gradient(const Step& step, Array& result) {
       for (std::int64_t k = 0; k < width; ++k) {
         const std::int64_t at = (row * width) + k;
         of_score += upstream[at] * (value[(key * width) + k] - output[at]);
-        of_values[(j * width) + k] += weights[j] * upstream[at];
+        of_values[(key * width) + k] += weights[j] * upstream[at];
       }
-      of_score *= weights[j] * as_double(step.attributes->number);
+      of_score *= weights[j] * scoring.attributes.scale;
       for (std::int64_t k = 0; k < depth; ++k) {
-        of_queries[(row % scoring.queries * depth) + k] +=
-            of_score * scoring.key[(key * depth) + k];
-        of_keys[(j * depth) + k] += of_score * scoring.query[(row * depth) + k];
+        of_queries[(row * depth) + k] += of_score * scoring.key[(key * depth) + k];
+        of_keys[(key * depth) + k] += of_score * scoring.query[(row * depth) + k];
       }
     }
   }
-  for (std::int64_t i = 0; i < result.count(); ++i) result.set(i, totals[i]);
+  for (std::size_t i = 0; i < totals.size(); ++i) {
+    for (std::int64_t at = 0; at < results[i].count(); ++at) results[i].set(at, totals[i][at]);
+  }
 }
 
 }  // namespace firesteel::reference

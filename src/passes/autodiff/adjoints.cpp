@@ -12,7 +12,8 @@ using Piece = Adjoints::Piece;
 constexpr std::size_t kMostPadded = 2;
 
 bool is_zero(Value x) {
-  return x.node().primitive == Primitive::Constant && as_double(x.node().attributes.number) == 0;
+  return x.node().primitive == Primitive::Constant &&
+         as_double(x.node().get<ConstantAttributes>().number) == 0;
 }
 
 // The pieces as one value, if they lie side by side along an axis and fill it, as after a split.

@@ -69,6 +69,7 @@ std::vector<int> find_outputs(const Joint& joint) {
 }
 
 std::int64_t price_of(const Node& node, bool is_stored) {
+  if (node.has_several_results()) return FlowNetwork::kUncuttable;
   // Only a slice can be smaller than what it shows.
   if (facts(node.primitive).family == Family::View && node.primitive != Primitive::Slice) {
     return FlowNetwork::kUncuttable;

@@ -22,12 +22,9 @@ Value convolve_to(Value image, Value weights, const ConvolutionSteps& steps, con
     padding.push_back(before + skipped.back() * steps.strides[i]);
     shape.push_back(skipped.back() + sizes[i]);
   }
-  const Value whole = add_node(*image.graph, Primitive::Convolution, std::array{image, weights},
-                               {image.dtype(), shape},
-                               {.starts = padding,
-                                .steps = steps.strides,
-                                .dilations = steps.dilations,
-                                .number = steps.groups});
+  const Value whole = add_node(
+      *image.graph, Primitive::Convolution, std::array{image, weights}, {image.dtype(), shape},
+      ConvolutionAttributes{steps.strides, padding, steps.dilations, steps.groups});
   return slice(whole, skipped, Shape(shape.size(), 1), joined(leading, sizes));
 }
 
@@ -190,10 +187,11 @@ Value weight_gradient(Value g, Value image, const ConvolutionSteps& steps, const
 void convolution_rule(const Step& step) {
   const Value image = step.operands[0];
   const Value weights = step.operands[1];
-  const ConvolutionSteps steps{.strides = step.attributes.steps,
-                               .padding_before = step.attributes.starts,
-                               .dilations = step.attributes.dilations,
-                               .groups = std::get<std::int64_t>(step.attributes.number)};
+  const auto& own = step.get<ConvolutionAttributes>();
+  const ConvolutionSteps steps{.strides = own.strides,
+                               .padding_before = own.padding_before,
+                               .dilations = own.dilations,
+                               .groups = own.groups};
   if (step.wants(1)) step.add(1, weight_gradient(step.upstream, image, steps, weights.shape()));
   if (step.wants(0)) {
     step.add(0, image_gradient(step.upstream, weights, steps,

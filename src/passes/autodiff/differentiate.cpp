@@ -73,7 +73,7 @@ Graph with_inputs(Graph graph, const std::vector<bool>& kept) {
   const std::vector<Input> all = std::exchange(graph.inputs, {});
   for (std::size_t position = 0; position < all.size(); ++position) {
     if (!kept[position]) continue;
-    graph.nodes[all[position].node].attributes.number = std::ssize(graph.inputs);
+    graph.nodes[all[position].node].attributes = InputAttributes{std::ssize(graph.inputs)};
     graph.inputs.push_back({all[position].node, all[position].strides});
   }
   return rewrite::remove_dead_nodes(std::move(graph));
@@ -145,7 +145,7 @@ Gradients with_upstreams(const Gradients& gradients, const std::vector<bool>& pr
   for (NodeId id = 0; id < std::ssize(zeros); ++id) {
     // Adding this zero, unlike the other, changes nothing and is simplified away.
     if (zeros[id])
-      graph.nodes[id] = {Primitive::Constant, {}, graph.nodes[id].type, {.number = -0.0}};
+      graph.nodes[id] = {Primitive::Constant, {}, graph.nodes[id].type, ConstantAttributes{-0.0}};
   }
   graph = with_inputs(std::move(graph), kept);
   return fewer;

@@ -11,6 +11,7 @@ Value gaussian(Value x) { return exp(-(x * x)) * (2 * std::numbers::inv_sqrtpi);
 // For y = f(x), with upstream g.
 Value unary_gradient(Primitive primitive, Value x, Value y, Value g) {
   switch (primitive) {
+    case Primitive::Materialize:
     case Primitive::Cast: return cast(g, compute_type(x.dtype()));
     case Primitive::Negate: return -g;
     case Primitive::Abs: return g * (cast(x > 0, x.dtype()) - cast(x < 0, x.dtype()));
@@ -61,8 +62,8 @@ Value binary_gradient(Primitive primitive, int side, Value a, Value b, Value y, 
 Value along_slope(Value slope, Value g) {
   const Node& node = slope.node();
   if (node.primitive == Primitive::Constant) {
-    if (as_double(node.attributes.number) == 1) return g;
-    if (as_double(node.attributes.number) == 0) return zero_gradient(g);
+    if (as_double(node.get<ConstantAttributes>().number) == 1) return g;
+    if (as_double(node.get<ConstantAttributes>().number) == 0) return zero_gradient(g);
   }
   return g * cast(slope, g.dtype());
 }

@@ -9,8 +9,7 @@ namespace {
 
 void slice_rule(const Step& step) {
   Value gradient = step.upstream;
-  Shape starts = step.attributes.starts;
-  Shape steps = step.attributes.steps;
+  auto [starts, steps] = step.get<RegionAttributes>();
   for (int axis = 0; axis < gradient.rank(); ++axis) {
     if (gradient.size(axis) == 1) {
       steps[axis] = 1;
@@ -61,9 +60,7 @@ Value overlap_add(Value windows, int axis, const Size& stride) {
 
 void window_rule(const Step& step) {
   const Value x = step.operands[0];
-  const int axis = step.attributes.axes[0];
-  const Size& stride = step.attributes.steps[0];
-  const Size& dilation = step.attributes.dilations[0];
+  const auto& [axis, stride, dilation] = step.get<WindowAttributes>();
   const Value g = step.upstream;
   const int last = x.rank();
   // Otherwise most of the terms that an element looks at would be padding.
@@ -109,7 +106,8 @@ void view_rule(const Step& step) {
   switch (step.primitive) {
     case Primitive::Reshape: return step.add(0, reshape(step.upstream, x.shape()));
     case Primitive::Permute:
-      return step.add(0, permute(step.upstream, inverse_order(step.attributes.axes)));
+      return step.add(0,
+                      permute(step.upstream, inverse_order(step.get<PermuteAttributes>().order)));
     case Primitive::Slice: return slice_rule(step);
     case Primitive::Window: return window_rule(step);
     default:
@@ -122,14 +120,13 @@ void view_rule(const Step& step) {
 
 void insert_rule(const Step& step) {
   const Value part = step.operands[1];
-  const Shape& starts = step.attributes.starts;
-  const Shape& steps = step.attributes.steps;
+  const auto& [starts, steps] = step.get<RegionAttributes>();
   if (step.wants(1)) step.add(1, slice(step.upstream, starts, steps, part.shape()));
   if (step.wants(0)) step.add(0, insert(step.upstream, zero_gradient(part), starts, steps));
 }
 
 void concatenate_rule(const Step& step) {
-  const int axis = step.attributes.axes[0];
+  const int axis = step.get<AxisAttributes>().axis;
   Size start;
   for (int i = 0; i < std::ssize(step.operands); ++i) {
     const Size length = step.operands[i].size(axis);

@@ -88,7 +88,7 @@ class Partitioner {
     for (NodeId at = kept.node; at != id; at = graph_.nodes[at].operands[0]) {
       const Node& view = graph_.nodes[at];
       x = view.primitive == Primitive::Permute
-              ? permute(x, shaping::inverse_order(view.attributes.axes))
+              ? permute(x, shaping::inverse_order(view.get<PermuteAttributes>().order))
               : reshape(x, graph_.nodes[view.operands[0]].type.shape);
     }
     new_ids_[id] = x.id;

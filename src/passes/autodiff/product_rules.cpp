@@ -13,7 +13,8 @@ Value flipped(Value x) { return transpose(x, x.rank() - 2, x.rank() - 1); }
 // Whether the matrices of `x` are transposes, like a linear layer's weights.
 bool is_flipped(Value x) {
   const Node& node = x.node();
-  return node.primitive == Primitive::Permute && node.attributes.axes[x.rank() - 2] == x.rank() - 1;
+  return node.primitive == Primitive::Permute &&
+         node.get<PermuteAttributes>().order[x.rank() - 2] == x.rank() - 1;
 }
 
 // [..., depth, columns], with the `folded` leading axes moved into the depth and left as size 1.
@@ -46,16 +47,21 @@ void add_product(Adjoints& adjoints, Value x, Value left, Value right) {
       x, is_flipped(x) ? flipped(matmul(flipped(right), left)) : matmul(flipped(left), right));
 }
 
-// Differentiates `expansion`, which computes the step's result from its operands.
+// Differentiates `expansion`, which computes the step's results from its operands.
 template <typename Expansion>
-void pull_through(const Step& step, Expansion expansion) {
+void pull_through(const Step& step, std::span<const std::optional<Value>> upstreams,
+                  Expansion expansion) {
   std::vector<Value> operands = step.operands;
   std::vector<Value> variables;
   for (int i = 0; i < std::ssize(operands); ++i) {
     if (step.wants(i)) operands[i] = variables.emplace_back(as_variable(operands[i]));
   }
-  const Seed seed{expansion(operands, step.attributes), step.upstream};
-  const auto gradients = pull_back({&seed, 1}, variables);
+  const std::vector<Value> results = expansion(operands, step.get<AttentionAttributes>());
+  std::vector<Seed> seeds;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (upstreams[i]) seeds.push_back({results[i], *upstreams[i]});
+  }
+  const auto gradients = pull_back(seeds, variables);
   auto gradient = gradients.begin();
   for (int i = 0; i < std::ssize(operands); ++i) {
     if (!step.wants(i)) continue;
@@ -74,18 +80,21 @@ void matmul_rule(const Step& step) {
 }
 
 void attention_rule(const Step& step) {
-  if (has_bias(step.result.node()) && step.wants(3)) {
+  if (step.get<AttentionAttributes>().has_bias && step.wants(3)) {
     // The bias's gradient is as large as the scores, so nothing is gained by going in blocks.
-    return pull_through(step, [](const std::vector<Value>& x, const Attributes& attributes) {
-      return matmul(rewrite::attention_weights(x[0], x[1], x[3], attributes), x[2]);
-    });
+    const std::optional upstream = step.upstream;
+    return pull_through(step, {&upstream, 1},
+                        [](const std::vector<Value>& x, const AttentionAttributes& attributes) {
+                          return std::vector{matmul(
+                              rewrite::attention_weights(x[0], x[1], x[3], attributes), x[2])};
+                        });
   }
-  const auto gradients = attention_gradients(attention_gradient(step.result, step.upstream));
+  const auto gradients = attention_gradients(step.result, step.upstream);
   for (int i = 0; i < 3; ++i) step.add(i, gradients[i]);
 }
 
-void attention_gradient_rule(const Step& step) {
-  pull_through(step, rewrite::expand_attention_gradient);
+void attention_gradient_rule(const Step& step, std::span<const std::optional<Value>> upstreams) {
+  pull_through(step, upstreams, rewrite::expand_attention_gradient);
 }
 
 }  // namespace firesteel::autodiff

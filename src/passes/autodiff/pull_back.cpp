@@ -1,6 +1,7 @@
 #include "passes/autodiff/pull_back.h"
 
 #include <algorithm>
+#include <map>
 
 #include "passes/autodiff/rules.h"
 #include "support/text.h"
@@ -25,7 +26,6 @@ void apply_rule(const Step& step) {
     case Primitive::MatMul: return matmul_rule(step);
     case Primitive::Convolution: return convolution_rule(step);
     case Primitive::Attention: return attention_rule(step);
-    case Primitive::AttentionGradient: return attention_gradient_rule(step);
     case Primitive::Softmax: return softmax_rule(step);
     case Primitive::LogSoftmax: return log_softmax_rule(step);
     case Primitive::Normalize: return normalize_rule(step);
@@ -53,16 +53,30 @@ std::vector<std::optional<Value>> pull_back(std::span<const Seed> seeds,
     adjoints.add(result, cast(upstream, compute_type(result.dtype())));
   }
 
+  // By node with several results: what its Result nodes have received.
+  std::map<NodeId, std::vector<std::optional<Value>>> of_results;
   const int own_source = graph.current_source;
   for (NodeId id = last; id >= adjoints.first(); --id) {
     const Value result{&graph, id};
     if (!adjoints.wants(result)) continue;
     graph.current_source = result.node().source;
     const std::optional<Value> upstream = adjoints.total(result);
-    if (!upstream) continue;
-    Step step{adjoints, result.node().primitive, result.node().attributes, {}, result, *upstream};
-    for (const NodeId operand : result.node().operands) step.operands.push_back({&graph, operand});
-    apply_rule(step);
+    if (!upstream && !of_results.contains(id)) continue;
+    const Node& node = result.node();
+    if (node.primitive == Primitive::Result) {
+      auto& received = of_results[node.operands[0]];
+      received.resize(graph.nodes[node.operands[0]].results.size());
+      std::optional<Value>& total = received[node.get<ResultAttributes>().position];
+      total = total ? *total + *upstream : upstream;
+      continue;
+    }
+    Step step{adjoints, node.primitive, node.attributes, {}, result, upstream.value_or(Value{})};
+    for (const NodeId operand : node.operands) step.operands.push_back({&graph, operand});
+    if (node.has_several_results()) {
+      attention_gradient_rule(step, of_results[id]);
+    } else {
+      apply_rule(step);
+    }
   }
   graph.current_source = own_source;
 

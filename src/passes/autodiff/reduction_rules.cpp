@@ -55,10 +55,11 @@ Values product_gradients(const Groups& groups, Value g) {
 }
 
 void combine_rule(const Step& step, const Groups& groups) {
+  const std::optional<Primitive> combiner = combiner_in(step.attributes);
   Values gradients;
-  if (step.attributes.combiner == Primitive::Add) {
+  if (combiner == Primitive::Add) {
     gradients = groups.map([&](Value, int i) { return groups.spread(step.upstream, i); });
-  } else if (step.attributes.combiner == Primitive::Multiply) {
+  } else if (combiner == Primitive::Multiply) {
     gradients = product_gradients(groups, step.upstream);
   } else {
     gradients = extreme_gradients(groups, step.result, step.upstream);
@@ -104,7 +105,7 @@ void reduce_rule(const Step& step) {
   const Value x = step.operands[0];
   combine_rule(step, {{x},
                       [&](const Values& values, Primitive combiner) {
-                        return reduce(values[0], combiner, step.attributes.axes);
+                        return reduce(values[0], combiner, step.get<ReduceAttributes>().axes);
                       },
                       [&](Value value, int) { return broadcast(value, x.shape()); }});
 }
@@ -117,7 +118,7 @@ void scatter_rule(const Step& step) {
     if (position == 0) return value;
     return broadcast(gather(value, indices), updates.shape());
   };
-  if (!step.attributes.combiner) {
+  if (!step.get<ScatterAttributes>().combiner) {
     if (step.wants(0)) step.add(0, scatter(step.upstream, zero_gradient(updates), indices));
     if (step.wants(1)) step.add(1, spread(step.upstream, 1));
     return;
@@ -130,10 +131,10 @@ void scatter_rule(const Step& step) {
 
 void scan_rule(const Step& step) {
   const Value x = step.operands[0];
-  const int axis = step.attributes.axes[0];
-  if (step.attributes.combiner == Primitive::Add) {
+  const auto [axis, combiner] = step.get<ScanAttributes>();
+  if (combiner == Primitive::Add) {
     step.add(0, reverse(scan(reverse(step.upstream, axis), Primitive::Add, axis), axis));
-  } else if (step.attributes.combiner == Primitive::Multiply) {
+  } else if (combiner == Primitive::Multiply) {
     step.add(0, running_product_gradient(x, step.result, step.upstream, axis));
   } else {
     // The last of equal extremes gets it all.
@@ -146,16 +147,16 @@ void scan_rule(const Step& step) {
 }
 
 void softmax_rule(const Step& step) {
-  step.add(0, softmax_gradient(step.result, step.upstream, step.attributes.axes));
+  step.add(0, softmax_gradient(step.result, step.upstream, {step.get<AxisAttributes>().axis}));
 }
 
 void log_softmax_rule(const Step& step) {
-  step.add(0, log_softmax_gradient(step.result, step.upstream, step.attributes.axes));
+  step.add(0, log_softmax_gradient(step.result, step.upstream, {step.get<AxisAttributes>().axis}));
 }
 
 // Batch norm's scale is taken out of the sums, which then are also the gradients of its parameters.
 void normalize_rule(const Step& step) {
-  const Axes& axes = step.attributes.axes;
+  const Axes& axes = step.get<NormalizeAttributes>().axes;
   const Value inverse = 1 / sqrt(moments(step.operands[0], axes).variance + step.operands[1]);
   if (step.wants(0)) {
     const auto [g, factor] = without_common_factor(step, axes);

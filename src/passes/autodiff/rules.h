@@ -4,6 +4,8 @@
 // primitive has no derivative, the rule gives what eager PyTorch does.
 #pragma once
 
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "ir/graph/shaping.h"
@@ -21,6 +23,10 @@ struct Step {
   Value result;
   Value upstream;  // In float32 for a 16-bit result.
 
+  template <typename Kind>
+  const Kind& get() const {
+    return std::get<Kind>(attributes);
+  }
   bool wants(int position) const { return adjoints.wants(operands[position]); }
   void add(int position, Value gradient) const { adjoints.add(operands[position], gradient); }
 };
@@ -42,6 +48,9 @@ void normalize_rule(const Step& step);
 void matmul_rule(const Step& step);
 void convolution_rule(const Step& step);
 void attention_rule(const Step& step);
-void attention_gradient_rule(const Step& step);
+
+// A rule for several results takes the gradient of each, where there is one, in place of
+// `upstream`.
+void attention_gradient_rule(const Step& step, std::span<const std::optional<Value>> upstreams);
 
 }  // namespace firesteel::autodiff

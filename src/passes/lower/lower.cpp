@@ -105,7 +105,10 @@ void Lowering::store(NodeId id) {
     case Primitive::Literal:
       placements_[id] = allocate(own.type, row_major(own.type.rank()));
       program_.buffers.back().kind = Buffer::Kind::Literal;
-      program_.buffers.back().data = own.attributes.data;
+      program_.buffers.back().data = own.get<LiteralAttributes>().data;
+      break;
+    case Primitive::Result:
+      placements_[id] = results_.at(own.operands[0])[own.get<ResultAttributes>().position];
       break;
     case Primitive::Concatenate: store_concatenation(id); break;
     case Primitive::Scatter: store_scatter(id); break;
@@ -172,7 +175,7 @@ Placement Lowering::strided(NodeId id, std::optional<int> fastest) {
 // Each piece is written straight to its place, often by the kernel that computes it.
 void Lowering::store_concatenation(NodeId id) {
   const Node& own = node(id);
-  const int axis = own.attributes.axes[0];
+  const int axis = own.get<AxisAttributes>().axis;
   const auto length = [&](NodeId piece) { return node(piece).type.shape[axis]; };
   const NodeId longest = *std::ranges::max_element(
       own.operands, {}, [&](NodeId piece) { return length(piece).hint(); });

@@ -40,6 +40,7 @@ TermRef Lowering::read_heads(NodeId id, const Shape& index) {
 
 void Lowering::store_attention(NodeId id) {
   const Node& own = node(id);
+  const auto& attributes = own.get<AttentionAttributes>();
   const Shape& queries = node(own.operands[0]).type.shape;
   const Shape& values = node(own.operands[2]).type.shape;
   const int rank = static_cast<int>(queries.size());
@@ -50,8 +51,8 @@ void Lowering::store_attention(NodeId id) {
   Attention form{.key = kernel.new_loop(values[rank - 2]),
                  .depth = kernel.new_loop(queries.back()),
                  .width = kernel.new_loop(values.back()),
-                 .scale = as_double(own.attributes.number),
-                 .causal = own.attributes.flag};
+                 .scale = attributes.scale,
+                 .causal = attributes.causal};
   const auto at = [&](const Loop& row, const Loop& column) {
     return joined(batch, {row.counter, column.counter});
   };
@@ -63,7 +64,7 @@ void Lowering::store_attention(NodeId id) {
   };
   form.keys = heads(own.operands[1], form.depth);
   form.values = heads(own.operands[2], form.width);
-  if (has_bias(own)) form.bias = read_bias(own.operands[3], at(query, form.key));
+  if (attributes.has_bias) form.bias = read_bias(own.operands[3], at(query, form.key));
 
   if (own.primitive == Primitive::Attention) {
     // Heads are usually merged next, which is free if they lie side by side for each query.
@@ -74,16 +75,11 @@ void Lowering::store_attention(NodeId id) {
     form.place = element(placement, at(query, form.width));
   } else {
     const TermRef upstream = read_weights(own.operands.back(), at(query, form.width));
-    const Placement placement = allocate(own.type, row_major(rank - 1));
-    placements_[id] = placement;
-    Size start;
-    const auto next_part = [&](const Loop& row, const Loop& column) {
-      const Size position = start + row.counter * column.extent + column.counter;
-      start = start + row.extent * column.extent;
-      return element(placement, joined(batch, {position}));
-    };
-    form.place = next_part(query, form.depth);
-    form.gradient = {upstream, next_part(form.key, form.depth), next_part(form.key, form.width)};
+    std::vector<Placement>& results = results_[id];
+    for (const Type& type : own.results) results.push_back(allocate(type, row_major(rank)));
+    form.place = element(results[0], at(query, form.depth));
+    form.gradient = {upstream, element(results[1], at(form.key, form.depth)),
+                     element(results[2], at(form.key, form.width))};
   }
   kernel.form = std::move(form);
   if (product(own.type.shape) != 0) fuser_.add(std::move(kernel), Coverage::Whole);

@@ -25,11 +25,12 @@ struct Tap {
 
 Tap tap_of(const Node& convolution, const Shape& image, const Shape& at, const Size& channel,
            const Shape& taps, const Shape& tap_counts) {
-  const Attributes& attributes = convolution.attributes;
+  const auto& attributes = convolution.get<ConvolutionAttributes>();
   Tap tap{{at[0], channel}, {}};
   for (std::size_t i = 0; i < taps.size(); ++i) {
     const auto position = [&](const Size& output, const Size& step) {
-      return output * attributes.steps[i] + step * attributes.dilations[i] - attributes.starts[i];
+      return output * attributes.strides[i] + step * attributes.dilations[i] -
+             attributes.padding_before[i];
     };
     tap.index.push_back(position(at[i + 2], taps[i]));
     tap.conditions.push_back(tap.index.back());
@@ -74,7 +75,7 @@ void Lowering::store_matmul(NodeId id) {
               joined(batch, {row, depth.counter}));
   const TermRef right =
       read_weights(own.operands[1], joined(batch, {depth.counter, column.counter}));
-  kernel.form = Product{{depth}, left, right, own.attributes.packing};
+  kernel.form = Product{{depth}, left, right, format_in(own.attributes).packing};
   add_product(id, std::move(kernel), joined(batch, {row, column.counter}), row_major(rank));
 }
 
@@ -82,7 +83,7 @@ void Lowering::store_matmul(NodeId id) {
 void Lowering::store_convolution(NodeId id) {
   const Node& own = node(id);
   const Shape& filters = node(own.operands[1]).type.shape;
-  const std::int64_t groups = std::get<std::int64_t>(own.attributes.number);
+  const std::int64_t groups = own.get<ConvolutionAttributes>().groups;
   const bool depthwise = groups > 1 && filters[1] == 1;
   const Axes order = with_fastest(own.type.rank(), 1);
 
@@ -120,8 +121,8 @@ void Lowering::store_convolution(NodeId id) {
   const TermRef pixel = element(image, tap.index);
   const TermRef zero = constant_term(pixel->dtype, 0.0);
   if (!depthwise) {
-    kernel.form =
-        Product{depth, guarded_term(tap.conditions, pixel, zero), weight, own.attributes.packing};
+    kernel.form = Product{depth, guarded_term(tap.conditions, pixel, zero), weight,
+                          format_in(own.attributes).packing};
     add_product(id, std::move(kernel), index, order);
     return;
   }

@@ -80,7 +80,8 @@ void Lowering::store_reduction(NodeId id) {
   Shape index = new_index(kernel, node(own.operands[0]).type.shape);
   const TermRef value = read(own.operands[0], index);
   const Axes order = natural_order(value, index);
-  const auto [kept, reduced] = split_axes(order, own.attributes.axes);
+  const auto& [axes, combiner] = own.get<ReduceAttributes>();
+  const auto [kept, reduced] = split_axes(order, axes);
   const bool along_rows = runs_along_rows(index, order, reduced);
   kernel.loops = loops_over(index, kept);
   const Loops inner = loops_over(index, reduced);
@@ -93,8 +94,7 @@ void Lowering::store_reduction(NodeId id) {
     return;
   }
   kernel.form = Nest{along_rows};
-  kernel.passes = {
-      {inner, {{element(placement, index), value, Store::Mode::Reduce, own.attributes.combiner}}}};
+  kernel.passes = {{inner, {{element(placement, index), value, Store::Mode::Reduce, combiner}}}};
   const double results = typical_iterations(kernel.loops);
   const double width = along_rows ? 1 : std::min(results, kStripColumns);
   if (results < kFewTasks * width && width * typical_iterations(inner) >= kLongTask) {
@@ -111,19 +111,19 @@ void Lowering::store_scan(NodeId id) {
   const Shape index = new_index(kernel, own.type.shape);
   const TermRef value = read(own.operands[0], index);
   const Axes order = natural_order(value, index);
-  const auto [kept, scanned] = split_axes(order, own.attributes.axes);
+  const auto [axis, combiner] = own.get<ScanAttributes>();
+  const auto [kept, scanned] = split_axes(order, {axis});
   const Placement placement = allocate(own.type, order);
   placements_[id] = placement;
   kernel.loops = loops_over(index, kept);
-  kernel.passes = {
-      {loops_over(index, scanned),
-       {{element(placement, index), value, Store::Mode::Scan, own.attributes.combiner}}}};
+  kernel.passes = {{loops_over(index, scanned),
+                    {{element(placement, index), value, Store::Mode::Scan, combiner}}}};
   fuser_.add(std::move(kernel), Coverage::Whole);
 }
 
 void Lowering::store_sort(NodeId id) {
   const Node& own = node(id);
-  const int axis = own.attributes.axes[0];
+  const auto [axis, descending] = own.get<SortAttributes>();
   const Shape& shape = node(own.operands[0]).type.shape;
   const Axes order = with_fastest(own.type.rank(), axis);
   const Placement keys = strided(own.operands[0], axis);
@@ -135,7 +135,7 @@ void Lowering::store_sort(NodeId id) {
   index[axis] = 0;
   kernel.loops = loops_over(index, order);
   kernel.form = Sort{element(keys, index), element(positions, index), shape[axis],
-                     own.type.shape[axis], own.attributes.flag};
+                     own.type.shape[axis], descending};
   fuser_.add(std::move(kernel), Coverage::Whole);
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/graph/ops.h"
 #include "passes/lower/lowering.h"
 #include "support/text.h"
 
@@ -49,9 +50,10 @@ TermRef Lowering::compute(NodeId id, const Shape& index, Memo& memo) {
     return read(operand, index_through_view(own, node(operand).type.shape, index), memo);
   }
   switch (own.primitive) {
-    case Primitive::Constant: return constant_term(own.type.dtype, own.attributes.number);
+    case Primitive::Constant:
+      return constant_term(own.type.dtype, own.get<ConstantAttributes>().number);
     case Primitive::Iota: return index_term(index[0]);
-    case Primitive::SizeValue: return index_term(own.attributes.starts[0]);
+    case Primitive::SizeValue: return index_term(own.get<SizeValueAttributes>().size);
     case Primitive::Insert: return compute_padding(own, index, memo);
     case Primitive::Gather: return compute_gather(own, index, memo);
     case Primitive::Concatenate: return compute_halves(own, index, memo);
@@ -63,9 +65,10 @@ TermRef Lowering::compute_elementwise(const Node& node, const Shape& index, Memo
   const DType dtype = node.type.dtype;
   std::vector<TermRef> operands;
   for (const NodeId operand : node.operands) operands.push_back(read(operand, index, memo));
-  if (node.primitive == Primitive::Check) {
+  if (is_materialized(node)) return operands[0];
+  if (const auto* check = std::get_if<CheckAttributes>(&node.attributes)) {
     return apply_term(Primitive::Check, dtype, std::move(operands),
-                      add_fault(node, node.attributes.fault, node.attributes.message));
+                      add_fault(node, check->fault, check->message));
   }
   const bool divides =
       node.primitive == Primitive::Divide || node.primitive == Primitive::Remainder;
@@ -87,7 +90,7 @@ TermRef Lowering::compute_padding(const Node& node, const Shape& index, Memo& me
   Shape inside;
   Shape conditions;
   for (std::size_t axis = 0; axis < index.size(); ++axis) {
-    const Size& start = node.attributes.starts[axis];
+    const Size& start = node.get<RegionAttributes>().starts[axis];
     inside.push_back(index[axis] - start);
     if (start != 0) conditions.push_back(inside.back());
     if (start + part[axis] != node.type.shape[axis]) {
@@ -113,7 +116,7 @@ TermRef Lowering::compute_gather(const Node& node, const Shape& index, Memo& mem
 
 // The division lets the loop be split, after which a whole vector is on one side.
 TermRef Lowering::compute_halves(const Node& node, const Shape& index, Memo& memo) {
-  const int axis = node.attributes.axes[0];
+  const int axis = node.get<AxisAttributes>().axis;
   const Size length = this->node(node.operands[0]).type.shape[axis];
   Shape within = index;
   within[axis] = index[axis] % length;

@@ -35,9 +35,10 @@ bool Lowering::reads_other_elements(NodeId id, const Placement& placement) {
 void Lowering::store_insertion(NodeId id) {
   const Node& own = node(id);
   const Placement whole = take_over_base(id);
-  Placement region{whole.buffer, whole.strides, whole.offset_at(own.attributes.starts)};
+  const auto& [starts, steps] = own.get<RegionAttributes>();
+  Placement region{whole.buffer, whole.strides, whole.offset_at(starts)};
   for (std::size_t axis = 0; axis < region.strides.size(); ++axis) {
-    region.strides[axis] = region.strides[axis] * own.attributes.steps[axis];
+    region.strides[axis] = region.strides[axis] * steps[axis];
   }
   const NodeId part = own.operands[1];
   if (reads_other_elements(part, region)) placements_[part] = copy(part);
@@ -71,7 +72,7 @@ void Lowering::store_scatter(NodeId id) {
   }
   kernel.loops = loops_over(index, independent);
   const Store store{place, read(own.operands[1], index, memo), Store::Mode::Update,
-                    own.attributes.combiner};
+                    own.get<ScatterAttributes>().combiner};
   kernel.passes = {{loops_over(index, ordered), {store}}};
   fuser_.add(std::move(kernel), Coverage::Overwrite);
   placements_[id] = whole;

@@ -91,6 +91,7 @@ class Lowering {
   Program program_;
   Fuser fuser_{program_};
   std::vector<std::optional<Placement>> placements_;
+  std::map<NodeId, std::vector<Placement>> results_;  // Of the nodes that have several.
   std::map<std::pair<NodeId, std::optional<int>>, Placement> copies_;  // Those that `strided` made.
 };
 

@@ -59,7 +59,7 @@ bool joins_halves(const Graph& graph, const Node& node) {
   constexpr std::int64_t kWholeVectors = 16;
   if (node.primitive != Primitive::Concatenate || node.operands.size() != 2) return false;
   const Type& half = graph.nodes[node.operands[0]].type;
-  const Size& length = half.shape[node.attributes.axes[0]];
+  const Size& length = half.shape[node.get<AxisAttributes>().axis];
   const std::optional<NodeId> whole = whole_of(graph, node.operands[0]);
   return whole && whole == whole_of(graph, node.operands[1]) &&
          half == graph.nodes[node.operands[1]].type && length.is_constant() &&
@@ -153,7 +153,8 @@ std::vector<NodeId> find_last_reads(const Graph& graph, const std::vector<bool>&
 bool is_padding(const Graph& graph, const Node& node) {
   return node.primitive == Primitive::Insert &&
          graph.nodes[node.operands[0]].primitive == Primitive::Constant &&
-         std::ranges::all_of(node.attributes.steps, [](const Size& step) { return step == 1; });
+         std::ranges::all_of(node.get<RegionAttributes>().steps,
+                             [](const Size& step) { return step == 1; });
 }
 
 Storage choose_storage(const Graph& graph) {

@@ -32,12 +32,12 @@ Value expand_log_softmax(Value x, const Axes& axes) {
 Graph expand_composites(const Graph& graph) {
   return rebuild(graph,
                  [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
-                   const Axes& axes = graph.nodes[id].attributes.axes;
+                   const auto axes = [&] { return axes_in(graph.nodes[id].attributes); };
                    switch (graph.nodes[id].primitive) {
-                     case Primitive::Softmax: return expand_softmax(operands[0], axes);
-                     case Primitive::LogSoftmax: return expand_log_softmax(operands[0], axes);
+                     case Primitive::Softmax: return expand_softmax(operands[0], axes());
+                     case Primitive::LogSoftmax: return expand_log_softmax(operands[0], axes());
                      case Primitive::Normalize:
-                       return expand_normalize(operands[0], operands[1], axes);
+                       return expand_normalize(operands[0], operands[1], axes());
                      default: return std::nullopt;
                    }
                  });

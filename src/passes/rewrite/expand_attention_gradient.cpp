@@ -12,12 +12,12 @@ Value with_matrices_transposed(Value x) { return transpose(x, x.rank() - 2, x.ra
 }  // namespace
 
 Value attention_weights(Value query, Value key, std::optional<Value> bias,
-                        const Attributes& attributes) {
+                        const AttentionAttributes& attributes) {
   constexpr double kHidden = -std::numeric_limits<double>::infinity();
   const int last = query.rank() - 1;
-  Value scores = matmul(query, with_matrices_transposed(key)) * attributes.number;
+  Value scores = matmul(query, with_matrices_transposed(key)) * attributes.scale;
   if (bias) scores = scores + *bias;
-  if (attributes.flag) {
+  if (attributes.causal) {
     scores = where(shaping::positions(scores, last) <= shaping::positions(scores, last - 1), scores,
                    kHidden);
   }
@@ -25,22 +25,20 @@ Value attention_weights(Value query, Value key, std::optional<Value> bias,
   return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores), last));
 }
 
-Value expand_attention_gradient(std::span<const Value> operands, const Attributes& attributes) {
+std::vector<Value> expand_attention_gradient(std::span<const Value> operands,
+                                             const AttentionAttributes& attributes) {
   const Value query = operands[0];
   const Value key = operands[1];
   const Value output = operands[operands.size() - 2];
   const Value upstream = operands.back();
   const int last = query.rank() - 1;
   const Value weights = attention_weights(
-      query, key, operands.size() == 6 ? std::optional(operands[3]) : std::nullopt, attributes);
+      query, key, attributes.has_bias ? std::optional(operands[3]) : std::nullopt, attributes);
   const Value of_weights = matmul(upstream, with_matrices_transposed(operands[2]));
   const Value of_scores =
-      weights * (of_weights - sum(output * upstream, {last})) * attributes.number;
-  std::vector<Value> parts = {matmul(of_scores, key),
-                              matmul(with_matrices_transposed(of_scores), query),
-                              matmul(with_matrices_transposed(weights), upstream)};
-  for (Value& part : parts) part = shaping::merge_axes(part, last - 1, last + 1);
-  return concatenate(parts, last - 1);
+      weights * (of_weights - sum(output * upstream, {last})) * attributes.scale;
+  return {matmul(of_scores, key), matmul(with_matrices_transposed(of_scores), query),
+          matmul(with_matrices_transposed(weights), upstream)};
 }
 
 }  // namespace firesteel::rewrite

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "ir/graph/ops.h"
 
@@ -10,9 +11,10 @@ namespace firesteel::rewrite {
 
 // The softmax of an attention's scores. Its gradient is finite even for a query that sees nothing.
 Value attention_weights(Value query, Value key, std::optional<Value> bias,
-                        const Attributes& attributes);
+                        const AttentionAttributes& attributes);
 
-// The value of an AttentionGradient node. It leaves a Softmax to be expanded.
-Value expand_attention_gradient(std::span<const Value> operands, const Attributes& attributes);
+// The results of an AttentionGradient node. It leaves a Softmax to be expanded.
+std::vector<Value> expand_attention_gradient(std::span<const Value> operands,
+                                             const AttentionAttributes& attributes);
 
 }  // namespace firesteel::rewrite

@@ -16,12 +16,12 @@ std::vector<bool> frozen_nodes(const Graph& graph) {
   }
   for (std::size_t id = 0; id < frozen.size(); ++id) {
     const Node& node = graph.nodes[id];
-    const Attributes& attributes = node.attributes;
-    frozen[id] =
-        frozen[id] &&
-        std::ranges::all_of(node.operands, [&](NodeId operand) { return frozen[operand]; }) &&
-        is_static(node.type.shape) && is_static(attributes.starts) && is_static(attributes.steps) &&
-        is_static(attributes.dilations);
+    bool is_fixed = frozen[id] && std::ranges::all_of(node.operands, [&](NodeId operand) {
+                      return frozen[operand];
+                    });
+    if (is_fixed)
+      for_each_size(node, [&](const Size& size) { is_fixed = is_fixed && size.is_constant(); });
+    frozen[id] = is_fixed;
   }
   return frozen;
 }

@@ -31,16 +31,15 @@ struct Dequantized {
   }
 };
 
-bool is(Value x, Primitive primitive) {
-  return x.node().primitive == primitive && !is_materialized(x.node());
-}
+bool is(Value x, Primitive primitive) { return x.node().primitive == primitive; }
 
 Value single(Value like, DType dtype, Number number) {
   return constant(*like.graph, {dtype, Shape(like.rank(), 1)}, number);
 }
 
 Value without_repeats(Value x) {
-  if (is(x, Primitive::Constant)) return single(x, x.dtype(), x.node().attributes.number);
+  if (is(x, Primitive::Constant))
+    return single(x, x.dtype(), x.node().get<ConstantAttributes>().number);
   return without_broadcast(x);
 }
 
@@ -54,7 +53,7 @@ std::optional<Value> widened_bytes(Value x) {
 std::optional<Value> as_zero_point(Value x, DType dtype) {
   x = without_repeats(x);
   if (is(x, Primitive::Constant)) {
-    const Number number = x.node().attributes.number;
+    const Number number = x.node().get<ConstantAttributes>().number;
     if (convert(number, dtype) != number) return std::nullopt;
     return single(x, dtype, number);
   }
@@ -79,7 +78,8 @@ std::optional<Dequantized> through_view(const Node& view, const Dequantized& bel
   const Shape& shape = view.type.shape;
   const auto follow = [&](Value parameter) -> std::optional<Value> {
     if (product(parameter.shape()) == 1) return reshape(parameter, Shape(shape.size(), 1));
-    if (view.primitive == Primitive::Permute) return permute(parameter, view.attributes.axes);
+    if (view.primitive == Primitive::Permute)
+      return permute(parameter, view.get<PermuteAttributes>().order);
     if (view.primitive == Primitive::Broadcast) return parameter;
     return std::nullopt;
   };
@@ -103,8 +103,7 @@ std::optional<Dequantized> as_dequantized(Value x) {
 }
 
 std::int64_t groups_of(const Node& product) {
-  return product.primitive == Primitive::MatMul ? 1
-                                                : std::get<std::int64_t>(product.attributes.number);
+  return product.primitive == Primitive::MatMul ? 1 : product.get<ConvolutionAttributes>().groups;
 }
 
 // The axes of the right operand that each result sums over.
@@ -188,15 +187,19 @@ Graph fuse_dequantization(const Graph& graph, Packing packing) {
       graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
         Node node = graph.nodes[id];
         if ((node.primitive != Primitive::MatMul && node.primitive != Primitive::Convolution) ||
-            node.type.dtype != DType::Float32 || node.attributes.packing != Packing::None) {
+            node.type.dtype != DType::Float32 ||
+            format_in(node.attributes).packing != Packing::None) {
           return std::nullopt;
         }
         const std::optional<Dequantized> left = as_dequantized(operands[0]);
         const std::optional<Dequantized> right = as_dequantized(operands[1]);
         if (!left || !right || !can_fuse(node, *left, *right)) return std::nullopt;
-        node.attributes.flag = false;
-        const bool takes_quads = packing != Packing::Pairs && groups_of(node) == 1 &&
-                                 std::ranges::all_of(node.attributes.starts, provably_nonnegative);
+        set_format(node.attributes, {});
+        const auto* convolution = std::get_if<ConvolutionAttributes>(&node.attributes);
+        const bool takes_quads =
+            packing != Packing::Pairs && groups_of(node) == 1 &&
+            (convolution == nullptr ||
+             std::ranges::all_of(convolution->padding_before, provably_nonnegative));
         const Value sums = takes_quads ? product_of_quads(node, *left, *right, packing)
                                        : product_of_pairs(node, *left, *right);
         return cast(sums, DType::Float32) * (left->scale * for_result(node, right->scale));

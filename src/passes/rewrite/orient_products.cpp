@@ -37,7 +37,7 @@ std::vector<int> contiguous_axes(const Graph& graph) {
     const Node& node = graph.nodes[id];
     if (wanted[id] < 0) continue;
     if (node.primitive == Primitive::Permute) {
-      wanted[node.operands[0]] = node.attributes.axes[wanted[id]];
+      wanted[node.operands[0]] = node.get<PermuteAttributes>().order[wanted[id]];
     } else if (node.primitive == Primitive::Reshape) {
       const Shape& operand = graph.nodes[node.operands[0]].type.shape;
       wanted[node.operands[0]] = axis_in(node.type.shape, operand, wanted[id]).value_or(-1);
@@ -47,15 +47,15 @@ std::vector<int> contiguous_axes(const Graph& graph) {
 }
 
 bool is_one_window(const Node& convolution, Value image, Value weights) {
-  const Attributes& attributes = convolution.attributes;
+  const auto& attributes = convolution.get<ConvolutionAttributes>();
   for (int axis = 2; axis < image.rank(); ++axis) {
     const Size last = (weights.size(axis) - 1) * attributes.dilations[axis - 2];
-    if (convolution.type.shape[axis] != 1 || attributes.starts[axis - 2] != 0 ||
+    if (convolution.type.shape[axis] != 1 || attributes.padding_before[axis - 2] != 0 ||
         !provably_less(last, image.size(axis))) {
       return false;
     }
   }
-  return std::get<std::int64_t>(attributes.number) == 1;
+  return attributes.groups == 1;
 }
 
 Value turned(Value x) { return transpose(x, x.rank() - 2, x.rank() - 1); }
@@ -68,7 +68,7 @@ Graph orient_products(const Graph& graph) {
       graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
         const Node& node = graph.nodes[id];
         const int rank = node.type.rank();
-        if (node.attributes.packing != Packing::None) return std::nullopt;
+        if (format_in(node.attributes).packing != Packing::None) return std::nullopt;
         if (node.primitive == Primitive::MatMul && wanted[id] == rank - 2) {
           return turned(matmul(turned(operands[1]), turned(operands[0])));
         }
@@ -76,7 +76,7 @@ Graph orient_products(const Graph& graph) {
             !is_one_window(node, operands[0], operands[1])) {
           return std::nullopt;
         }
-        Shape steps = node.attributes.dilations;
+        Shape steps = node.get<ConvolutionAttributes>().dilations;
         steps.insert(steps.begin(), {1, 1});
         Shape shape = operands[1].shape();
         shape[0] = operands[0].size(0);

@@ -80,7 +80,7 @@ std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool
   const int rank = right.rank();
   const Size depth = right.size(rank - 2);
   const Size columns = right.size(rank - 1);
-  const bool has_words = node.attributes.packing != Packing::None;
+  const bool has_words = format_in(node.attributes).packing != Packing::None;
   if (is_thin(columns) && !has_words) return matmul_as_reduction(left, right, node.type.shape);
   const Size rows = left.size(rank - 2);
   const bool is_reused = is_frozen || (rows.hint() > kManyRows && columns.is_constant());
@@ -106,7 +106,7 @@ std::optional<Value> pack_convolution(Node node, Value image, Value weights, boo
                                       const PanelWidth& panel_width) {
   const Shape filters = weights.shape();
   const int rank = weights.rank();
-  const std::int64_t groups = std::get<std::int64_t>(node.attributes.number);
+  const std::int64_t groups = node.get<ConvolutionAttributes>().groups;
   if (product(filters) == 0) return std::nullopt;
   const Size taps = product(std::span(filters).subspan(2));
   const Size pixels = product(std::span(node.type.shape).subspan(2));
@@ -137,17 +137,17 @@ std::optional<Value> pack_convolution(Node node, Value image, Value weights, boo
 }  // namespace
 
 Value pad_image(Value image, const Shape& filters, Node& convolution) {
-  Attributes& attributes = convolution.attributes;
+  auto& attributes = convolution.get<ConvolutionAttributes>();
   Shape before(image.rank());
   Shape after(image.rank());
   for (int axis = 2; axis < image.rank(); ++axis) {
-    const Size reach = (convolution.type.shape[axis] - 1) * attributes.steps[axis - 2] +
+    const Size reach = (convolution.type.shape[axis] - 1) * attributes.strides[axis - 2] +
                        (filters[axis] - 1) * attributes.dilations[axis - 2] + 1;
-    before[axis] = attributes.starts[axis - 2];
+    before[axis] = attributes.padding_before[axis - 2];
     if (!provably_nonnegative(before[axis])) return image;
     after[axis] = max(reach - before[axis] - image.size(axis), 0);
   }
-  std::ranges::fill(attributes.starts, 0);
+  std::ranges::fill(attributes.padding_before, 0);
   return pad(image, before, after, std::int64_t{0});
 }
 

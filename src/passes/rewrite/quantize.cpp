@@ -149,7 +149,7 @@ class WeightFinder {
     if (node.primitive != Primitive::Convolution) return std::nullopt;
     const Shape* const shape = weights(node, 1);
     if (shape == nullptr || *shape != graph_.nodes[node.operands[1]].type.shape ||
-        std::get<std::int64_t>(node.attributes.number) != 1) {
+        node.get<ConvolutionAttributes>().groups != 1) {
       return std::nullopt;
     }
     // Unlike a matrix, a filter is read many times, so padding its blocks costs time.
@@ -172,10 +172,7 @@ class WeightFinder {
   std::vector<bool> reads_input_;
 };
 
-bool is_marked(const Node& node) {
-  return node.attributes.flag &&
-         (node.primitive == Primitive::MatMul || node.primitive == Primitive::Convolution);
-}
+bool is_marked(const Node& node) { return format_in(node.attributes).wants_quantization; }
 
 }  // namespace
 
@@ -198,7 +195,7 @@ Marked mark_for_quantization(const Graph& graph) {
     const std::optional<int> side = finder.side_of(id);
     if (!side) continue;
     Node& node = marked.graph.nodes[id];
-    node.attributes.flag = true;
+    set_format(node.attributes, {.wants_quantization = true});
     ++marked.products;
     marked.weights += product(*finder.weights(node, *side)).constant();
   }

@@ -30,7 +30,7 @@ Shape last_two(const Shape& shape) { return {shape.end() - 2, shape.end()}; }
 std::optional<double> constant_in(Value x) {
   const Node& node = without_broadcast(x).node();
   if (node.primitive != Primitive::Constant) return std::nullopt;
-  return as_double(node.attributes.number);
+  return as_double(node.get<ConstantAttributes>().number);
 }
 
 class Recognizer {
@@ -41,7 +41,7 @@ class Recognizer {
   std::optional<Value> attend(Cursor weights, Value values) {
     weights = below_regrouping(weights);
     if (!is_private(weights, Primitive::Softmax) ||
-        weights.copy.node().attributes.axes != Axes{weights.copy.rank() - 1}) {
+        weights.copy.node().get<AxisAttributes>().axis != weights.copy.rank() - 1) {
       return std::nullopt;
     }
     const Cursor masked = operand(weights, 0);

@@ -46,6 +46,8 @@ Simpler simplify_view(Simplifier& graph, const Node& node);
 Simpler simplify_structured(Simplifier& graph, const Node& node);
 Simpler simplify_by_indices(Simplifier& graph, const Node& node);
 
+// Of an attention or its gradient.
+Node without_bias(Node attention);
 bool is_empty(const Type& type);
 // Whether computing this node, its operands aside, can raise a fault.
 bool can_fault(const Node& node);

@@ -11,15 +11,15 @@ namespace firesteel::rewrite {
 namespace {
 
 Simpler simplify_source(Simplifier& graph, const Node& node) {
-  const Attributes& attributes = node.attributes;
   if (node.primitive == Primitive::Iota && node.type.shape[0] == 1) {
     return graph.constant(node.type, std::int64_t{0});
   }
-  if (node.primitive == Primitive::SizeValue && attributes.starts[0].is_constant()) {
-    return graph.constant(node.type, attributes.starts[0].constant());
+  if (const auto* value = std::get_if<SizeValueAttributes>(&node.attributes);
+      value != nullptr && value->size.is_constant()) {
+    return graph.constant(node.type, value->size.constant());
   }
   if (node.primitive == Primitive::Literal) {
-    const Bytes& data = *attributes.data;
+    const Bytes& data = *node.get<LiteralAttributes>().data;
     const bool is_uniform =
         std::equal(data.begin() + byte_size(node.type.dtype), data.end(), data.begin());
     const Number first = load_number(data.data(), node.type.dtype);
@@ -98,12 +98,12 @@ NodeId Simplifier::add(Node node) {
 std::optional<Number> Simplifier::known(NodeId id) const {
   const Node& node = graph_.nodes[id];
   if (node.primitive != Primitive::Constant) return std::nullopt;
-  return node.attributes.number;
+  return node.get<ConstantAttributes>().number;
 }
 
 NodeId Simplifier::constant(Type type, Number number) {
   number = convert(number, type.dtype);
-  return add({Primitive::Constant, {}, std::move(type), {.number = number}});
+  return add({Primitive::Constant, {}, std::move(type), ConstantAttributes{number}});
 }
 
 NodeId Simplifier::derive(Primitive primitive, std::vector<NodeId> operands, Shape shape,
@@ -115,12 +115,12 @@ NodeId Simplifier::derive(Primitive primitive, std::vector<NodeId> operands, Sha
 NodeId Simplifier::permute(NodeId x, Axes axes) {
   Shape shape;
   for (const int axis : axes) shape.push_back(graph_.nodes[x].type.shape[axis]);
-  return derive(Primitive::Permute, {x}, std::move(shape), {.axes = std::move(axes)});
+  return derive(Primitive::Permute, {x}, std::move(shape), PermuteAttributes{std::move(axes)});
 }
 
 NodeId Simplifier::slice(NodeId x, Shape starts, Shape steps, Shape shape) {
   return derive(Primitive::Slice, {x}, std::move(shape),
-                {.starts = std::move(starts), .steps = std::move(steps)});
+                RegionAttributes{std::move(starts), std::move(steps)});
 }
 
 Graph simplify(const Graph& graph) {

@@ -34,7 +34,7 @@ bool holds_every_value(DType wide, DType narrow) {
 Simpler simplify_cast(Simplifier& graph, const Node& node) {
   const Node& operand = graph[node.operands[0]];
   if (operand.type.dtype == node.type.dtype) return node.operands[0];
-  if (operand.primitive != node.primitive || is_materialized(operand)) return std::nullopt;
+  if (operand.primitive != node.primitive) return std::nullopt;
   const NodeId origin = operand.operands[0];
   const DType first = graph[origin].type.dtype;
   const bool is_exact =

@@ -53,7 +53,6 @@ bool is_modest(const Size& size) {
 
 // Where the view `node` finds its element `index` in an operand of `shape`.
 Index index_in_operand(const Node& node, const Shape& shape, Index index) {
-  const Attributes& attributes = node.attributes;
   Index inner(shape.size());
   if (node.primitive == Primitive::Reshape) {
     Size position;
@@ -69,9 +68,10 @@ Index index_in_operand(const Node& node, const Shape& shape, Index index) {
   }
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (node.primitive == Primitive::Permute) {
-      inner[attributes.axes[axis]] = index[axis];
+      inner[node.get<PermuteAttributes>().order[axis]] = index[axis];
     } else if (node.primitive == Primitive::Slice) {
-      inner[axis] = attributes.starts[axis] + (attributes.steps[axis] * index[axis]);
+      const auto& [starts, steps] = node.get<RegionAttributes>();
+      inner[axis] = starts[axis] + (steps[axis] * index[axis]);
     } else {
       inner[axis] = shape[axis] == 1 ? 0 : index[axis];
     }
@@ -120,9 +120,10 @@ class FormulaFinder {
  private:
   std::optional<Size> value_of(const Node& node, const Index& index) {
     switch (node.primitive) {
-      case Primitive::Constant: return std::get<std::int64_t>(node.attributes.number);
+      case Primitive::Constant:
+        return std::get<std::int64_t>(node.get<ConstantAttributes>().number);
       case Primitive::Iota: return index[0];
-      case Primitive::SizeValue: return node.attributes.starts[0];
+      case Primitive::SizeValue: return node.get<SizeValueAttributes>().size;
       case Primitive::Concatenate: return value_of_concatenation(node, index);
       case Primitive::Add:
       case Primitive::Subtract:
@@ -140,7 +141,7 @@ class FormulaFinder {
 
   // The longest piece's formula, if the others continue it.
   std::optional<Size> value_of_concatenation(const Node& node, const Index& index) {
-    const int axis = node.attributes.axes[0];
+    const int axis = node.get<AxisAttributes>().axis;
     const auto length = [&](std::size_t i) { return graph_[node.operands[i]].type.shape[axis]; };
     Shape starts = {0};
     std::size_t longest = 0;
@@ -233,9 +234,9 @@ Simpler gather_as_view(Simplifier& graph, const Node& node) {
   return graph.broadcast(graph.reshape(picked, unstretched), shape);
 }
 
-// With the flag instead of the bias, attention skips the hidden half and reads no mask.
+// Causal and without the bias, attention skips the hidden half and reads no mask.
 Simpler recognise_causal_bias(Simplifier& graph, const Node& node) {
-  if (!has_bias(node)) return std::nullopt;
+  if (!node.get<AttentionAttributes>().has_bias) return std::nullopt;
   const Shape& shape = graph[node.operands[3]].type.shape;
   const Index counters = counters_over(shape);
   Index index = counters;
@@ -255,9 +256,8 @@ Simpler recognise_causal_bias(Simplifier& graph, const Node& node) {
   if (!(chooses(0, kHidden) && *margin == seen) && !(chooses(kHidden, 0) && *margin == -seen - 1)) {
     return std::nullopt;
   }
-  Node causal = node;
-  causal.operands.erase(causal.operands.begin() + 3);
-  causal.attributes.flag = true;
+  Node causal = without_bias(node);
+  causal.get<AttentionAttributes>().causal = true;
   return graph.add(std::move(causal));
 }
 

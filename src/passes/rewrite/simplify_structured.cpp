@@ -46,7 +46,7 @@ Simpler simplify_concatenation(Simplifier& graph, const Node& node) {
 
 Simpler simplify_reduction(Simplifier& graph, const Node& node) {
   const Type& operand = graph[node.operands[0]].type;
-  const Primitive combiner = *node.attributes.combiner;
+  const Primitive combiner = node.get<ReduceAttributes>().combiner;
   if (is_empty(operand)) return graph.constant(node.type, identity_of(combiner, operand.dtype));
   // A float sum starts from +0.0, so it does not leave a lone -0.0 as it is.
   if (operand == node.type && (combiner != Primitive::Add || !is_float(operand.dtype))) {
@@ -64,25 +64,42 @@ Simpler simplify_scan(Simplifier& graph, const Node& node) {
   const DType dtype = node.type.dtype;
   const bool changes_nothing =
       !is_float(dtype) &&
-      graph.known(node.operands[0]) == identity_of(*node.attributes.combiner, dtype);
+      graph.known(node.operands[0]) == identity_of(node.get<ScanAttributes>().combiner, dtype);
   return changes_nothing ? Simpler(node.operands[0]) : std::nullopt;
 }
 
 Simpler simplify_attention(Simplifier& graph, const Node& node) {
-  if (is_empty(graph[node.operands[2]].type)) return graph.constant(node.type, 0.0);
-  if (!has_bias(node) || graph.known(node.operands[3]) != Number(0.0)) return std::nullopt;
-  Node unbiased = node;
-  unbiased.operands.erase(unbiased.operands.begin() + 3);
-  return graph.add(std::move(unbiased));
+  if (node.primitive == Primitive::Attention && is_empty(graph[node.operands[2]].type)) {
+    return graph.constant(node.type, 0.0);
+  }
+  if (!node.get<AttentionAttributes>().has_bias || graph.known(node.operands[3]) != Number(0.0))
+    return std::nullopt;
+  return graph.add(without_bias(node));
+}
+
+// An attention without values, or without results, has no gradients.
+Simpler simplify_result(Simplifier& graph, const Node& node) {
+  const Node& whole = graph[node.operands[0]];
+  const bool is_zero =
+      whole.primitive == Primitive::AttentionGradient &&
+      (is_empty(graph[whole.operands[2]].type) || is_empty(graph[whole.operands.back()].type));
+  return is_zero ? Simpler(graph.constant(node.type, 0.0)) : std::nullopt;
 }
 
 }  // namespace
+
+Node without_bias(Node attention) {
+  attention.operands.erase(attention.operands.begin() + 3);
+  attention.get<AttentionAttributes>().has_bias = false;
+  return attention;
+}
 
 Simpler simplify_structured(Simplifier& graph, const Node& node) {
   const auto has_empty = [&](int position) {
     return is_empty(graph[node.operands[position]].type);
   };
   switch (node.primitive) {
+    case Primitive::Result: return simplify_result(graph, node);
     case Primitive::Insert: return simplify_insert(graph, node);
     case Primitive::Concatenate: return simplify_concatenation(graph, node);
     case Primitive::Reduce: return simplify_reduction(graph, node);

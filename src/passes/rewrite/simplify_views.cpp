@@ -44,9 +44,9 @@ Simpler simplify_reshape(Simplifier& graph, const Node& node) {
 
 Simpler simplify_permute(Simplifier& graph, const Node& node) {
   const Node& operand = graph[node.operands[0]];
-  Axes axes = node.attributes.axes;
+  Axes axes = node.get<PermuteAttributes>().order;
   if (operand.primitive == Primitive::Permute) {
-    for (int& axis : axes) axis = operand.attributes.axes[axis];
+    for (int& axis : axes) axis = operand.get<PermuteAttributes>().order[axis];
     return graph.permute(operand.operands[0], std::move(axes));
   }
   if (operand.primitive == Primitive::Broadcast) {
@@ -59,8 +59,8 @@ Simpler simplify_permute(Simplifier& graph, const Node& node) {
 
 // The slice as one of `part`, which lies at `origin` in the sliced value, if it stays inside it.
 Simpler slice_of_part(Simplifier& graph, const Node& node, NodeId part, const Shape& origin) {
-  const Shape& steps = node.attributes.steps;
-  Shape starts = node.attributes.starts;
+  const Shape& steps = node.get<RegionAttributes>().steps;
+  Shape starts = node.get<RegionAttributes>().starts;
   for (std::size_t axis = 0; axis < starts.size(); ++axis) {
     starts[axis] = starts[axis] - origin[axis];
     const Size& length = graph[part].type.shape[axis];
@@ -76,22 +76,21 @@ Simpler slice_of_part(Simplifier& graph, const Node& node, NodeId part, const Sh
 Simpler slice_of_insert(Simplifier& graph, const Node& node) {
   const Node& insert = graph[node.operands[0]];
   const NodeId part = insert.operands[1];
-  const Shape origin = insert.attributes.starts;
-  if (node.attributes.starts == origin && node.attributes.steps == insert.attributes.steps &&
-      node.type == graph[part].type) {
+  const Shape origin = insert.get<RegionAttributes>().starts;
+  if (node.attributes == insert.attributes && node.type == graph[part].type) {
     return part;
   }
-  if (insert.attributes.steps != Shape(origin.size(), 1)) return std::nullopt;
+  if (insert.get<RegionAttributes>().steps != Shape(origin.size(), 1)) return std::nullopt;
   return slice_of_part(graph, node, part, origin);
 }
 
 Simpler slice_of_concatenation(Simplifier& graph, const Node& node) {
   const Node& whole = graph[node.operands[0]];
-  const int axis = whole.attributes.axes[0];
+  const int axis = whole.get<AxisAttributes>().axis;
   Shape origin(node.type.rank(), 0);
   for (const NodeId piece : whole.operands) {
     const Size end = origin[axis] + graph[piece].type.shape[axis];
-    if (!provably_at_most(end, node.attributes.starts[axis])) {
+    if (!provably_at_most(end, node.get<RegionAttributes>().starts[axis])) {
       return slice_of_part(graph, node, piece, origin);
     }
     origin[axis] = end;
@@ -101,22 +100,23 @@ Simpler slice_of_concatenation(Simplifier& graph, const Node& node) {
 
 Simpler simplify_slice(Simplifier& graph, const Node& node) {
   const Node& operand = graph[node.operands[0]];
-  Shape starts = node.attributes.starts;
-  Shape steps = node.attributes.steps;
+  Shape starts = node.get<RegionAttributes>().starts;
+  Shape steps = node.get<RegionAttributes>().steps;
   Shape shape = node.type.shape;
   const std::size_t rank = shape.size();
   for (std::size_t axis = 0; axis < rank; ++axis) {
     if (shape[axis] == 1) steps[axis] = 1;
   }
-  if (steps != node.attributes.steps) return graph.slice(node.operands[0], starts, steps, shape);
+  if (steps != node.get<RegionAttributes>().steps)
+    return graph.slice(node.operands[0], starts, steps, shape);
   if (shape == operand.type.shape && starts == Shape(rank, 0) && steps == Shape(rank, 1)) {
     return node.operands[0];
   }
   switch (operand.primitive) {
     case Primitive::Slice:
       for (std::size_t axis = 0; axis < rank; ++axis) {
-        const Size& inner_step = operand.attributes.steps[axis];
-        starts[axis] = operand.attributes.starts[axis] + (inner_step * starts[axis]);
+        const Size& inner_step = operand.get<RegionAttributes>().steps[axis];
+        starts[axis] = operand.get<RegionAttributes>().starts[axis] + (inner_step * starts[axis]);
         steps[axis] = inner_step * steps[axis];
       }
       return graph.slice(operand.operands[0], starts, steps, shape);

@@ -36,6 +36,7 @@ std::vector<std::int64_t> largest_sources(const Graph& graph, const std::vector<
 bool is_worth_storing(const Graph& graph, const Node& node, std::int64_t source_bytes) {
   const Family family = facts(node.primitive).family;
   if (source_bytes == 0 || family == Family::Source || family == Family::View) return false;
+  if (node.has_several_results()) return false;
   const bool only_retypes =
       node.primitive == Primitive::Cast || node.primitive == Primitive::Bitcast;
   if (only_retypes && bytes_of(node) >= bytes_of(graph.nodes[node.operands[0]])) return false;
@@ -84,8 +85,8 @@ Graph extract(const Graph& graph, NodeId root, std::vector<int>& sources) {
     copy.source = 0;
     for (NodeId& operand : copy.operands) operand = copies.at(operand);
     if (node.primitive == Primitive::Input) {
-      sources.push_back(static_cast<int>(std::get<std::int64_t>(node.attributes.number)));
-      copy.attributes.number = std::ssize(part.inputs);
+      sources.push_back(static_cast<int>(node.get<InputAttributes>().position));
+      copy.attributes = InputAttributes{std::ssize(part.inputs)};
       part.inputs.push_back({copy_id, graph.inputs[sources.back()].strides, true});
     }
   }
@@ -109,7 +110,8 @@ Graph make_prepare(Graph graph, const std::vector<bool>& frozen, std::span<const
 Graph make_main(Graph graph, std::span<const NodeId> stored) {
   for (const NodeId id : stored) {
     Node& node = graph.nodes[id];
-    node = {Primitive::Input, {}, node.type, {.number = std::ssize(graph.inputs)}, node.source};
+    node = {
+        Primitive::Input, {}, node.type, InputAttributes{std::ssize(graph.inputs)}, node.source};
     graph.inputs.push_back({id, contiguous_strides(node.type.shape), true});
   }
   return remove_dead_nodes(std::move(graph));

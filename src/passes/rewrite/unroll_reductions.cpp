@@ -65,18 +65,18 @@ Graph unroll_reductions(const Graph& graph) {
   return rebuild(
       graph, [&](Graph& fresh, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
         const Node& node = graph.nodes[id];
-        if (node.primitive != Primitive::Reduce || node.attributes.axes.size() != 1 ||
-            !is_float(node.type.dtype)) {
+        const auto* reduction = std::get_if<ReduceAttributes>(&node.attributes);
+        if (reduction == nullptr || reduction->axes.size() != 1 || !is_float(node.type.dtype)) {
           return std::nullopt;
         }
-        const int axis = node.attributes.axes[0];
+        const int axis = reduction->axes[0];
         const Size length = operands[0].size(axis);
         Formula formula(graph, uses, axis);
         if (!length.is_constant() || length.constant() > kLongestUnrolled ||
             !formula.suits(node.operands[0], 1)) {
           return std::nullopt;
         }
-        const Primitive combiner = *node.attributes.combiner;
+        const Primitive combiner = reduction->combiner;
         Value total = constant(fresh, node.type, identity_of(combiner, node.type.dtype));
         for (std::int64_t position = 0; position < length.constant(); ++position) {
           total = elementwise(combiner, {total, formula.term(operands[0], position)});

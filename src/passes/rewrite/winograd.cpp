@@ -37,9 +37,10 @@ WinogradTransforms transforms_for(const Shape& result, std::int64_t channels) {
 }
 
 std::optional<Value> in_two_dimensions(const Node& node, Value image, Value weights) {
-  const Attributes& attributes = node.attributes;
+  const auto& attributes = node.get<ConvolutionAttributes>();
   const Shape& result = node.type.shape;
-  if (attributes.steps != Shape{1, 1} || weights.shape() != Shape{result[1], image.size(1), 3, 3}) {
+  if (attributes.strides != Shape{1, 1} ||
+      weights.shape() != Shape{result[1], image.size(1), 3, 3}) {
     return std::nullopt;
   }
   const std::int64_t channels = std::min(result[1].hint(), image.size(1).hint());
@@ -51,7 +52,7 @@ std::optional<Value> in_two_dimensions(const Node& node, Value image, Value weig
       std::min(rows.hint(), columns.hint()) < 2) {
     return std::nullopt;
   }
-  const Shape before = {0, 0, attributes.starts[0], attributes.starts[1]};
+  const Shape before = {0, 0, attributes.padding_before[0], attributes.padding_before[1]};
   const Shape after = {0, 0, side * rows + 2 - before[2] - image.size(2),
                        side * columns + 2 - before[3] - image.size(3)};
   if (!std::ranges::all_of(after, provably_nonnegative)) return std::nullopt;
@@ -67,7 +68,7 @@ std::optional<Value> in_two_dimensions(const Node& node, Value image, Value weig
 // Those with two or three take Toom-Cook's method, and those with one an ordinary convolution.
 std::optional<Value> in_one_dimension(const Node& node, Value signal, Value weights) {
   const Shape& result = node.type.shape;
-  const Size& stride = node.attributes.steps[0];
+  const Size& stride = node.get<ConvolutionAttributes>().strides[0];
   const Size& length = weights.size(2);
   if (!stride.is_constant() || !length.is_constant()) return std::nullopt;
   const Size taps = ceil_divide(length, stride);
@@ -85,7 +86,7 @@ std::optional<Value> in_one_dimension(const Node& node, Value signal, Value weig
     return shaping::move_axis(
         narrow(regroup(x, last, last + 1, {count, stride}), last + 1, 0, phases), last, 0);
   };
-  const Size& before = node.attributes.starts[0];
+  const Size& before = node.get<ConvolutionAttributes>().padding_before[0];
   const Size span = stride * method.points();
   const Size after =
       max((blocks - 1) * ToomCook::kResults * stride + span - before - signal.size(2), 0);
@@ -102,8 +103,8 @@ std::optional<Value> in_one_dimension(const Node& node, Value signal, Value weig
   const Value sums = transpose(narrow(by_sample, 1, 0, result[2]), 1, 2);
   if (phases == stride) return transpose(materialize(transpose(sums, 1, 2)), 1, 2);
 
-  Attributes shifted = node.attributes;
-  shifted.starts[0] = before - phases;
+  ConvolutionAttributes shifted = node.get<ConvolutionAttributes>();
+  shifted.padding_before[0] = before - phases;
   const Value single_taps = narrow(weights, 2, phases, stride - phases);
   return add_node(*signal.graph, Primitive::Convolution, std::array{signal, single_taps}, node.type,
                   shifted) +
@@ -111,13 +112,13 @@ std::optional<Value> in_one_dimension(const Node& node, Value signal, Value weig
 }
 
 bool is_plain(const Node& convolution, Value weights) {
-  const Attributes& attributes = convolution.attributes;
+  const auto& attributes = convolution.get<ConvolutionAttributes>();
   const auto is_padding = [](const Size& size) {
     return size.is_constant() && size.constant() >= 0;
   };
-  return weights.dtype() == DType::Float32 && std::get<std::int64_t>(attributes.number) == 1 &&
+  return weights.dtype() == DType::Float32 && attributes.groups == 1 &&
          attributes.dilations == Shape(attributes.dilations.size(), 1) &&
-         std::ranges::all_of(attributes.starts, is_padding) &&
+         std::ranges::all_of(attributes.padding_before, is_padding) &&
          // Widened 16-bit weights would no longer be small.
          weights.node().primitive != Primitive::Cast;
 }

@@ -99,7 +99,7 @@ class Bounds {
     for (std::size_t k = data_count(); k < operands_.size(); ++k) {
       if (!is_exact(*operands_[k])) return everywhere(kUnknown);
     }
-    const std::optional<Primitive> combiner = node_.attributes.combiner;
+    const std::optional<Primitive> combiner = combiner_in(node_.attributes);
     const bool computes = primitive >= Primitive::MatMul || combiner == Primitive::Add ||
                           combiner == Primitive::Multiply;
     if (primitive == Primitive::ArgSort || (computes && !is_float(result_.dtype))) {
@@ -107,7 +107,13 @@ class Bounds {
     }
     if (!computes) {
       Node carrier = node_;
-      if (combiner) carrier.attributes.combiner = Primitive::Maximum;
+      std::visit(
+          [&](auto& own) {
+            if constexpr (requires { own.combiner; }) {
+              if (combiner) own.combiner = Primitive::Maximum;
+            }
+          },
+          carrier.attributes);
       const Array moved = apply(carrier, [](double, double error) { return error; });
       return filled(result_.shape, [&](std::int64_t i) { return std::max(at(moved, i), 0.0); });
     }
@@ -196,7 +202,7 @@ class Bounds {
 
   std::int64_t terms_along_axes() const {
     std::int64_t terms = 1;
-    for (const int axis : node_.attributes.axes) terms *= operands_[0]->value.shape[axis];
+    for (const int axis : axes_in(node_.attributes)) terms *= operands_[0]->value.shape[axis];
     return terms;
   }
 
@@ -219,7 +225,7 @@ class Bounds {
     }
     const bool scatters = node_.primitive == Primitive::Scatter;
     const std::int64_t terms = scatters ? operands_[1]->value.count() : terms_along_axes();
-    if (node_.attributes.combiner == Primitive::Add) return of_polynomial(noise(terms));
+    if (combiner_in(node_.attributes) == Primitive::Add) return of_polynomial(noise(terms));
     const Array bound = of_polynomial(epsilon_ * static_cast<double>(terms + 1));
     const Array largest =
         apply(node_, [](double x, double error) { return std::max(finite_size(x) + error, 1.0); });
@@ -262,7 +268,7 @@ class Bounds {
 
   Array of_rows() const {
     Formula given;
-    const Axes& axes = node_.attributes.axes;
+    const Axes axes = axes_in(node_.attributes);
     const Value x = given(operands_[0]->value);
     const Value y = finite_abs(given(result_));
     const Value error = reduce(given(operands_[0]->error), Primitive::Maximum, axes);
@@ -290,7 +296,7 @@ class Bounds {
     const Value key = given(operands_[1]->value);
     const Value value = given(operands_[2]->value);
     const int last = query.rank() - 1;
-    const double scale = as_double(node_.attributes.number);
+    const double scale = node_.get<AttentionAttributes>().scale;
     const auto scores = [&](Value a, Value b) {
       return matmul(a, transpose(b, last - 1, last)) * std::abs(scale);
     };
@@ -305,7 +311,7 @@ class Bounds {
     const Value growth = expm1(2 * reduce(shift, Primitive::Maximum, {last})) +
                          (2 * noise(keys[keys.size() - 2])) + (kUlpsOfMaths * epsilon_);
     const auto average = [&](Value x) {
-      return attention(query, key, x, bias, scale, node_.attributes.flag);
+      return attention(query, key, x, bias, scale, node_.get<AttentionAttributes>().causal);
     };
     const Value flushed = reduce(abs(value), Primitive::Maximum, {last - 1}) * tiny(result_.dtype);
     return given.compute(average(abs(value)) * growth + flushed +
@@ -339,6 +345,7 @@ std::vector<Expected> expect_nodes(const Graph& graph, const Call& call) {
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     all[graph.inputs[i].node].value = call.inputs[i];
   }
+  std::vector<std::vector<Expected>> several(graph.nodes.size());
   for (std::size_t id = 0; id < all.size(); ++id) {
     const Node& node = graph.nodes[id];
     std::vector<const Expected*> operands;
@@ -346,6 +353,16 @@ std::vector<Expected> expect_nodes(const Graph& graph, const Call& call) {
     for (const NodeId operand : node.operands) {
       operands.push_back(&all[operand]);
       values.push_back(&all[operand].value);
+    }
+    if (node.has_several_results()) {
+      for (const Array& result : evaluate_results(node, values, call.parameters)) {
+        several[id].push_back({result, Bounds(node, operands, result, call.parameters).error()});
+      }
+      continue;
+    }
+    if (node.primitive == Primitive::Result) {
+      all[id] = several[node.operands[0]][node.get<ResultAttributes>().position];
+      continue;
     }
     if (node.primitive != Primitive::Input) all[id].value = evaluate(node, values, call.parameters);
     all[id].error = Bounds(node, operands, all[id].value, call.parameters).error();

@@ -28,8 +28,8 @@ Example without_dead_nodes(const Example& example) {
     moved[id] = static_cast<NodeId>(kept.graph.nodes.size());
     for (NodeId& operand : node.operands) operand = moved[operand];
     if (node.primitive == Primitive::Input) {
-      const std::int64_t old = std::get<std::int64_t>(node.attributes.number);
-      node.attributes.number = std::ssize(kept.graph.inputs);
+      const std::int64_t old = node.get<InputAttributes>().position;
+      node.attributes = InputAttributes{std::ssize(kept.graph.inputs)};
       kept.graph.inputs.push_back({moved[id], graph.inputs[old].strides, graph.inputs[old].frozen});
       for (std::size_t i = 0; i < kept.calls.size(); ++i) {
         kept.calls[i].inputs.push_back(example.calls[i].inputs[old]);
@@ -41,8 +41,7 @@ Example without_dead_nodes(const Example& example) {
   for (NodeId& check : kept.graph.checks) check = moved[check];
   for (Update& update : kept.graph.updates) {
     const Node& target = kept.graph.nodes[moved[graph.inputs[update.input].node]];
-    update = {static_cast<int>(std::get<std::int64_t>(target.attributes.number)),
-              moved[update.node]};
+    update = {static_cast<int>(target.get<InputAttributes>().position), moved[update.node]};
   }
   return kept;
 }
@@ -62,7 +61,7 @@ void turn_into_input(Example& example, NodeId id) {
     call.inputs.push_back(evaluate(part, call.inputs, call.parameters).outputs[0]);
   }
   Node& node = graph.nodes[id];
-  node = {Primitive::Input, {}, node.type, {.number = std::ssize(graph.inputs)}};
+  node = {Primitive::Input, {}, node.type, InputAttributes{std::ssize(graph.inputs)}};
   graph.inputs.push_back({id, contiguous_strides(node.type.shape)});
 }
 
@@ -84,10 +83,13 @@ std::vector<Change> changes_to(const Example& example) {
     for_each(graph.updates, [=](Example& x, int i) { erase(x.graph.updates, i); });
     for_each(graph.checks, [=](Example& x, int i) { erase(x.graph.checks, i); });
   }
-  for_each(graph.nodes, [](Example& x, int i) { make_only_root(x.graph, i); });
+  for_each(graph.nodes, [](Example& x, int i) {
+    if (!x.graph.nodes[i].has_several_results()) make_only_root(x.graph, i);
+  });
   for_each(graph.nodes, [](Example& x, int i) {
     const auto id = static_cast<NodeId>(x.graph.nodes.size()) - 1 - i;
-    if (!x.graph.nodes[id].operands.empty()) turn_into_input(x, id);
+    const Node& node = x.graph.nodes[id];
+    if (!node.operands.empty() && !node.has_several_results()) turn_into_input(x, id);
   });
   for_each(graph.inputs, [](Example& x, int i) { x.graph.inputs[i].frozen = false; });
   for_each(graph.inputs, [](Example& x, int i) {

@@ -35,9 +35,9 @@ Value new_uniform(Context& context, Value x, const Shape& shape, OptionalDType d
 
 std::optional<Size> size_of(Value number) {
   const Node& node = number.node();
-  if (node.primitive == Primitive::SizeValue) return node.attributes.starts[0];
+  if (node.primitive == Primitive::SizeValue) return node.get<SizeValueAttributes>().size;
   if (!known(number) || is_float(number.dtype())) return std::nullopt;
-  return std::get<std::int64_t>(node.attributes.number);
+  return std::get<std::int64_t>(node.get<ConstantAttributes>().number);
 }
 
 Size range_length(const Context& context, Value start, Value end, Value step) {

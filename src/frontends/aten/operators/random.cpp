@@ -40,7 +40,9 @@ Words threefry(const Words& key, const Words& counter) {
 
 Words draw_words(Context& context, const Shape& shape) {
   RandomState& state = context.random;
-  if (!state.seed) state.seed = add_node(context.graph, Primitive::Input, {}, {DType::Int64, {}});
+  if (!state.seed)
+    state.seed =
+        add_node(context.graph, Primitive::Input, {}, {DType::Int64, {}}, InputAttributes{});
   constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
   const Value key = *state.seed + kGoldenRatio * static_cast<std::uint64_t>(state.draws++);
   return threefry(words_of(key), words_of(reshape(iota(context.graph, product(shape)), shape)));

@@ -175,7 +175,7 @@ Value pad_axes(Value x, const Shape& amounts, Extend extend) {
 
 Value constant_pad(Value x, const Shape& amounts, Scalar filler) {
   return pad_axes(x, amounts, [&](const Shape& before, const Shape& after) {
-    if (known(filler)) return pad(x, before, after, filler.node().attributes.number);
+    if (known(filler)) return pad(x, before, after, filler.node().get<ConstantAttributes>().number);
     return insert(broadcast(filler, pad(x, before, after, 0).shape()), x, before,
                   Shape(x.rank(), 1));
   });

@@ -30,8 +30,9 @@ std::vector<Machine> integer_machines() {
 }
 
 int count_packed(const Graph& graph) {
-  return static_cast<int>(std::ranges::count_if(
-      graph.nodes, [](const Node& node) { return node.attributes.packing != Packing::None; }));
+  return static_cast<int>(std::ranges::count_if(graph.nodes, [](const Node& node) {
+    return format_in(node.attributes).packing != Packing::None;
+  }));
 }
 
 // The outputs of `reference`, within this share of the largest.

@@ -227,8 +227,7 @@ TEST(AttentionGradient, AgreesWithTheEvaluator) {
           example.floats({2, queries, 19}), example.floats({2, keys, 19}),
           example.floats({2, keys, 8}),
           biased ? std::optional(example.floats({queries, keys})) : std::nullopt, 0.3, causal);
-      for (const Value gradient :
-           attention_gradients(attention_gradient(result, example.floats(result.shape())))) {
+      for (const Value gradient : attention_gradients(result, example.floats(result.shape()))) {
         output(gradient);
       }
       expect_right(example);

@@ -17,7 +17,7 @@ TEST(Print, ShowsParametersNodesAndRoots) {
   graph.updates.push_back({0, (-x).id});
   EXPECT_EQ(to_string(graph),
             "s0 in [2, inf] hint 8\n"
-            "%0 = input() float32[s0, 4] number=0 strides=[4, 1]\n"
+            "%0 = input() float32[s0, 4] position=0 strides=[4, 1]\n"
             "%1 = reduce(%0) float32[s0, 1] axes=[1] combiner=add\n"
             "%2 = negate(%0) float32[s0, 4]\n"
             "output %1 strides=[1, 1]\n"

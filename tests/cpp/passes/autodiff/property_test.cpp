@@ -18,7 +18,7 @@ using harness::Example;
 // Bits have no float64 form, and eager's gradient for an overwritten update is not the derivative.
 bool has_no_derivative(const Node& node) {
   return node.primitive == Primitive::Bitcast ||
-         (node.primitive == Primitive::Scatter && !node.attributes.combiner &&
+         (node.primitive == Primitive::Scatter && !combiner_in(node.attributes) &&
           is_float(node.type.dtype));
 }
 
@@ -30,7 +30,7 @@ std::optional<Example> smooth_example(std::uint64_t seed) {
     if (!is_float(node.type.dtype)) continue;
     if (node.primitive == Primitive::Literal) {
       const Array narrow = evaluate(node, {});
-      node.attributes.data = std::make_shared<const Bytes>(
+      node.get<LiteralAttributes>().data = std::make_shared<const Bytes>(
           Array::of(DType::Float64, narrow.shape, narrow.numbers()).bytes);
     }
     node.type.dtype = DType::Float64;

@@ -243,17 +243,20 @@ class Interpreter {
     std::vector<const Array*> pointers;
     for (const Array& operand : operands) pointers.push_back(&operand);
     const Type type{form.place->dtype, {1, value(form.width.extent)}};
-    const Array row = evaluate({Primitive::Attention, {}, type, {.number = form.scale}}, pointers);
+    const Array row =
+        evaluate({Primitive::Attention,
+                  {},
+                  type,
+                  AttentionAttributes{.scale = form.scale, .has_bias = form.bias != nullptr}},
+                 pointers);
     over({&form.width, 1}, [&] { write(*form.place, row.get(value(form.width.counter))); });
   }
 
   void run(const Sort& sort) {
     Array keys = Array::zeros(sort.keys->dtype, {value(sort.length)});
     for (std::int64_t i = 0; i < keys.count(); ++i) keys.set(i, read(*sort.keys, i));
-    const Node node{Primitive::ArgSort,
-                    {},
-                    {DType::Int64, {keys.count()}},
-                    {.axes = {0}, .flag = sort.descending}};
+    const Node node{
+        Primitive::ArgSort, {}, {DType::Int64, {keys.count()}}, SortAttributes{0, sort.descending}};
     const Array order = evaluate(node, std::array<const Array*, 1>{&keys});
     for (std::int64_t i = 0; i < keys.count(); ++i) write(*sort.place, order.get(i), i);
   }

@@ -14,10 +14,12 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 std::string formula(const Graph& graph, NodeId id) {
   const Node& node = graph.nodes[id];
-  const double number = as_double(node.attributes.number);
-  if (node.primitive == Primitive::Input) return text("x{}", number);
-  if (node.primitive == Primitive::Constant) return text("{}", number);
-  return text("{}{}({})", node.attributes.flag ? "flagged " : "", facts(node.primitive).name,
+  if (node.primitive == Primitive::Input) return text("x{}", node.get<InputAttributes>().position);
+  if (node.primitive == Primitive::Constant)
+    return text("{}", as_double(node.get<ConstantAttributes>().number));
+  const auto* attention = std::get_if<AttentionAttributes>(&node.attributes);
+  return text("{}{}({})", attention != nullptr && attention->causal ? "causal " : "",
+              facts(node.primitive).name,
               join(node.operands, [&](NodeId operand) { return formula(graph, operand); }));
 }
 
@@ -78,7 +80,7 @@ TEST_F(Simplify, DropsOnlyTheChecksThatCannotFail) {
                   check(x, x >= 0, ErrorKind::Runtime, "maybe").id};
   const Graph result = simplify(graph);
   ASSERT_EQ(result.checks.size(), 1);
-  EXPECT_EQ(result.nodes[result.checks[0]].attributes.message, "maybe");
+  EXPECT_EQ(result.nodes[result.checks[0]].get<CheckAttributes>().message, "maybe");
 }
 
 TEST_F(Simplify, MergesViews) {
@@ -130,7 +132,7 @@ TEST_F(Simplify, RecognisesACausalBias) {
   const auto seeing = [&](Value seen) {
     return simplified(attention(x, x, x, where(seen, zero, -kInfinity), 1, false));
   };
-  EXPECT_EQ(seeing(column <= row), "flagged attention(x0, x0, x0)");
+  EXPECT_EQ(seeing(column <= row), "causal attention(x0, x0, x0)");
   EXPECT_EQ(seeing(column >= 0), "attention(x0, x0, x0)");
   EXPECT_TRUE(seeing(column < row).starts_with("attention(x0, x0, x0, select"));
 }

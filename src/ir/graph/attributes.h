@@ -1,0 +1,162 @@
+// What a primitive needs beside its operands. The table in primitive.h says which of these each
+// primitive takes, and ops.h what they mean.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/graph/primitive.h"
+#include "ir/graph/product_format.h"
+#include "ir/size/size.h"
+#include "support/error.h"
+#include "support/number.h"
+
+namespace firesteel {
+
+using Axes = std::vector<int>;
+using Bytes = std::vector<std::byte>;
+
+struct NoAttributes {
+  bool operator==(const NoAttributes&) const = default;
+};
+
+struct InputAttributes {
+  std::int64_t position = 0;  // Among the graph's inputs.
+  bool operator==(const InputAttributes&) const = default;
+};
+
+struct ConstantAttributes {
+  Number number;
+  // By the bits, which tells the two zeros apart and makes a NaN equal to itself.
+  bool operator==(const ConstantAttributes& other) const;
+};
+
+struct LiteralAttributes {
+  std::shared_ptr<const Bytes> data;  // Contiguous.
+  // By the contents.
+  bool operator==(const LiteralAttributes& other) const;
+};
+
+struct SizeValueAttributes {
+  Size size;
+  bool operator==(const SizeValueAttributes&) const = default;
+};
+
+struct CheckAttributes {
+  ErrorKind fault;
+  std::string message;
+  bool operator==(const CheckAttributes&) const = default;
+};
+
+struct ResultAttributes {
+  int position;  // Among the operand's results.
+  bool operator==(const ResultAttributes&) const = default;
+};
+
+struct PermuteAttributes {
+  Axes order;
+  bool operator==(const PermuteAttributes&) const = default;
+};
+
+// The elements starts + steps * i, on every axis.
+struct RegionAttributes {
+  Shape starts;
+  Shape steps;
+  bool operator==(const RegionAttributes&) const = default;
+};
+
+struct WindowAttributes {
+  int axis;
+  Size step;
+  Size dilation;
+  bool operator==(const WindowAttributes&) const = default;
+};
+
+struct AxisAttributes {
+  int axis;
+  bool operator==(const AxisAttributes&) const = default;
+};
+
+struct ScatterAttributes {
+  std::optional<Primitive> combiner;
+  bool operator==(const ScatterAttributes&) const = default;
+};
+
+struct ReduceAttributes {
+  Axes axes;
+  Primitive combiner;
+  bool operator==(const ReduceAttributes&) const = default;
+};
+
+struct ScanAttributes {
+  int axis;
+  Primitive combiner;
+  bool operator==(const ScanAttributes&) const = default;
+};
+
+struct SortAttributes {
+  int axis;
+  bool descending;
+  bool operator==(const SortAttributes&) const = default;
+};
+
+struct MatMulAttributes {
+  ProductFormat format;
+  bool operator==(const MatMulAttributes&) const = default;
+};
+
+// One entry for each spatial axis. The padding after the image shows in the result's shape.
+struct ConvolutionAttributes {
+  Shape strides;
+  Shape padding_before;
+  Shape dilations;
+  std::int64_t groups = 1;
+  ProductFormat format;
+  bool operator==(const ConvolutionAttributes&) const = default;
+};
+
+struct AttentionAttributes {
+  double scale;
+  bool causal = false;
+  bool has_bias = false;  // As operand 3.
+  // The scale by its bits.
+  bool operator==(const AttentionAttributes& other) const;
+};
+
+struct NormalizeAttributes {
+  Axes axes;
+  bool operator==(const NormalizeAttributes&) const = default;
+};
+
+using Attributes =
+    std::variant<NoAttributes, InputAttributes, ConstantAttributes, LiteralAttributes,
+                 SizeValueAttributes, CheckAttributes, ResultAttributes, PermuteAttributes,
+                 RegionAttributes, WindowAttributes, AxisAttributes, ScatterAttributes,
+                 ReduceAttributes, ScanAttributes, SortAttributes, MatMulAttributes,
+                 ConvolutionAttributes, AttentionAttributes, NormalizeAttributes>;
+
+// Whether these are of the kind that the primitive takes.
+bool suits(const Attributes& attributes, Primitive primitive);
+
+// The axes of the first operand that the attributes name.
+Axes axes_in(const Attributes& attributes);
+// That of a scatter, a reduction or a scan.
+std::optional<Primitive> combiner_in(const Attributes& attributes);
+// That of a matmul or a convolution, and otherwise the default.
+ProductFormat format_in(const Attributes& attributes);
+void set_format(Attributes& product, const ProductFormat& format);
+
+void for_each_size(const Attributes& attributes, const std::function<void(const Size&)>& visit);
+void change_sizes(Attributes& attributes, const std::function<Size(const Size&)>& change);
+
+std::uint64_t hash_of(const Attributes& attributes);
+// Each field after a space, as in " axes=[1] combiner=add". Unequal attributes differ in it.
+std::string to_string(const Attributes& attributes);
+
+}  // namespace firesteel
