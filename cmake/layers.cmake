@@ -45,7 +45,7 @@ firesteel_layer(backends/target ON support)
 firesteel_layer(backends/llvm ON backends/target backends/vector_ir LINKS firesteel_llvm_libraries)
 firesteel_layer(backends/cpu ON backends backends/llvm passes/lower)
 
-firesteel_layer(compiler ON passes/rewrite passes/memory backends/cpu runtime/plan)
+firesteel_layer(compiler ON passes/rewrite passes/memory backends/cpu runtime/c_api)
 
 firesteel_layer(frontends/aten ON passes/autodiff)
 firesteel_layer(frontends/pt2 ON frontends/aten compiler runtime/executable formats)

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from firesteel import _core
-from firesteel._settings import wants_int8
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -139,7 +138,8 @@ def load(
     Raises ValueError for a bad file, and NotImplementedError for unsupported operators.
     """
     os.stat(path)  # Raises the usual OSError.
-    runner = _core.Runner.load(os.fsencode(path), _thread_count(threads), wants_int8(quantize))
+    options = _core.read_options({"quantize": quantize})
+    runner = _core.Runner.load(os.fsencode(path), _thread_count(threads), options)
     if quantize and not runner.quantized_products():
         warnings.warn(f"{os.fspath(path)}: {_core.nothing_to_quantize()}", stacklevel=2)
     return Program(runner)

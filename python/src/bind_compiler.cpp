@@ -10,14 +10,9 @@
 namespace firesteel::python {
 namespace {
 
-CompiledGraph compile_for(const Graph& graph, const std::string& cpu,
-                          const std::string& cache_directory, int threads, bool keep_details,
-                          bool autotune) {
-  Options options{.cache_directory = cache_directory,
-                  .compile_threads = threads,
-                  .keep_details = keep_details,
-                  .autotune = autotune};
-  if (!cpu.empty()) options.target = named_target(cpu);
+CompiledGraph compile_for(const Graph& graph, Options options, int threads, bool keep_details) {
+  options.compile_threads = threads;
+  options.keep_details = keep_details;
   const nb::gil_scoped_release unlocked;
   return compile(graph, options);
 }
@@ -46,6 +41,7 @@ void bind_compiler(nb::module_& module) {
       });
 
   nb::class_<CompiledGraph>(module, "CompiledGraph", nb::is_weak_referenceable())
+      .def_ro("quantized_products", &CompiledGraph::quantized_products)
       .def_ro("from_cache", &CompiledGraph::from_cache)
       .def_prop_ro(
           "prepared", [](const CompiledGraph& compiled) { return compiled.prepared; },
@@ -70,13 +66,8 @@ void bind_compiler(nb::module_& module) {
       .def_ro("triple", &Target::triple)
       .def_ro("features", &Target::features)
       .def_ro("vector_bytes", &Target::vector_bytes);
-  module.def("mark_for_quantization", [](const Graph& graph) {
-    rewrite::Marked marked = rewrite::mark_for_quantization(graph);
-    return nb::make_tuple(std::move(marked.graph), marked.products);
-  });
   module.def("nothing_to_quantize", [] { return std::string(rewrite::nothing_to_quantize()); });
   module.def("host_target", host_target);
-  module.def("named_target", [](const std::string& name) { return named_target(name); });
   module.def("compile", compile_for);
 }
 

@@ -184,26 +184,11 @@ nb::list list_of(const std::vector<runtime::Port>& ports) {
   return list;
 }
 
-// The rest of the module raises what eager PyTorch would. Here a bad value is a ValueError.
-template <typename Result, typename... Arguments>
-auto raising_value_error(Result (*function)(Arguments...)) {
-  return [function](Arguments... arguments) {
-    try {
-      return function(arguments...);
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::Invalid) throw nb::value_error(error.what());
-      if (error.kind() != ErrorKind::OutOfMemory) throw;
-      PyErr_SetString(PyExc_MemoryError, error.what());
-      throw nb::python_error();
-    }
-  };
-}
-
-SharedRunner* load_runner(const nb::bytes& path, int threads, bool quantize) {
+SharedRunner* load_runner(const nb::bytes& path, int threads, const Options& options) {
   const std::string file(path.c_str(), path.size());
   const WithoutGil unlocked;
   return new SharedRunner(
-      std::make_shared<exported::ExportedModel>(file, exported::Progress{}, quantize), threads);
+      std::make_shared<exported::ExportedModel>(file, exported::Progress{}, options), threads);
 }
 
 }  // namespace

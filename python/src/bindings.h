@@ -3,10 +3,28 @@
 
 #include <nanobind/nanobind.h>
 
+#include "support/error.h"
+
 namespace firesteel::python {
 
 namespace nb = nanobind;
 
+// The module raises what eager PyTorch would. Within this, a bad value is a ValueError.
+template <typename Result, typename... Arguments>
+auto raising_value_error(Result (*function)(Arguments...)) {
+  return [function](Arguments... arguments) {
+    try {
+      return function(arguments...);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::Invalid) throw nb::value_error(error.what());
+      if (error.kind() != ErrorKind::OutOfMemory) throw;
+      PyErr_SetString(PyExc_MemoryError, error.what());
+      throw nb::python_error();
+    }
+  };
+}
+
+void bind_options(nb::module_& module);
 void bind_recorder(nb::module_& module);
 void bind_autodiff(nb::module_& module);
 void bind_compiler(nb::module_& module);

@@ -31,6 +31,7 @@ NB_MODULE(_core, module) {
   // Dynamo keeps compiled graphs until the interpreter ends.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  bind_options(module);
   bind_recorder(module);
   bind_autodiff(module);
   bind_compiler(module);

@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <optional>
 #include <vector>
 
 #include "bindings.h"
 #include "compiler/compile.h"
 #include "profiler.h"
-#include "reference.h"
 #include "runtime/plan/allocation.h"
 #include "support/text.h"
 #include "tensor_view.h"
@@ -133,7 +131,7 @@ Fit fit_of(const TensorView& view, const Port& port) {
 
 class NativeCall {
  public:
-  // Without `compiled`, calls go to the reference evaluator. `weights` is a PreparedWeights if the
+  // `weights` is a PreparedWeights if the
   // graph has prepared values. `report_steps`, if given, gets the time of each step of each call.
   NativeCall(const Graph& graph, nb::object compiled, const nb::object& weights,
              nb::object report_steps)
@@ -150,10 +148,6 @@ class NativeCall {
       const Type& type = graph.nodes[output.node].type;
       ports_.add(type, output.strides);
       output_dtypes_.push_back(torch.attr(std::string(name_of(type.dtype)).c_str()));
-    }
-    if (owner_.is_none()) {
-      reference_ = graph;
-      return;
     }
     program_ = &nb::cast<const CompiledGraph&>(owner_).main;
     if (!weights.is_none()) {
@@ -250,10 +244,6 @@ class NativeCall {
 
   void run(std::span<void* const> arguments, Parameters parameters) const {
     call_count().fetch_add(1, std::memory_order_relaxed);
-    if (reference_) {
-      run_reference(*reference_, arguments, parameters);
-      return;
-    }
     const int threads = nb::cast<int>(thread_count_());
     const bool timed = !report_steps_.is_none();
     if (!timed && profiler_.is_on()) {
@@ -270,7 +260,6 @@ class NativeCall {
 
   nb::object owner_;
   const runtime::Program* program_ = nullptr;
-  std::optional<Graph> reference_;
   int parameter_count_;
   std::size_t input_count_;
   Ports ports_;  // The inputs, then the outputs.
@@ -293,7 +282,7 @@ class NativeCall {
 void bind_native_call(nb::module_& module) {
   nb::class_<NativeCall>(module, "NativeCall")
       .def(nb::init<const Graph&, nb::object, const nb::object&, nb::object>(), nb::arg("graph"),
-           nb::arg("compiled").none(), nb::arg("weights").none(), nb::arg("report_steps").none())
+           nb::arg("compiled"), nb::arg("weights").none(), nb::arg("report_steps").none())
       .def("__call__", &NativeCall::operator());
   module.def("native_call_count", [] { return call_count().load(); });
   module.def("versions_of", versions_of);

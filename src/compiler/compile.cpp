@@ -12,6 +12,7 @@
 #include "ir/loop/lineage.h"
 #include "ir/loop/print.h"
 #include "passes/lower/lower.h"
+#include "passes/rewrite/quantize.h"
 #include "passes/rewrite/rebuild.h"
 #include "passes/rewrite/split_frozen.h"
 #include "support/log.h"
@@ -98,7 +99,9 @@ GeneratedGraph generate_graph(const Graph& graph, const Options& options, const 
   const Target target = target_of(options);
   Stopwatch stopwatch;
 
-  const rewrite::Split split = rewrite::split_frozen(optimize(graph, target));
+  const rewrite::Marked marked =
+      options.quantize ? rewrite::mark_for_quantization(graph) : rewrite::Marked{graph};
+  const rewrite::Split split = rewrite::split_frozen(optimize(marked.graph, target));
   stopwatch.lap("rewrite");
 
   const loop::Program main = lower_and_log(split.main);
@@ -118,7 +121,8 @@ GeneratedGraph generate_graph(const Graph& graph, const Options& options, const 
 
   if (details != nullptr) *details = {target, count_operators(graph), main, main_code};
 
-  GeneratedGraph generated{.prepared = describe_prepared(split)};
+  GeneratedGraph generated{.prepared = describe_prepared(split),
+                           .quantized_products = marked.products};
   generated.main = plan_part(split.main, main, std::move(main_code), generated.functions);
   generated.prepare =
       plan_part(split.prepare, prepare, std::move(prepare_code), generated.functions);
@@ -145,6 +149,7 @@ CompiledGraph compile(const Graph& graph, const Options& options) {
   CompiledGraph compiled{.main = link(std::move(generated.main), machine),
                          .prepared = std::move(generated.prepared),
                          .times = std::move(generated.times),
+                         .quantized_products = generated.quantized_products,
                          .from_cache = machine.from_cache,
                          .details = details};
   if (!compiled.prepared.empty()) compiled.prepare = link(std::move(generated.prepare), machine);

@@ -12,18 +12,11 @@
 #include "backends/target/target.h"
 #include "backends/vector_ir/function.h"
 #include "compiler/optimize.h"
+#include "compiler/options.h"
 #include "ir/graph/graph.h"
 #include "runtime/plan/program.h"
 
 namespace firesteel {
-
-struct Options {
-  std::optional<Target> target;  // The host if not given.
-  std::string cache_directory;   // For machine code. Nothing is cached if it is empty.
-  int compile_threads = 1;
-  bool keep_details = false;  // For a report.
-  bool autotune = false;      // Times several schedules, on as many threads as compile.
-};
 
 // A value that depends only on frozen inputs, such as a packed weight.
 struct PreparedValue {
@@ -52,6 +45,7 @@ struct CompiledGraph {
   std::vector<PreparedValue> prepared;
 
   std::vector<StageTime> times;
+  int quantized_products = 0;
   bool from_cache = false;
   std::shared_ptr<const Details> details;  // If the options ask for them.
 };
@@ -69,6 +63,7 @@ struct GeneratedGraph {
   UnlinkedPlan prepare;
   std::vector<PreparedValue> prepared;
   std::vector<StageTime> times;
+  int quantized_products = 0;
 };
 
 // The functions' names start with `prefix`. `details`, if given, is filled in.

@@ -4,7 +4,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from torch.fx import GraphModule
 
@@ -24,7 +23,9 @@ def unless_training(module: GraphModule, settings: Settings) -> Settings:
         "torch.no_grad() or torch.inference_mode()",
         stacklevel=1,
     )
-    return replace(settings, quantize=False)
+    in_floats = Settings(settings, settings.observer)
+    in_floats.quantize = False
+    return in_floats
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Compiles a model with torch.compile, and watches its calls for a report."""
 
-import dataclasses
 import inspect
 import time
 from collections import Counter
@@ -50,7 +49,7 @@ def observe(
     runs: int,
 ) -> _core.Report:
     settings = read_settings(None, options)
-    if settings.check or settings.reference:
+    if settings.check:
         raise ValueError("explain times compiled code alone, so turn off the check against eager")
     notes = []
     if isinstance(model, OptimizedModule) or hasattr(model, "_torchdynamo_orig_callable"):
@@ -81,7 +80,7 @@ def observe(
 class _Observer:
     def __init__(self, subject: Subject, settings: Settings) -> None:
         self._subject = subject
-        self._settings = dataclasses.replace(settings, observer=self._watch)
+        self._settings = Settings(settings, self._watch)
         self._natives: list[tuple[Native, Native]] = []  # Without timers, and with them.
         self._runs: list[_core.RunTuple] | None = None  # Of the timed call that is under way.
         self._began = 0.0

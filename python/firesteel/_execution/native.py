@@ -16,19 +16,12 @@ Native = Callable[[tuple[torch.Tensor, ...], Sequence[int]], Sequence[torch.Tens
 
 
 def compile_native(graph: _core.Graph, settings: Settings) -> Native:
-    if settings.reference:
-        return _core.NativeCall(graph, None, None, None)
     with timed_stage("driver"):
-        if settings.quantize:
-            graph, products = _core.mark_for_quantization(graph)
-            totals.quantized_products += products
-        threads = torch.get_num_threads()
         in_detail = settings.observer is not None
-        compiled = _core.compile(
-            graph, settings.cpu, settings.cache_directory, threads, in_detail, settings.autotune
-        )
+        compiled = _core.compile(graph, settings, torch.get_num_threads(), in_detail)
         for stage, seconds in compiled.times:
             totals.stage_seconds[stage] += seconds
+    totals.quantized_products += compiled.quantized_products
     totals.cache_hits += compiled.from_cache
     weights = PreparedWeights(compiled) if compiled.prepared else None
     if settings.observer is not None:

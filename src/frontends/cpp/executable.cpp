@@ -7,11 +7,10 @@
 
 #include "frontends/cpp/lines.h"
 #include "frontends/cpp/memory.h"
-#include "frontends/exported/exported_model.h"
-#include "passes/rewrite/quantize.h"
 #include "runtime/executable/context.h"
 #include "runtime/tensor/indirect.h"
 #include "support/log.h"
+#include "support/text.h"
 
 namespace firesteel::cpp {
 namespace {
@@ -26,13 +25,10 @@ std::atomic<std::uint64_t>& seed_counter() {
   return counter;
 }
 
-CompiledGraph compile_as_asked(const Graph& graph, const CompileOptions& given, int& quantized) {
-  Options options = exported::options_from_environment(thread_count());
-  options.autotune = given.mode.starts_with("max-autotune");
-  if (given.quantize.empty()) return compile(graph, options);
-  const rewrite::Marked marked = rewrite::mark_for_quantization(graph);
-  quantized = marked.products;
-  return compile(marked.graph, options);
+CompiledGraph compile_as_asked(const Graph& graph, const CompileOptions& given) {
+  Options options = with_environment(options_of(given));
+  options.compile_threads = thread_count();
+  return compile(graph, options);
 }
 
 void run_and_log_steps(const runtime::Program& program, std::span<void* const> arguments,
@@ -48,6 +44,13 @@ void run_and_log_steps(const runtime::Program& program, std::span<void* const> a
 
 }  // namespace
 
+Options options_of(const CompileOptions& given) {
+  NamedOptions named{{"mode", given.mode}};
+  if (given.freeze) named["freeze"] = true;
+  if (!given.quantize.empty()) named["quantize"] = given.quantize;
+  return read_options(named);
+}
+
 int thread_count() {
   if (const int chosen = chosen_threads.load(std::memory_order_relaxed)) return chosen;
   static const int standard = runtime::thread_count(0);
@@ -62,8 +65,7 @@ std::int64_t next_seed() { return static_cast<std::int64_t>(mix(mix(seed_counter
 void set_seed(std::uint64_t seed) { seed_counter() = mix(mix(seed, 0), 0); }
 
 Executable::Executable(const Graph& graph, const CompileOptions& options)
-    : compiled_(compile_as_asked(graph, options, quantized_products_)),
-      input_count_(graph.inputs.size()) {
+    : compiled_(compile_as_asked(graph, options)), input_count_(graph.inputs.size()) {
   if (!graph.updates.empty()) is_written_.resize(input_count_);
   for (const Update& update : graph.updates) is_written_[update.input] = true;
   for (const PreparedValue& value : compiled_.prepared) {

@@ -14,6 +14,9 @@
 
 namespace firesteel::cpp {
 
+// Throws if one is not valid.
+Options options_of(const CompileOptions& given);
+
 // Any number of threads may run it at once.
 class Executable {
  public:
@@ -26,7 +29,7 @@ class Executable {
   // `seed` is the graph's last input, if that is not among `inputs`.
   void run(std::span<const Tensor* const> inputs, std::span<const Tensor> outputs,
            SymbolValues symbols, std::int64_t seed) const;
-  int quantized_products() const { return quantized_products_; }
+  int quantized_products() const { return compiled_.quantized_products; }
   bool writes(int input) const { return !is_written_.empty() && is_written_[input]; }
   bool takes_seed(std::size_t input_count) const { return input_count < input_count_; }
 
@@ -38,7 +41,6 @@ class Executable {
   std::shared_ptr<const Prepared> prepare(std::span<const Tensor* const> inputs,
                                           std::vector<void*> arguments) const;
 
-  int quantized_products_ = 0;
   CompiledGraph compiled_;
   std::size_t input_count_;
   std::vector<bool> is_written_;  // Empty if no input is.

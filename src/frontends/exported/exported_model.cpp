@@ -4,27 +4,16 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <utility>
 
 #include "passes/autodiff/differentiate.h"
 #include "passes/rewrite/quantize.h"
-#include "runtime/c_api/cpu.h"
 #include "support/message.h"
 #include "support/stack.h"
 #include "support/text.h"
 
 namespace firesteel::exported {
 namespace {
-
-std::string cache_directory() {
-  if (const char* chosen = std::getenv("FIRESTEEL_CACHE_DIR")) return chosen;
-  // The XDG specification has relative paths ignored.
-  const char* const base = std::getenv("XDG_CACHE_HOME");
-  if (base != nullptr && base[0] == '/') return text("{}/firesteel", base);
-  const char* const home = std::getenv("HOME");
-  return home != nullptr && home[0] == '/' ? text("{}/.cache/firesteel", home) : "";
-}
 
 bool is_single_float(const runtime::Port& port) {
   return is_float(port.dtype) &&
@@ -52,17 +41,6 @@ void return_free_memory() {
 
 }  // namespace
 
-Options options_from_environment(int threads) {
-  Options options{.cache_directory = cache_directory(), .compile_threads = threads};
-  if (const std::string_view cpu = runtime::chosen_cpu(); !cpu.empty()) {
-    options.target = io::about_file("FIRESTEEL_CPU", [&] { return named_target(cpu); });
-    if (!runtime::can_run(cpu)) {
-      fail(ErrorKind::Invalid, "FIRESTEEL_CPU={} cannot run on this machine; unset it", cpu);
-    }
-  }
-  return options;
-}
-
 template <typename Action>
 auto ExportedModel::timed(const std::string& stage, Action action) {
   if (progress_) progress_(stage);
@@ -74,15 +52,15 @@ auto ExportedModel::timed(const std::string& stage, Action action) {
   return std::move(*result);
 }
 
-ExportedModel::ExportedModel(const std::string& path, Progress progress, bool quantize)
+ExportedModel::ExportedModel(const std::string& path, Progress progress, Options options)
     : path_(path),
       progress_(std::move(progress)),
+      options_(std::move(options)),
       archive_(timed("opening", [&] { return pt2::Archive(io::Source::open(path)); })),
       imported_(timed("reading",
                       [&] { return pt2::import_program(archive_.read_program(), archive_); })) {
-  if (!quantize || !description().lacks.empty()) return;
-  rewrite::Marked marked = rewrite::mark_for_quantization(imported_.graph);
-  imported_.graph = std::move(marked.graph);
+  if (!options_.quantize || !description().lacks.empty()) return;
+  const rewrite::Marked marked = rewrite::mark_for_quantization(imported_.graph);
   quantized_ = {marked.products, marked.weights};
 }
 
@@ -99,14 +77,14 @@ Tensor ExportedModel::read_weight(int position) {
 
 std::shared_ptr<const runtime::Model> ExportedModel::model(int threads) {
   const std::scoped_lock lock(mutex_);
-  if (!model_) model_ = instantiate(graph(), description().signature, threads);
+  if (!model_) model_ = instantiate(graph(), description().signature, options_, threads);
   return model_;
 }
 
 ExportedModel::Detailed ExportedModel::detailed_model(int threads) {
   const std::scoped_lock lock(mutex_);
   std::optional<CompiledGraph> compiled;
-  auto model = instantiate(graph(), description().signature, threads, &compiled);
+  auto model = instantiate(graph(), description().signature, options_, threads, &compiled);
   return {std::move(model), std::move(*compiled)};
 }
 
@@ -152,13 +130,16 @@ std::shared_ptr<const runtime::Model> ExportedModel::gradient_model(int threads)
     }
     return both;
   });
-  return gradient_model_ = instantiate(graph, std::move(signature), threads);
+  Options in_floats = options_;
+  in_floats.quantize = false;
+  return gradient_model_ = instantiate(graph, std::move(signature), in_floats, threads);
 }
 
 std::shared_ptr<const runtime::Model> ExportedModel::instantiate(
-    const Graph& graph, runtime::Signature signature, int threads,
+    const Graph& graph, runtime::Signature signature, Options options, int threads,
     std::optional<CompiledGraph>* detailed) {
-  Options options = options_from_environment(threads);
+  options = with_environment(std::move(options));
+  options.compile_threads = threads;
   options.keep_details = detailed != nullptr;
   const CompiledGraph compiled = timed("compiling", [&] { return compile(graph, options); });
   from_cache_ = compiled.from_cache;

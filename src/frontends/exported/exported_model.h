@@ -18,19 +18,17 @@ namespace firesteel::exported {
 // Told what is about to be done, such as "compiling".
 using Progress = std::function<void(std::string_view activity)>;
 
-// As FIRESTEEL_CACHE_DIR and FIRESTEEL_CPU ask.
-Options options_from_environment(int threads);
-
 // Any number of threads may use it at once. Its errors name the file.
 class ExportedModel {
  public:
   // Reads the program, but no weight. Operators may be lacking.
-  explicit ExportedModel(const std::string& path, Progress progress = {}, bool quantize = false);
+  explicit ExportedModel(const std::string& path, Progress progress = {}, Options options = {});
 
+  const Options& options() const { return options_; }
   const pt2::Description& description() const { return imported_.description; }
   // Throws an Error that lists the operators that are lacking, if any are.
   const Graph& graph() const;
-  // What `quantize` has marked in that graph. Gradients are those of the floats.
+  // What the option `quantize` applies to in that graph. Gradients are those of the floats.
   struct Quantized {
     int products = 0;
     std::int64_t weights = 0;
@@ -64,11 +62,12 @@ class ExportedModel {
   template <typename Action>
   auto timed(const std::string& stage, Action action);
   std::shared_ptr<const runtime::Model> instantiate(
-      const Graph& graph, runtime::Signature signature, int threads,
+      const Graph& graph, runtime::Signature signature, Options options, int threads,
       std::optional<CompiledGraph>* detailed = nullptr);
 
   std::string path_;
   Progress progress_;
+  Options options_;
   std::vector<StageTime> times_;
   bool from_cache_ = false;
   pt2::Archive archive_;

@@ -23,10 +23,12 @@ std::vector<Port> public_ports(std::span<const runtime::Port> ports) {
 }
 
 std::shared_ptr<exported::ExportedModel> open_model(const std::string& path,
-                                                    const std::string& scheme) {
-  if (scheme.empty()) return std::make_shared<exported::ExportedModel>(path);
-  rewrite::require_quantization_scheme(scheme);
-  auto exported = std::make_shared<exported::ExportedModel>(path, exported::Progress{}, true);
+                                                    const LoadOptions& given) {
+  NamedOptions named;
+  if (!given.quantize.empty()) named["quantize"] = given.quantize;
+  auto exported =
+      std::make_shared<exported::ExportedModel>(path, exported::Progress{}, read_options(named));
+  if (!exported->options().quantize) return exported;
   exported->graph();
   if (exported->quantized().products == 0) io::refuse(path, ": ", rewrite::nothing_to_quantize());
   return exported;
@@ -42,8 +44,7 @@ Program::Implementation::Implementation(std::shared_ptr<exported::ExportedModel>
 
 Program::Program(const std::string& path, int threads) : Program(path, LoadOptions{threads, ""}) {}
 Program::Program(const std::string& path, const LoadOptions& options)
-    : Program(
-          std::make_unique<Implementation>(open_model(path, options.quantize), options.threads)) {}
+    : Program(std::make_unique<Implementation>(open_model(path, options), options.threads)) {}
 Program::Program(std::unique_ptr<Implementation> implementation)
     : implementation_(std::move(implementation)) {}
 Program::Program(Program&& other) noexcept = default;

@@ -1,4 +1,4 @@
-// What a Program holds. The methods that trace it are in src/capture.
+// What a Program holds. The methods that trace it are in src/frontends/cpp.
 #pragma once
 
 #include <map>

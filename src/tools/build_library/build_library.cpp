@@ -47,8 +47,9 @@ Words compile_model(const exported::ExportedModel& exported, const BuildOptions&
   for (const std::string& cpu : cpus) {
     options.progress(text("compiling for {}", cpu));
     const Target target = named_target(cpu);
-    const GeneratedGraph generated =
-        generate_graph(exported.graph(), {.target = target}, cpu + "_");
+    Options for_cpu = exported.options();
+    for_cpu.target = target;
+    const GeneratedGraph generated = generate_graph(exported.graph(), for_cpu, cpu + "_");
     for (const std::string& object :
          codegen::compile_objects(generated.functions, target, options.compile_threads)) {
       objects.push_back(toolchain.write(text("kernels_{}.o", objects.size()), object));

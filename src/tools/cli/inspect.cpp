@@ -122,7 +122,7 @@ Report inspect(const Request& request) {
   add_ports(report, "outputs", signature.outputs);
   add_sizes(report, signature);
   add_weights(report, signature.weights, request.list_weights);
-  if (request.quantize) add_quantized(report, exported.quantized());
+  if (request.options.quantize) add_quantized(report, exported.quantized());
   add_lacks(report, description.lacks);
   return report;
 }

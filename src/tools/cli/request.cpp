@@ -5,7 +5,6 @@
 #include <CLI/Formatter.hpp>
 
 #include "firesteel/program.h"
-#include "passes/rewrite/quantize.h"
 #include "runtime/executable/context.h"
 
 namespace firesteel::cli {
@@ -52,20 +51,15 @@ CLI::App* add_command(CLI::App& app, Request& request, Command command, const ch
   sub->add_option("model", request.model, "The file that torch.export.save wrote")
       ->type_name("FILE")
       ->required();
-  sub->add_option_function<std::string>(
-         "--quantize",
-         [&request](const std::string& scheme) {
-           try {
-             rewrite::require_quantization_scheme(scheme);
-           } catch (const Error& error) {
-             throw UsageError(error.what());
-           }
-           request.quantize = true;
-         },
-         "int8: multiply by the weights in 8 bits")
-      ->type_name("SCHEME");
   sub->callback([&request, command] { request.command = command; });
   return sub;
+}
+
+// An option of compiler/options.h.
+void add_compiler_option(CLI::App& command, NamedOptions& named, const std::string& name,
+                         const char* form, const char* help) {
+  const auto store = [&named, name](const std::string& word) { named[name] = word; };
+  command.add_option_function<std::string>("--" + name, store, help)->type_name(form);
 }
 
 void add_common_options(CLI::App& app, Request& request) {
@@ -132,6 +126,11 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
       add_command(app, request, Command::Build, "build",
                   "Write a library, its C header and its weights", kBuildExamples);
 
+  NamedOptions named;
+  for (CLI::App* const command : {run, inspect, bench, explain, build}) {
+    add_compiler_option(*command, named, "quantize", "SCHEME",
+                        "int8: multiply by the weights in 8 bits");
+  }
   add_repeated(*run, "-i,--input", request.inputs, "[NAME=]FILE",
                "A .npy, .npz or .safetensors file; repeat it, in order or by name");
   add_repeated(*run, "-o,--output", request.outputs, "[NAME=]FILE",
@@ -151,6 +150,9 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
 
   try {
     app.parse(count, words);
+    request.options = read_options(named);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
   } catch (const CLI::Success& finished) {
     app.exit(finished);
     return std::nullopt;

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "compiler/options.h"
+
 namespace firesteel::cli {
 
 enum class Command : std::uint8_t { Run, Inspect, Bench, Explain, Build };
@@ -16,7 +18,7 @@ struct Request {
   std::string model;
   int threads = 0;
   bool json = false;
-  bool quantize = false;
+  Options options;
 
   std::vector<std::string> inputs;   // Of run, bench and explain: FILE or NAME=FILE.
   std::vector<std::string> outputs;  // Of run, likewise.

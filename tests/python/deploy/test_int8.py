@@ -48,7 +48,7 @@ def test_nothing_to_quantise_is_said():
 def test_other_schemes_are_refused():
     with pytest.raises(ValueError, match="must be 'int8'"):
         firesteel.load(VISION, quantize="int4")
-    assert "supported one is int8" in command("run", VISION, "--quantize", "q4", status=2).stderr
+    assert "must be 'int8'" in command("run", VISION, "--quantize", "q4", status=2).stderr
 
 
 @on_x86

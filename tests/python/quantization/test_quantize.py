@@ -129,7 +129,7 @@ def test_a_graph_that_needs_gradients_keeps_its_floats():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"quantize": "int4"}, "must be 'int8', or None, not 'int4'"),
+        ({"quantize": "int4"}, "must be 'int8', not 'int4'"),
         ({"quantize": True}, "must be 'int8'"),
         ({"quantize": "int8", "freeze": False}, "'freeze' cannot be False"),
     ],
