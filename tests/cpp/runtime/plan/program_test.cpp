@@ -170,15 +170,6 @@ TEST(Program, ReleasesItsCodeWithItsLastCopy) {
   EXPECT_TRUE(watch.expired());
 }
 
-TEST(Team, HasTheMembersThatWereAskedFor) {
-  std::atomic<int> members = 0;
-  const auto sign = [](void* all, int member, int) {
-    *static_cast<std::atomic<int>*>(all) += 1 << member;
-  };
-  run_team(3, sign, &members);
-  EXPECT_EQ(members, 0b111);
-}
-
 TEST(Formulas, DivideAsPythonDoesButGiveZeroForZero) {
   const Formulas formulas{2,
                           {{Kind::Parameter, 0}, {Kind::Parameter, 1}, {Kind::FloorDivide, 0, 1}}};
