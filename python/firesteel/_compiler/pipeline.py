@@ -1,5 +1,6 @@
 """From one FX graph to a Python function: trace, partition, compile the segments, wrap."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from firesteel._compiler.runner import build_runner
 from firesteel._lowering.partition import Stage, partition
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage, totals
+from firesteel._tracing.list_arguments import compile_unpacked, takes_list
 from firesteel._tracing.screening import needs_gradients, screen
 from firesteel._tracing.tape import HostCall, MispredictionError, Tape
 from firesteel._tracing.trace import trace
@@ -29,6 +31,9 @@ def compile_with(
     context = torch._guards.TracingContext.try_get()
     if context is None or context.fake_mode is None:
         raise RuntimeError('Firesteel takes its graphs from torch.compile(f, backend="firesteel")')
+    if takes_list(module):
+        compile_graph = functools.partial(compile_with, settings=settings)
+        return compile_unpacked(module, example_inputs, compile_graph)
     settings = quantization_notices.unless_training(module, settings)
     with (
         compiling(f"graph {totals.graphs + 1}", settings),

@@ -52,6 +52,7 @@ class _Writer:
         self._holders: dict[Any, Slot] = {}
         """For each symbol that is the float in an argument, that argument."""
         self._has_fallback = any(isinstance(s, HostCall) and s.fallback for s in stages)
+        self._differentiable = {slot.storage for slot in tape.differentiable}
         self._printer = PythonPrinter()
         self._read_natively: set[Storage] = {
             storage for stage in stages if isinstance(stage, Segment) for storage in stage.roots
@@ -100,7 +101,15 @@ class _Writer:
         conditions = []
         if self._read_natively:
             conditions.append((f"{self._constant(forward_ad)}._current_level >= 0", _FORWARD_MODE))
-        visible = [slot for slot in self._given if not slot.meta.foreign.startswith(_UNREADABLE)]
+        calls = [stage for stage in self._stages if isinstance(stage, HostCall)]
+        used = self._read_natively | {
+            s.storage for c in calls for s in slots_in((c.args, c.kwargs))
+        }
+        visible = [
+            slot
+            for slot in self._given
+            if slot.storage in used and not slot.meta.foreign.startswith(_UNREADABLE)
+        ]
         written = tuple(slot for slot in visible if slot.storage.written)
         others = tuple(slot for slot in visible if not slot.storage.written)
         if written and len(visible) > 1 and self._read_natively:
@@ -120,15 +129,12 @@ class _Writer:
         if self._settings.check:
             compiled = Checked(segment, graph, compiled, wanted, self._settings)
         native = self._constant(compiled)
-        updated = slots_in([segment.inputs[position] for position in graph.updated_inputs])
-        for slot in updated:
-            slot.storage.written = True
-        # Eager leaves the counter alone for a write through .data and for running statistics,
-        # and autograd relies on that. Frozen weights rely on its moving.
+        # Frozen weights rely on the version's moving even where eager would leave it alone.
         counted = [
             slot
-            for slot in updated
-            if slot in self._tape.counted_writes or self._settings.freeze or slot not in self._given
+            for slot in slots_in(segment.inputs)
+            if slot.storage in segment.written
+            and (slot.storage in self._tape.counted_writes or self._settings.freeze)
         ]
         if counted:
             increment = self._constant(torch._C._increment_version)
@@ -153,7 +159,7 @@ class _Writer:
         outputs = [
             position
             for position, slot in enumerate(segment.outputs)
-            if slot.storage in self._tape.differentiable
+            if slot.storage in self._differentiable
         ]
         return _core.Wanted(inputs, outputs) if inputs and outputs else None
 
@@ -171,9 +177,7 @@ class _Writer:
         reads = slots_in((call.args, call.kwargs))
         contexts = []
         records = self._tape.training and not call.no_grad
-        matters = any(
-            s.storage.requires_grad or s.storage in self._tape.differentiable for s in reads
-        )
+        matters = any(s.storage.requires_grad or s.storage in self._differentiable for s in reads)
         if matters and records != torch.is_grad_enabled() and not call.only_reads:
             contexts.append(f"torch.set_grad_enabled({records})")
         makes_tensors = bool(reads or slots_in(call.result)) and not call.only_reads

@@ -19,7 +19,7 @@ def partition(tape: Tape, shape_env: Any, freeze: bool) -> list[Stage]:
     partitioner = _Partitioner(tape, shape_env, freeze)
     for step in tape.steps:
         partitioner.add(step)
-    return partitioner.finish(slots_in(tape.outputs))
+    return [*partitioner.finish(slots_in(tape.outputs)), *tape.epilogue]
 
 
 class _Partitioner:

@@ -7,7 +7,7 @@ that need not even run: Dynamo has noted its result already, and the lowering ch
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ from firesteel._tracing.metadata import (
     storage_identity,
     torch_number,
 )
+from firesteel._tracing.strides import with_eager_strides
 from firesteel._tracing.tape import (
     Call,
     HostCall,
@@ -42,6 +43,7 @@ from firesteel._tracing.tape import (
     map_leaves,
     slots_in,
 )
+from firesteel._tracing.writes import written_parameters
 
 aten = torch.ops.aten
 
@@ -70,6 +72,8 @@ class Capture:
     reusable: bool
     """False if it defines symbols or holds tensors, which belong to one place in the program."""
     attributes: dict[Slot, torch.Tensor]
+    departs_from_fakes: bool
+    """A result has eager's strides, which are not those that Dynamo saw."""
 
     def instantiate(self, inputs: list[Slot], origin: Origin) -> tuple[list[Step], Any]:
         """The steps and the result, for other tensors of the same metadata."""
@@ -127,15 +131,19 @@ def capture(
     inputs: list[Slot],
     mode: FakeTensorMode,
     known_symbols: set[Any],
+    *,
     prediction: Meta | None = None,
+    requiring_grad: Collection[Slot] = (),
     with_autograd: bool = False,
+    corrects_strides: bool = True,
 ) -> Capture:
     """`inputs` are the distinct tensors among the arguments. If the function is known to return
-    one tensor with memory of its own, `prediction` may describe that.
+    one tensor with memory of its own, `prediction` may describe that. Only the inputs in
+    `requiring_grad` tell the function that they require gradients.
 
     Autograd would expand composite operators before we see them, so it is off unless asked for.
     """
-    observer = _Observer(mode, known_symbols, prediction)
+    observer = _Observer(mode, known_symbols, prediction, corrects_strides)
     fakes = {slot: make_fake(slot.meta, mode) for slot in inputs}
     own_inputs = [observer.slot_for(fake) for fake in fakes.values()]
     for ours, theirs in zip(own_inputs, inputs, strict=True):
@@ -146,9 +154,9 @@ def capture(
     )
     shape_env: Any = mode.shape_env
     skip_autograd: Callable[[], Any] = torch._C._AutoDispatchBelowAutograd
+    for slot in requiring_grad:
+        fakes[slot].requires_grad_()
     if with_autograd:
-        for slot, fake in fakes.items():
-            fake.requires_grad_(slot.storage.requires_grad)
         skip_autograd = functools.partial(torch._C._IncludeDispatchKeyGuard, DispatchKey.Python)
     try:
         with shape_env.ignore_fresh_unbacked_symbols(), mode, skip_autograd(), observer:
@@ -159,12 +167,21 @@ def capture(
             raise
         mispredicted = True
     if mispredicted:
-        return capture(function, args, kwargs, inputs, mode, known_symbols)
+        return capture(
+            function, args, kwargs, inputs, mode, known_symbols, corrects_strides=corrects_strides
+        )
     result = observer.describe(result)
     for slot in slots_in(result):
         if any(p.expression.free_symbols - earlier_symbols for p in slot.meta.symbolic_parts()):
             raise UntraceableError("the size of its result depends on the data")
-    return Capture(own_inputs, observer.steps, result, observer.reusable, observer.attributes)
+    return Capture(
+        own_inputs,
+        observer.steps,
+        result,
+        observer.reusable,
+        observer.attributes,
+        observer.departs_from_fakes,
+    )
 
 
 class _Facts(NamedTuple):
@@ -201,11 +218,7 @@ def _facts(operator: OpOverload) -> _Facts:
         operator.namespace == "aten"
         and (operator.is_view or operator._schema.name in _UNDECLARED_VIEWS),
         torch.Tag.inplace_view in operator.tags,
-        tuple(
-            (position, argument.name)
-            for position, argument in enumerate(operator._schema.arguments)
-            if argument.alias_info is not None and argument.alias_info.is_write
-        ),
+        written_parameters(operator),
         _core.has_operator(str(operator))
         and [str(result.type) for result in operator._schema.returns] == ["Tensor"]
         and not any(
@@ -218,15 +231,21 @@ class _Observer(TorchDispatchMode):
     """Sits above the fake mode and notes each call that passes through."""
 
     def __init__(
-        self, mode: FakeTensorMode, known_symbols: set[Any], prediction: Meta | None
+        self,
+        mode: FakeTensorMode,
+        known_symbols: set[Any],
+        prediction: Meta | None,
+        corrects_strides: bool,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.predicted: torch.Tensor | None = None
         self._prediction = prediction
+        self._corrects_strides = corrects_strides
         self._mode = mode
         self.steps: list[Step] = []
         self.attributes: dict[Slot, torch.Tensor] = {}
         self.reusable = True
+        self.departs_from_fakes = False
         self._shape_env: Any = mode.shape_env
         self._known_symbols = known_symbols
         # The tensors are kept so that their identities stay theirs.
@@ -290,7 +309,7 @@ class _Observer(TorchDispatchMode):
         call.autocast, call.no_grad = autocast, not torch.is_grad_enabled()
         is_predictable = facts.is_predictable or (func is aten.batch_norm.default and not args[5])
         if prediction is not None and is_predictable and not facts.written:
-            return self._predict(call, prediction)
+            return self._predict(call, args, prediction)
         if facts.is_composite:
             return self._expand(call, args, kwargs)
 
@@ -299,7 +318,7 @@ class _Observer(TorchDispatchMode):
             result = args[0]
         else:  # Only the definitions in Python take symbolic sizes.
             with enable_python_dispatcher() if _is_symbolic(call) else contextlib.nullcontext():
-                result = func(*args, **kwargs)
+                result = self._laid_out(func, args, func(*args, **kwargs))
         for position, name in facts.written:
             for tensor in leaves(args[position] if position < len(args) else kwargs.get(name)):
                 if tensor is not None:
@@ -325,8 +344,13 @@ class _Observer(TorchDispatchMode):
             and (not last.reads or last.operator._schema.name.endswith("_like"))
         )
 
-    def _predict(self, call: Call, meta: Meta) -> torch.Tensor:
-        self.predicted = make_fake(meta, self._mode)
+    def _laid_out(self, operator: OpOverload, args: Any, result: Any) -> Any:
+        eagers = with_eager_strides(operator, args, result) if self._corrects_strides else result
+        self.departs_from_fakes |= eagers is not result
+        return eagers
+
+    def _predict(self, call: Call, args: Any, meta: Meta) -> Any:
+        self.predicted = self._laid_out(call.operator, args, make_fake(meta, self._mode))
         call.result, call.is_view, call.is_predicted = self.slot_for(self.predicted), False, True
         self.steps.append(call)
         return self.predicted

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx import Node
 from torch.utils._mode_utils import no_dispatch
 
 from firesteel import _core
@@ -13,6 +14,11 @@ DTYPES: dict[torch.dtype, _core.DType] = {getattr(torch, d.name): d for d in _co
 SYMBOLIC_KINDS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 _CPU = torch.device("cpu")
+
+
+def example_of(node: Node) -> Any:
+    """The fake tensor or number that Dynamo or AOTAutograd saw for the node, or None."""
+    return node.meta.get("example_value", node.meta.get("val"))
 
 
 def describe_number(value: Any) -> Any:

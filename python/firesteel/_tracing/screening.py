@@ -3,17 +3,15 @@
 from typing import Any
 
 import torch
+from torch._dynamo import compiled_autograd
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
 
 from firesteel._fallback import Fallback, NotCompilableError, Origin
+from firesteel._tracing.metadata import example_of
+from firesteel._tracing.writes import written_arguments
 
 _REBINDING = {"set_", "shallow_copy_data_"}
-
-
-def example_of(node: Node) -> Any:
-    """The fake tensor or number that Dynamo or AOTAutograd saw for the node, or None."""
-    return node.meta.get("example_value", node.meta.get("val"))
 
 
 def name_of_node(node: Node) -> str:
@@ -26,13 +24,11 @@ def name_of_node(node: Node) -> str:
 
 
 def is_pytorchs_own(node: Node) -> bool:
-    """False for a function of the user's that Dynamo was told not to look into."""
+    """False for a function that Dynamo was told not to look into, which may do anything."""
+    if isinstance(node.target, compiled_autograd.Op):
+        return False
     package = str(getattr(node.target, "__module__", "")).partition(".")[0]
     return node.op == "call_method" or package in ("torch", "_operator", "builtins")
-
-
-def is_written(example: torch.Tensor) -> bool:
-    return not example.is_inference() and example._version > 0
 
 
 def uses_function_transforms(module: GraphModule) -> bool:
@@ -66,8 +62,7 @@ def screen(module: GraphModule) -> None:
 
 
 def needs_gradients(module: GraphModule) -> bool:
-    examples = map(example_of, module.graph.find_nodes(op="placeholder"))
-    inputs = [example for example in examples if isinstance(example, torch.Tensor)]
+    inputs = [example_of(node) for node in module.graph.find_nodes(op="placeholder")]
     may_record = torch.is_grad_enabled() or any(
         node.args[0]
         for node in module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
@@ -75,11 +70,12 @@ def needs_gradients(module: GraphModule) -> bool:
     )
     if not may_record:
         return False
-    if any(is_written(t) and t.requires_grad and not t.is_leaf for t in inputs):
-        return True
     identities = set(map(id, inputs))
     outputs = map(example_of, module.graph.output_node().all_input_nodes)
-    return any(id(output) not in identities and has_history(output) for output in outputs)
+    if any(id(output) not in identities and has_history(output) for output in outputs):
+        return True
+    recorded = {i for i, t in enumerate(inputs) if has_history(t) and not t.is_leaf}
+    return bool(recorded) and not recorded.isdisjoint(written_arguments(module))
 
 
 def has_history(example: Any) -> bool:

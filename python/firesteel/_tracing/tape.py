@@ -137,10 +137,12 @@ class Tape:
     """The symbols that the arguments define, each with code that reads it from them."""
     steps: list[Step] = field(default_factory=list)
     outputs: Any = ()
-    differentiable: set[Storage] = field(default_factory=set)
-    """The memory of the outputs that need gradients."""
-    counted_writes: set[Slot] = field(default_factory=set)
-    """The inputs whose version counters eager would move."""
+    epilogue: list[HostCall] = field(default_factory=list)
+    """Leaves PyTorch's global switches as the graph does, once the outputs are made."""
+    differentiable: set[Slot] = field(default_factory=set)
+    """The outputs that need gradients."""
+    counted_writes: set[Storage] = field(default_factory=set)
+    """The memory whose version eager would move."""
     placed_inputs: set[Slot] = field(default_factory=set)
     """The inputs whose offset in their storage matters to the result."""
 

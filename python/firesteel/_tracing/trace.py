@@ -13,18 +13,18 @@ from torch.fx.node import map_arg
 from firesteel._fallback import Fallback, NotCompilableError, Origin, module_path, summary
 from firesteel._tracing.capture import Capture, UntraceableError, autocast_dtype, capture
 from firesteel._tracing.control_flow import INLINED, STRUCTURED
+from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.metadata import (
     SYMBOLIC_KINDS,
     describe_number,
     describe_tensor,
+    example_of,
     find_bindings,
     storage_identity,
 )
 from firesteel._tracing.screening import (
-    example_of,
     has_history,
     is_pytorchs_own,
-    is_written,
     name_of_node,
     uses_function_transforms,
 )
@@ -42,6 +42,7 @@ from firesteel._tracing.tape import (
     map_leaves,
     slots_in,
 )
+from firesteel._tracing.writes import counted_writes, version_has_moved
 
 aten = torch.ops.aten
 
@@ -98,6 +99,7 @@ class _Tracer:
         self._captures: dict[Any, Capture] = {}
         self._origins: dict[str | None, Origin] = {}
         self._attributes: dict[int, Slot] = {}
+        self._unversioned: set[Slot] = set()
         # Calls that only set PyTorch's global switches.
         self._switches: list[HostCall] = []
 
@@ -115,14 +117,15 @@ class _Tracer:
         finally:
             _set_global_state(*before)
         if not unchanged.check():
-            tape.steps += self._switches
+            tape.epilogue += self._switches
         if after != before:
-            tape.steps.append(HostCall(_set_global_state, after, {}, None))
+            tape.epilogue.append(HostCall(_set_global_state, after, {}, None))
         tape.outputs = map_leaves(latest, outputs)
+        tape.counted_writes = counted_writes(tape.steps, self._unversioned)
         if tape.training:
             examples = map_arg(module.graph.output_node().args[0], example_of)
             pairs = zip(leaves(tape.outputs), leaves(examples), strict=True)
-            tape.differentiable = {slot.storage for slot, fake in pairs if has_history(fake)}
+            tape.differentiable = {slot for slot, fake in pairs if has_history(fake)}
         if any(slot is not None and slot.successor is not None for slot in tape.inputs):
             reason = "the graph changes the shape or strides of an argument"
             raise NotCompilableError(Fallback("in-place views", reason, Origin()))
@@ -141,12 +144,10 @@ class _Tracer:
             raise NotCompilableError(Fallback("opaque arguments", reason, self._origin(node)))
         is_weight = bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
         storage = Storage(True, is_weight, example.requires_grad)
-        # AOTAutograd's graphs end in explicit copies, and it counts their writes itself.
-        storage.written = "example_value" in node.meta and is_written(example)
+        # Calls note their own writes, but those left to Python cannot. AOTAutograd's write nothing.
+        storage.written = "example_value" in node.meta and version_has_moved(example)
         slot = Slot(describe_tensor(example), storage)
         self._tape.inputs.append(slot)
-        if storage.written:
-            self._tape.counted_writes.add(slot)
         return slot
 
     def _trace_at_once(self, module: GraphModule, arguments: list[Any]) -> Any:
@@ -155,8 +156,16 @@ class _Tracer:
         try:
             if any(slot.meta.foreign for slot in inputs):
                 raise UntraceableError("it has tensors that compiled code cannot handle")
+            tracked = [slot for slot in inputs if slot.storage.requires_grad]
             captured = capture(
-                module, arguments, {}, inputs, self._mode, self._symbols, with_autograd=True
+                module,
+                arguments,
+                {},
+                inputs,
+                self._mode,
+                self._symbols,
+                requiring_grad=tracked,
+                with_autograd=True,
             )
         except Exception as error:
             fallback = Fallback("torch.func", _first_line(error), Origin())
@@ -192,7 +201,7 @@ class _Tracer:
     def _read_index(self, slot: Any, example: Any, user: Node) -> None:
         # In x[tensor], the result's offset rests on a symbol for the tensor's value.
         item = example.item_memo if isinstance(example, FakeTensor) else None
-        if not isinstance(item, torch.SymInt) or is_written(example):
+        if not isinstance(item, torch.SymInt) or version_has_moved(example):
             return
         parts = [part for t in _tensors_of(user) for part in describe_tensor(t).symbolic_parts()]
         if any(item.node.expr in part.expression.free_symbols - self._symbols for part in parts):
@@ -204,7 +213,7 @@ class _Tracer:
         # A tensor may be passed as a size. The shapes that follow then rest on Dynamo's number.
         if type(slot) is not Slot or slot.meta.shape not in ((), (1,)):
             return
-        if not isinstance(example, FakeTensor) or is_written(example):
+        if not isinstance(example, FakeTensor) or version_has_moved(example):
             return
         if example.constant is not None:
             slot.item = example.constant.item()
@@ -246,19 +255,26 @@ class _Tracer:
             return self._set_switch(_function_of(node), args, kwargs)
 
         numbering: dict[Slot, int] = {}
-        key = (target, _key(args, numbering), _key(kwargs, numbering))
+        key: Any = (target, _key(args, numbering), _key(kwargs, numbering))
         inputs = list(numbering)
+        tracked = [] if is_pytorchs_own(node) else _requiring_grad(node, args, kwargs)
+        key = key, *[numbering[slot] for slot in tracked]
         captured = self._captures.get(key)
         if captured is None:
             try:
-                captured = self._capture(node, args, kwargs, inputs)
+                captured = self._capture(node, args, kwargs, inputs, tracked)
             except Exception as error:
                 return self._add_host_call(node, args, kwargs, _first_line(error))
             if captured.reusable:
                 self._captures[key] = captured
         if name_of_node(node).removeprefix("aten.").partition(".")[0] in _ADDRESSING:
             self._note_addressing(args, kwargs)
-        return self._append(captured, inputs, self._origin(node))
+        result = self._append(captured, inputs, self._origin(node))
+        if target is torch._C._autograd._get_data_attr:
+            self._unversioned.add(result)
+        if self._predict and captured.departs_from_fakes:
+            raise MispredictionError  # Dynamo's notes on all that follows rest on other strides.
+        return result
 
     def _set_switch(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Calls a function without tensors, which can only set some state, such as autocast's."""
@@ -268,18 +284,31 @@ class _Tracer:
             self._switches.append(HostCall(function, args, kwargs, None))
         return result
 
-    def _capture(self, node: Node, args: Any, kwargs: Any, inputs: list[Slot]) -> Capture:
+    def _capture(
+        self, node: Node, args: Any, kwargs: Any, inputs: list[Slot], tracked: list[Slot]
+    ) -> Capture:
         results = [describe_tensor(tensor) for tensor in _tensors_of(node)]
         for meta in [slot.meta for slot in inputs] + results:
             if meta.foreign:
                 raise UntraceableError(f"a tensor has {meta.foreign}")
         prediction = results[0] if self._predict and _is_predictable(node, results) else None
         function = _function_of(node)
-        return capture(function, args, kwargs, inputs, self._mode, self._symbols, prediction)
+        return capture(
+            function,
+            args,
+            kwargs,
+            inputs,
+            self._mode,
+            self._symbols,
+            prediction=prediction,
+            requiring_grad=tracked,
+            # The views in AOTAutograd's graphs rest on the strides of fake tensors.
+            corrects_strides="example_value" in node.meta,
+        )
 
     def _append(self, captured: Capture, inputs: list[Slot], origin: Origin) -> Any:
         steps, result = captured.instantiate(inputs, origin)
-        self._tape.steps += steps
+        self._tape.steps += with_empty_tensors_filled(steps)
         if self._predict and any(slot.successor is not None for slot in inputs):
             raise MispredictionError  # Dynamo notes only the last shape that a tensor has.
         self._tape.attributes |= captured.attributes
@@ -337,7 +366,9 @@ class _Tracer:
         if replayed is not None:
             steps.append(HostCall(torch.set_rng_state, (replayed,), {}, None))
         inputs = list(dict.fromkeys(slots_in((args, kwargs))))
-        captured = capture(args[0], args[1:], kwargs, inputs, self._mode, self._symbols)
+        captured = capture(
+            args[0], args[1:], kwargs, inputs, self._mode, self._symbols, corrects_strides=False
+        )
         result = self._append(captured, inputs, self._origin(node))
         after = (lambda _: None) if replayed is None else torch.set_rng_state
         steps.append(HostCall(after, (state,), {}, None))
@@ -423,6 +454,12 @@ def _key(value: Any, numbering: dict[Slot, int]) -> Any:
 
 def _tensors_of(node: Node) -> list[torch.Tensor]:
     return [leaf for leaf in leaves(example_of(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def _requiring_grad(node: Node, args: Any, kwargs: Any) -> list[Slot]:
+    fakes = map_arg((node.args, node.kwargs), example_of)
+    pairs = zip(leaves(fakes), leaves((args, kwargs)), strict=False)
+    return [slot for fake, slot in pairs if type(slot) is Slot and fake.requires_grad]
 
 
 def _is_predictable(node: Node, results: list[Meta]) -> bool:

@@ -17,8 +17,8 @@ from torch.fx import GraphModule, Node
 from firesteel import _core, _fallback
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
-from firesteel._tracing.metadata import storage_identity
-from firesteel._tracing.screening import example_of, is_written
+from firesteel._tracing.metadata import example_of, storage_identity
+from firesteel._tracing.writes import written_arguments
 from firesteel._training.autograd import plain_upstream
 
 Runner = Callable[..., Any]
@@ -70,11 +70,12 @@ def _tensor_positions(module: GraphModule) -> tuple[list[int], list[int]]:
     """The dense arguments in the CPU's memory that the graph writes, and the others."""
     written: list[int] = []
     others: list[int] = []
+    all_written = set(written_arguments(module))
     for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
         example = example_of(node)
         is_plain = type(example) is FakeTensor
         if is_plain and example.device.type == "cpu" and example.layout == torch.strided:
-            (written if is_written(example) else others).append(position)
+            (written if position in all_written else others).append(position)
     return written, others
 
 

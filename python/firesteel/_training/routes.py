@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from firesteel._fallback import Fallback, NotCompilableError
 from firesteel._lowering.partition import Stage
 from firesteel._lowering.segment import Segment
+from firesteel._tracing.metadata import example_of
 from firesteel._tracing.screening import (
-    example_of,
     is_pytorchs_own,
     name_of_node,
     uses_function_transforms,

@@ -115,3 +115,37 @@ def test_sizes_zero_and_one(shape, dynamic):
         return joined, x.sum(0), x.mean(1), x.t() @ x, x.prod(), x.softmax(1), x[:0].reshape(0, 3)
 
     check(function, (torch.randn(shape),), dynamic=dynamic)
+
+
+def reversed_axes(*shape):
+    return torch.randn(shape[::-1]).permute(*range(len(shape))[::-1])
+
+
+def channels_last(*shape):
+    return torch.randn(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
+
+
+@pytest.mark.parametrize("layout", [reversed_axes, channels_last])
+def test_strides_are_eagers_where_fake_tensors_have_others(layout):
+    def function(line, image, volume, plain, labels):
+        statistics = plain[0, :, 0, 0].abs(), plain[1, :, 0, 0].abs()
+        results = [
+            F.logsigmoid(image),
+            F.batch_norm(line, *statistics),
+            F.batch_norm(image, None, None, training=True),
+            F.group_norm(image, 2),
+            F.channel_shuffle(image, 2),
+            F.interpolate(line, scale_factor=2),
+            F.pad(volume, (1,) * 6, "reflect"),
+            F.pad(volume, (1,) * 6, "replicate"),
+            F.cross_entropy(image, labels, reduction="none"),
+            F.binary_cross_entropy(image.sigmoid(), plain.sigmoid(), reduction="none"),
+            image // 2,
+            image.copysign(plain),
+            plain.xlogy(image.abs()),
+        ]
+        return results, [result.sin() for result in results]
+
+    shapes = (2, 4, 3), (2, 4, 3, 5), (2, 4, 3, 2, 3)
+    args = *(layout(*shape) for shape in shapes), torch.randn(2, 4, 3, 5)
+    check(function, (*args, reversed_axes(2, 3, 5).abs().long().clamp(max=3)), tolerance=1e-4)

@@ -132,3 +132,17 @@ def test_output_padding_beyond_the_stride():
 def test_the_gradient_with_output_padding_beyond_the_stride(autodiff):
     call = leaf(2, 6, 4, 5), leaf(6, 2, 3, 2)
     check_gradients(transposed_convolutions, call, autodiff=autodiff)
+
+
+def test_deterministic_mode_fills_empty_tensors():
+    def function(x):
+        partly = x.new_empty(2, 3)
+        partly[0] = x
+        others = [torch.empty(2, dtype=dtype) for dtype in (torch.int16, torch.bool, torch.half)]
+        return torch.empty_like(x), partly, torch.empty_strided((2, 2), (1, 2)) + 1, others
+
+    torch.use_deterministic_algorithms(True)
+    try:
+        check(function, (torch.randn(3),))
+    finally:
+        torch.use_deterministic_algorithms(False)
