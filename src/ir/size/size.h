@@ -65,7 +65,21 @@ class Size {
 };
 
 struct Atom {
-  enum class Kind : std::uint8_t { Parameter, Counter, FloorDivide, Minimum, Maximum };
+  enum class Kind : std::uint8_t {
+    Parameter,
+    Counter,
+    FloorDivide,
+    Minimum,
+    Maximum,
+    // Arithmetic on doubles: see ir/size/real.h.
+    ToReal,
+    RealAdd,
+    RealMultiply,
+    RealDivide,
+    RealRoot,
+    RealFloor,
+    RealCeil,
+  };
   Kind kind;
   int id = 0;  // Of a parameter or counter.
   Size left;   // First operand, or a counter's extent.

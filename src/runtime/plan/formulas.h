@@ -15,7 +15,15 @@ struct Formula {
     Multiply,
     FloorDivide,
     Minimum,
-    Maximum
+    Maximum,
+    // The steps of support/real_bits.h.
+    ToReal,
+    RealAdd,
+    RealMultiply,
+    RealDivide,
+    RealRoot,
+    RealFloor,
+    RealCeil,
   };
   Kind kind;
   // The constant, the parameter's position, or the position of an earlier formula.
