@@ -10,31 +10,26 @@
 #include "passes/rewrite/recognize_attention.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/rewrite/unroll_reductions.h"
+#include "passes/rewrite/use_bfloat16.h"
 #include "passes/rewrite/winograd.h"
 
 namespace firesteel {
-namespace {
-
-Packing exact_packing(const Target& target) {
-  if (!target.has_byte_dots) return Packing::Pairs;
-  return target.has_unsigned_bytes ? Packing::UnsignedQuads : Packing::SignedQuads;
-}
-
-}  // namespace
 
 Graph optimize(const Graph& graph, const Target& target) {
   const auto panel_width = [&](const Size& columns, DType dtype) {
     return cpu::choose_tile(columns, dtype, target).width();
   };
+  const auto dot = [&](Factors factors) { return cpu::choose_dot(factors, target); };
   Graph result = rewrite::simplify(graph);
-  result = rewrite::fuse_dequantization(result, exact_packing(target));
+  result = rewrite::fuse_dequantization(result, *dot(Factors::AnyBytes), *dot(Factors::Int16));
   result = rewrite::fold_scales(result);
   result = rewrite::recognize_attention(result);
   result = rewrite::unroll_reductions(result);
   result = rewrite::expand_composites(result);
-  result = rewrite::quantize_marked(result, target.has_unsigned_bytes);
+  result = rewrite::quantize_marked(result, *dot(Factors::ChosenBytes));
   result = rewrite::use_winograd(result);
   result = rewrite::orient_products(result);
+  result = rewrite::use_bfloat16(result, dot(Factors::BFloat16), false);
   result = rewrite::pack_weights(result, panel_width);
   return rewrite::simplify(result);
 }

@@ -12,7 +12,7 @@ endfunction()
 # Random graphs, guarded memory and the comparison with the evaluator.
 add_library(test_harness STATIC)
 firesteel_test_sources(test_harness harness/*.cpp)
-target_link_libraries(test_harness PUBLIC firesteel_frontends_exported GTest::gmock)
+target_link_libraries(test_harness PUBLIC firesteel_compiler firesteel_passes_autodiff GTest::gmock)
 target_precompile_headers(test_harness REUSE_FROM test_headers)
 
 # One test program for each folder of src/.
@@ -31,6 +31,9 @@ foreach(folder ir passes backends compiler runtime formats)
   firesteel_tests(${folder} ${folder}/*.cpp)
 endforeach()
 firesteel_tests(frontends frontends/aten/*.cpp frontends/exported/*.cpp frontends/pt2/*.cpp)
+target_link_libraries(frontends_cases PUBLIC firesteel_frontends_exported)
+target_link_libraries(formats_cases PUBLIC firesteel_formats)
+target_link_libraries(runtime_cases PUBLIC firesteel_runtime_c_api)
 
 # The C++ front end is tested as callers have it, through what the library exports.
 add_executable(cpp_api_tests)

@@ -7,7 +7,6 @@
 #include <numeric>
 #include <vector>
 
-#include "backends/llvm/integer_products.h"
 #include "backends/vector_ir/builder.h"
 #include "support/text.h"
 
@@ -160,9 +159,7 @@ class Translator {
       case Opcode::Convert: return convert(a, given, type);
       case Opcode::Bitcast: return ir_.CreateBitCast(a, register_type(type));
       case Opcode::Select: return ir_.CreateSelect(a, b, c);
-      case Opcode::MultiplyPairs: return multiply_pairs(ir_, target_, {a, b, !is_unsigned(given)});
-      case Opcode::AddDots:
-        return add_dots(ir_, target_, a, {b, c, !is_unsigned(dtype_of(instruction.operands[1]))});
+      case Opcode::Intrinsic: return call_intrinsic(instruction, source_.callees[immediate()]);
       case Opcode::Any: return ir_.CreateOrReduce(a);
       case Opcode::Offset: return ir_.CreateGEP(memory_type({type.dtype}), a, b);
       case Opcode::Retype: return a;
@@ -336,6 +333,20 @@ class Translator {
     llvm::FunctionType* const type =
         llvm::FunctionType::get(register_type(instruction.type), types, false);
     return ir_.CreateCall(module_.getOrInsertFunction(callee, type), arguments);
+  }
+
+  Value* call_intrinsic(const Instruction& instruction, const std::string& name) {
+    const intrinsic::ID id = llvm::Function::lookupIntrinsicID(name);
+    if (id == intrinsic::not_intrinsic) fail(ErrorKind::Internal, "LLVM has no {}", name);
+    // An intrinsic may declare other lanes than its instruction works on, such as words for bytes.
+    const llvm::FunctionType* const declared =
+        intrinsic::isOverloaded(id) ? nullptr : intrinsic::getType(ir_.getContext(), id);
+    std::vector<Value*> arguments;
+    for (unsigned i = 0; Value* const given = operand(instruction, static_cast<int>(i)); ++i) {
+      arguments.push_back(declared != nullptr ? ir_.CreateBitCast(given, declared->getParamType(i))
+                                              : given);
+    }
+    return ir_.CreateIntrinsic(register_type(instruction.type), id, arguments);
   }
 
   // Loops are written with their test at the bottom, behind a guard, as the later passes want.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "support/dtype.h"
 
@@ -18,8 +19,10 @@ struct Target {
   int vector_registers = 16;
   bool has_fma = false;
   bool has_float16_conversions = false;
-  bool has_byte_dots = false;       // One instruction adds four products of bytes to an int32.
-  bool has_unsigned_bytes = false;  // Products of bytes take an unsigned one and a signed one.
+  bool is_intel = false;  // Some instructions have another cost there.
+  // Features that it lacks, but whose dot instructions it takes, spelled out in plain arithmetic.
+  // That tests their schedules and layouts on any machine.
+  std::string emulated_features;
 
   std::int64_t cache_line_bytes = 64;
   std::int64_t level1_bytes = std::int64_t{32} << 10;
@@ -29,9 +32,12 @@ struct Target {
 
   int lanes(DType dtype) const { return vector_bytes / byte_size(dtype); }
   bool has_feature(std::string_view name) const;
+  bool emulates(std::string_view name) const;
 };
 
-// "sse2", "avx2", "avx512" or "neon", with typical caches. Throws for any other name.
+// Such as "avx2" or "neon".
+std::vector<std::string_view> target_names();
+// With typical caches. Throws for any other name.
 Target named_target(std::string_view name);
 
 // The machine that runs this process, given what the code generator detects.

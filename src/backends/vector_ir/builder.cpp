@@ -131,6 +131,14 @@ Register Builder::call(std::string_view callee, Type result, std::span<const Reg
   return append(instruction);
 }
 
+Register Builder::intrinsic(std::string_view name, Type result,
+                            std::span<const Register> operands) {
+  Instruction instruction{Opcode::Intrinsic, result, kNoOperands,
+                          intern(function_.callees, std::string(name))};
+  for (std::size_t i = 0; i < operands.size(); ++i) instruction.operands.at(i) = operands[i].id;
+  return append(instruction);
+}
+
 void Builder::loop(Operand begin, Operand end, Operand step,
                    const std::function<void(Register)>& body) {
   const Register first = conform(*this, begin, {}, Opcode::For);

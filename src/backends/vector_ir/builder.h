@@ -72,6 +72,8 @@ class Builder {
   // Calls a subroutine, or a function of the C library or of runtime/plan/support.h, on up to four
   // one-lane arguments. The call is made even if its result is not used.
   Register call(std::string_view callee, Type result, std::span<const Register> arguments);
+  // One of the machine's instructions, by LLVM's name for it. It must have no effects.
+  Register intrinsic(std::string_view name, Type result, std::span<const Register> operands);
 
   // for (i = begin; i < end; i += step) body(i), in int64, with a positive step.
   void loop(Operand begin, Operand end, Operand step, const std::function<void(Register)>& body);
@@ -146,17 +148,11 @@ inline Register select(Register condition, Operand a, Operand b) {
   return apply(Opcode::Select, {condition, a, b});
 }
 
-// The sums of neighbouring products, in half as many signed lanes of twice the width. `b` is int8
-// or int16, and `a` as wide. The result is undefined if a sum of bytes does not fit an int16.
-Register multiply_pairs(Register a, Register b);
-// Adds to each int32 of `sums` the products of the two or four lanes of a and b that lie under it.
-Register add_dots(Register sums, Register a, Register b);
-
 // C's conversion between numbers; to bool it is x != 0. A float that the integer cannot hold gives
 // some value. Float16 goes only to and from Float32, on targets that can; BFloat16 not at all.
 Register convert(Register x, DType dtype);
 Register bitcast(Register x, DType dtype);
-// The same bytes as more or fewer lanes of another integer.
+// The same bytes as more or fewer lanes of another dtype.
 Register relane(Register x, DType dtype);
 Register splat(Register x, int lanes);
 Register extract(Register x, Operand lane);

@@ -15,6 +15,7 @@ std::string immediate_text(const Function& function, const Instruction& instruct
     case Opcode::Constant:
     case Opcode::LoadAddress:
     case Opcode::Prefetch: return std::visit([](auto value) { return text(" {}", value); }, number);
+    case Opcode::Intrinsic:
     case Opcode::Call: return " " + function.callees[std::get<0>(number)];
     case Opcode::Shuffle:
       return text(" [{}]", join(function.shuffles[std::get<0>(number)],

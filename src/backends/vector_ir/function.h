@@ -31,7 +31,7 @@ struct Type {
   X(Add) X(Subtract) X(Multiply) X(Divide) X(Remainder) X(Min) X(Max)                       \
   X(And) X(Or) X(Xor) X(ShiftLeft) X(ShiftRight) X(Equal) X(NotEqual) X(Less) X(LessEqual)  \
   X(MultiplyAdd) X(Select) X(Any) X(Offset) X(Retype) X(Zeros) X(LoadAddress)               \
-  X(MultiplyPairs) X(AddDots)                                                               \
+  X(Intrinsic)                                                                              \
   /* Depend on state, but change none. */                                                   \
   X(Load) X(Gather) X(Variable) X(Read)                                                     \
   /* Have effects. */                                                                       \
@@ -55,7 +55,7 @@ struct Instruction {
   Opcode opcode;
   Type type;
   std::array<int, 4> operands = {-1, -1, -1, -1};  // Positions of earlier instructions.
-  Number immediate;  // A constant, or an index: of an argument, a shuffle or a callee.
+  Number immediate;  // A constant, or an index: of an argument, a shuffle or a name.
 };
 
 // A kernel has the signature of runtime::KernelFunction. A subroutine takes four addresses, and
@@ -64,7 +64,7 @@ struct Function {
   std::string name;
   std::vector<Instruction> instructions;
   std::vector<std::vector<int>> shuffles;
-  std::vector<std::string> callees;
+  std::vector<std::string> callees;  // And intrinsics.
   bool is_subroutine = false;
   bool is_cold = false;  // Optimising it would take longer than it will ever run.
 };

@@ -56,16 +56,6 @@ Register vector_of_offsets(Register offsets, int lanes, Opcode user) {
   return conform(*offsets.builder, offsets, {offsets.dtype(), lanes}, user);
 }
 
-void require_narrow_factors(Register a, Register b, Opcode user) {
-  if ((b.dtype() != DType::Int8 && b.dtype() != DType::Int16) || b.lanes() % 4 != 0) {
-    reject(user, b.type());
-  }
-  if (!is_integer(a.dtype()) || byte_size(a.dtype()) != byte_size(b.dtype()) ||
-      a.lanes() != b.lanes()) {
-    reject(user, a.type());
-  }
-}
-
 }  // namespace
 
 Register apply(Opcode opcode, std::initializer_list<Operand> operands) {
@@ -101,18 +91,6 @@ Register apply(Opcode opcode, std::initializer_list<Operand> operands) {
   return emit(opcode, type, {a, b, c});
 }
 
-Register multiply_pairs(Register a, Register b) {
-  require_narrow_factors(a, b, Opcode::MultiplyPairs);
-  return emit(Opcode::MultiplyPairs,
-              {b.dtype() == DType::Int8 ? DType::Int16 : DType::Int32, b.lanes() / 2}, {a, b});
-}
-
-Register add_dots(Register sums, Register a, Register b) {
-  require_narrow_factors(a, b, Opcode::AddDots);
-  const Type type = {DType::Int32, b.lanes() * byte_size(b.dtype()) / 4};
-  return emit(Opcode::AddDots, type, {conform(*a.builder, sums, type, Opcode::AddDots), a, b});
-}
-
 Register convert(Register x, DType dtype) {
   const Type from = x.type();
   if (from.is_address) reject(Opcode::Convert, from);
@@ -143,7 +121,7 @@ Register bitcast(Register x, DType dtype) {
 Register relane(Register x, DType dtype) {
   const Type from = x.type();
   const int bytes = from.lanes * byte_size(from.dtype);
-  if (from.is_address || !is_integer(from.dtype) || !is_integer(dtype) ||
+  if (from.is_address || from.dtype == DType::Bool || dtype == DType::Bool ||
       bytes % byte_size(dtype) != 0) {
     reject(Opcode::Bitcast, from);
   }

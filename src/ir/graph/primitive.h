@@ -83,8 +83,8 @@ enum class Family : std::uint8_t {
   X(Reduce, "reduce", Other, 1, Arithmetic, 0, Reduce)                       \
   X(Scan, "scan", Other, 1, Arithmetic, 0, Scan)                             \
   X(ArgSort, "argsort", Other, 1, Arithmetic, 0, Sort)                       \
-  X(MatMul, "matmul", Other, 2, Numeric, 0, MatMul)                          \
-  X(Convolution, "convolution", Other, 2, Numeric, 0, Convolution)           \
+  X(MatMul, "matmul", Other, -1, Numeric, 0, MatMul)                         \
+  X(Convolution, "convolution", Other, -1, Numeric, 0, Convolution)          \
   X(Attention, "attention", Other, -1, Float, 0, Attention)                  \
   X(AttentionGradient, "attention_gradient", Other, -1, Float, 0, Attention) \
   X(Softmax, "softmax", Other, 1, Float, 0, Axis)                            \

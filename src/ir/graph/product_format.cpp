@@ -1,12 +1,14 @@
 #include "ir/graph/product_format.h"
 
-#include "ir/graph/packed_products.h"
+#include "support/text.h"
 
 namespace firesteel {
 
 std::string to_string(const ProductFormat& format) {
-  const auto& [packing, wants_quantization] = format;
-  return std::string(name_of(packing)) + (wants_quantization ? "wants_quantization" : "");
+  const auto& [group, left_zero, instruction, dot_length, wants_quantization] = format;
+  if (!format.is_narrow()) return wants_quantization ? "wants_quantization" : "";
+  return text("{}({})", instruction, dot_length) +
+         (group > 0 ? text(",group={},left_zero={}", group, left_zero) : "");
 }
 
 }  // namespace firesteel

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/graph/packed_products.h"
+#include "ir/graph/products.h"
 #include "support/text.h"
 
 namespace firesteel {
@@ -34,7 +34,8 @@ class NodeChecker {
     }
     require(std::ranges::none_of(shape(), [](auto& size) { return size.range().high < 0; }),
             "a size is negative");
-    const bool by_result = count() == 0 || node_.primitive == Primitive::Select;
+    const bool by_result = count() == 0 || node_.primitive == Primitive::Select ||
+                           format_in(node_.attributes).is_narrow();
     require(admits(own.domain, by_result ? node_.type.dtype : operand(0).dtype),
             "it is not defined for this dtype");
     if (own.family == Family::Elementwise) {
@@ -186,14 +187,24 @@ class NodeChecker {
             "the channels do not fit");
   }
 
-  void check_packing() const {
-    const Packing packing = format_in(node_.attributes).packing;
-    require(operand(0).dtype == DType::Int32 && operand(1).dtype == DType::Int32 &&
-                node_.type.dtype == dtype_of_sums(packing),
-            "the dtypes do not fit the packing");
-    require(
-        !has_blocks(packing) || operand(1).shape.at(summed_axes(node_)[1]) % kWordsInABlock == 0,
-        "a block is cut short");
+  void check_narrow_product(const ProductFormat& format) const {
+    const DType left = operand(0).dtype;
+    const bool sums_floats = format.group > 0 || is_float(left);
+    require(byte_size(left) <= 2 && byte_size(left) == byte_size(operand(1).dtype) &&
+                is_float(left) == is_float(operand(1).dtype) &&
+                node_.type.dtype == (sums_floats ? DType::Float32 : DType::Int32),
+            "the dtypes do not suit a narrow product");
+    const std::array axes = summed_axes(node_);
+    require(operand(1).shape.at(axes[1]) % std::max(format.group, format.dot_length) == 0,
+            "the summed axis ends within a group or a dot product");
+    const std::array dtypes = {DType::Float32, kDtypeOfRightScales, kDtypeOfGroupSums};
+    for (int i = 2; i < count(); ++i) {
+      const int side = i == 2 ? 0 : 1;
+      Shape groups = operand(side).shape;
+      groups.at(axes[side]) = groups.at(axes[side]) / format.group;
+      require(operand(i).dtype == dtypes.at(i - 2) && may_match(operand(i).shape, groups),
+              "the scales do not fit their operand");
+    }
   }
 
   void check_structured() const {
@@ -203,9 +214,13 @@ class NodeChecker {
     int data_operands = node_.has_several_results() ? 0 : count();
     if (primitive == Primitive::Gather) data_operands = 1;
     if (primitive == Primitive::Scatter) data_operands = std::min(count(), 2);
-    if (format_in(node_.attributes).packing != Packing::None) {
-      check_packing();
-      data_operands = 0;
+    if (primitive == Primitive::MatMul || primitive == Primitive::Convolution) {
+      const ProductFormat format = format_in(node_.attributes);
+      require(count() == format.operand_count(), "wrong number of operands");
+      if (format.is_narrow()) {
+        check_narrow_product(format);
+        data_operands = 0;
+      }
     }
     for (int i = 0; i < data_operands && primitive != Primitive::ArgSort; ++i) {
       require(operand(i).dtype == node_.type.dtype, "the dtypes differ");

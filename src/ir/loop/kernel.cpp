@@ -12,8 +12,10 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
     if (term) visit(term, is_place);
   };
   if (auto* product = std::get_if<Product>(&kernel.form)) {
-    present(product->left, false);
-    present(product->right, false);
+    for (auto* term : {&product->left, &product->right, &product->left_scale, &product->right_scale,
+                       &product->right_sum}) {
+      present(*term, false);
+    }
   } else if (auto* attention = std::get_if<Attention>(&kernel.form)) {
     for (auto* term :
          {&attention->queries, &attention->keys, &attention->values, &attention->bias}) {

@@ -73,7 +73,15 @@ struct Product {
   Loops depth;
   TermRef left;
   TermRef right;
-  Packing packing = Packing::None;  // If it is given, it says what the product and the sum mean.
+  ProductFormat format;
+  // A narrow product also sums over this: the neighbours that one instruction takes. They are
+  // contiguous in `left`.
+  std::optional<Loop> dot;
+  // With groups, each of which is one pass through the last depth loop. `left_scale` has the guard
+  // of `left`, and `right_sum` is there if the format has a zero point.
+  TermRef left_scale;
+  TermRef right_scale;
+  TermRef right_sum;
 };
 
 // As in ir/graph/ops.h. The kernel's last loop is over the queries; `keys` and `values` are direct

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/graph/packed_products.h"
 #include "support/text.h"
 
 namespace firesteel::loop {
@@ -55,7 +54,13 @@ class KernelPrinter {
   void print_form(const Product& product) {
     const std::string left = show(product.left);
     line(text("r0 = sum({}) {} * {}", show_loops(product.depth), left, show(product.right)));
-    if (product.packing != Packing::None) line(text("of {}", firesteel::name_of(product.packing)));
+    if (product.dot) {
+      line(text("by {} over ({})", firesteel::to_string(product.format),
+                show_loops({*product.dot})));
+    }
+    if (product.left_scale) {
+      line("scaled by " + show_all({product.left_scale, product.right_scale, product.right_sum}));
+    }
   }
   void print_form(const Attention& form) {
     line(text("attention({}; scale {}{}) {}", show_loops({form.key, form.depth, form.width}),

@@ -44,8 +44,8 @@ void elementwise(const reference::Step& step, Array& result) {
 }
 
 void compute(const reference::Step& step, Array& result) {
-  if (format_in(step.node.attributes).packing != Packing::None) {
-    reference::packed_product(step, result);
+  if (format_in(step.node.attributes).group > 0) {
+    reference::grouped_product(step, result);
     return;
   }
   const std::int64_t count = result.count();

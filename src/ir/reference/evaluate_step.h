@@ -32,7 +32,7 @@ void normalize(const Step& step, Array& result);
 
 void matmul(const Step& step, Array& result);
 void convolution(const Step& step, Array& result);
-void packed_product(const Step& step, Array& result);
+void grouped_product(const Step& step, Array& result);
 void attention(const Step& step, Array& result);
 void attention_gradient(const Step& step, std::span<Array> results);
 

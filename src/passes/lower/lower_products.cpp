@@ -42,6 +42,28 @@ Tap tap_of(const Node& convolution, const Shape& image, const Shape& at, const S
   return tap;
 }
 
+// The axis that a product sums along, as loops. A narrow one is cut into groups, if it has any,
+// steps, and the neighbours that one step takes.
+struct SummedAxis {
+  Loops loops;
+  std::optional<Loop> dot;
+  Size position;
+  Size group;
+};
+
+SummedAxis loops_along(Kernel& kernel, const Size& extent, const ProductFormat& format) {
+  SummedAxis axis;
+  if (format.group > 0) {
+    axis.group = axis.loops.emplace_back(kernel.new_loop(extent / format.group)).counter;
+  }
+  const Size steps = (format.group > 0 ? format.group : extent) / format.dot_length;
+  const Size step = axis.loops.emplace_back(kernel.new_loop(steps)).counter;
+  if (format.is_narrow()) axis.dot = kernel.new_loop(format.dot_length);
+  axis.position =
+      axis.group * format.group + step * format.dot_length + (axis.dot ? axis.dot->counter : 0);
+  return axis;
+}
+
 }  // namespace
 
 // Any view of memory will do, so a packed weight stays packed, and a 16-bit one stays narrow.
@@ -49,6 +71,15 @@ TermRef Lowering::read_weights(NodeId id, const Shape& index) {
   TermRef term = read(id, index);
   const Term& stored = term->is(Primitive::Cast) ? *term->operands[0] : *term;
   return stored.is_direct_load() ? term : element(strided(id), index);
+}
+
+void Lowering::read_scales(const Node& own, const Shape& left_index, const Shape& conditions,
+                           const Shape& right_index, Product& product) {
+  if (product.format.group == 0) return;
+  product.left_scale = guarded_term(conditions, element(strided(own.operands[2]), left_index),
+                                    constant_term(DType::Float32, 0.0));
+  product.right_scale = read_weights(own.operands[3], right_index);
+  if (product.format.left_zero != 0) product.right_sum = read_weights(own.operands[4], right_index);
 }
 
 void Lowering::add_product(NodeId id, Kernel kernel, const Shape& index, const Axes& order) {
@@ -68,14 +99,18 @@ void Lowering::store_matmul(NodeId id) {
   const Size row = batch.back();
   batch.pop_back();
   const Loop column = kernel.loops.emplace_back(kernel.new_loop(own.type.shape.back()));
-  const Loop depth = kernel.new_loop(node(own.operands[0]).type.shape.back());
-  const bool is_read_often = column.extent.hint() >= kManyColumns;
+  const ProductFormat format = format_in(own.attributes);
+  const SummedAxis depth = loops_along(kernel, node(own.operands[0]).type.shape.back(), format);
+  const bool needs_rows = column.extent.hint() >= kManyColumns || format.is_narrow();
   const TermRef left =
-      element(strided(own.operands[0], is_read_often ? std::optional(rank - 1) : std::nullopt),
-              joined(batch, {row, depth.counter}));
+      element(strided(own.operands[0], needs_rows ? std::optional(rank - 1) : std::nullopt),
+              joined(batch, {row, depth.position}));
   const TermRef right =
-      read_weights(own.operands[1], joined(batch, {depth.counter, column.counter}));
-  kernel.form = Product{{depth}, left, right, format_in(own.attributes).packing};
+      read_weights(own.operands[1], joined(batch, {depth.position, column.counter}));
+  Product product{depth.loops, left, right, format, depth.dot};
+  read_scales(own, joined(batch, {row, depth.group}), {},
+              joined(batch, {depth.group, column.counter}), product);
+  kernel.form = std::move(product);
   add_product(id, std::move(kernel), joined(batch, {row, column.counter}), row_major(rank));
 }
 
@@ -101,28 +136,34 @@ void Lowering::store_convolution(NodeId id) {
   const Shape tap_counts(filters.begin() + 2, filters.end());
   const Shape taps = new_index(kernel, tap_counts);
   Loops depth = loops_over(taps, row_major(static_cast<int>(taps.size())));
-  std::optional<Loop> channels;
-  if (!depthwise && (filters[1] != 1 || depth.empty())) channels = kernel.new_loop(filters[1]);
-  const Size channel = channels ? channels->counter : 0;
+  const ProductFormat format = format_in(own.attributes);
+  const bool has_channels = !depthwise && (filters[1] != 1 || depth.empty());
+  const SummedAxis channels = has_channels ? loops_along(kernel, filters[1], format) : SummedAxis{};
+  const Size& channel = channels.position;
   const TermRef weight = read_weights(own.operands[1], joined({index[1], channel}, taps));
 
   // The sum follows the weights through memory, and the image is laid out to match.
   const Term& stored = weight->is_direct_load() ? *weight : *weight->operands[0];
   const bool along_taps =
-      !depthwise && !depth.empty() &&
-      (!channels || typical_step(stored, channel) > typical_step(stored, depth.back().counter));
+      !depthwise && !depth.empty() && !format.is_narrow() &&
+      (!has_channels || typical_step(stored, channel) > typical_step(stored, depth.back().counter));
   std::optional<int> fastest;
-  if (depthwise || filters[1].hint() >= kManyChannels) fastest = 1;
+  if (depthwise || format.is_narrow() || filters[1].hint() >= kManyChannels) fastest = 1;
   if (along_taps) fastest = own.type.rank() - 1;
-  if (channels) depth.insert(along_taps ? depth.begin() : depth.end(), *channels);
+  depth.insert(along_taps ? depth.begin() : depth.end(), channels.loops.begin(),
+               channels.loops.end());
   const Placement image = strided(own.operands[0], fastest);
   const Tap tap = tap_of(own, node(own.operands[0]).type.shape, index, group * filters[1] + channel,
                          taps, tap_counts);
   const TermRef pixel = element(image, tap.index);
   const TermRef zero = constant_term(pixel->dtype, 0.0);
   if (!depthwise) {
-    kernel.form = Product{depth, guarded_term(tap.conditions, pixel, zero), weight,
-                          format_in(own.attributes).packing};
+    Product product{depth, guarded_term(tap.conditions, pixel, zero), weight, format, channels.dot};
+    Shape scale_index = tap.index;
+    if (format.group > 0) scale_index[1] = group * (filters[1] / format.group) + channels.group;
+    read_scales(own, scale_index, tap.conditions, joined({index[1], channels.group}, taps),
+                product);
+    kernel.form = std::move(product);
     add_product(id, std::move(kernel), index, order);
     return;
   }

@@ -75,6 +75,8 @@ class Lowering {
 
   // lower_products.cpp
   TermRef read_weights(NodeId id, const Shape& index);
+  void read_scales(const Node& own, const Shape& left_index, const Shape& conditions,
+                   const Shape& right_index, Product& product);
   void add_product(NodeId id, Kernel kernel, const Shape& index, const Axes& order);
   void store_matmul(NodeId id);
   void store_convolution(NodeId id);

@@ -26,4 +26,9 @@ std::vector<bool> frozen_nodes(const Graph& graph) {
   return frozen;
 }
 
+bool repeats_frozen(const Graph& graph, const std::vector<bool>& frozen, NodeId id) {
+  const Node& node = graph.nodes[id];
+  return frozen[node.primitive == Primitive::Broadcast ? node.operands[0] : id];
+}
+
 }  // namespace firesteel::rewrite

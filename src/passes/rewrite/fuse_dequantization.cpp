@@ -4,7 +4,7 @@
 #include <array>
 #include <limits>
 
-#include "ir/graph/packed_products.h"
+#include "ir/graph/products.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/pack_weights.h"
 #include "passes/rewrite/rebuild.h"
@@ -102,10 +102,6 @@ std::optional<Dequantized> as_dequantized(Value x) {
   return found;
 }
 
-std::int64_t groups_of(const Node& product) {
-  return product.primitive == Primitive::MatMul ? 1 : product.get<ConvolutionAttributes>().groups;
-}
-
 // The axes of the right operand that each result sums over.
 Axes depth_axes(const Node& product) {
   if (product.primitive == Primitive::MatMul) return {summed_axes(product)[1]};
@@ -122,10 +118,9 @@ bool can_fuse(const Node& node, const Dequantized& left, const Dequantized& righ
     return false;
   }
   if (!convolves) return !left.varies_along(left_axis) && !right.varies_along(right_axis);
-  // A word must not mix groups, and groups of one word would pass for a depthwise convolution.
-  const std::int64_t channels = right.bytes.size(1).constant();
+  // A depthwise convolution has no sum across channels.
   return !left.varies_after(0) && !right.varies_after(0) &&
-         (groups_of(node) == 1 || (channels % 2 == 0 && channels > 2));
+         (groups_of(node) == 1 || right.bytes.size(1) != 1);
 }
 
 // What belongs to each column or filter of the right operand, with the axes of the result.
@@ -133,15 +128,10 @@ Value for_result(const Node& product, Value x) {
   return product.primitive == Primitive::MatMul ? x : transpose(x, 0, 1);
 }
 
-Value product_of_pairs(const Node& product, const Dequantized& left, const Dequantized& right) {
-  const auto [left_axis, right_axis] = summed_axes(product);
-  const std::int64_t groups = groups_of(product);
-  const Value by_group = shaping::regroup(left.centred(), left_axis, left_axis + 1,
-                                          {groups, right.bytes.size(right_axis)});
-  return packed_product(
-      product,
-      shaping::merge_axes(pack_words(by_group, left_axis + 1, 2), left_axis, left_axis + 2),
-      pack_words(right.centred(), right_axis, 2), Packing::Pairs);
+Value product_of_int16(const Node& product, const Dequantized& left, const Dequantized& right,
+                       const Dot& dot) {
+  return narrow_product(product, cast(left.centred(), dot.left), cast(right.centred(), dot.right),
+                        dot);
 }
 
 // The zero point that moves the operand's bytes into the range of `dtype`.
@@ -151,9 +141,9 @@ Value zero_within(const Dequantized& operand, DType dtype) {
 }
 
 // sum(a * b) = sum((a + za) * (b + zb)) - za * sum(b + zb) - zb * sum(a)
-Value product_of_quads(Node product, const Dequantized& left, const Dequantized& right,
-                       Packing packing) {
-  const auto [left_axis, right_axis] = summed_axes(product);
+Value product_of_bytes(Node product, const Dequantized& left, const Dequantized& right,
+                       const Dot& dot) {
+  const int left_axis = summed_axes(product)[0];
   Value a = left.centred();
   Value sums_of_a = sum(a, {left_axis});
   if (product.primitive == Primitive::Convolution) {
@@ -167,18 +157,17 @@ Value product_of_quads(Node product, const Dequantized& left, const Dequantized&
     // The padding must get the zero point too.
     a = pad_image(a, right.bytes.shape(), product);
   }
-  const Value za = zero_within(left, has_unsigned_left(packing) ? DType::UInt8 : DType::Int8);
-  const Value zb = zero_within(right, DType::Int8);
+  const Value za = zero_within(left, dot.left);
+  const Value zb = zero_within(right, dot.right);
   const Value b = right.centred() + zb;
-  return packed_product(product, pack_words(a + za, left_axis, 4), pack_words(b, right_axis, 4),
-                        packing) -
+  return narrow_product(product, cast(a + za, dot.left), cast(b, dot.right), dot) -
          za * for_result(product, sum(b, depth_axes(product))) -
          for_result(product, zb) * sums_of_a;
 }
 
 }  // namespace
 
-Graph fuse_dequantization(const Graph& graph, Packing packing) {
+Graph fuse_dequantization(const Graph& graph, const Dot& of_bytes, const Dot& of_int16) {
   const auto is_byte = [](const Node& node) {
     return node.type.dtype == DType::Int8 || node.type.dtype == DType::UInt8;
   };
@@ -187,8 +176,7 @@ Graph fuse_dequantization(const Graph& graph, Packing packing) {
       graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
         Node node = graph.nodes[id];
         if ((node.primitive != Primitive::MatMul && node.primitive != Primitive::Convolution) ||
-            node.type.dtype != DType::Float32 ||
-            format_in(node.attributes).packing != Packing::None) {
+            node.type.dtype != DType::Float32) {
           return std::nullopt;
         }
         const std::optional<Dequantized> left = as_dequantized(operands[0]);
@@ -196,12 +184,12 @@ Graph fuse_dequantization(const Graph& graph, Packing packing) {
         if (!left || !right || !can_fuse(node, *left, *right)) return std::nullopt;
         set_format(node.attributes, {});
         const auto* convolution = std::get_if<ConvolutionAttributes>(&node.attributes);
-        const bool takes_quads =
-            packing != Packing::Pairs && groups_of(node) == 1 &&
+        const bool takes_bytes =
+            of_bytes.right == DType::Int8 && groups_of(node) == 1 &&
             (convolution == nullptr ||
              std::ranges::all_of(convolution->padding_before, provably_nonnegative));
-        const Value sums = takes_quads ? product_of_quads(node, *left, *right, packing)
-                                       : product_of_pairs(node, *left, *right);
+        const Value sums = takes_bytes ? product_of_bytes(node, *left, *right, of_bytes)
+                                       : product_of_int16(node, *left, *right, of_int16);
         return cast(sums, DType::Float32) * (left->scale * for_result(node, right->scale));
       });
 }

@@ -8,8 +8,7 @@
 
 namespace firesteel::rewrite {
 
-// `packing` is Pairs, or the Quads for which the target has an instruction. Without one, products
-// of whole bytes could overflow 16 bits.
-Graph fuse_dequantization(const Graph& graph, Packing packing);
+// The instructions are the back end's for Factors::AnyBytes and Factors::Int16.
+Graph fuse_dequantization(const Graph& graph, const Dot& of_bytes, const Dot& of_int16);
 
 }  // namespace firesteel::rewrite

@@ -68,7 +68,7 @@ Graph orient_products(const Graph& graph) {
       graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
         const Node& node = graph.nodes[id];
         const int rank = node.type.rank();
-        if (format_in(node.attributes).packing != Packing::None) return std::nullopt;
+        if (format_in(node.attributes).is_narrow()) return std::nullopt;
         if (node.primitive == Primitive::MatMul && wanted[id] == rank - 2) {
           return turned(matmul(turned(operands[1]), turned(operands[0])));
         }

@@ -1,11 +1,14 @@
 #include "passes/rewrite/pack_weights.h"
 
 #include <algorithm>
-#include <array>
+#include <utility>
+#include <vector>
 
+#include "ir/graph/products.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/frozen.h"
 #include "passes/rewrite/rebuild.h"
+#include "passes/rewrite/use_bfloat16.h"
 
 namespace firesteel::rewrite {
 namespace {
@@ -26,26 +29,15 @@ Value laid_out(Value x, int axis) {
   return shaping::move_axis(materialize(shaping::move_axis(x, axis, last)), last, axis);
 }
 
-// [groups, columns, depth] itself, kept in memory as [groups, panels, depth, width].
-Value in_panels(Value x, int width) {
+// [groups, columns, depth] itself, kept in memory as [groups, panels, steps, width, dot_length].
+Value in_panels(Value x, int width, int dot_length) {
   const Shape shape = x.shape();
   const Size panels = ceil_divide(shape[1], width);
   const Value padded = pad(x, {0, 0, 0}, {0, panels * width - shape[1], 0}, std::int64_t{0});
-  const Value packed = laid_out(reshape(padded, {shape[0], panels, width, shape[2]}), 2);
+  Shape split = {shape[0], panels, width, shape[2] / dot_length};
+  if (dot_length > 1) split.emplace_back(dot_length);
+  const Value packed = transpose(materialize(transpose(reshape(padded, split), 2, 3)), 2, 3);
   return narrow(reshape(packed, padded.shape()), 1, 0, shape[1]);
-}
-
-// The 16-bit floats that `x` widens, if it does, in the same view.
-std::optional<Value> before_widening(Value x) {
-  const Node node = x.node();
-  const bool is_view = facts(node.primitive).family == Family::View;
-  if (x.dtype() != DType::Float32 || (!is_view && node.primitive != Primitive::Cast)) return {};
-  const Value operand{x.graph, node.operands[0]};
-  if (!is_view) return is_half(operand.dtype()) ? std::optional(operand) : std::nullopt;
-  const std::optional<Value> narrow = before_widening(operand);
-  if (!narrow) return std::nullopt;
-  return add_node(*x.graph, node.primitive, {&*narrow, 1}, {narrow->dtype(), node.type.shape},
-                  node.attributes);
 }
 
 // Applies `arrange` below a widening cast, so that 16-bit weights stay small in memory.
@@ -69,69 +61,97 @@ Value matmul_as_reduction(Value left, Value right, const Shape& shape) {
       sum(shaping::unsqueeze(left, rank) * shaping::unsqueeze(right, rank - 2), {rank - 1}), shape);
 }
 
-// Whether the values are the same in every run, however often a broadcast repeats them.
-bool repeats_frozen(const Graph& graph, const std::vector<bool>& frozen, NodeId id) {
-  const Node& node = graph.nodes[id];
-  return frozen[node.primitive == Primitive::Broadcast ? node.operands[0] : id];
+// The positions of the right operand and of what belongs to it, each with its dot length.
+std::vector<std::pair<int, int>> right_side(const ProductFormat& format) {
+  std::vector<std::pair<int, int>> side = {{1, format.dot_length}};
+  for (int i = 3; i < format.operand_count(); ++i) side.emplace_back(i, 1);
+  return side;
 }
 
-std::optional<Value> pack_matmul(const Node& node, Value left, Value right, bool is_frozen,
+Value matrix_in_panels(Value matrix, int width, int dot_length) {
+  const int rank = matrix.rank();
+  // What the batch merely repeats is packed once.
+  const Value in_order = arranged(without_broadcast(matrix), [&](Value weights) {
+    const Value by_column = transpose(weights, rank - 2, rank - 1);
+    const Size batch = product(std::span<const Size>(weights.node().type.shape).first(rank - 2));
+    const Value packed =
+        in_panels(reshape(by_column, {batch, weights.size(rank - 1), weights.size(rank - 2)}),
+                  width, dot_length);
+    return transpose(reshape(packed, by_column.shape()), rank - 2, rank - 1);
+  });
+  return broadcast(in_order, matrix.shape());
+}
+
+Value filters_in_panels(Value filters, std::int64_t groups, int width, int dot_length) {
+  const Shape shape = filters.shape();
+  const int last = filters.rank() - 1;
+  return arranged(filters, [&](Value weights) {
+    const Value by_tap = shaping::move_axis(weights, 1, last);
+    const Size depth = product(std::span(shape).subspan(1));
+    const Value packed =
+        in_panels(reshape(by_tap, {groups, shape[0] / groups, depth}), width, dot_length);
+    return shaping::move_axis(reshape(packed, by_tap.shape()), last, 1);
+  });
+}
+
+std::optional<Value> pack_matmul(const Node& node, std::vector<Value> operands, bool is_frozen,
                                  const PanelWidth& panel_width) {
+  const ProductFormat format = format_in(node.attributes);
+  const Value left = operands[0];
+  const Value right = operands[1];
   const int rank = right.rank();
   const Size depth = right.size(rank - 2);
   const Size columns = right.size(rank - 1);
-  const bool has_words = format_in(node.attributes).packing != Packing::None;
-  if (is_thin(columns) && !has_words) return matmul_as_reduction(left, right, node.type.shape);
-  const Size rows = left.size(rank - 2);
-  const bool is_reused = is_frozen || (rows.hint() > kManyRows && columns.is_constant());
-  // What the batch merely repeats is packed once.
-  const Value distinct = without_broadcast(right);
-  const Shape shape = distinct.shape();
-  if (!is_reused || shape[rank - 2] != depth || shape[rank - 1] != columns || product(shape) == 0) {
-    if (!is_thin(rows) || has_words || is_large_input(right)) return std::nullopt;
+  if (is_thin(columns) && !format.is_narrow()) {
     return matmul_as_reduction(left, right, node.type.shape);
   }
-  const int width = panel_width(columns, right.dtype());
-  const Value in_order = arranged(distinct, [&](Value weights) {
-    const Value by_column = transpose(weights, rank - 2, rank - 1);
-    const Size batch = product(std::span(shape).first(rank - 2));
-    const Value packed = in_panels(reshape(by_column, {batch, columns, depth}), width);
-    return transpose(reshape(packed, by_column.shape()), rank - 2, rank - 1);
-  });
-  return add_node(*left.graph, Primitive::MatMul,
-                  std::array{left, broadcast(in_order, right.shape())}, node.type, node.attributes);
+  const Size rows = left.size(rank - 2);
+  // A kernel interleaves narrow numbers a word at a time, which a copy in the graph cannot.
+  const bool is_reused =
+      is_frozen || (rows.hint() > kManyRows && columns.is_constant() && !format.is_narrow());
+  const Shape shape = without_broadcast(right).shape();
+  if (!is_reused || shape[rank - 2] != depth || shape[rank - 1] != columns || product(shape) == 0) {
+    if (!is_thin(rows) || format.is_narrow() || is_large_input(right)) return std::nullopt;
+    return matmul_as_reduction(left, right, node.type.shape);
+  }
+  const int width = panel_width(columns, node.type.dtype);
+  for (const auto& [i, dot_length] : right_side(format)) {
+    operands[i] = matrix_in_panels(operands[i], width, dot_length);
+  }
+  return add_node(*left.graph, Primitive::MatMul, operands, node.type, node.attributes);
 }
 
-std::optional<Value> pack_convolution(Node node, Value image, Value weights, bool is_frozen,
+std::optional<Value> pack_convolution(Node node, std::vector<Value> operands, bool is_frozen,
                                       const PanelWidth& panel_width) {
+  const ProductFormat format = format_in(node.attributes);
+  Value& image = operands[0];
+  Value& weights = operands[1];
   const Shape filters = weights.shape();
-  const int rank = weights.rank();
-  const std::int64_t groups = node.get<ConvolutionAttributes>().groups;
+  const std::int64_t groups = groups_of(node);
   if (product(filters) == 0) return std::nullopt;
   const Size taps = product(std::span(filters).subspan(2));
   const Size pixels = product(std::span(node.type.shape).subspan(2));
   if (groups > 1 && filters[1] == 1) {
     weights = laid_out(weights, 0);
-  } else if (!is_frozen && taps.hint() > pixels.hint()) {
+  } else if (!is_frozen && !format.is_narrow() && taps.hint() > pixels.hint()) {
     // As in the gradient of weights: the sums run along the taps, and nothing is reused enough to
     // pack.
     image = pad_image(image, filters, node);
   } else if (is_frozen || taps != 1 || (image.size(0) * pixels).hint() > kManyRows) {
-    const Size columns = filters[0] / groups;
-    const int width = panel_width(columns, weights.dtype());
-    weights = arranged(weights, [&](Value narrow) {
-      const Value by_tap = shaping::move_axis(narrow, 1, rank - 1);
-      const Size depth = product(std::span(filters).subspan(1));
-      const Value packed = in_panels(reshape(by_tap, {groups, columns, depth}), width);
-      return shaping::move_axis(reshape(packed, by_tap.shape()), rank - 1, 1);
-    });
+    const int width = panel_width(filters[0] / groups, node.type.dtype);
+    if (format.is_narrow() && !is_frozen) {
+      if (taps != 1) weights = laid_out(weights, 1);
+    } else {
+      for (const auto& [i, dot_length] : right_side(format)) {
+        operands[i] = filters_in_panels(operands[i], groups, width, dot_length);
+      }
+    }
     // A row's taps and channels then make one run.
     if (groups == 1 && provably_less(filters[1], kFewChannels)) {
       image = laid_out(pad_image(image, filters, node), 1);
     }
   }
-  return add_node(*image.graph, Primitive::Convolution, std::array{image, weights}, node.type,
-                  node.attributes);
+  return add_node(*image.graph, Primitive::Convolution, operands, node.type, node.attributes);
 }
 
 }  // namespace
@@ -158,11 +178,11 @@ Graph pack_weights(const Graph& graph, const PanelWidth& panel_width) {
         const Node& node = graph.nodes[id];
         if (frozen[id]) return std::nullopt;
         if (node.primitive == Primitive::MatMul) {
-          return pack_matmul(node, operands[0], operands[1],
+          return pack_matmul(node, {operands.begin(), operands.end()},
                              repeats_frozen(graph, frozen, node.operands[1]), panel_width);
         }
         if (node.primitive != Primitive::Convolution) return std::nullopt;
-        return pack_convolution(node, operands[0], operands[1], frozen[node.operands[1]],
+        return pack_convolution(node, {operands.begin(), operands.end()}, frozen[node.operands[1]],
                                 panel_width);
       });
 }

@@ -13,7 +13,7 @@
 
 namespace firesteel::rewrite {
 
-using PanelWidth = std::function<int(const Size& columns, DType dtype)>;
+using PanelWidth = std::function<int(const Size& columns, DType sums)>;
 
 Graph pack_weights(const Graph& graph, const PanelWidth& panel_width);
 

@@ -1,8 +1,8 @@
-// Dynamic int8: products with frozen weights become products of blocks of bytes
-// (ir/graph/packed_products.h). Each block has a scale of its own, so an outlier coarsens only its
-// neighbours. The weights' blocks are frozen work, and the activations' are made in each run.
+// Dynamic int8: products with frozen weights become products of bytes in groups
+// (ir/graph/product_format.h). Each group has a scale of its own, so an outlier coarsens only its
+// neighbours. The weights' bytes are frozen work, and the activations' are made in each run.
 //
-//   matmul(x, w)   ->   matmul(blocks(x), blocks(w))
+//   matmul(x, w)   ->   matmul(bytes(x), bytes(w), scales(x), scales(w))
 #pragma once
 
 #include <cstdint>
@@ -23,10 +23,11 @@ struct Marked {
   std::int64_t weights = 0;  // Their elements.
 };
 
-// Sets the attribute flag of each matmul and convolution that is worth quantising. It is the same
-// choice for every target, and the evaluator ignores it.
+// Marks each matmul and convolution that is worth quantising. It is the same choice for every back
+// end, and the evaluator ignores it.
 Marked mark_for_quantization(const Graph& graph);
 
-Graph quantize_marked(const Graph& graph, bool unsigned_activations);
+// `dot` is the back end's instruction for Factors::ChosenBytes.
+Graph quantize_marked(const Graph& graph, const Dot& dot);
 
 }  // namespace firesteel::rewrite

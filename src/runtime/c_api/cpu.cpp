@@ -51,6 +51,11 @@ bool has_x86_64_v4() {
 }  // namespace
 
 bool can_run(std::string_view name) {
+  if (name == "avx512bf16") {
+    constexpr unsigned kAvx512Bf16 = 1U << 5;
+    return can_run("avx512vnni") && CpuidLeaf(7).eax >= 1 &&
+           has_all(CpuidLeaf(7, 1).eax, kAvx512Bf16);
+  }
   if (name == "avx512vnni") return has_x86_64_v4() && has_all(CpuidLeaf(7).ecx, bit_AVX512VNNI);
   if (name == "avxvnni") {
     constexpr unsigned kAvxVnni = 1U << 4;
@@ -59,10 +64,17 @@ bool can_run(std::string_view name) {
   return name == "sse2" || (name == "avx2" && has_x86_64_v3()) ||
          (name == "avx512" && has_x86_64_v4());
 }
+
+// Intel's dot product of bfloat16 is slower than two multiply-adds.
+bool is_suited(std::string_view name) {
+  return can_run(name) && (name != "avx512bf16" || CpuidLeaf(0).ebx != signature_INTEL_ebx);
+}
 #else
 bool can_run(std::string_view name) {
   return name == "neon" || (name == "neondot" && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
 }
+
+bool is_suited(std::string_view name) { return can_run(name); }
 #endif
 
 std::string_view chosen_cpu() {

@@ -6,11 +6,13 @@
 namespace firesteel::runtime {
 
 // The names of backends/target/target.h, the fastest of each architecture first.
-constexpr std::array<std::string_view, 7> kCpuNames = {"avx512vnni", "avx512",  "avxvnni", "avx2",
-                                                       "sse2",       "neondot", "neon"};
+constexpr std::array<std::string_view, 8> kCpuNames = {
+    "avx512bf16", "avx512vnni", "avx512", "avxvnni", "avx2", "sse2", "neondot", "neon"};
 
 // Whether this CPU and its operating system have every instruction that code for `name` may use.
 bool can_run(std::string_view name);
+// Whether it can, and is no quicker with a later one of kCpuNames.
+bool is_suited(std::string_view name);
 
 // FIRESTEEL_CPU, or empty.
 std::string_view chosen_cpu();

@@ -136,8 +136,11 @@ const firesteel_port* port_at(std::span<const firesteel_port> side, std::size_t 
 
 const Variant& choose_variant() {
   const std::string_view chosen = chosen_cpu();
+  const std::vector<Variant>& variants = Contents::get().package.variants;
+  const auto best = std::ranges::find_if(variants, is_suited, &Variant::cpu);
+  if (chosen.empty() && best != variants.end()) return *best;
   std::string names;
-  for (const Variant& variant : Contents::get().package.variants) {
+  for (const Variant& variant : variants) {
     if (can_run(variant.cpu) && (chosen.empty() || chosen == variant.cpu)) return variant;
     names += (names.empty() ? "" : ", ") + variant.cpu;
   }

@@ -22,10 +22,13 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-bool may_multiply_bytes(const exported::ExportedModel& exported) {
-  return exported.quantized().products > 0 ||
-         std::ranges::count(exported.description().signature.weights, DType::Int8,
-                            &runtime::Weight::dtype) > 0;
+NarrowNumbers narrow_numbers_in(const exported::ExportedModel& exported) {
+  const auto has = [&](DType dtype) {
+    return std::ranges::any_of(exported.graph().nodes,
+                               [&](const Node& node) { return node.type.dtype == dtype; });
+  };
+  return {.bytes = exported.quantized().products > 0 || has(DType::Int8),
+          .bfloat16 = has(DType::BFloat16)};
 }
 
 Toolchain find_toolchain(const std::string& architecture, const std::string& linker) {
@@ -185,7 +188,7 @@ std::vector<Built::File> write_files(exported::ExportedModel& exported, const Bu
 
 Built build_library(exported::ExportedModel& exported, const BuildOptions& options) {
   exported.graph();
-  const Words cpus = choose_cpus(options.cpus, may_multiply_bytes(exported));
+  const Words cpus = choose_cpus(options.cpus, narrow_numbers_in(exported));
   const std::string architecture = architecture_of(cpus[0]);
   const Toolchain toolchain = find_toolchain(architecture, options.linker);
   if (const std::string machine = toolchain.machine(); architecture_in(machine) != architecture) {

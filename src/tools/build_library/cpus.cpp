@@ -10,15 +10,17 @@
 namespace firesteel::library {
 namespace {
 
-// Code with dot products of bytes is left out of a model without any, unless it is named.
-bool stands_for(bool has_bytes, const std::string& word, std::string_view cpu) {
+// Code that differs only in its dot instructions is left out of a model that has no use for them,
+// unless it is named.
+bool stands_for(NarrowNumbers numbers, const std::string& word, std::string_view cpu) {
   const auto helps = [&](std::string_view name) {
-    return has_bytes || !named_target(name).has_byte_dots;
+    if (name == "avx512bf16") return numbers.bfloat16;
+    return numbers.bytes || !(name.ends_with("vnni") || name.ends_with("dot"));
   };
   if (word == cpu || !helps(cpu)) return word == cpu;
   if (word == "native") {
     return cpu == *std::ranges::find_if(runtime::kCpuNames, [&](std::string_view name) {
-             return helps(name) && runtime::can_run(name);
+             return helps(name) && runtime::is_suited(name);
            });
   }
   if (word == "x86-64") return architecture_of(cpu) == "x86_64";
@@ -37,20 +39,20 @@ std::string architecture_of(std::string_view cpu) {
 
 std::string host_architecture() { return architecture_in(host_target().triple); }
 
-std::vector<std::string> choose_cpus(std::vector<std::string> words, bool has_bytes) {
+std::vector<std::string> choose_cpus(std::vector<std::string> words, NarrowNumbers numbers) {
   if (words.empty()) words = {host_architecture()};
   for (const std::string& word : words) {
-    if (std::ranges::none_of(runtime::kCpuNames, std::bind_front(stands_for, has_bytes, word))) {
+    if (std::ranges::none_of(runtime::kCpuNames, std::bind_front(stands_for, numbers, word))) {
       fail(ErrorKind::Invalid,
            "--cpu {} is unknown; choose from sse2, avx2, avx512, x86-64, aarch64 and native, "
-           "or for int8 avxvnni, avx512vnni and neondot",
+           "for int8 avxvnni, avx512vnni and neondot, or for bfloat16 avx512bf16",
            word);
     }
   }
   std::vector<std::string> cpus;
   for (const std::string_view cpu : runtime::kCpuNames) {
     if (std::ranges::any_of(
-            words, [&](const std::string& word) { return stands_for(has_bytes, word, cpu); })) {
+            words, [&](const std::string& word) { return stands_for(numbers, word, cpu); })) {
       cpus.emplace_back(cpu);
     }
   }

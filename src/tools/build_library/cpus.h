@@ -12,8 +12,14 @@ std::string architecture_in(const std::string& triple);
 std::string architecture_of(std::string_view cpu);
 std::string host_architecture();
 
-// Those that the words of --cpu stand for, the fastest first. `has_bytes` says whether the model
-// multiplies 8-bit integers. Throws for an unknown word, and for two architectures.
-std::vector<std::string> choose_cpus(std::vector<std::string> words, bool has_bytes);
+// What a model may multiply.
+struct NarrowNumbers {
+  bool bytes = false;
+  bool bfloat16 = false;
+};
+
+// Those that the words of --cpu stand for, the fastest first. Throws for an unknown word, and for
+// two architectures.
+std::vector<std::string> choose_cpus(std::vector<std::string> words, NarrowNumbers numbers);
 
 }  // namespace firesteel::library

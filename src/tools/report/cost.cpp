@@ -5,8 +5,6 @@
 #include <map>
 #include <set>
 
-#include "ir/graph/packed_products.h"
-
 namespace firesteel::report {
 namespace {
 
@@ -93,14 +91,12 @@ class CostCounter {
 
   void add_form(const loop::Product& product) {
     loops_ = joined(kernel_.loops, product.depth);
-    double products = iterations();
-    cost_.dtype = product.left->dtype;
-    if (product.packing != Packing::None) {
-      products *= numbers_in_a_word(product.packing);
-      if (has_blocks(product.packing)) products = products * kQuadsInABlock / kWordsInABlock;
-      cost_.dtype = product.packing == Packing::Pairs ? DType::Int16 : DType::Int8;
+    if (product.dot) loops_.push_back(*product.dot);
+    cost_.dtype = product.right->dtype;
+    cost_.flops += 2 * iterations();
+    for (const TermRef& term : {product.left_scale, product.right_scale, product.right_sum}) {
+      walk_(term);
     }
-    cost_.flops += 2 * products;
     walk_(product.left);
     walk_(product.right);
   }

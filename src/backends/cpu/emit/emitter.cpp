@@ -86,7 +86,7 @@ void Emitter::Guard::narrow(Register condition) {
 }
 
 Register Emitter::address(const Term& direct_load) const {
-  return offset(buffer(direct_load.id), index(direct_load.offset()));
+  return offset(memory_of(direct_load), index(direct_load.offset()));
 }
 
 Register Emitter::holds(const Shape& conditions) const {
@@ -98,7 +98,7 @@ Register Emitter::holds(const Shape& conditions) const {
 }
 
 Emitter::Access Emitter::locate(const Term& load) {
-  Access access{buffer(load.id), {}, guard_};
+  Access access{memory_of(load), {}, guard_};
   if (!load.operands.empty()) {
     const Register indirect = value(load.operands[0]);
     access.guard.narrow(value(load.operands[1]));

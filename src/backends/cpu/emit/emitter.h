@@ -54,6 +54,10 @@ class Emitter {
     return buffer(new_scratch_buffer(dtype, elements));
   }
   vector_ir::Register buffer(int id) const { return buffers_.at(id); }
+  // The load's buffer as its own dtype, which may be words that hold the buffer's elements.
+  vector_ir::Register memory_of(const loop::Term& load) const {
+    return retype(buffer(load.id), load.dtype);
+  }
   const Size& scratch_bytes() const { return scratch_bytes_; }
 
   // These two are of the strip's first lane.

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <vector>
 
+#include "backends/cpu/product/right_panels.h"
+
 namespace firesteel::cpu {
 namespace {
 
@@ -32,15 +34,15 @@ Register sum_of_lanes(Register x) {
 
 }  // namespace
 
-FewRows::FewRows(Emitter& emitter, const ProductPlan& plan, TileWork work)
-    : emitter_(emitter), plan_(plan), streams_(plan.schedule.streams) {
+FewRows::FewRows(Emitter& emitter, const ProductPlan& plan, const LeftRows& left, TileWork work)
+    : emitter_(emitter), plan_(plan), left_(left), streams_(plan.schedule.streams) {
   if (streams_ == Streams::None) return;
   is_taken_ = has_at_most(plan.row.extent, kMostRows);
   const Target& target = emitter.target();
   if (streams_ != Streams::AlongDepth) {
     work.right_dtype = stored(plan.right).dtype;
     work.right_stride =
-        stride_along(stored(plan.right).offset(), plan.depth[0].counter).value_or(0);
+        stride_along(stored(plan.right).offset(), plan.depth.back().counter).value_or(0);
     work.adds = true;
     // The steps of a strip lie apart, so each needs its own prefetch.
     const bool is_strip = streams_ == Streams::AlongColumns;
@@ -55,15 +57,14 @@ FewRows::FewRows(Emitter& emitter, const ProductPlan& plan, TileWork work)
   }
   sums_ = emitter.scratch(work.sum_dtype(),
                           plan.schedule.streamed_panels * kRoomForRows * plan.shape.width());
-  rows_ = emitter.scratch(DType::Int64, kMostRows + plan.shape.rows);
-  start_ = emitter.scratch(DType::Int64, 1);
 }
 
 Streams FewRows::possible_streams(const TiledProduct& product, bool packs_right) {
   const loop::Term& right = stored(product.right);
-  const loop::Loop& depth = product.depth[0];
-  if (provably_less(kMostRows, product.row.extent) || product.depth.size() != 1 ||
-      product.is_padded() || !product.column.extent.is_constant() || !depth.extent.is_constant()) {
+  const loop::Loop& depth = product.depth.back();
+  if (provably_less(kMostRows, product.row.extent) ||
+      product.depth.size() != (product.has_groups() ? 2 : 1) || product.is_padded() ||
+      !product.column.extent.is_constant() || !depth.extent.is_constant()) {
     return Streams::None;
   }
   const int width = product.shape.width();
@@ -72,7 +73,7 @@ Streams FewRows::possible_streams(const TiledProduct& product, bool packs_right)
   if (!packs_right && *step == width) {
     return product.panel.extent.constant() >= 2 * kStreams ? Streams::Panels : Streams::None;
   }
-  if (product.packing != Packing::None) return Streams::None;
+  if (product.format.is_narrow()) return Streams::None;
   if (*step == 1 && product.left_stride() == 1 && depth.extent % product.shape.lanes == 0) {
     return Streams::AlongDepth;
   }
@@ -115,18 +116,6 @@ Size FewRows::runs_ahead() const {
   return has_at_most(plan_.row.extent, kRowsThatRunAhead);
 }
 
-// A tile with more rows than it needs repeats the last.
-void FewRows::list_rows() const {
-  vector_ir::Builder& builder = emitter_.builder();
-  const auto at_depth = emitter_.bind(plan_.depth[0].counter, builder.index(0));
-  const int spare = plan_.row.extent.is_constant() ? 0 : plan_.shape.rows;
-  const Register count = emitter_.index(plan_.row.extent);
-  builder.loop(0, count + spare, 1, [&](Register i) {
-    const auto at_row = emitter_.bind(plan_.row.counter, min(i, count - 1));
-    store_address(offset(rows_, i), emitter_.address(*plan_.left));
-  });
-}
-
 void FewRows::multiply(const Span& numbers) const {
   if (streams_ != Streams::AlongDepth) {
     multiply_in_turns(numbers);
@@ -146,29 +135,30 @@ void FewRows::multiply(const Span& numbers) const {
 
 void FewRows::multiply_in_turns(const Span& numbers) const {
   vector_ir::Builder& builder = emitter_.builder();
-  const Register depth = emitter_.index(plan_.depth[0].extent);
-  const std::int64_t steps = plan_.schedule.steps_in_turn;
-  const RowTiles tiles(emitter_.index(plan_.row.extent), plan_.row.extent, plan_.shape);
+  const loop::Loop& outer = plan_.depth[0];
+  const Register extent = emitter_.index(outer.extent);
+  const std::int64_t turn = plan_.schedule.steps_in_turn;
+  const Register rows = emitter_.index(plan_.row.extent);
+  const RowTiles tiles(rows, plan_.row.extent, plan_.shape);
   const loop::Term& weights = stored(plan_.right);
   // Each turn prefetches the stream's next one, or else one line over and over.
   const Register bytes_a_step = emitter_.index(
-      (1 - runs_ahead()) * stride_along(weights.offset(), plan_.depth[0].counter).value_or(0) *
+      (1 - runs_ahead()) * stride_along(weights.offset(), plan_.depth.back().counter).value_or(0) *
       byte_size(weights.dtype));
-  list_rows();
-  builder.loop(0, depth, steps, [&](Register done) {
-    const auto at_depth = emitter_.bind(plan_.depth[0].counter, done);
-    store(start_, done * emitter_.index(plan_.left_stride()));
-    tile_->set_runs(start_, builder.index(1), min(depth - done, steps), builder.index(0));
+  const Register bytes_a_turn = bytes_a_step * emitter_.index(turn * plan_.inner_depth());
+  left_.list(builder.index(0), rows);
+  builder.loop(0, extent, turn, [&](Register done) {
+    const Span depth{outer, done, min(done + turn, extent)};
+    left_.set_runs(*tile_, depth);
     builder.loop(numbers.first, numbers.limit, 1, [&](Register number) {
       const auto at_panel = emitter_.bind(plan_.panel.counter, panel_for(number));
-      const Size start = substitute(weights.offset(), plan_.column.counter,
-                                    plan_.panel.counter * plan_.shape.width());
-      const Register right = offset(emitter_.buffer(weights.id), emitter_.index(start));
-      tile_->set_prefetch(offset(retype(right, DType::UInt8), bytes_a_step * steps), bytes_a_step);
+      const Register right = panel_address(emitter_, plan_, plan_.right, done);
+      set_right_scales(emitter_, plan_, *tile_, done);
+      tile_->set_prefetch(offset(retype(right, DType::UInt8), bytes_a_turn), bytes_a_step);
       builder.loop(0, tiles.count(), 1, [&](Register tile) {
         const Register own = sums(number - numbers.first, tiles, tile);
         tile_->set_earlier(select(equal(done, 0), builder.zeros(own.dtype()), own));
-        tile_->call(tiles, tile, offset(rows_, tiles.first_row(tile)), right, own);
+        tile_->call(tiles, tile, left_.table(tiles.first_row(tile), depth), right, own);
       });
     });
   });
@@ -210,9 +200,10 @@ void FewRows::multiply_along_depth(const Span& numbers, int height) const {
           const Register address = retype(emitter_.address(stored(plan_.right)), DType::UInt8);
           prefetch(offset(address, 2 * kBytesInATurn), 2);
         }
+        const std::vector<Register> words = {right};
         for (const Register left : lefts) {
-          total->set(multiply_add(left, right, total->get()));
-          ++total;
+          add_dots(*plan_.dot, emitter_.target(), [&](int) { return left; }, {&words, 1},
+                   {total++, 1});
         }
       }
     });

@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "backends/cpu/emit/loops.h"
+#include "backends/cpu/product/left_rows.h"
 #include "backends/cpu/product/product_plan.h"
 
 namespace firesteel::cpu {
@@ -27,7 +28,7 @@ class FewRows {
   static Streams possible_streams(const TiledProduct& product, bool packs_right);
 
   // It must be made outside every loop. `work` is that of the plan's own tile.
-  FewRows(Emitter& emitter, const ProductPlan& plan, TileWork work);
+  FewRows(Emitter& emitter, const ProductPlan& plan, const LeftRows& left, TileWork work);
 
   // 1 if this way is taken, else 0.
   const Size& is_taken() const { return is_taken_; }
@@ -46,18 +47,16 @@ class FewRows {
  private:
   Size runs_ahead() const;  // 1 if prefetching would do harm, else 0.
   vector_ir::Register row_of_sums(vector_ir::Register slot, vector_ir::Register row) const;
-  void list_rows() const;
   void multiply_in_turns(const Span& numbers) const;
   void multiply_along_depth(const Span& numbers, int height) const;
 
   Emitter& emitter_;
   const ProductPlan& plan_;
+  const LeftRows& left_;
   Streams streams_;
   Size is_taken_;
   std::optional<TileCaller> tile_;
   vector_ir::Register sums_;
-  vector_ir::Register rows_;
-  vector_ir::Register start_;
 };
 
 }  // namespace firesteel::cpu

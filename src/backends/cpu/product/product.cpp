@@ -12,6 +12,7 @@
 #include "backends/cpu/product/few_rows.h"
 #include "backends/cpu/product/left_rows.h"
 #include "backends/cpu/product/product_plan.h"
+#include "backends/cpu/product/right_panels.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -24,7 +25,7 @@ TileWork work_of(const ProductPlan& plan, const Target& target) {
   const Loop& run = plan.depth.back();
   TileWork work{
       .shape = plan.shape,
-      .dtype = plan.right->dtype,
+      .dtype = plan.left->dtype,
       .right_dtype = plan.right_in_place ? stored(plan.right).dtype : plan.right->dtype,
       .left_stride = plan.left_stride(),
       .right_stride =
@@ -34,7 +35,10 @@ TileWork work_of(const ProductPlan& plan, const Target& target) {
       .even_runs = run.extent.known_divisor() % 2 == 0,
       .rows_change = plan.is_padded(),
       .adds = plan.splits_depth(),
-      .packing = plan.packing};
+      .dot = plan.dot};
+  if (plan.has_groups()) {
+    work.groups = {plan.format.group / plan.dot->length(), plan.format.left_zero};
+  }
   if (plan.prefetch == Prefetch::Stream) {
     const Size lines =
         ceil_divide(2 * plan.panel_row_bytes(),
@@ -54,12 +58,12 @@ class ProductGenerator {
         work_(work_of(plan_, emitter.target())),
         tile_(emitter, work_),
         tiles_(emitter.index(plan_.row.extent), plan_.row.extent, plan_.shape),
-        left_(emitter, plan_),
-        few_rows_(emitter, plan_, work_) {
+        left_(emitter, plan_, max(plan_.tiles_in_task * plan_.shape.rows, FewRows::kMostRows)),
+        few_rows_(emitter, plan_, left_, work_) {
     const Size kept_tiles = plan_.splits_depth() ? plan_.tiles_in_task * plan_.panels_in_task : 1;
     sums_ = emitter.scratch(work_.sum_dtype(), kept_tiles * plan_.shape.rows * width_);
     if (!plan_.right_in_place) {
-      packed_ = emitter.scratch(work_.dtype, plan_.panels_in_task * plan_.panel_elements());
+      packed_ = emitter.scratch(work_.word_dtype(), plan_.panels_in_task * plan_.panel_elements());
     }
   }
 
@@ -119,15 +123,6 @@ class ProductGenerator {
                          });
   }
 
-  // The address of the current panel's row for the start of a block of the first depth loop.
-  Register right_address(Register outer) const {
-    const Term& right = stored(plan_.right_in_place);
-    const Size first = substitute(plan_.at_depth_zero(right.offset()), plan_.lane.counter, 0);
-    return offset(
-        emitter_.buffer(right.id),
-        emitter_.index(first) + (outer * emitter_.index(plan_.inner_depth() * work_.right_stride)));
-  }
-
   void emit_block(const Span& tiles, const Span& panels) {
     const Loop& outer = plan_.depth[0];
     const Size count =
@@ -153,9 +148,12 @@ class ProductGenerator {
         }
         if (plan_.prefetch == Prefetch::Stream) prefetch_stream(depth, position, share);
         if (plan_.prefetch == Prefetch::Rows) prefetch_rows(depth, position, share);
+        set_right_scales(emitter_, plan_, tile_, depth.first);
         const Register rows =
             left_.table(tiles_.first_row(tile) - tiles_.first_row(tiles.first), depth);
-        tile_.call(tiles_, tile, rows, packed_ ? packed_panel(panels) : right_address(depth.first),
+        tile_.call(tiles_, tile, rows,
+                   packed_ ? packed_panel(panels)
+                           : panel_address(emitter_, plan_, plan_.right, depth.first),
                    sums);
         builder_.branch(equal(block, blocks - 1),
                         [&] { emit_epilogue(current(plan_.panel), sums); });
@@ -176,7 +174,7 @@ class ProductGenerator {
 
   // Every step of every tile prefetches an equal share of what comes next, in bytes.
   void prefetch_stream(const Span& depth, Register position, Register share) {
-    const Register next = offset(emitter_.buffer(stored(plan_.right).id),
+    const Register next = offset(emitter_.memory_of(stored(plan_.right)),
                                  emitter_.index(panel_start() + plan_.prefetch_distance));
     const Register done =
         (depth.first * plan_.panel_row_bytes()) + (position * share * (depth.limit - depth.first));
@@ -192,9 +190,10 @@ class ProductGenerator {
         emitter_.index(stride_along(right.offset(), depth.loop.counter).value_or(0));
     const Register skip = select(equal(depth.limit, emitter_.index(depth.loop.extent)),
                                  emitter_.index(plan_.prefetch_distance), depth.limit * stride);
-    const Register next = offset(emitter_.buffer(right.id), emitter_.index(panel_start()) + skip);
-    builder_.loop(position * share, (position + 1) * share, 1, [&](Register row) {
-      const Register first = retype(offset(next, row * stride), DType::UInt8);
+    const Register next = offset(emitter_.memory_of(right), emitter_.index(panel_start()) + skip);
+    const int rows = plan_.interleaves() ? plan_.dot->length() : 1;  // In a step.
+    builder_.loop(position * share * rows, (position + 1) * share * rows, 1, [&](Register row) {
+      const Register first = retype(offset(next, row * (stride / rows)), DType::UInt8);
       for (std::int64_t byte = 0; byte < plan_.panel_row_bytes();
            byte += emitter_.target().cache_line_bytes) {
         prefetch(offset(first, byte), 2);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/loop/layout.h"
+#include "support/text.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -28,31 +29,75 @@ Size at_zero(const Size& size, const loop::Loops& loops) {
   return substitute(size, loop::replacing(std::move(zeros)));
 }
 
+TermRef at(const TermRef& term, const Size& counter, const Size& value) {
+  return loop::TermRewrite(loop::replacing({{counter, value}}))(term);
+}
+
+// The numbers of `operand` along `dot`, as an int32.
+TermRef as_words(const TermRef& operand, const Loop& dot) {
+  const std::int64_t length = dot.extent.constant();
+  const Size first = substitute(stored(operand).offset(), dot.counter, 0);
+  if (operand->is_direct_load() && stride_along(operand->offset(), dot.counter) == Size(1) &&
+      first.known_divisor() % length == 0) {
+    return loop::load_term(DType::Int32, operand->id, first / length);
+  }
+  const auto apply = [](Primitive primitive, const TermRef& a, const TermRef& b) {
+    return loop::apply_term(primitive, DType::Int32, {a, b});
+  };
+  const auto constant = [](std::int64_t n) { return loop::constant_term(DType::Int32, n); };
+  const std::int64_t bits = 32 / length;
+  TermRef word;
+  for (std::int64_t i = 0; i < length; ++i) {
+    TermRef part = at(operand, dot.counter, i);
+    if (is_float(part->dtype)) part = loop::apply_term(Primitive::Bitcast, DType::Int16, {part});
+    part = apply(Primitive::And, loop::apply_term(Primitive::Cast, DType::Int32, {part}),
+                 constant((1 << bits) - 1));
+    word = word ? apply(Primitive::Or, word, apply(Primitive::ShiftLeft, part, constant(i * bits)))
+                : part;
+  }
+  return word;
+}
+
+TermRef in_panels(const TiledProduct& product, const TermRef& term) {
+  return at(term, product.column.counter,
+            product.panel.counter * product.shape.width() + product.lane.counter);
+}
+
+// A tile reads the scales without a copy.
+void require_dense_scales(const TiledProduct& product) {
+  for (const TermRef& term : {product.right_scale, product.right_sum}) {
+    if (term &&
+        !is_dense(in_panels(product, term)->offset(), product.run_loops(), product.shape.width())) {
+      fail(ErrorKind::Internal, "the scales of a product's weights do not lie in panels");
+    }
+  }
+}
+
 TermRef find_panels(const TiledProduct& product, const loop::Program& program) {
+  if (product.interleaves()) return nullptr;
   const int width = product.shape.width();
-  const TermRef in_panels = loop::TermRewrite(loop::replacing(
-      {{product.column.counter, product.panel.counter * width + product.lane.counter}}))(
-      product.right);
-  const Term& load = stored(in_panels);
+  const TermRef panels = in_panels(product, product.right);
+  const Term& load = stored(panels);
   // The last panel may read past its columns, but not past the buffer.
-  const bool in_bounds = product.column.extent.known_divisor() % width == 0 ||
-                         provably_less(load.offset(), program.buffers[load.id].elements);
+  const bool in_bounds =
+      product.column.extent.known_divisor() % width == 0 ||
+      provably_less(load.offset(), program.buffers[load.id].elements / product.dot->length());
   const std::optional<Size> step = stride_along(load.offset(), product.depth.back().counter);
   const bool is_readable = stride_along(load.offset(), product.lane.counter) == Size(1) &&
                            in_bounds && step && !has_counters(*step) &&
                            is_dense(load.offset(), product.depth, *step);
-  return is_readable ? in_panels : nullptr;
+  return is_readable ? panels : nullptr;
 }
 
 }  // namespace
 
 const Term& stored(const TermRef& operand) {
-  return operand->kind == Term::Kind::Load || operand->operands.empty() ? *operand
-                                                                        : *operand->operands[0];
+  const bool is_leaf = operand->kind == Term::Kind::Load || operand->operands.empty();
+  return is_leaf ? *operand : stored(operand->operands[0]);
 }
 
 TileShape ProductLoops::tile_for(const Size& columns, const Target& target) const {
-  return choose_tile(columns, right->dtype, target, packing);
+  return choose_tile(columns, right->dtype, target, *dot);
 }
 
 TileShape ProductLoops::tile_of(const ProductSchedule& schedule, const Target& target) const {
@@ -63,7 +108,7 @@ TileShape ProductLoops::tile_of(const ProductSchedule& schedule, const Target& t
 }
 
 bool ProductLoops::can_be_repacked() const {
-  return packing == Packing::None && stride_along(stored(right).offset(), column.counter);
+  return !has_groups() && stride_along(stored(right).offset(), column.counter);
 }
 
 Size ProductLoops::left_stride() const {
@@ -74,7 +119,7 @@ Size ProductLoops::left_stride() const {
 
 std::optional<Size> ProductLoops::find_batch_shift() const {
   const Term& load = stored(left);
-  if (batch.empty() || load.kind != Term::Kind::Load) return std::nullopt;
+  if (batch.empty() || has_groups() || load.kind != Term::Kind::Load) return std::nullopt;
   Size shift = load.offset() - at_zero(load.offset(), batch);
   const auto is_fixed = [&](const Size& condition) {
     return condition == at_zero(condition, batch);
@@ -89,7 +134,8 @@ std::optional<Size> ProductLoops::find_batch_shift() const {
 bool ProductLoops::fits_shared_zeros(const Size& shift) const {
   const Size reach = shift + left_stride() * max(depth.back().extent - 1, 0);
   return provably_nonnegative(shift) && provably_nonnegative(left_stride()) &&
-         provably_less(reach * byte_size(left->dtype), vector_ir::Builder::kZeroBytes);
+         provably_less((reach + dot->length() - 1) * byte_size(left->dtype),
+                       vector_ir::Builder::kZeroBytes);
 }
 
 Size ProductLoops::at_depth_zero(const Size& offset) const { return at_zero(offset, depth); }
@@ -100,12 +146,16 @@ Size ProductLoops::current_run() const {
   return run;
 }
 
-ProductLoops flatten_product(const loop::Kernel& kernel) {
+ProductLoops flatten_product(const Problem& problem) {
+  const loop::Kernel& kernel = problem.kernel;
   const auto& product = std::get<loop::Product>(kernel.form);
   ProductLoops flat{.column = kernel.loops.back(),
                     .depth = product.depth,
-                    .right = product.right,
-                    .packing = product.packing,
+                    .dot = &find_dot(product.format.instruction, problem.target),
+                    .right = product.dot ? as_words(product.right, *product.dot) : product.right,
+                    .format = product.format,
+                    .right_scale = product.right_scale,
+                    .right_sum = product.right_sum,
                     .counter_count = kernel.counter_count};
   loop::Loops rows;
   for (const Loop& loop : std::span(kernel.loops).first(kernel.loops.size() - 1)) {
@@ -121,7 +171,13 @@ ProductLoops flatten_product(const loop::Kernel& kernel) {
     stride = stride * loop.extent;
   }
   flat.from_row = loop::replacing(std::move(coordinates));
-  flat.left = loop::TermRewrite(flat.from_row)(product.left);
+  loop::TermRewrite flatten(flat.from_row);
+  flat.left = flatten(product.dot ? at(product.left, product.dot->counter, 0) : product.left);
+  if (flat.has_groups()) {
+    flat.left_scale = flatten(product.left_scale);
+    // Only whole groups may be set apart as a block of the depth.
+    if (flat.depth.size() == 1) flat.depth.insert(flat.depth.begin(), flat.new_loop(1));
+  }
   if (flat.left->kind == Term::Kind::Guarded &&
       std::ranges::any_of(flat.left->sizes, [&](const Size& condition) {
         return depends_on(condition, flat.depth.back().counter);
@@ -168,11 +224,12 @@ TiledProduct tile_product(ProductLoops loops, TileShape shape, const loop::Progr
   product.panel = product.new_loop(ceil_divide(product.column.extent, shape.width()));
   product.lane = product.new_loop(shape.width());
   product.right_in_panels = find_panels(product, program);
+  require_dense_scales(product);
   return product;
 }
 
 ProductPlan plan_product(const Problem& problem, const ProductSchedule& schedule) {
-  ProductLoops loops = flatten_product(problem.kernel);
+  ProductLoops loops = flatten_product(problem);
   const TileShape shape = loops.tile_of(schedule, problem.target);
   ProductPlan plan{tile_product(std::move(loops), shape, problem.program), schedule};
   loop::TermRewrite flatten(plan.from_row);

@@ -14,9 +14,13 @@ struct ProductLoops {
   loop::Loop row;     // All the others as one.
   loop::Loop column;
   loop::Loops depth;  // The left operand's guard does not depend on the last.
-  loop::TermRef left;
-  loop::TermRef right;
-  Packing packing = Packing::None;
+  const DotInstruction* dot = nullptr;
+  loop::TermRef left;   // The first of the neighbours that a step takes.
+  loop::TermRef right;  // All of them, as one word.
+  ProductFormat format;
+  loop::TermRef left_scale;
+  loop::TermRef right_scale;
+  loop::TermRef right_sum;
   Replacement from_row;  // Gives the counters that `row` stands for.
   int counter_count = 0;
 
@@ -29,6 +33,9 @@ struct ProductLoops {
   // False for weights that already lie in panels, which fix the width of a tile.
   bool can_be_repacked() const;
 
+  bool has_groups() const { return format.group > 0; }
+  // Whether each right word is put together from numbers that lie apart.
+  bool interleaves() const { return format.is_narrow() && !right->is_direct_load(); }
   bool is_padded() const { return left->kind != loop::Term::Kind::Load; }
   Size left_stride() const;  // Along the last depth loop.
   // The part of the left operand's offset that the batch decides, if the rows' addresses can be
@@ -47,7 +54,7 @@ struct ProductLoops {
   Size inner_runs() const { return loop::iterations({depth.begin() + 1, depth.end() - 1}); }
 };
 
-ProductLoops flatten_product(const loop::Kernel& kernel);
+ProductLoops flatten_product(const Problem& problem);
 
 // How the panels of the next task lie in memory.
 enum class Prefetch : std::uint8_t {
@@ -91,7 +98,7 @@ struct ProductPlan : TiledProduct {
 
 ProductPlan plan_product(const Problem& problem, const ProductSchedule& schedule);
 
-// The load itself, without a guard or a widening cast.
+// The first load, without a guard, a widening cast or what joins it to others.
 const loop::Term& stored(const loop::TermRef& operand);
 
 }  // namespace firesteel::cpu

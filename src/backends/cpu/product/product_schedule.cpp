@@ -5,7 +5,6 @@
 #include "backends/cpu/emit/transpose.h"
 #include "backends/cpu/product/few_rows.h"
 #include "backends/cpu/product/product_plan.h"
-#include "ir/graph/packed_products.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -119,10 +118,7 @@ class Chooser {
                                         product_.tile.extent.hint() < kTilesWorthPacking);
   }
 
-  std::int64_t depth_unit() const {
-    if (product_.depth.size() > 1) return 1;
-    return kDepthUnit * (has_blocks(product_.packing) ? kWordsInABlock : 1);
-  }
+  std::int64_t depth_unit() const { return product_.depth.size() > 1 ? 1 : kDepthUnit; }
 
   // Panels that are cut from the rows of a matrix are taken side by side, as memory prefers.
   std::int64_t panels_in_a_long_piece() const {
@@ -158,8 +154,10 @@ class Chooser {
   }
 
   void block_rows_and_panels(ProductSchedule& schedule, std::int64_t least_group) const {
-    // A convolution reads each pixel under many taps, so only the last loop tells its footprint.
-    const std::int64_t left_bytes = typical(product_.depth.back().extent) * element_bytes_;
+    // A convolution reads each pixel under many taps, so only the channels tell its footprint.
+    const auto channels = product_.depth.end() - (product_.has_groups() ? 2 : 1);
+    const std::int64_t left_bytes =
+        typical(loop::iterations({channels, product_.depth.end()})) * element_bytes_;
     const std::int64_t rows =
         std::clamp(room_for_reuse(target_) / left_bytes, kLeastRowsInABlock, kMostRowsInABlock);
     // With few panels, lower blocks of rows give every core some tasks.
@@ -191,8 +189,8 @@ class Chooser {
       const Size strips = ceil_divide(panels_, widest * target_.cores) * target_.cores;
       schedule.streamed_panels = ceil_divide(panels_, strips).constant();
       schedule.steps_in_turn = kStreamsOfAStrip;
-    } else if (has_blocks(product_.packing)) {
-      schedule.steps_in_turn = kWordsInABlock;
+    } else if (product_.has_groups()) {
+      schedule.steps_in_turn = 1;
     } else if (schedule.streams == Streams::Panels) {
       // Tiles take steps in pairs.
       const Size pairs = ceil_divide(FewRows::kBytesInATurn, 2 * product_.panel_row_bytes());
@@ -207,7 +205,7 @@ class Chooser {
     if (schedule.streams == Streams::AlongDepth) return;
     const std::int64_t steps = schedule.steps_in_turn;
     vary(found, schedule, &ProductSchedule::steps_in_turn, {2 * steps});
-    if (steps % 4 == 0 && !has_blocks(product_.packing)) {
+    if (steps % 4 == 0) {
       vary(found, schedule, &ProductSchedule::steps_in_turn, {steps / 2});
     }
     if (schedule.streams != Streams::AlongColumns) return;
@@ -231,12 +229,12 @@ class Chooser {
 }  // namespace
 
 ProductSchedule choose_product(const Problem& problem) {
-  const ProductLoops loops = flatten_product(problem.kernel);
+  const ProductLoops loops = flatten_product(problem);
   return Chooser(problem, loops, loops.tile_for(loops.column.extent, problem.target)).choose();
 }
 
 std::vector<ProductSchedule> neighbours(const Problem& problem, const ProductSchedule& schedule) {
-  const ProductLoops loops = flatten_product(problem.kernel);
+  const ProductLoops loops = flatten_product(problem);
   const TileShape own = loops.tile_of(schedule, problem.target);
   std::vector<ProductSchedule> found = Chooser(problem, loops, own).neighbours(schedule);
   if (own.rows > 1 && typical(loops.row.extent) >= own.rows) {

@@ -45,7 +45,7 @@ struct ProductSchedule {
   // With few rows, these take the place of all the above but the tile.
   Streams streams = Streams::None;
   std::int64_t streamed_panels = 0;  // In a task.
-  std::int64_t steps_in_turn = 0;    // Of one stream, before the next has its turn.
+  std::int64_t steps_in_turn = 0;    // Of one stream's first depth loop, before the next's turn.
 
   void for_each_setting(const auto& visit) {
     visit("tile_rows", tile_rows);

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "backends/cpu/math/math.h"
-#include "ir/graph/packed_products.h"
 #include "support/text.h"
 
 namespace firesteel::cpu {
@@ -27,7 +26,11 @@ constexpr int kRightStride = 5;
 constexpr int kEarlier = 6;
 constexpr int kPrefetchAddress = 7;
 constexpr int kPrefetchStep = 8;
-constexpr int kFieldCount = 9;
+constexpr int kToScaleRows = 9;
+constexpr int kToScaleStarts = 10;
+constexpr int kRightScales = 11;
+constexpr int kRightSums = 12;
+constexpr int kFieldCount = 13;
 
 class TileWriter {
  public:
@@ -40,8 +43,8 @@ class TileWriter {
 
   vector_ir::Function write() && {
     const Register zero = builder_.constant({work_.sum_dtype(), lanes_}, std::int64_t{0});
-    if (has_blocks(work_.packing)) {
-      // The registers go to a block's integer sums, so the scaled ones stay in memory.
+    if (work_.groups) {
+      // The registers go to a group's integer sums, so the scaled ones stay in memory.
       for (int i = 0; i < sum_count_; ++i) store(place_of_sum(i), work_.adds ? earlier(i) : zero);
       emit_runs();
       return std::move(builder_).finish(name());
@@ -64,8 +67,9 @@ class TileWriter {
   }
   Register header() { return argument(0, DType::Int64); }
   Register field(int position) { return load(offset(header(), position)); }
-  bool left_is_dense() const { return work_.left_stride == 1; }
+  bool left_is_dense() const { return work_.left_stride == length(); }
   bool right_is_dense() const { return work_.right_stride == work_.shape.width(); }
+  int length() const { return work_.dot->length(); }
 
   Register place_of_sum(int i) { return offset(argument(3, work_.sum_dtype()), i * lanes_); }
   Register earlier(int i) {
@@ -73,12 +77,13 @@ class TileWriter {
   }
 
   std::string name() const {
-    return text(
-        "tile_{}x{}_{}_{}_{:d}{:d}{:d}{:d}{:d}{}", height_, work_.shape.width(),
-        name_of(work_.dtype),
-        work_.packing == Packing::None ? name_of(work_.right_dtype) : name_of(work_.packing),
-        left_is_dense(), right_is_dense(), work_.even_runs, work_.rows_change, work_.adds,
-        work_.prefetches_a_pair);
+    const std::string instruction = length() == 1 ? "" : text("_{}", work_.dot->name);
+    const std::string groups =
+        work_.groups ? text("_groups{}_zero{}", work_.groups->steps, work_.groups->left_zero) : "";
+    return text("tile_{}x{}_{}_{}{}{}_{:d}{:d}{:d}{:d}{:d}{}", height_, work_.shape.width(),
+                name_of(work_.dtype), name_of(work_.right_dtype), instruction, groups,
+                left_is_dense(), right_is_dense(), work_.even_runs, work_.rows_change, work_.adds,
+                work_.prefetches_a_pair);
   }
 
   // Where the operands of one step are.
@@ -94,37 +99,35 @@ class TileWriter {
   }
 
   void emit_runs() {
-    const int unroll = work_.even_runs ? 2 : 1;
-    const int stride = has_blocks(work_.packing) ? kWordsInABlock : unroll;
-    const Register length = field(kRunLength);
+    const Register run_length = field(kRunLength);
     const Register pitch = field(kPitch);
-    left_stride_ = left_is_dense() ? builder_.index(1) : field(kLeftStride);
+    left_stride_ = left_is_dense() ? builder_.index(length()) : field(kLeftStride);
     right_stride_ = right_is_dense() ? builder_.index(work_.shape.width()) : field(kRightStride);
     prefetch_step_ = field(kPrefetchStep);
     const vector_ir::Variable right(argument(2, work_.right_dtype));
     const vector_ir::Variable ahead(load_address(header(), kPrefetchAddress, DType::UInt8));
-    const auto rows_in = [&](Register table) {
-      std::vector<Register> rows(height_);
-      for (int i = 0; i < height_; ++i) rows[i] = load_address(table, i, work_.dtype);
-      return rows;
-    };
     const Register first_rows = argument(1, DType::Int64);
     builder_.loop(0, field(kRunCount), 1, [&](Register run) {
-      const Register start = load(offset(load_address(header(), kStarts, DType::Int64), run));
-      const std::vector<Register> rows =
-          rows_in(work_.rows_change ? offset(first_rows, run * pitch) : first_rows);
-      builder_.loop(0, length, stride, [&](Register done) {
+      const Register entry = offset(load_address(header(), kStarts, DType::Int64), run);
+      const Register start = load(entry);
+      const Register table = work_.rows_change ? offset(first_rows, run * pitch) : first_rows;
+      std::vector<Register> rows(height_);
+      for (int i = 0; i < height_; ++i) rows[i] = load_address(table, i, work_.dtype);
+      if (work_.groups) start_group(run);
+      const int unroll = work_.even_runs ? 2 : 1;
+      const Register steps = work_.groups ? builder_.index(work_.groups->steps) : run_length;
+      builder_.loop(0, steps, unroll, [&](Register done) {
         const Step first{rows, start + (done * left_stride_), right.get()};
-        if (has_blocks(work_.packing)) {
-          emit_block(first, ahead);
-        } else {
-          prefetch_for(unroll, ahead);
-          for (int i = 0; i < unroll; ++i) {
-            emit_step(after(first, i), std::span(sums_).subspan(i * (sums_.size() - sum_count_)));
-          }
+        prefetch_for(unroll, ahead);
+        for (int i = 0; i < unroll; i += work_.dot->steps()) {
+          emit_step(after(first, i), std::span(sums_).subspan(i * (sums_.size() - sum_count_)));
         }
-        right.set(after(first, stride).right);
+        right.set(after(first, unroll).right);
       });
+      if (work_.groups) {
+        scale_group(run, offset(table, field(kToScaleRows)),
+                    load(offset(entry, field(kToScaleStarts))));
+      }
     });
   }
 
@@ -134,87 +137,70 @@ class TileWriter {
     if (lines > 0) ahead.set(offset(ahead.get(), prefetch_step_ * steps));
   }
 
-  std::vector<Register> right_vectors(const Step& step) const {
+  Register widened(Register x, DType dtype) const {
+    return x.dtype() == dtype ? x : compute(Primitive::Cast, std::array{x}, dtype, target_);
+  }
+
+  std::vector<Register> right_words(const Step& step) const {
+    std::vector<Register> words(work_.shape.vectors);
+    for (int i = 0; i < std::ssize(words); ++i) {
+      words[i] = widened(load(offset(step.right, i * lanes_), lanes_), work_.word_dtype());
+    }
+    return words;
+  }
+
+  // From `first` on, as many steps as the instruction takes.
+  void emit_step(const Step& first, std::span<const vector_ir::Variable> sums) const {
+    std::vector<Step> steps = {first};
+    for (int i = 1; i < work_.dot->steps(); ++i) steps.push_back(after(first, i));
+    std::vector<std::vector<Register>> right(steps.size());
+    for (std::size_t i = 0; i < steps.size(); ++i) right[i] = right_words(steps[i]);
+    for (const Register row : first.rows) {
+      const auto left = [&](int step) {
+        return load(retype(offset(row, steps[step].position), work_.word_dtype()));
+      };
+      add_dots(*work_.dot, target_, left, right, sums);
+      sums = sums.subspan(work_.shape.vectors);
+    }
+  }
+
+  // The group's row of what the right operand has for each group and column.
+  std::vector<Register> of_group(int position, DType stored, DType wide, Register run) {
+    // These are far shorter than the weights, whose stream would leave them behind.
+    constexpr int kGroupsAhead = 2;
+    const int width = work_.shape.width();
+    const Register row = offset(load_address(header(), position, stored), run * width);
+    for (std::int64_t byte = 0; byte < width * byte_size(stored);
+         byte += target_.cache_line_bytes) {
+      prefetch(offset(retype(offset(row, kGroupsAhead * width), DType::UInt8), byte), 1);
+    }
     std::vector<Register> vectors(work_.shape.vectors);
     for (int i = 0; i < std::ssize(vectors); ++i) {
-      vectors[i] = load(offset(step.right, i * lanes_), lanes_);
-      if (work_.right_dtype != work_.dtype) {
-        vectors[i] = compute(Primitive::Cast, std::array{vectors[i]}, work_.dtype, target_);
-      }
+      vectors[i] = widened(load(offset(row, i * lanes_), lanes_), wide);
     }
     return vectors;
   }
 
-  // The numbers within packed words.
-  Register left_numbers(Register word) const {
-    const Register words = splat(word, lanes_);
-    return has_unsigned_left(work_.packing) ? relane(words, DType::UInt8) : right_numbers(words);
-  }
-  Register right_numbers(Register words) const {
-    return relane(words, work_.packing == Packing::Pairs ? DType::Int16 : DType::Int8);
+  // sum((left - zero) * right) = sum(left * right) - zero * sum(right)
+  void start_group(Register run) {
+    std::vector<Register> starts(work_.shape.vectors,
+                                 builder_.constant({DType::Int32, lanes_}, std::int64_t{0}));
+    if (const int zero = work_.groups->left_zero; zero != 0) {
+      starts = of_group(kRightSums, kDtypeOfGroupSums, DType::Int32, run);
+      for (Register& start : starts) start = start * -zero;
+    }
+    for (int i = 0; i < sum_count_; ++i) sums_.emplace_back(starts[i % starts.size()]);
   }
 
-  void emit_step(const Step& step, std::span<const vector_ir::Variable> sums) const {
-    const std::vector<Register> vectors = right_vectors(step);
-    auto sum = sums.begin();
-    for (const Register row : step.rows) {
-      const Register factor = load(offset(row, step.position));
-      for (const Register vector : vectors) {
-        sum->set(work_.packing == Packing::None
-                     ? multiply_add(factor, vector, sum->get())
-                     : add_dots(sum->get(), left_numbers(factor), right_numbers(vector)));
-        ++sum;
-      }
-    }
-  }
-
-  // Adds both steps' products in 16 bits, which a block's weights allow, and widens only then.
-  void emit_narrow_steps(const std::array<Step, 2>& steps,
-                         std::span<const vector_ir::Variable> sums) {
-    const Register ones = builder_.constant({DType::Int16, 2 * lanes_}, std::int64_t{1});
-    const std::array vectors = {right_vectors(steps[0]), right_vectors(steps[1])};
-    auto sum = sums.begin();
-    for (const Register row : steps[0].rows) {
-      std::vector<Register> shares(work_.shape.vectors);
-      for (int half = 0; half < 2; ++half) {
-        const Register factors = left_numbers(load(offset(row, steps[half].position)));
-        for (std::size_t i = 0; i < shares.size(); ++i) {
-          const Register pairs = multiply_pairs(factors, right_numbers(vectors[half][i]));
-          shares[i] = half == 0 ? pairs : shares[i] + pairs;
-        }
-      }
-      for (const Register share : shares) {
-        sum->set(add_dots(sum->get(), share, ones));
-        ++sum;
-      }
-    }
-  }
-
-  void emit_block(const Step& first, const vector_ir::Variable& ahead) {
-    std::vector<Register> starts = right_vectors(first);
-    for (Register& start : starts) {
-      start = ((start << 16) >> 16) * (has_unsigned_left(work_.packing) ? kUnsignedZero : 0);
-    }
-    std::vector<vector_ir::Variable> sums;
-    sums.reserve(sum_count_);
-    for (int i = 0; i < sum_count_; ++i) sums.emplace_back(starts[i % starts.size()]);
-    builder_.loop(1, kWordsInABlock, 2, [&](Register done) {
-      prefetch_for(2, ahead);
-      const std::array steps = {after(first, done), after(first, done + 1)};
-      if (target_.has_byte_dots) {
-        for (const Step& step : steps) emit_step(step, sums);
-      } else {
-        emit_narrow_steps(steps, sums);
-      }
-    });
-    prefetch_for(1, ahead);
-    const std::vector<Register> words = right_vectors(first);
+  void scale_group(Register run, Register scale_rows, Register position) {
+    const std::vector<Register> right_scales =
+        of_group(kRightScales, kDtypeOfRightScales, DType::Float32, run);
     int i = 0;
-    for (const Register row : first.rows) {
-      const Register left_scale = load(retype(offset(row, first.position), DType::Float32));
-      for (const Register word : words) {
-        const Register scaled =
-            convert(sums[i].get(), DType::Float32) * bitcast(word & -(1 << 16), DType::Float32);
+    for (int row = 0; row < height_; ++row) {
+      const Register left_scale =
+          load(offset(load_address(scale_rows, row, DType::Float32), position));
+      for (const Register right_scale : right_scales) {
+        const Register scaled = convert(sums_[i].get(), DType::Float32) * right_scale;
         store(place_of_sum(i), multiply_add(scaled, left_scale, load(place_of_sum(i), lanes_)));
         ++i;
       }
@@ -235,15 +221,19 @@ class TileWriter {
 
 }  // namespace
 
+DType TileWork::word_dtype() const { return dot->length() == 1 ? dtype : DType::Int32; }
+
 DType TileWork::sum_dtype() const {
-  return packing == Packing::None ? dtype : dtype_of_sums(packing);
+  if (dot->length() == 1) return dtype;
+  return groups || is_float(dtype) ? DType::Float32 : DType::Int32;
 }
 
 int product_lanes(DType dtype, const Target& target) {
   return std::min(target.lanes(dtype), target.lanes(DType::Float32));
 }
 
-TileShape choose_tile(const Size& columns, DType dtype, const Target& target, Packing packing) {
+TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
+                      const DotInstruction& dot) {
   const int lanes = product_lanes(dtype, target);
   const bool roomy = target.vector_registers >= 32;
   int vectors = roomy ? 4 : 2;
@@ -256,11 +246,7 @@ TileShape choose_tile(const Size& columns, DType dtype, const Target& target, Pa
     }
     if (needed == 1) vectors = 1;
   }
-  // Beside the sums and the right operand's row: one broadcast, and a product if it is added apart.
-  const bool fuses = packing == Packing::None ? target.has_fma : target.has_byte_dots;
-  int spare = target.vector_registers - vectors - (fuses ? 1 : 2);
-  // Two steps at once take a second row, and a row of 16-bit sums.
-  if (has_blocks(packing) && !fuses) spare -= 2 * vectors;
+  const int spare = target.vector_registers - registers_for_operands(dot, vectors, target);
   return {std::clamp(spare / vectors, 1, kMostRows), vectors, lanes};
 }
 
@@ -313,6 +299,16 @@ void TileCaller::set_prefetch(Register address, Register bytes_a_step) const {
 
 void TileCaller::set_earlier(Register sums) const {
   store_address(offset(header_, kEarlier), sums);
+}
+
+void TileCaller::set_left_scales(Register to_rows, Register to_starts) const {
+  store(offset(header_, kToScaleRows), to_rows);
+  store(offset(header_, kToScaleStarts), to_starts);
+}
+
+void TileCaller::set_right_scales(Register scales, Register sums) const {
+  store_address(offset(header_, kRightScales), scales);
+  if (sums) store_address(offset(header_, kRightSums), sums);
 }
 
 void TileCaller::call(const RowTiles& tiles, Register tile, Register rows, Register right,

@@ -1,5 +1,5 @@
 // The heart of products, convolutions and attention: a block of sums that stays in registers. Each
-// step loads a row of the right operand as vectors, and broadcasts one left element for each row.
+// step loads a row of the right operand as vectors, and broadcasts one left word for each row.
 //
 // A tile is a subroutine. So it has the registers to itself, whatever constants the code around it
 // holds, and one compiled tile serves many kernels.
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/cpu/emit/emitter.h"
+#include "backends/cpu/product/dot_instructions.h"
 
 namespace firesteel::cpu {
 
@@ -22,9 +23,9 @@ struct TileShape {
 
 int product_lanes(DType dtype, const Target& target);
 // It does not depend on the rows, so that packed weights serve any number of them. Nor does its
-// width depend on the packing.
+// width depend on the instruction.
 TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
-                      Packing packing = Packing::None);
+                      const DotInstruction& dot = multiply_add_instruction());
 
 // Rows shared evenly among as few tiles as can hold them.
 class RowTiles {
@@ -45,20 +46,29 @@ class RowTiles {
   std::vector<int> heights_;
 };
 
-// The sum goes over runs of equal length. Within a run, each left row advances by a fixed stride.
-// The right operand advances by one stride throughout.
+// Each run is a group, whose exact sum is scaled as ir/graph/product_format.h says.
+struct TileGroups {
+  int steps;
+  int left_zero;
+};
+
+// The sum goes over runs of equal length, counted in steps. Within a run, each left row advances by
+// a fixed stride. The right operand advances by one stride throughout.
 struct TileWork {
   TileShape shape;
-  DType dtype;
-  DType right_dtype;  // As it is stored.
-  Size left_stride;
+  DType dtype;        // Of the left operand.
+  DType right_dtype;  // As it is stored. Narrow numbers come as words.
+  Size left_stride;   // Both in elements, for a step.
   Size right_stride;
   bool even_runs = false;     // Their length is a multiple of two.
   bool rows_change = false;   // From run to run. If not, the pitch is 0.
   bool adds = false;          // To earlier sums.
   int prefetches_a_pair = 0;  // Cache lines, for each two steps.
-  Packing packing = Packing::None;
+  const DotInstruction* dot = &multiply_add_instruction();
+  std::optional<TileGroups> groups;
 
+  // Of what one lane takes from each operand in a step.
+  DType word_dtype() const;
   DType sum_dtype() const;
 };
 
@@ -72,6 +82,10 @@ class TileCaller {
                 vector_ir::Register pitch) const;
   void set_prefetch(vector_ir::Register address, vector_ir::Register bytes_a_step) const;
   void set_earlier(vector_ir::Register sums) const;
+  // With groups. The left scales have their own rows and starts, so many entries after the others.
+  void set_left_scales(vector_ir::Register to_rows, vector_ir::Register to_starts) const;
+  // The right scales and sums have a row of the tile's width for each run.
+  void set_right_scales(vector_ir::Register scales, vector_ir::Register sums) const;
   // `rows` is a table of addresses. It and `sums` need room for a tile of full height.
   void call(const RowTiles& tiles, vector_ir::Register tile, vector_ir::Register rows,
             vector_ir::Register right, vector_ir::Register sums) const;

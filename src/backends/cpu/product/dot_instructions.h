@@ -1,0 +1,69 @@
+// The instructions that products are made of. One multiplies a few neighbours along the summed axis
+// in each lane, and adds them to that lane's sum:
+//
+//   sums[lane] += left[0] * right[lane][0] + ... + left[length - 1] * right[lane][length - 1]
+//
+// The neighbours of an operand fill one word of 32 bits, the first in its lowest bits.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backends/target/target.h"
+#include "backends/vector_ir/builder.h"
+#include "ir/graph/product_format.h"
+
+namespace firesteel::cpu {
+
+struct DotInstruction {
+  enum class Form : std::uint8_t {
+    MultiplyAdd,  // Of any one dtype, with a length of 1.
+    Accumulates,  // sums = intrinsic(sums, left, right)
+    Multiplies,   // sums += intrinsic(left, right)
+    // intrinsic(left, right) gives sums of pairs in 16 bits. Those of two steps are added up, and
+    // only then widened, which is why the weights are limited.
+    ThroughInt16,
+  };
+
+  std::string_view name;
+  std::string_view feature;  // Empty if every target has it.
+  int vector_bytes;          // 0 for any.
+  DType left;
+  DType right;
+  Form form;
+  // The time of one step for one register of sums, in multiply-adds of float32.
+  double cost;
+  std::string_view intrinsic;  // LLVM's name for it. Without one, it is plain arithmetic.
+  std::string_view widening;   // For ThroughInt16: adds neighbouring int16 into an int32.
+  std::optional<double> cost_on_intel;
+
+  int length() const { return form == Form::MultiplyAdd ? 1 : 4 / byte_size(right); }
+  // How many steps it takes together.
+  int steps() const { return form == Form::ThroughInt16 ? 2 : 1; }
+};
+
+std::span<const DotInstruction> dot_instructions();
+const DotInstruction& multiply_add_instruction();
+
+// The target's quickest instruction for these numbers, if any is quicker than float32's.
+std::optional<Dot> choose_dot(Factors factors, const Target& target);
+// The one that `choose_dot` gave this name.
+const DotInstruction& find_dot(std::string_view name, const Target& target);
+
+// How many registers a tile needs beside its sums, if it is `vectors` wide.
+int registers_for_operands(const DotInstruction& dot, int vectors, const Target& target);
+
+// The words of one row of the left operand, or of some registers of the right, for each of the
+// instruction's steps.
+using LeftWord = std::function<vector_ir::Register(int step)>;
+using RightWords = std::span<const std::vector<vector_ir::Register>>;
+
+// Adds the products with the right operand's register i to sums[i]. On a target that only emulates
+// the instruction, this writes its meaning in plain arithmetic.
+void add_dots(const DotInstruction& dot, const Target& target, const LeftWord& left,
+              RightWords right, std::span<const vector_ir::Variable> sums);
+
+}  // namespace firesteel::cpu
