@@ -46,6 +46,8 @@ struct LoadOptions {
   int threads = 0;
   // "int8" has `run` multiply by the weights in 8 bits. It is an error if the model has none to.
   std::string quantize;
+  // "bfloat16" rounds what a float32 model multiplies, where that is quicker.
+  std::string precision = "float32";
 };
 
 // A compiled model with its state: the buffers that it changes. For one thread at a time; give

@@ -129,16 +129,21 @@ class Program:
 
 
 def load(
-    path: str | os.PathLike[str], *, threads: int | None = None, quantize: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    quantize: str | None = None,
+    precision: str = "float32",
 ) -> Program:
     """Compiles the program that `torch.export.save` wrote to `path`, and packs its weights.
 
     By default there are OMP_NUM_THREADS threads if that is set, and else one on each core.
-    With `quantize="int8"`, calls multiply by the weights in 8 bits.
+    With `quantize="int8"`, calls multiply by the weights in 8 bits. With
+    `precision="bfloat16"`, they round what they multiply, where that is quicker.
     Raises ValueError for a bad file, and NotImplementedError for unsupported operators.
     """
     os.stat(path)  # Raises the usual OSError.
-    options = _core.read_options({"quantize": quantize})
+    options = _core.read_options({"quantize": quantize, "precision": precision})
     runner = _core.Runner.load(os.fsencode(path), _thread_count(threads), options)
     if quantize and not runner.quantized_products():
         warnings.warn(f"{os.fspath(path)}: {_core.nothing_to_quantize()}", stacklevel=2)

@@ -101,7 +101,8 @@ GeneratedGraph generate_graph(const Graph& graph, const Options& options, const 
 
   const rewrite::Marked marked =
       options.quantize ? rewrite::mark_for_quantization(graph) : rewrite::Marked{graph};
-  const rewrite::Split split = rewrite::split_frozen(optimize(marked.graph, target));
+  const rewrite::Split split =
+      rewrite::split_frozen(optimize(marked.graph, target, options.rounds_to_bfloat16));
   stopwatch.lap("rewrite");
 
   const loop::Program main = lower_and_log(split.main);

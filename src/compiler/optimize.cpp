@@ -15,7 +15,7 @@
 
 namespace firesteel {
 
-Graph optimize(const Graph& graph, const Target& target) {
+Graph optimize(const Graph& graph, const Target& target, bool rounds_to_bfloat16) {
   const auto panel_width = [&](const Size& columns, DType dtype) {
     return cpu::choose_tile(columns, dtype, target).width();
   };
@@ -27,9 +27,9 @@ Graph optimize(const Graph& graph, const Target& target) {
   result = rewrite::unroll_reductions(result);
   result = rewrite::expand_composites(result);
   result = rewrite::quantize_marked(result, *dot(Factors::ChosenBytes));
-  result = rewrite::use_winograd(result);
   result = rewrite::orient_products(result);
-  result = rewrite::use_bfloat16(result, dot(Factors::BFloat16), false);
+  result = rewrite::use_bfloat16(result, dot(Factors::BFloat16), rounds_to_bfloat16);
+  result = rewrite::use_winograd(result);
   result = rewrite::pack_weights(result, panel_width);
   return rewrite::simplify(result);
 }

@@ -6,6 +6,6 @@
 namespace firesteel {
 
 // The rewrites alone: a graph that `loop::lower` takes.
-Graph optimize(const Graph& graph, const Target& target);
+Graph optimize(const Graph& graph, const Target& target, bool rounds_to_bfloat16 = false);
 
 }  // namespace firesteel

@@ -23,6 +23,7 @@ constexpr std::array<std::string_view, 5> kModes = {"default", "reduce-overhead"
                                                     "max-autotune-no-cudagraphs", "lite"};
 constexpr std::array<std::string_view, 2> kAutodiffs = {"firesteel", "torch"};
 constexpr std::array<std::string_view, 1> kSchemes = {"int8"};
+constexpr std::array<std::string_view, 2> kPrecisions = {"float32", "bfloat16"};
 
 std::string in_quotes(std::string_view word) { return text("'{}'", word); }
 
@@ -79,6 +80,10 @@ constexpr auto kReaders = std::to_array<Reader>({
     {"fallback", [](Options& to, Given given) { to.fallback = given.flag(); }},
     {"freeze", [](Options& to, Given given) { to.freeze = given.flag(); }},
     {"mode", read_mode},
+    {"precision",
+     [](Options& to, Given given) {
+       to.rounds_to_bfloat16 = given.one_of(kPrecisions) == "bfloat16";
+     }},
     {"quantize",
      [](Options& to, Given given) {
        to.quantize = !given.is_none() && given.one_of(kSchemes) == "int8";
@@ -131,6 +136,9 @@ Options read_options(const NamedOptions& named) {
            join(kReaders, std::mem_fn(&Reader::name)));
     }
     reader->read(options, {name, value});
+  }
+  if (options.check && options.rounds_to_bfloat16) {
+    io::refuse("the option 'check' cannot go with precision 'bfloat16', which changes the results");
   }
   if (!options.quantize) return options;
   if (named.contains("freeze") && !options.freeze) {

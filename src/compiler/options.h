@@ -24,6 +24,7 @@ struct Options {
   bool autotune = false;  // Times several schedules, on as many threads as compile.
   bool freeze = false;
   bool quantize = false;
+  bool rounds_to_bfloat16 = false;  // The operands of float32 products.
   bool fallback = true;
   bool check = false;
   std::string autodiff = "firesteel";

@@ -24,7 +24,7 @@ std::vector<Port> public_ports(std::span<const runtime::Port> ports) {
 
 std::shared_ptr<exported::ExportedModel> open_model(const std::string& path,
                                                     const LoadOptions& given) {
-  NamedOptions named;
+  NamedOptions named{{"precision", given.precision}};
   if (!given.quantize.empty()) named["quantize"] = given.quantize;
   auto exported =
       std::make_shared<exported::ExportedModel>(path, exported::Progress{}, read_options(named));

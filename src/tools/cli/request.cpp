@@ -130,6 +130,8 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
   for (CLI::App* const command : {run, inspect, bench, explain, build}) {
     add_compiler_option(*command, named, "quantize", "SCHEME",
                         "int8: multiply by the weights in 8 bits");
+    add_compiler_option(*command, named, "precision", "DTYPE",
+                        "bfloat16: round what a float32 model multiplies, where that is quicker");
   }
   add_repeated(*run, "-i,--input", request.inputs, "[NAME=]FILE",
                "A .npy, .npz or .safetensors file; repeat it, in order or by name");
