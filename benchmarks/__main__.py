@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import (
+    bfloat16,
     cpp,
     diffusion,
     dynamic,
@@ -45,6 +46,9 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "pretrained": generation.run_pretrained,
     "int8": int8.run,
     "int8-accuracy": int8.run_accuracy,
+    "bfloat16": bfloat16.run,
+    "bfloat16-models": bfloat16.run_twins,
+    "autocast": bfloat16.run_training,
     "diffusion": diffusion.run,
     "first-step": first_step.run,
     "training": steps.run,

@@ -1,4 +1,4 @@
-"""ONNX Runtime and OpenVINO, in float32 and on as many threads as PyTorch has.
+"""ONNX Runtime and OpenVINO, on as many threads as PyTorch has, and by default in float32.
 
 Each engine can take a model in more than one form. All are built, and the fastest that agrees with
 eager is the contestant. Converting takes minutes, so the forms are kept in build/peers.
@@ -117,12 +117,10 @@ def onnx_runtime_call(path: Path, inputs: tuple[Tensor, ...]) -> Call:
     return lambda: [torch.from_numpy(array) for array in session.run(None, feed)]
 
 
-def openvino_call(path: Path, inputs: tuple[Tensor, ...]) -> Call:
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-    }
+def openvino_call(path: Path, inputs: tuple[Tensor, ...], exact: bool) -> Call:
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    if exact:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     request = _openvino().Core().compile_model(path, "CPU", settings).create_infer_request()
     feed = [tensor.numpy() for tensor in inputs]
 
@@ -133,16 +131,29 @@ def openvino_call(path: Path, inputs: tuple[Tensor, ...]) -> Call:
     return call
 
 
-def fastest_form(engine: str, forms: Forms, expected: list[Tensor]) -> Call | None:
-    """None if the engine runs no form of the model with eager's answer."""
-    start = onnx_runtime_call if engine == ONNX_RUNTIME else openvino_call
+def fastest_form(
+    engine: str,
+    forms: Forms,
+    expected: list[Tensor],
+    tolerance: float = TOLERANCE,
+    exact: bool = True,
+) -> Call | None:
+    """None if the engine runs no form of the model with eager's answer.
+
+    Unless `exact`, OpenVINO chooses its own precision.
+    """
+    start = (
+        onnx_runtime_call
+        if engine == ONNX_RUNTIME
+        else functools.partial(openvino_call, exact=exact)
+    )
     own_form = forms.fused_onnx if engine == ONNX_RUNTIME else forms.openvino
     calls: dict[str, Call] = {}
     for form in (forms.onnx, own_form):
         try:
             call = start(form(), forms.inputs)
             error = relative_error(call(), expected)
-            if error > TOLERANCE:
+            if error > tolerance:
                 raise RuntimeError(f"it differs from eager by {error:.1e}")
             calls[form.__name__] = call
         except ImportError:

@@ -59,14 +59,20 @@ def compile_inductor(workload: Workload, *, freeze: bool, tune: bool = False) ->
 
 
 def compile_firesteel(
-    workload: Workload, *, freeze: bool, dynamic: bool | None = None, tune: bool = False
+    workload: Workload,
+    *,
+    freeze: bool,
+    dynamic: bool | None = None,
+    tune: bool = False,
+    precision: str = "float32",
 ) -> Compiled:
     # Loading the compiler is part of the first call, as it is for Inductor.
     start = time.perf_counter()
     import firesteel
 
     loading_seconds = time.perf_counter() - start
-    options = {"freeze": freeze, "fallback": False, "mode": "max-autotune" if tune else None}
+    mode = "max-autotune" if tune else None
+    options = {"freeze": freeze, "fallback": False, "mode": mode, "precision": precision}
     graphs = firesteel.statistics().graphs
     with require_native_calls():
         compiled = _first_call(workload, backend="firesteel", options=options, dynamic=dynamic)
