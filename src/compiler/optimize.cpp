@@ -2,7 +2,6 @@
 
 #include "backends/cpu/product/register_tile.h"
 #include "passes/rewrite/expand.h"
-#include "passes/rewrite/fold_scales.h"
 #include "passes/rewrite/fuse_dequantization.h"
 #include "passes/rewrite/orient_products.h"
 #include "passes/rewrite/pack_weights.h"
@@ -22,7 +21,6 @@ Graph optimize(const Graph& graph, const Target& target, bool rounds_to_bfloat16
   const auto dot = [&](Factors factors) { return cpu::choose_dot(factors, target); };
   Graph result = rewrite::simplify(graph);
   result = rewrite::fuse_dequantization(result, *dot(Factors::AnyBytes), *dot(Factors::Int16));
-  result = rewrite::fold_scales(result);
   result = rewrite::recognize_attention(result);
   result = rewrite::unroll_reductions(result);
   result = rewrite::expand_composites(result);

@@ -1,9 +1,11 @@
 #include "ir/graph/attributes.h"
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <concepts>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 
 #include "support/hash.h"
@@ -75,10 +77,13 @@ void visit_fields(Own& own, Visit& visit) {
     visit("groups", groups);
     visit("format", format);
   } else if constexpr (OneOf<Own, AttentionAttributes>) {
-    auto& [scale, causal, has_bias] = own;
+    auto& [scale, causality, has_bias, has_mask, filler, is_safe] = own;
     visit("scale", scale);
-    visit("causal", causal);
+    visit("causal", causality);
     visit("has_bias", has_bias);
+    visit("has_mask", has_mask);
+    if (has_mask) visit("filler", filler);
+    visit("is_safe", is_safe);
   } else {
     static_assert(OneOf<Own, NoAttributes>);
   }
@@ -155,6 +160,9 @@ std::string field_text(const Field& field) {
     return to_string(Shape(field.begin(), field.end()));
   } else if constexpr (OneOf<Field, Primitive>) {
     return std::string(facts(field).name);
+  } else if constexpr (OneOf<Field, Causality>) {
+    constexpr std::array kNames = {"", "as_bias", "as_mask", "in_blocks"};
+    return kNames.at(static_cast<std::size_t>(field));
   } else if constexpr (OneOf<Field, ErrorKind>) {
     return name_of_fault(field);
   } else if constexpr (OneOf<Field, std::string>) {
@@ -177,9 +185,11 @@ bool LiteralAttributes::operator==(const LiteralAttributes& other) const {
 }
 
 bool AttentionAttributes::operator==(const AttentionAttributes& other) const {
-  const auto& [other_scale, other_causal, other_has_bias] = other;
-  return bits_of(scale) == bits_of(other_scale) && causal == other_causal &&
-         has_bias == other_has_bias;
+  const auto fields = [](const AttentionAttributes& own) {
+    const auto& [scale, causality, has_bias, has_mask, filler, is_safe] = own;
+    return std::tuple(bits_of(scale), causality, has_bias, has_mask, bits_of(filler), is_safe);
+  };
+  return fields(*this) == fields(other);
 }
 
 bool suits(const Attributes& attributes, Primitive primitive) {

@@ -121,11 +121,25 @@ struct ConvolutionAttributes {
   bool operator==(const ConvolutionAttributes&) const = default;
 };
 
+// How query i is kept from the keys after i. The ways differ only in whether a key or a value there
+// that is not finite reaches the result.
+enum class Causality : std::uint8_t {
+  None,
+  AsBias,    // -infinity is added to their scores.
+  AsMask,    // -infinity replaces their scores.
+  InBlocks,  // Likewise, and those past the query's block of kCausalBlock are left out altogether.
+};
+// That of PyTorch's own kernel for `is_causal`.
+inline constexpr std::int64_t kCausalBlock = 512;
+
 struct AttentionAttributes {
   double scale;
-  bool causal = false;
+  Causality causality = Causality::None;
   bool has_bias = false;  // As operand 3.
-  // The scale by its bits.
+  bool has_mask = false;  // As the last operand.
+  double filler = 0;      // The score where the mask is true.
+  bool is_safe = true;    // Whether scores that are all -infinity give zeros rather than NaN.
+  // The numbers by their bits.
   bool operator==(const AttentionAttributes& other) const;
 };
 

@@ -288,6 +288,10 @@ Value mean(Value x, const Axes& axes) {
   return total / cast(size_value(*x.graph, count), x.dtype());
 }
 
+Value estimated_sum(Value estimate, Value terms) {
+  return derive(Primitive::EstimatedSum, {estimate, terms}, estimate.shape());
+}
+
 Value scan(Value x, Primitive combiner, int axis) {
   return derive(Primitive::Scan, {x}, x.shape(), ScanAttributes{axis, combiner});
 }
@@ -319,16 +323,37 @@ Value convolution(Value image, Value weights, const ConvolutionSteps& steps) {
       ConvolutionAttributes{steps.strides, steps.padding_before, steps.dilations, steps.groups});
 }
 
+namespace {
+
+// `per_score` has the bias and the mask, where there are such.
+Value attend(std::vector<Value> operands, std::initializer_list<std::optional<Value>> per_score,
+             const AttentionAttributes& attributes) {
+  Shape shape = broadcast_matrices(operands);
+  const int rows = operands[0].rank() - 2;
+  shape.insert(shape.end(), {operands[0].size(rows), operands[1].size(rows)});
+  for (const std::optional<Value>& operand : per_score) {
+    if (operand) operands.push_back(broadcast(*operand, shape));
+  }
+  shape.back() = operands[2].size(rows + 1);
+  return derive(Primitive::Attention, operands, std::move(shape), attributes);
+}
+
+}  // namespace
+
 Value attention(Value query, Value key, Value value, std::optional<Value> bias, double scale,
                 bool causal) {
-  std::vector<Value> operands = {query, key, value};
-  Shape shape = broadcast_matrices(operands);
-  shape.push_back(query.size(query.rank() - 2));
-  shape.push_back(key.size(key.rank() - 2));
-  if (bias) operands.push_back(broadcast(*bias, shape));
-  shape.back() = value.size(value.rank() - 1);
-  return derive(Primitive::Attention, operands, std::move(shape),
-                AttentionAttributes{scale, causal, bias.has_value()});
+  return attend({query, key, value}, {bias},
+                {scale, causal ? Causality::InBlocks : Causality::None, bias.has_value()});
+}
+
+Value written_attention(Value query, Value key, Value value, std::optional<Value> bias,
+                        std::optional<ScoreMask> mask, double scale) {
+  return attend({query, key, value}, {bias, mask ? std::optional(mask->hidden) : std::nullopt},
+                {.scale = scale,
+                 .has_bias = bias.has_value(),
+                 .has_mask = mask.has_value(),
+                 .filler = mask ? mask->filler : 0,
+                 .is_safe = false});
 }
 
 std::vector<Value> attention_gradients(Value output, Value upstream) {

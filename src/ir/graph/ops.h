@@ -194,6 +194,10 @@ Value scatter(Value base, Value updates, std::vector<Value> indices,
 Value reduce(Value x, Primitive combiner, Axes axes);
 inline Value sum(Value x, Axes axes) { return reduce(x, Primitive::Add, std::move(axes)); }
 Value mean(Value x, const Axes& axes);
+// The sum of `terms` over the axes that they have after those of `estimate`. Where the estimate is
+// finite it stands for the sum, which is then not computed. The result is kept in memory in
+// row-major order. It has no gradient: it is for rewrites that cannot vouch for every element.
+Value estimated_sum(Value estimate, Value terms);
 // The inclusive running result along `axis`.
 Value scan(Value x, Primitive combiner, int axis);
 // The first `count` int64 positions of a stable sort along `axis`. NaN is the largest value.
@@ -220,6 +224,16 @@ Value convolution(Value image, Value weights, const ConvolutionSteps& steps);
 // gives zeros.
 Value attention(Value query, Value key, Value value, std::optional<Value> bias, double scale,
                 bool causal);
+
+// Where `hidden` is true, `filler` replaces the biased score.
+struct ScoreMask {
+  Value hidden;
+  double filler;
+};
+// The same as two products around a plain softmax: a query whose scores are all -infinity gives
+// NaN. It has no gradient.
+Value written_attention(Value query, Value key, Value value, std::optional<Value> bias,
+                        std::optional<ScoreMask> mask, double scale);
 
 // The gradients of query, key and value for the attention node `output`, whose own gradient is
 // `upstream`. With p the softmax's weights, and ds = p * (upstream x value^T - the sum of each row

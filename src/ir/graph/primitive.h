@@ -81,6 +81,7 @@ enum class Family : std::uint8_t {
   X(Gather, "gather", Other, -1, Any, 8, No)                                 \
   X(Scatter, "scatter", Other, -1, Any, 0, Scatter)                          \
   X(Reduce, "reduce", Other, 1, Arithmetic, 0, Reduce)                       \
+  X(EstimatedSum, "estimated_sum", Other, 2, Float, 0, No)                   \
   X(Scan, "scan", Other, 1, Arithmetic, 0, Scan)                             \
   X(ArgSort, "argsort", Other, 1, Arithmetic, 0, Sort)                       \
   X(MatMul, "matmul", Other, -1, Numeric, 0, MatMul)                         \

@@ -148,12 +148,16 @@ class NodeChecker {
     if (node_.primitive == Primitive::MatMul) {
       fits = fits && may_match(operand(1).shape, matrix(depth, result.back()));
     } else {
-      const bool has_bias = node_.get<AttentionAttributes>().has_bias;
-      require(operand_count == (has_bias ? 4 : 3), "wrong number of operands");
+      const auto& attributes = node_.get<AttentionAttributes>();
+      require(operand_count == 3 + attributes.has_bias + attributes.has_mask,
+              "wrong number of operands");
+      require(!attributes.has_mask || operand(operand_count - 1).dtype == DType::Bool,
+              "the mask must be bool");
       const Size& keys = operand(1).shape[rank - 2];
       fits = fits && may_match(operand(1).shape, matrix(keys, depth)) &&
-             may_match(operand(2).shape, matrix(keys, result.back())) &&
-             (!has_bias || may_match(operand(3).shape, matrix(rows, keys)));
+             may_match(operand(2).shape, matrix(keys, result.back()));
+      for (int i = 3; i < operand_count; ++i)
+        fits = fits && may_match(operand(i).shape, matrix(rows, keys));
     }
     require(fits, "the shapes do not fit");
   }
@@ -213,6 +217,8 @@ class NodeChecker {
     const Primitive primitive = node_.primitive;
     int data_operands = node_.has_several_results() ? 0 : count();
     if (primitive == Primitive::Gather) data_operands = 1;
+    if (primitive == Primitive::Attention && node_.get<AttentionAttributes>().has_mask)
+      --data_operands;
     if (primitive == Primitive::Scatter) data_operands = std::min(count(), 2);
     if (primitive == Primitive::MatMul || primitive == Primitive::Convolution) {
       const ProductFormat format = format_in(node_.attributes);
@@ -268,6 +274,12 @@ class NodeChecker {
         break;
       case Primitive::Reduce:
         for (const int axis : axes) expected[axis] = 1;
+        break;
+      case Primitive::EstimatedSum:
+        require(operand(1).rank() >= first.rank() &&
+                    may_match({operand(1).shape.begin(), operand(1).shape.begin() + first.rank()},
+                              first.shape),
+                "the terms do not fit the estimate");
         break;
       case Primitive::ArgSort:
         require(first.rank() == node_.type.rank(), "the ranks differ");

@@ -17,8 +17,8 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
       present(*term, false);
     }
   } else if (auto* attention = std::get_if<Attention>(&kernel.form)) {
-    for (auto* term :
-         {&attention->queries, &attention->keys, &attention->values, &attention->bias}) {
+    for (auto* term : {&attention->queries, &attention->keys, &attention->values, &attention->bias,
+                       &attention->mask}) {
       present(*term, false);
     }
     present(attention->place, true);
@@ -34,6 +34,7 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
   for (auto& pass : kernel.passes) {
     for (auto& store : pass.stores) {
       present(store.value, false);
+      if (store.exact) present(store.exact->term, false);
       present(store.place, true);
     }
   }

@@ -52,6 +52,14 @@ struct Store {
   Mode mode = Mode::Assign;
   std::optional<Primitive> combiner;
   int result = -1;
+
+  // What an assignment stores instead of a value that is not finite. That is rare, so its loops are
+  // no part of the kernel's shape or cost.
+  struct ExactSum {
+    Loops loops;
+    TermRef term;
+  };
+  std::optional<ExactSum> exact;
 };
 
 // Runs in order, within one iteration of the kernel's loops.
@@ -94,9 +102,11 @@ struct Attention {
   TermRef keys;
   TermRef values;
   TermRef bias;  // May be null.
+  TermRef mask;  // Likewise.
   TermRef place;
-  double scale;
-  bool causal;
+  AttentionAttributes attributes;
+
+  bool is_causal() const { return attributes.causality != Causality::None; }
 
   // With this, `place` takes the gradient of the queries instead of the result, and the last loop's
   // iterations all add to the gradients of keys and values.

@@ -63,9 +63,9 @@ class KernelPrinter {
     }
   }
   void print_form(const Attention& form) {
-    line(text("attention({}; scale {}{}) {}", show_loops({form.key, form.depth, form.width}),
-              form.scale, form.causal ? ", causal" : "",
-              show_all({form.queries, form.keys, form.values, form.bias, form.place})));
+    line(text("attention({};{}) {}", show_loops({form.key, form.depth, form.width}),
+              firesteel::to_string(form.attributes),
+              show_all({form.queries, form.keys, form.values, form.bias, form.mask, form.place})));
     if (const auto& gradient = form.gradient) {
       line("gradient " +
            show_all({gradient->upstream, gradient->key_place, gradient->value_place}));
@@ -83,6 +83,9 @@ class KernelPrinter {
               store.result < 0 ? "" : text(", r{}", store.result),
               kModes[static_cast<std::size_t>(store.mode)],
               store.combiner ? text("{} ", facts(*store.combiner).name) : "", value));
+    if (const auto& exact = store.exact) {
+      line(text("if not finite, sum({}) {}", show_loops(exact->loops), show(exact->term)));
+    }
   }
 
   std::string show_all(const std::vector<TermRef>& terms) {

@@ -77,6 +77,7 @@ void compute(const reference::Step& step, Array& result) {
     case Primitive::Gather: reference::gather(step, result); break;
     case Primitive::Scatter: reference::scatter(step, result); break;
     case Primitive::Reduce: reference::reduce(step, result); break;
+    case Primitive::EstimatedSum: reference::estimated_sum(step, result); break;
     case Primitive::Scan: reference::scan(step, result); break;
     case Primitive::ArgSort: reference::argsort(step, result); break;
     case Primitive::MatMul: reference::matmul(step, result); break;

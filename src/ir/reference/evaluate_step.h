@@ -25,6 +25,7 @@ void gather(const Step& step, Array& result);
 void scatter(const Step& step, Array& result);
 
 void reduce(const Step& step, Array& result);
+void estimated_sum(const Step& step, Array& result);
 void scan(const Step& step, Array& result);
 void argsort(const Step& step, Array& result);
 void softmax(const Step& step, Array& result);  // And its logarithm.

@@ -86,17 +86,30 @@ struct Scoring {
 
   std::int64_t first_key(std::int64_t row) const { return row / queries * keys; }
 
-  // One for each key up to the last that the query may see; none if it sees nothing.
-  std::vector<double> weights(std::int64_t row) const {
-    std::vector<double> scores(attributes.causal ? std::min(keys, (row % queries) + 1) : keys);
-    for (std::int64_t j = 0; j < std::ssize(scores); ++j) {
-      for (std::int64_t k = 0; k < depth; ++k) {
-        scores[j] += query[(row * depth) + k] * key[((first_key(row) + j) * depth) + k];
-      }
-      scores[j] *= attributes.scale;
-      if (attributes.has_bias) scores[j] += as_double(step.operand(3).get((row * keys) + j));
+  double score(std::int64_t row, std::int64_t j) const {
+    double total = 0;
+    for (std::int64_t k = 0; k < depth; ++k) {
+      total += query[(row * depth) + k] * key[((first_key(row) + j) * depth) + k];
     }
-    if (std::ranges::all_of(scores, [](double score) { return score == -kInfinity; })) return {};
+    total *= attributes.scale;
+    const std::int64_t position = (row * keys) + j;
+    if (attributes.has_bias) total += as_double(step.operand(3).get(position));
+    if (attributes.has_mask && as_double(step.operands.back()->get(position)) != 0)
+      total = attributes.filler;
+    if (attributes.causality == Causality::None || j <= row % queries) return total;
+    return attributes.causality == Causality::AsBias ? total - kInfinity : -kInfinity;
+  }
+
+  // One for each key that is not left out.
+  std::vector<double> weights(std::int64_t row) const {
+    const std::int64_t block_end = ((row % queries / kCausalBlock) + 1) * kCausalBlock;
+    std::vector<double> scores(
+        attributes.causality == Causality::InBlocks ? std::min(keys, block_end) : keys);
+    for (std::int64_t j = 0; j < std::ssize(scores); ++j) scores[j] = score(row, j);
+    if (attributes.is_safe &&
+        std::ranges::all_of(scores, [](double score) { return score == -kInfinity; })) {
+      return std::vector<double>(scores.size());
+    }
     std::vector<double> result = log_softmax_of(scores);
     for (double& weight : result) weight = std::exp(weight);
     return result;
@@ -120,6 +133,19 @@ void reduce(const Step& step, Array& result) {
     Number total = identity(step);
     for (const std::int64_t position : row) total = combine(step, total, x.get(position));
     result.set(next++, total);
+  }
+}
+
+void estimated_sum(const Step& step, Array& result) {
+  const Array& terms = step.operand(1);
+  for (std::int64_t i = 0; i < result.count(); ++i) {
+    double total = as_double(step.operand(0).get(i));
+    if (!std::isfinite(total)) {
+      const std::int64_t length = terms.count() / result.count();
+      total = 0;
+      for (std::int64_t k = 0; k < length; ++k) total += as_double(terms.get((i * length) + k));
+    }
+    result.set(i, total);
   }
 }
 

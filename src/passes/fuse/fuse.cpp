@@ -252,6 +252,9 @@ Objection object_to_guest(const Kernel& kernel) {
   if (std::holds_alternative<Attention>(kernel.form)) {
     return "the reader is attention, which needs its operands whole";
   }
+  if (!kernel.passes.empty() && kernel.passes[0].stores[0].exact) {
+    return "the reader may have to sum over its operands, which it then needs whole";
+  }
   if (takes_part_in_fusion(kernel)) return {};
   return "the reader is a scan, a scatter or a sort, whose steps have an order";
 }

@@ -113,6 +113,7 @@ void Lowering::store(NodeId id) {
     case Primitive::Concatenate: store_concatenation(id); break;
     case Primitive::Scatter: store_scatter(id); break;
     case Primitive::Reduce: store_reduction(id); break;
+    case Primitive::EstimatedSum: store_estimated_sum(id); break;
     case Primitive::Scan: store_scan(id); break;
     case Primitive::ArgSort: store_sort(id); break;
     case Primitive::MatMul: store_matmul(id); break;

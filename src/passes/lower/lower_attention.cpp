@@ -51,8 +51,7 @@ void Lowering::store_attention(NodeId id) {
   Attention form{.key = kernel.new_loop(values[rank - 2]),
                  .depth = kernel.new_loop(queries.back()),
                  .width = kernel.new_loop(values.back()),
-                 .scale = attributes.scale,
-                 .causal = attributes.causal};
+                 .attributes = attributes};
   const auto at = [&](const Loop& row, const Loop& column) {
     return joined(batch, {row.counter, column.counter});
   };
@@ -65,6 +64,7 @@ void Lowering::store_attention(NodeId id) {
   form.keys = heads(own.operands[1], form.depth);
   form.values = heads(own.operands[2], form.width);
   if (attributes.has_bias) form.bias = read_bias(own.operands[3], at(query, form.key));
+  if (attributes.has_mask) form.mask = read_bias(own.operands.back(), at(query, form.key));
 
   if (own.primitive == Primitive::Attention) {
     // Heads are usually merged next, which is free if they lie side by side for each query.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/graph/shaping.h"
 #include "passes/lower/lowering.h"
 
 namespace firesteel::loop {
@@ -103,6 +104,20 @@ void Lowering::store_reduction(NodeId id) {
     fuser_.add(std::exchange(kernel, std::move(finish)), Coverage::Piece);
   }
   fuser_.add(std::move(kernel), Coverage::Whole);
+}
+
+void Lowering::store_estimated_sum(NodeId id) {
+  const Node& own = node(id);
+  const int rank = own.type.rank();
+  Kernel kernel = new_kernel(id);
+  const Shape all = new_index(kernel, node(own.operands[1]).type.shape);
+  const Shape index(all.begin(), all.begin() + rank);
+  const Placement placement = allocate(own.type, row_major(rank));
+  Store store{element(placement, index), read(own.operands[0], index)};
+  store.exact = {loops_over(all, shaping::axis_range(rank, static_cast<int>(all.size()))),
+                 read(own.operands[1], all)};
+  placements_[id] = placement;
+  add_map(std::move(kernel), index, std::move(store), Coverage::Whole);
 }
 
 void Lowering::store_scan(NodeId id) {

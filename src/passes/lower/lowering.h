@@ -70,6 +70,7 @@ class Lowering {
 
   // lower_reductions.cpp
   void store_reduction(NodeId id);
+  void store_estimated_sum(NodeId id);
   void store_scan(NodeId id);
   void store_sort(NodeId id);
 

@@ -27,6 +27,7 @@ bool is_done_with(const Kernel& kernel, std::size_t position, int buffer) {
   }
   for (std::size_t i = 0; i < stores.size(); ++i) {
     if (stores[i].place && reads(stores[i].place, buffer)) return false;
+    if (stores[i].exact && reads(stores[i].exact->term, buffer)) return false;
     for (const TermRef& load : loads_in(stores[i].value)) {
       if (load->id == buffer && (i > position || !load->is_direct_load() ||
                                  load->offset() != stores[position].place->offset())) {

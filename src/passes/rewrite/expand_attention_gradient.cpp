@@ -17,9 +17,10 @@ Value attention_weights(Value query, Value key, std::optional<Value> bias,
   const int last = query.rank() - 1;
   Value scores = matmul(query, with_matrices_transposed(key)) * attributes.scale;
   if (bias) scores = scores + *bias;
-  if (attributes.causal) {
-    scores = where(shaping::positions(scores, last) <= shaping::positions(scores, last - 1), scores,
-                   kHidden);
+  if (attributes.causality != Causality::None) {
+    const Value is_seen = shaping::positions(scores, last) <= shaping::positions(scores, last - 1);
+    scores = where(is_seen, scores,
+                   attributes.causality == Causality::AsBias ? scores + kHidden : Operand(kHidden));
   }
   const Value sees_nothing = equal(reduce(scores, Primitive::Maximum, {last}), kHidden);
   return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores), last));

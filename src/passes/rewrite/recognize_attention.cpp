@@ -1,7 +1,6 @@
 #include "passes/rewrite/recognize_attention.h"
 
 #include <cmath>
-#include <limits>
 
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/rebuild.h"
@@ -9,12 +8,6 @@
 namespace firesteel::rewrite {
 namespace {
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
-constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
-// Beside any real score, a filler this low has a weight of exactly zero.
-constexpr double kHighestFiller = -1e9;
-// Adding a score to a filler this low changes nothing, so the mask is just a bias.
-constexpr double kAbsorbingFiller = -1e30;
 // Fewer scores than this in a head stay in the cache anyway, and fewer queries leave lanes idle.
 constexpr std::int64_t kLeastScores = 4096;
 constexpr std::int64_t kLeastQueries = 16;
@@ -47,21 +40,12 @@ class Recognizer {
     const Cursor masked = operand(weights, 0);
     const Cursor biased = take_mask(masked);
     const Cursor product = take_scales(take_bias(biased));
-    const bool absorbs = !hides_ || filler_ <= kAbsorbingFiller;
-    if (!is_private(product, Primitive::MatMul) || (bias_ && !absorbs)) return std::nullopt;
+    if (!is_private(product, Primitive::MatMul)) return std::nullopt;
 
     const int last = values.rank() - 1;
     const Value keys = transpose(regrouped(operand_of(product.copy, 1)), last - 1, last);
-    std::optional<Value> bias = bias_;
-    if (hides_) {
-      const Value visible = bias ? *bias : constant(*values.graph, {values.dtype(), {}}, 0.0);
-      bias = where(*hides_, absorbs ? filler_ : kHidden, visible);
-    }
-    const Value result =
-        attention(regrouped(operand_of(product.copy, 0)), keys, values, bias, scale_, false);
-    if (!bias) return result;
-    const Value is_blind = equal(reduce(*bias, Primitive::Maximum, {last}), kHidden);
-    return where(is_blind, absorbs ? Operand(kNotANumber) : mean(values, {last - 1}), result);
+    return written_attention(regrouped(operand_of(product.copy, 0)), keys, values, bias_, mask_,
+                             scale_);
   }
 
  private:
@@ -94,10 +78,9 @@ class Recognizer {
     if (!is_private(at, Primitive::Select)) return at;
     for (const int side : {1, 2}) {
       const std::optional<double> filler = constant_in(operand_of(at.copy, side));
-      if (!filler || !(*filler <= kHighestFiller)) continue;
+      if (!filler) continue;
       const Value condition = compact(operand_of(at.copy, 0));
-      hides_ = side == 1 ? condition : ~condition;
-      filler_ = *filler;
+      mask_ = ScoreMask{side == 1 ? condition : ~condition, *filler};
       return operand(at, 3 - side);
     }
     return at;
@@ -131,8 +114,7 @@ class Recognizer {
   Shape batch_;
   double scale_ = 1;
   std::optional<Value> bias_;
-  std::optional<Value> hides_;
-  double filler_ = 0;
+  std::optional<ScoreMask> mask_;
 };
 
 bool is_worth_it(const Shape& weights) {

@@ -2,8 +2,8 @@
 //
 //   matmul(softmax(where(mask, -1e9, matmul(q, k) / 8 + bias)), v)  ->  attention(q, k^T, v, ...)
 //
-// The scale, the bias and the mask are each optional. A query that sees no key keeps the answer of
-// the written form: NaN, or the mean of the values if the mask's filler is finite.
+// The scale, the bias and the mask are each optional. Infinities and NaNs go where they go in the
+// written form.
 #pragma once
 
 #include "ir/graph/graph.h"

@@ -234,30 +234,50 @@ Simpler gather_as_view(Simplifier& graph, const Node& node) {
   return graph.broadcast(graph.reshape(picked, unstretched), shape);
 }
 
-// Causal and without the bias, attention skips the hidden half and reads no mask.
-Simpler recognise_causal_bias(Simplifier& graph, const Node& node) {
-  if (!node.get<AttentionAttributes>().has_bias) return std::nullopt;
-  const Shape& shape = graph[node.operands[3]].type.shape;
-  const Index counters = counters_over(shape);
-  Index index = counters;
+// Whether `mask`, or its negation if `marks_seen`, is true just for the keys after each query.
+bool hides_later_keys(FormulaFinder& finder, NodeId mask, Index index, const Index& counters,
+                      bool marks_seen) {
+  const Node* test = finder.below_views(mask, index);
+  if (test != nullptr && test->primitive == Primitive::Not) {
+    return hides_later_keys(finder, test->operands[0], index, counters, !marks_seen);
+  }
+  const Size seen = counters[counters.size() - 2] - counters.back();
+  return test != nullptr && finder.margin(*test, index) == (marks_seen ? seen : -seen - 1);
+}
+
+// Causal and without the bias or the mask, attention skips the hidden half and reads neither.
+Simpler recognise_causality(Simplifier& graph, const Node& node) {
+  constexpr double kHidden = -std::numeric_limits<double>::infinity();
+  const auto& attributes = node.get<AttentionAttributes>();
+  if (attributes.causality != Causality::None || (!attributes.has_bias && !attributes.has_mask)) {
+    return std::nullopt;
+  }
+  const Index counters = counters_over(graph[node.operands[3]].type.shape);
   FormulaFinder finder(graph);
+  if (attributes.has_mask) {
+    if (attributes.filler != kHidden ||
+        !hides_later_keys(finder, node.operands.back(), counters, counters, false)) {
+      return std::nullopt;
+    }
+    Node causal = node;
+    causal.operands.pop_back();
+    auto& changed = causal.get<AttentionAttributes>();
+    changed.causality = Causality::AsMask;
+    changed.has_mask = false;
+    changed.filler = 0;
+    return graph.add(std::move(causal));
+  }
+  Index index = counters;
   const Node* const choice = finder.below_views(node.operands[3], index);
   if (choice == nullptr || choice->primitive != Primitive::Select) return std::nullopt;
-  const Node* const test = finder.below_views(choice->operands[0], index);
-  const std::optional<Size> margin = test != nullptr ? finder.margin(*test, index) : std::nullopt;
-  if (!margin) return std::nullopt;
-
-  const auto chooses = [&](double where_true, double where_false) {
-    return graph.known(choice->operands[1]) == Number(where_true) &&
-           graph.known(choice->operands[2]) == Number(where_false);
-  };
-  constexpr double kHidden = -std::numeric_limits<double>::infinity();
-  const Size seen = counters[shape.size() - 2] - counters.back();
-  if (!(chooses(0, kHidden) && *margin == seen) && !(chooses(kHidden, 0) && *margin == -seen - 1)) {
+  const bool marks_seen = graph.known(choice->operands[1]) == Number(0.0);
+  if (graph.known(choice->operands[marks_seen ? 2 : 1]) != Number(kHidden) ||
+      graph.known(choice->operands[marks_seen ? 1 : 2]) != Number(0.0) ||
+      !hides_later_keys(finder, choice->operands[0], index, counters, marks_seen)) {
     return std::nullopt;
   }
   Node causal = without_bias(node);
-  causal.get<AttentionAttributes>().causal = true;
+  causal.get<AttentionAttributes>().causality = Causality::AsBias;
   return graph.add(std::move(causal));
 }
 
@@ -270,7 +290,7 @@ Simpler simplify_by_indices(Simplifier& graph, const Node& node) {
     case Primitive::Minimum: return decide_extreme(graph, node);
     case Primitive::Gather: return gather_as_view(graph, node);
     case Primitive::Attention:
-    case Primitive::AttentionGradient: return recognise_causal_bias(graph, node);
+    case Primitive::AttentionGradient: return recognise_causality(graph, node);
     default: return std::nullopt;
   }
 }

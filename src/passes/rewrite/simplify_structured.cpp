@@ -48,9 +48,10 @@ Simpler simplify_reduction(Simplifier& graph, const Node& node) {
   const Type& operand = graph[node.operands[0]].type;
   const Primitive combiner = node.get<ReduceAttributes>().combiner;
   if (is_empty(operand)) return graph.constant(node.type, identity_of(combiner, operand.dtype));
-  // A float sum starts from +0.0, so it does not leave a lone -0.0 as it is.
-  if (operand == node.type && (combiner != Primitive::Add || !is_float(operand.dtype))) {
-    return node.operands[0];
+  if (operand == node.type) {
+    if (combiner != Primitive::Add) return node.operands[0];
+    // A sum starts from +0.0, so it does not leave a lone -0.0 as it is.
+    return graph.add({combiner, {node.operands[0], graph.constant(node.type, 0.0)}, node.type});
   }
   const std::optional<Number> number = graph.known(node.operands[0]);
   const bool picks_one = combiner == Primitive::Maximum || combiner == Primitive::Minimum;

@@ -6,6 +6,7 @@
 #include "passes/rewrite/frozen.h"
 #include "passes/rewrite/rebuild.h"
 #include "passes/rewrite/toom_cook.h"
+#include "passes/rewrite/winograd_guard.h"
 #include "passes/rewrite/winograd_transforms.h"
 
 namespace firesteel::rewrite {
@@ -60,8 +61,8 @@ std::optional<Value> in_two_dimensions(const Node& node, Value image, Value weig
   const Value pixels = transforms.of_image(pad(image, before, after, 0.0), rows, columns);
   const Value products = matmul(merge_axes(pixels, 2, 4), transforms.of_weights(weights));
   const Value sums = transforms.of_products(regroup(products, 2, 3, {side + 2, side + 2}));
-  return shaping::move_axis(materialize(narrow(narrow(sums, 1, 0, result[2]), 2, 0, result[3])), 3,
-                            1);
+  return guard_blocks({image, before, after, weights, attributes.strides, side},
+                      narrow(narrow(sums, 1, 0, result[2]), 2, 0, result[3]));
 }
 
 // A signal with a stride is as many interleaved signals, or phases, each with a share of the taps.
@@ -100,15 +101,17 @@ std::optional<Value> in_one_dimension(const Node& node, Value signal, Value weig
   const Value mixed = method.mix_taps(permute(by_phase(whole_taps, taps), {0, 3, 2, 1}), 0);
   const Value products = matmul(transpose(merge_axes(pixels, 3, 5), 1, 2), merge_axes(mixed, 1, 3));
   const Value by_sample = merge_axes(method.mix_products(transpose(products, 1, 2), 2), 1, 3);
-  const Value sums = transpose(narrow(by_sample, 1, 0, result[2]), 1, 2);
-  if (phases == stride) return transpose(materialize(transpose(sums, 1, 2)), 1, 2);
-
-  ConvolutionAttributes shifted = node.get<ConvolutionAttributes>();
-  shifted.padding_before[0] = before - phases;
-  const Value single_taps = narrow(weights, 2, phases, stride - phases);
-  return add_node(*signal.graph, Primitive::Convolution, std::array{signal, single_taps}, node.type,
-                  shifted) +
-         sums;
+  Value sums = narrow(by_sample, 1, 0, result[2]);
+  if (phases != stride) {
+    ConvolutionAttributes shifted = node.get<ConvolutionAttributes>();
+    shifted.padding_before[0] = before - phases;
+    const Value single_taps = narrow(weights, 2, phases, stride - phases);
+    const Value rest = add_node(*signal.graph, Primitive::Convolution,
+                                std::array{signal, single_taps}, node.type, shifted);
+    sums = transpose(rest, 1, 2) + sums;
+  }
+  return guard_blocks(
+      {signal, {0, 0, before}, {0, 0, after}, weights, {stride}, ToomCook::kResults}, sums);
 }
 
 bool is_plain(const Node& convolution, Value weights) {

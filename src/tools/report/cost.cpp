@@ -104,7 +104,7 @@ class CostCounter {
   void add_form(const loop::Attention& form) {
     loops_ = joined(kernel_.loops, {form.key});
     double scores = iterations();
-    if (form.causal && scores > 0) {
+    if (form.is_causal() && scores > 0) {
       // Query i sees the keys up to i.
       const double queries = value(kernel_.loops.back().extent);
       const double keys = value(form.key.extent);

@@ -311,7 +311,8 @@ class Bounds {
     const Value growth = expm1(2 * reduce(shift, Primitive::Maximum, {last})) +
                          (2 * noise(keys[keys.size() - 2])) + (kUlpsOfMaths * epsilon_);
     const auto average = [&](Value x) {
-      return attention(query, key, x, bias, scale, node_.get<AttentionAttributes>().causal);
+      return attention(query, key, x, bias, scale,
+                       node_.get<AttentionAttributes>().causality != Causality::None);
     };
     const Value flushed = reduce(abs(value), Primitive::Maximum, {last - 1}) * tiny(result_.dtype);
     return given.compute(average(abs(value)) * growth + flushed +

@@ -47,7 +47,7 @@ class AttentionGenerator {
         values_(emitter, value_copy_.term(), form.width, key_, panel_.shape(), !has_one_block_),
         queries_(panel_.matrix(form.depth.extent)),
         scores_(panel_.matrix(key_block_)),
-        bias_(panel_.bias_matrix(key_block_)),
+        mask_room_(panel_.mask_room(key_block_)),
         results_(panel_.matrix(form.width.extent)) {}
 
   Workload run() {
@@ -56,6 +56,7 @@ class AttentionGenerator {
     loop::Loops loops = batch_;
     const Loop panel = loops.emplace_back(emitter_.new_loop(panel_count()));
     const vector_ir::Variable has_head(builder.constant({DType::Bool}, std::int64_t{0}));
+    const vector_ir::Variable may_skip(has_head.get());
     const Size tasks = for_each_task(emitter_, loops, [&] {
       const Register number = emitter_.index(panel.counter);
       builder.branch(equal(number, 0) | ~has_head.get(), [&] {
@@ -63,9 +64,10 @@ class AttentionGenerator {
         value_copy_.refresh();
         if (!panel_.is_shallow()) keys_.locate();
         values_.locate();
+        if (form_.is_causal()) may_skip.set(is_head_finite());
       });
       has_head.set(1);
-      emit_task(block_of(emitter_, query_, number, width));
+      emit_task(block_of(emitter_, query_, number, width), may_skip.get());
     });
     return {tasks, tasks * panel_.shape().vectors * (form_.key.extent + 1) *
                        (form_.depth.extent + form_.width.extent + kSoftmaxWork)};
@@ -74,17 +76,26 @@ class AttentionGenerator {
  private:
   Size panel_count() const { return ceil_divide(query_.extent, panel_.shape().width()); }
 
+  Register is_head_finite() const {
+    const FiniteTest test(emitter_, form_.place->dtype);
+    test.add_matrix(value_copy_.term(), form_.key, form_.width);
+    if (form_.attributes.causality == Causality::AsBias) {
+      test.add_matrix(key_copy_.term(), form_.key, form_.depth);
+    }
+    return test.holds();
+  }
+
   void score(const Span& keys) const {
     if (panel_.is_shallow()) {
       panel_.score_inline(key_copy_.term(), keys, queries_, scores_);
       return;
     }
     keys_.multiply(keys,
-                   has_one_block_ && !form_.causal ? std::optional(key_.extent) : std::nullopt,
+                   has_one_block_ && !form_.is_causal() ? std::optional(key_.extent) : std::nullopt,
                    whole(emitter_, form_.depth), queries_, scores_);
   }
 
-  void emit_task(const Span& queries) {
+  void emit_task(const Span& queries, Register may_skip) {
     const Span width = whole(emitter_, form_.width);
     panel_.pack(panel_.scaled_queries(), form_.depth, queries, queries_);
     if (!has_one_block_) {
@@ -94,13 +105,13 @@ class AttentionGenerator {
     }
     const QueryPanel::RunningRow highest = panel_.running(kHiddenScore);
     const QueryPanel::RunningRow total = panel_.running(0);
-    const Register seen = panel_.keys_seen(queries);
+    const Register seen = panel_.keys_seen(queries, may_skip);
     const auto emit_block = [&](Register first) {
       const Span keys{key_, first, min(first + key_block_, seen)};
       score(keys);
       QueryPanel::Row shrink;
       for (const vector_ir::Variable& variable : highest) shrink.push_back(variable.get());
-      panel_.mask_scores(scores_, keys, queries, bias_, highest);
+      panel_.mask_scores(scores_, keys, queries, mask_room_, highest);
       const QueryPanel::Row shift = panel_.shift_for(highest);
       const QueryPanel::Row added = panel_.exponentiate(scores_, keys.limit - first, shift);
       for (std::size_t i = 0; i < shrink.size(); ++i) {
@@ -121,7 +132,7 @@ class AttentionGenerator {
     }
     QueryPanel::Row factors;
     for (const vector_ir::Variable& variable : total)
-      factors.push_back(QueryPanel::reciprocal(variable.get()));
+      factors.push_back(reciprocal_of_total(form_, variable.get()));
     panel_.unpack(results_, factors, form_.width, queries, *form_.place);
   }
 
@@ -139,7 +150,7 @@ class AttentionGenerator {
   PanelProduct values_;
   Register queries_;
   Register scores_;
-  Register bias_;
+  QueryPanel::MaskRoom mask_room_;
   Register results_;
 };
 

@@ -83,6 +83,15 @@ class KeyGradient {
   Register totals_;
 };
 
+Register is_head_finite(Emitter& emitter, const Loop& query, const loop::Attention& form) {
+  const FiniteTest test(emitter, form.place->dtype);
+  test.add_matrix(form.queries, query, form.depth);
+  test.add_matrix(form.keys, form.key, form.depth);
+  test.add_matrix(form.values, form.key, form.width);
+  test.add_matrix(form.gradient->upstream, query, form.width);
+  return test.holds();
+}
+
 }  // namespace
 
 Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form,
@@ -103,7 +112,7 @@ Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop:
   const TermRef slopes_term = matrix_over_keys();
   const Register weights = emitter.buffer(weights_term->id);
   const Register slopes = emitter.buffer(slopes_term->id);  // The gradient of the scores.
-  const Register bias = panel.bias_matrix(form.key.extent);
+  const QueryPanel::MaskRoom mask_room = panel.mask_room(form.key.extent);
   const Register by_depth = panel.matrix(form.depth.extent);
   const Register by_width = panel.matrix(form.width.extent);
   const PanelProduct keys_by_queries(emitter, form.keys, form.key, form.depth, shape, false);
@@ -114,22 +123,26 @@ Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop:
   const KeyGradient of_values(emitter, form.key, query, form.width, weights_term, lane,
                               gradient.upstream);
 
-  const auto emit_panel = [&](const Span& queries) {
-    const Span keys{seen_key, builder.index(0), panel.keys_seen(queries)};
+  const auto emit_panel = [&](const Span& queries, Register may_skip) {
+    const Span keys{seen_key, builder.index(0), panel.keys_seen(queries, may_skip)};
     const std::optional<Size> key_count =
-        form.causal ? std::nullopt : std::optional(form.key.extent);
+        form.is_causal() ? std::nullopt : std::optional(form.key.extent);
     panel.pack(panel.scaled_queries(), form.depth, queries, by_depth);
     keys_by_queries.multiply(keys, key_count, whole(emitter, form.depth), by_depth, weights);
     const QueryPanel::RunningRow highest = panel.running(kHiddenScore);
-    panel.mask_scores(weights, keys, queries, bias, highest);
+    panel.mask_scores(weights, keys, queries, mask_room, highest);
     QueryPanel::Row factors = panel.exponentiate(weights, keys.limit, panel.shift_for(highest));
-    for (Register& factor : factors) factor = QueryPanel::reciprocal(factor);
+    for (Register& factor : factors) factor = reciprocal_of_total(form, factor);
 
     panel.pack(gradient.upstream, form.width, queries, by_width);
     values_by_upstream.multiply(keys, key_count, whole(emitter, form.width), by_width, slopes);
     const QueryPanel::RunningRow mean = panel.running(0);
     panel.for_each_vector(keys.limit, [&](Register row, int i) {
-      const Register weight = panel.load_at(weights, row, i) * factors[i];
+      const Register raw = panel.load_at(weights, row, i);
+      Register weight = raw * factors[i];
+      // PyTorch's kernel hides the later keys after the softmax, whatever that gave.
+      if (form.attributes.causality == Causality::InBlocks)
+        weight = select(equal(raw, 0), raw, weight);
       store(panel.at(weights, row, i), weight);
       mean[i].set(multiply_add(weight, panel.load_at(slopes, row, i), mean[i].get()));
     });
@@ -139,8 +152,8 @@ Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop:
     });
 
     keys_by_slopes.multiply(whole(emitter, form.depth), form.depth.extent, keys, slopes, by_depth);
-    panel.unpack(by_depth, QueryPanel::Row(shape.vectors, panel.filled(form.scale)), form.depth,
-                 queries, *form.place);
+    panel.unpack(by_depth, QueryPanel::Row(shape.vectors, panel.filled(form.attributes.scale)),
+                 form.depth, queries, *form.place);
     // The last tile of keys reaches past those that are seen.
     panel.for_each_vector(builder.index(shape.rows), [&](Register row, int i) {
       for (const Register matrix : {weights, slopes})
@@ -154,9 +167,11 @@ Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop:
       product->locate();
     of_keys.clear();
     of_values.clear();
-    builder.loop(
-        0, emitter.index(ceil_divide(query.extent, shape.width())), 1,
-        [&](Register number) { emit_panel(block_of(emitter, query, number, shape.width())); });
+    const Register may_skip = form.is_causal() ? is_head_finite(emitter, query, form) : Register{};
+    builder.loop(0, emitter.index(ceil_divide(query.extent, shape.width())), 1,
+                 [&](Register number) {
+                   emit_panel(block_of(emitter, query, number, shape.width()), may_skip);
+                 });
     of_keys.write(*gradient.key_place);
     of_values.write(*gradient.value_place);
   });

@@ -71,7 +71,8 @@ QueryPanel::QueryPanel(Emitter& emitter, const Loop& query, const loop::Attentio
       form_(form),
       dtype_(form.place->dtype),
       shape_(choose_tile(query.extent, dtype_, emitter.target())),
-      is_binary_(dtype_ == DType::Float32 && !form.bias && !form.gradient),
+      is_binary_(dtype_ == DType::Float32 && !form.bias && !form.gradient &&
+                 (!form.mask || form.attributes.filler == kHiddenScore)),
       factors_(matrix(1)) {}
 
 Register QueryPanel::matrix(const Size& rows) const {
@@ -157,30 +158,46 @@ void QueryPanel::score_inline(const TermRef& key_term, const Span& keys, Registe
   });
 }
 
-Register QueryPanel::keys_seen(const Span& queries) const {
+Register QueryPanel::keys_seen(const Span& queries, Register may_skip) const {
   const Register all = emitter_.index(form_.key.extent);
-  return form_.causal ? min(all, queries.limit) : all;
+  if (!form_.is_causal()) return all;
+  const Register visible = min(all, queries.limit);
+  return select(may_skip, visible, max(visible, keys_in_reach(emitter_, form_, queries.first)));
 }
 
-Register QueryPanel::bias_matrix(const Size& keys) const {
-  const bool varies = form_.bias && (form_.bias->counters & loop::counters_of(query_.counter)) != 0;
-  return varies ? matrix(keys) : Register{};
+QueryPanel::MaskRoom QueryPanel::mask_room(const Size& keys) const {
+  const auto room_for = [&](const TermRef& term) {
+    const bool varies = term && (term->counters & loop::counters_of(query_.counter)) != 0;
+    return varies ? matrix(keys) : Register{};
+  };
+  return {room_for(form_.bias), room_for(form_.mask)};
 }
 
-void QueryPanel::mask_scores(Register scores, const Span& keys, const Span& queries, Register bias,
-                             const RunningRow& highest) const {
-  if (bias) pack_panel(emitter_, form_.bias, keys, query_, queries.first, shape_.width(), bias);
+void QueryPanel::mask_scores(Register scores, const Span& keys, const Span& queries,
+                             const MaskRoom& room, const RunningRow& highest) const {
+  const auto pack_into = [&](Register matrix, const TermRef& term) {
+    pack_panel(emitter_, term, keys, query_, queries.first, shape_.width(), matrix);
+  };
+  if (room.bias) pack_into(room.bias, form_.bias);
+  if (room.mask) pack_into(room.mask, loop::apply_term(Primitive::Cast, dtype_, {form_.mask}));
   for_each_vector(keys.limit - keys.first, [&](Register row, int i) {
     const auto bound = emitter_.bind(form_.key.counter, keys.first + row);
     Register score = load_at(scores, row, i);
-    if (form_.bias) score = score + (bias ? load_at(bias, row, i) : emitter_.value(form_.bias));
-    if (form_.causal) {
+    if (form_.bias) {
+      score = score + (room.bias ? load_at(room.bias, row, i) : emitter_.value(form_.bias));
+    }
+    if (form_.mask) {
+      const Register hidden =
+          room.mask ? not_equal(load_at(room.mask, row, i), 0) : emitter_.value(form_.mask);
+      score = select(hidden, form_.attributes.filler, score);
+    }
+    if (form_.is_causal()) {
       const Register lead = convert(max(keys.first + row - queries.first, 0), DType::Int32);
       const Register lane =
           emitter_.builder().lane_numbers({DType::Int32, shape_.lanes}) + (i * shape_.lanes);
-      score = select(lane < lead, kHiddenScore, score);
+      score = select(lane < lead, hidden_score(form_, score), score);
     }
-    if (form_.bias || form_.causal) store(at(scores, row, i), score);
+    if (form_.bias || form_.mask || form_.is_causal()) store(at(scores, row, i), score);
     // A NaN is passed over here, and reaches the result through its weight.
     highest[i].set(max(score, highest[i].get()));
   });
@@ -210,10 +227,8 @@ Register QueryPanel::exponential(Register x) const {
   return is_binary_ ? exp2_of_nonpositive(x) : exp_of_nonpositive(x);
 }
 
-Register QueryPanel::reciprocal(Register total) { return select(equal(total, 0), 0, 1 / total); }
-
 TermRef QueryPanel::scaled_queries() const {
-  const double scale = form_.scale * (is_binary_ ? std::numbers::log2e : 1);
+  const double scale = form_.attributes.scale * (is_binary_ ? std::numbers::log2e : 1);
   return loop::apply_term(Primitive::Multiply, dtype_,
                           {form_.queries, loop::constant_term(dtype_, scale)});
 }

@@ -4,9 +4,9 @@
 #pragma once
 
 #include <functional>
-#include <limits>
 #include <vector>
 
+#include "backends/cpu/attention/hidden_keys.h"
 #include "backends/cpu/emit/loops.h"
 #include "backends/cpu/product/register_tile.h"
 
@@ -67,21 +67,25 @@ class QueryPanel {
   void score_inline(const loop::TermRef& key_term, const Span& keys, vector_ir::Register queries,
                     vector_ir::Register scores) const;
 
-  // The keys that any of these queries sees.
-  vector_ir::Register keys_seen(const Span& queries) const;
-  // Adds the bias to the scores of these keys, hides what a causal query cannot see, and raises
-  // `highest` to their maximum. `bias` is a matrix for the bias, from `bias_matrix`.
+  // The keys that these queries compute with. `may_skip` says whether causal ones can ignore the
+  // later keys.
+  vector_ir::Register keys_seen(const Span& queries, vector_ir::Register may_skip) const;
+  // Room for the bias and the mask of this many keys. Each is missing if all queries share it.
+  struct MaskRoom {
+    vector_ir::Register bias;
+    vector_ir::Register mask;
+  };
+  MaskRoom mask_room(const Size& keys) const;
+  // Applies the bias and the mask to the scores of these keys, hides what a causal query cannot
+  // see, and raises `highest` to their maximum.
   void mask_scores(vector_ir::Register scores, const Span& keys, const Span& queries,
-                   vector_ir::Register bias, const RunningRow& highest) const;
-  vector_ir::Register bias_matrix(const Size& keys) const;
+                   const MaskRoom& room, const RunningRow& highest) const;
   // What to subtract from the scores: their maximum, unless all are hidden.
   Row shift_for(const RunningRow& highest) const;
   // Turns scores into exp(score - shift), and returns their sums.
   Row exponentiate(vector_ir::Register scores, vector_ir::Register count, const Row& shift) const;
   // Of a difference of scores.
   vector_ir::Register exponential(vector_ir::Register x) const;
-  // 1 / total, and 0 for a query that sees nothing.
-  static vector_ir::Register reciprocal(vector_ir::Register total);
   loop::TermRef scaled_queries() const;
 
  private:
@@ -90,8 +94,8 @@ class QueryPanel {
   const loop::Attention& form_;
   DType dtype_;
   TileShape shape_;
-  // Whether the queries' scale turns the softmax to base 2. A bias would need it too, and could
-  // overflow; the gradient uses the scaled queries again.
+  // Whether the queries' scale turns the softmax to base 2. A bias or a filler would need it too,
+  // and could overflow; the gradient uses the scaled queries again.
   bool is_binary_;
   vector_ir::Register factors_;
 };
@@ -99,9 +103,7 @@ class QueryPanel {
 // The loop over the keys that a panel sees. If causal, it may end at any key, so nothing is known
 // to divide its extent.
 inline loop::Loop seen_keys_loop(const loop::Attention& form) {
-  return {form.key.counter, form.causal ? Size(1) : form.key.extent};
+  return {form.key.counter, form.is_causal() ? Size(1) : form.key.extent};
 }
-
-inline constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
 
 }  // namespace firesteel::cpu

@@ -1,13 +1,13 @@
 // Decoding attends from one query to a cache. The lanes follow each key's and each value's own
 // elements, so the cache is streamed once, in the order in which it lies. The keys before the first
-// and after the last visible one are not read: a half-empty cache costs half.
+// and after the last visible one are only sampled: a half-empty cache costs half.
 #include "backends/cpu/attention/single_query.h"
 
 #include <algorithm>
 #include <bit>
 #include <vector>
 
-#include "backends/cpu/attention/query_panel.h"
+#include "backends/cpu/attention/hidden_keys.h"
 #include "backends/cpu/emit/loops.h"
 #include "backends/cpu/math/math.h"
 
@@ -16,6 +16,10 @@ namespace {
 
 using vector_ir::Register;
 using vector_ir::Variable;
+
+// This many hidden keys and values are tested for being finite. Reading all of them would make a
+// step with a long, empty cache as slow as one with a full cache.
+constexpr std::int64_t kSampledKeys = 32;
 
 // Lane i of the result is the sum of the lanes of vectors[i].
 Register sums_of_lanes(vector_ir::Builder& builder, std::vector<Register> vectors) {
@@ -60,11 +64,11 @@ class SingleQueryGenerator {
     const Size tasks = for_each_task(emitter_, loops_, [&] {
       for_each_vector(form_.depth, [&](Register first, const Strip& strip) {
         const auto bound = emitter_.bind(form_.depth.counter, first, strip);
-        store(offset(query_, first), emitter_.wide_value(form_.queries) * form_.scale);
+        store(offset(query_, first), emitter_.wide_value(form_.queries) * form_.attributes.scale);
       });
-      const Span keys = store_bias();
+      const Span keys = unless_poisoned(store_bias());
       const Register highest = add_scores(keys);
-      weigh_values(keys, QueryPanel::reciprocal(exponentiate(keys, highest)));
+      weigh_values(keys, reciprocal_of_total(form_, exponentiate(keys, highest)));
     });
     // Each multiplication has a load of its own, mostly from memory.
     const Size elements = (form_.key.extent + 1) * (form_.depth.extent + form_.width.extent);
@@ -73,6 +77,8 @@ class SingleQueryGenerator {
 
  private:
   Register filled(double number) const { return builder_.constant({dtype_, lanes_}, number); }
+
+  Register query_number() const { return emitter_.index(loops_.back().counter); }
 
   Register first_lanes(Register count) const {
     return builder_.lane_numbers({DType::Int32, lanes_}) <
@@ -92,7 +98,7 @@ class SingleQueryGenerator {
   // Starts the scores. Returns the keys that matter, from the start of a vector on.
   Span store_bias() const {
     Register seen = emitter_.index(form_.key.extent);
-    if (form_.causal) seen = min(seen, emitter_.index(loops_.back().counter) + 1);
+    if (form_.is_causal()) seen = min(seen, query_number() + 1);
     if (!form_.bias) return {form_.key, builder_.index(0), seen};
     const Variable begin(seen);
     const Variable end(builder_.index(0));
@@ -105,7 +111,28 @@ class SingleQueryGenerator {
       begin.set(select(matters, min(begin.get(), first), begin.get()));
       end.set(select(matters, first + lanes_, end.get()));
     });
-    return {form_.key, begin.get(), min(end.get(), seen)};
+    // A mask's filler makes a key count again.
+    if (form_.mask) return {form_.key, builder_.index(0), seen};
+    const Register limit = min(end.get(), seen);
+    return {form_.key, min(begin.get(), limit & -lanes_), limit};
+  }
+
+  // All the keys instead, if those outside `visible` would bring in a NaN.
+  Span unless_poisoned(const Span& visible) const {
+    if (!form_.bias && !form_.is_causal()) return visible;
+    const Register reach = keys_in_reach(emitter_, form_, query_number());
+    const Register length = visible.limit - visible.first;
+    const Register hidden = reach - length;
+    const FiniteTest test(emitter_, dtype_);
+    builder_.loop(0, hidden, ((hidden - 1) / kSampledKeys) + 1, [&](Register from_end) {
+      const Register position = hidden - 1 - from_end;
+      const auto bound = emitter_.bind(
+          form_.key.counter, select(position < visible.first, position, position + length));
+      test.add_row(form_.keys, form_.depth);
+      test.add_row(form_.values, form_.width);
+    });
+    const Register may_skip = test.holds();
+    return {form_.key, select(may_skip, visible.first, 0), select(may_skip, visible.limit, reach)};
   }
 
   // The products of the query with a vector's worth of keys. Those past the end repeat the last.
@@ -137,7 +164,16 @@ class SingleQueryGenerator {
     builder_.loop(keys.first, keys.limit, lanes_, [&](Register first) {
       Register score = multiply_keys(first);
       if (form_.bias) score = score + load(offset(scores_, first), lanes_);
-      score = select(first_lanes(keys.limit - first), score, kHiddenScore);
+      const Register within = first_lanes(keys.limit - first);
+      if (form_.mask) {
+        const auto bound = emitter_.bind(form_.key.counter, first, {lanes_, within});
+        score = select(emitter_.value(form_.mask), form_.attributes.filler, score);
+      }
+      if (form_.is_causal()) {
+        const Register is_seen = first_lanes(max(query_number() + 1 - first, 0));
+        score = select(is_seen, score, hidden_score(form_, score));
+      }
+      score = select(within, score, kHiddenScore);
       store(offset(scores_, first), score);
       highest.set(max(score, highest.get()));
     });

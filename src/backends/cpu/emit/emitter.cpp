@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "backends/cpu/emit/exact_sum.h"
 #include "backends/cpu/math/math.h"
 
 namespace firesteel::cpu {
@@ -152,6 +153,7 @@ void Emitter::write(const Term& place, Register value) {
 }
 
 void Emitter::commit(const loop::Store& store, Register value) {
+  if (store.exact) value = finite_or_summed(*this, value, *store.exact);
   if (store.place) write(*store.place, value);
   if (store.result >= 0) set_result(store.result, value);
 }

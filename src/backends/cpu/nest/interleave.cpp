@@ -24,7 +24,8 @@ bool matches(const loop::Kernel& kernel, int lanes) {
   const loop::Store& store = kernel.passes[0].stores[0];
   return channel.extent.is_constant() && channel.extent.constant() <= kMostInterleaved &&
          channel.extent.constant() < lanes && pixel.extent.hint() >= lanes &&
-         store.mode == loop::Store::Mode::Assign && store.place && store.place->is_direct_load() &&
+         store.mode == loop::Store::Mode::Assign && !store.exact && store.place &&
+         store.place->is_direct_load() &&
          stride_along(store.place->offset(), channel.counter) == Size(1) &&
          stride_along(store.place->offset(), pixel.counter) == channel.extent &&
          std::ranges::all_of(

@@ -97,8 +97,9 @@ Values batch_norm(Context& context, Value x, OptionalValue scale, OptionalValue 
     if (scale) factor = factor * *scale;
     const Value moved = to(running_mean->value(), x.dtype()) * factor;
     const Value nothing = filled(x, {0}, 0);
-    return with_statistics(context, affine(x, factor, shift ? *shift - moved : -moved, 1), nothing,
-                           nothing, {0});
+    const Value result = multiply_add(x, along(factor, 1, x.rank()),
+                                      along(shift ? *shift - moved : -moved, 1, x.rank()));
+    return with_statistics(context, result, nothing, nothing, {0});
   }
   const auto [average, spread] = moments(x, axes);
   if (product(x.shape()) != 0) {

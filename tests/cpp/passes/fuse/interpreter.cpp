@@ -198,7 +198,12 @@ class Interpreter {
     over(pass.loops, [&] {
       for (std::size_t i = 0; i < totals.size(); ++i) {
         const Store& store = pass.stores[i];
-        const Number number = compute(store.value);
+        Number number = compute(store.value);
+        if (store.exact && !std::isfinite(as_double(number))) {
+          double sum = 0;
+          over(store.exact->loops, [&] { sum += as_double(compute(store.exact->term)); });
+          number = sum;
+        }
         if (store.mode == Store::Mode::Update) totals[i] = read(*store.place);
         totals[i] = store.combiner
                         ? combined(*store.combiner, totals[i], number, store.value->dtype)
@@ -234,21 +239,19 @@ class Interpreter {
   // One query at a time, through the evaluator.
   void run(const Attention& form) {
     Loop key = form.key;
-    if (form.causal)
+    if (form.is_causal())
       key.extent = std::min(value(key.extent), value(kernel_->loops.back().counter) + 1);
     std::vector<Array> operands = {matrix(form.queries, {form.depth}),
                                    matrix(form.keys, {key, form.depth}),
                                    matrix(form.values, {key, form.width})};
     if (form.bias) operands.push_back(matrix(form.bias, {key}));
+    if (form.mask) operands.push_back(matrix(form.mask, {key}));
     std::vector<const Array*> pointers;
     for (const Array& operand : operands) pointers.push_back(&operand);
     const Type type{form.place->dtype, {1, value(form.width.extent)}};
-    const Array row =
-        evaluate({Primitive::Attention,
-                  {},
-                  type,
-                  AttentionAttributes{.scale = form.scale, .has_bias = form.bias != nullptr}},
-                 pointers);
+    AttentionAttributes attributes = form.attributes;
+    attributes.causality = Causality::None;
+    const Array row = evaluate({Primitive::Attention, {}, type, attributes}, pointers);
     over({&form.width, 1}, [&] { write(*form.place, row.get(value(form.width.counter))); });
   }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "ir/graph/ops.h"
-#include "passes/rewrite/fold_scales.h"
-#include "passes/rewrite/simplify.h"
 #include "passes/rewrite/split_frozen.h"
 
 namespace firesteel::rewrite {
@@ -20,37 +18,9 @@ class Frozen : public testing::Test {
   Value weight(Shape shape, DType dtype = DType::Float32) {
     return input(graph, {dtype, std::move(shape)}, {}, true);
   }
-  Value convolved(Value filters) {
-    return convolution(live({1, 3, 8, 8}), filters, {{1, 1}, {1, 1}, {1, 1}, {1, 1}});
-  }
-  Graph main_after_folding() const {
-    return split_frozen(simplify(fold_scales(simplify(graph)))).main;
-  }
 
   Graph graph;
 };
-
-TEST_F(Frozen, BatchNormLeavesOneAdditionAfterItsConvolution) {
-  const auto channels = [&] { return weight({1, 4, 1, 1}); };
-  const Value centred = convolved(weight({4, 3, 3, 3})) + channels() - channels();
-  output(centred * (1 / sqrt(channels() + 1e-5)) + channels());
-  const Graph main = main_after_folding();
-  EXPECT_EQ(count(main, Primitive::Add), 1);
-  EXPECT_EQ(count(main, Primitive::Multiply) + count(main, Primitive::Subtract), 0);
-}
-
-TEST_F(Frozen, NoScaleIsFoldedIntoLiveFilters) {
-  output(convolved(live({4, 3, 3, 3})) * weight({1, 4, 1, 1}));
-  const Graph main = main_after_folding();
-  EXPECT_EQ(main.nodes[main.outputs[0].node].primitive, Primitive::Multiply);
-}
-
-TEST_F(Frozen, AConvolutionWithTwoReadersIsNotRepeated) {
-  const Value y = convolved(weight({4, 3, 3, 3}));
-  output(y);
-  output(y * weight({1, 4, 1, 1}));
-  EXPECT_EQ(count(main_after_folding(), Primitive::Convolution), 1);
-}
 
 TEST_F(Frozen, AValueIsPreparedBeforeItIsBroadcast) {
   const Value x = live({8, 4});

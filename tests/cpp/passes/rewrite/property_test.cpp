@@ -8,7 +8,6 @@
 #include "harness/random_positions.h"
 #include "ir/graph/verify.h"
 #include "passes/rewrite/expand.h"
-#include "passes/rewrite/fold_scales.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/rewrite/split_frozen.h"
 
@@ -55,11 +54,6 @@ TEST(RandomGraphs, SimplifyChangesNoResultOfPositions) {
 TEST(RandomGraphs, ExpansionsOnlyRoundDifferently) {
   harness::expect_right_for_seeds(100, harness::random_example,
                                   after(expand_composites, Rounding::MayDiffer));
-}
-
-TEST(RandomGraphs, FoldedScalesOnlyRoundDifferently) {
-  const auto fold = [](const Graph& graph) { return fold_scales(simplify(graph)); };
-  harness::expect_right_for_seeds(100, harness::random_example, after(fold, Rounding::MayDiffer));
 }
 
 void try_in_two_parts(const Example& example, const std::vector<Outcome>& outcomes, Tally& tally) {

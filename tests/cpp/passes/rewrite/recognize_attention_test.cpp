@@ -39,7 +39,7 @@ TEST_F(RecognizeAttention, SeesThroughScalesBiasesMasksAndRegrouping) {
 
 TEST_F(RecognizeAttention, LeavesWhatOnlyLooksLikeIt) {
   EXPECT_FALSE(finds_one_with(softmax(scores(), 1)));
-  EXPECT_FALSE(finds_one_with(softmax(where(mask(), -5, scores()), 2)));
+  EXPECT_FALSE(finds_one_with(softmax(where(mask(), floats({64}), scores()), 2)));
   EXPECT_FALSE(finds_one_with(softmax((scores() + floats({64})) * 2, 2)));
   EXPECT_FALSE(finds_one_with(softmax(3 / scores(), 2)));
   const Value returned = softmax(scores(), 2);

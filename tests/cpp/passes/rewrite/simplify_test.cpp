@@ -18,7 +18,8 @@ std::string formula(const Graph& graph, NodeId id) {
   if (node.primitive == Primitive::Constant)
     return text("{}", as_double(node.get<ConstantAttributes>().number));
   const auto* attention = std::get_if<AttentionAttributes>(&node.attributes);
-  return text("{}{}({})", attention != nullptr && attention->causal ? "causal " : "",
+  return text("{}{}({})",
+              attention != nullptr && attention->causality != Causality::None ? "causal " : "",
               facts(node.primitive).name,
               join(node.operands, [&](NodeId operand) { return formula(graph, operand); }));
 }
@@ -135,6 +136,14 @@ TEST_F(Simplify, RecognisesACausalBias) {
   EXPECT_EQ(seeing(column <= row), "causal attention(x0, x0, x0)");
   EXPECT_EQ(seeing(column >= 0), "attention(x0, x0, x0)");
   EXPECT_TRUE(seeing(column < row).starts_with("attention(x0, x0, x0, select"));
+
+  const auto filling = [&](Value hidden, double filler) {
+    return simplified(written_attention(x, x, x, {}, ScoreMask{hidden, filler}, 1));
+  };
+  EXPECT_EQ(filling(column > row, -kInfinity), "causal attention(x0, x0, x0)");
+  EXPECT_EQ(filling(~(column <= row), -kInfinity), "causal attention(x0, x0, x0)");
+  EXPECT_TRUE(filling(column > row, -1e9).starts_with("attention(x0, x0, x0, "));
+  EXPECT_TRUE(filling(column <= row, -kInfinity).starts_with("attention(x0, x0, x0, "));
 }
 
 }  // namespace
