@@ -51,9 +51,27 @@ def test_other_schemes_are_refused():
     assert "must be 'int8'" in command("run", VISION, "--quantize", "q4", status=2).stderr
 
 
+def in_whole_bytes(x, weights):
+    """Each linear layer as quantization.md describes it for a CPU with dot products of bytes."""
+
+    def rounded(matrix, scale_of):
+        groups = nn.functional.pad(matrix, (0, -matrix.shape[1] % 64)).unflatten(1, (-1, 64))
+        scales = scale_of(groups.abs().amax(2, keepdim=True) / 127)
+        return ((groups / scales).round() * scales).flatten(1)
+
+    for layer in "01":
+        weight = rounded(weights[f"{layer}.weight"], lambda s: (s * (1 + 2**-7)).bfloat16().float())
+        x = rounded(x, lambda s: s) @ weight.T + weights[f"{layer}.bias"]
+    return x
+
+
 @on_x86
-def test_a_library_for_aarch64_uses_dot_products_where_they_are(perceptron, tmp_path):
-    path, x, _, quantized = perceptron
+def test_a_library_for_aarch64_uses_dot_products_where_they_are(perceptron, tmp_path, monkeypatch):
+    path, x, *_ = perceptron
+    with monkeypatch.context() as patch:
+        patch.setenv("FIRESTEEL_CPU", "sse2")
+        without_dots = firesteel.load(path, quantize="int8")(x)
+    with_dots = in_whole_bytes(torch.tensor(x), torch.export.load(path).state_dict)
     command("build", path, "--quantize", "int8", "--cpu", "aarch64", "-o", tmp_path)
     source = CONSUMERS / "run_perceptron.c"
     library = tmp_path / "libperceptron.so"
@@ -61,9 +79,12 @@ def test_a_library_for_aarch64_uses_dot_products_where_they_are(perceptron, tmp_
     x.tofile(tmp_path / "x")
     files = (tmp_path / name for name in ("perceptron.safetensors", "x", "y"))
     emulator = ("-L", "/usr/aarch64-linux-gnu", program, *files)
-    for cpu, chosen in (("cortex-a53", "neon"), ("neoverse-n1", "neondot")):
+    for cpu, chosen, expected in (
+        ("cortex-a53", "neon", without_dots),
+        ("neoverse-n1", "neondot", with_dots),
+    ):
         assert execute("qemu-aarch64", "-cpu", cpu, *emulator).stdout == f"{chosen}\n"
-        assert_same(numpy.fromfile(tmp_path / "y", "float32").reshape(5, 24), quantized)
+        assert_same(numpy.fromfile(tmp_path / "y", "float32").reshape(5, 24), expected)
 
 
 @torch.no_grad()

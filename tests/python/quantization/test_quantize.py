@@ -53,6 +53,30 @@ def test_convolutions_stay_near_their_floats():
     check_near(model, torch.randn(2, 3, 18, 17), products=2)
 
 
+@pytest.mark.parametrize(
+    ("rows", "factor"),
+    [
+        (1, 1e3),
+        (1, 1e20),
+        (40, 1e3),
+        (300, 1e3),
+        (1, 1e-4),
+        (300, 0.0),
+        (1, torch.inf),
+        (1, torch.nan),
+    ],
+)
+@torch.no_grad()
+def test_unusual_rows_of_weights_cost_no_output_its_accuracy(rows, factor):
+    layer, x = nn.Linear(64, 512, bias=False), torch.randn(170, 64)
+    layer.weight[:rows] *= factor
+    actual, expected = in_int8(layer)(x).double(), layer(x).double()
+    finite = expected.isfinite().all(0)
+    assert torch.equal(actual.isfinite().all(0), finite)
+    errors, sizes = (actual - expected).norm(dim=0), expected.norm(dim=0)
+    assert (errors <= 0.025 * sizes)[finite].all()
+
+
 def test_an_outlier_coarsens_only_its_own_block():
     layer = nn.Linear(1024, 64, bias=False)
     with torch.no_grad():
