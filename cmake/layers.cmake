@@ -39,9 +39,9 @@ firesteel_layer(passes/lower ON passes/fuse)
 firesteel_layer(passes/memory ON ir/loop)
 firesteel_layer(passes/autodiff ON passes/rewrite passes/lower)
 
-firesteel_layer(backends FLAT ON ir/loop)
-firesteel_layer(backends/vector_ir ON support)
 firesteel_layer(backends/target ON support)
+firesteel_layer(backends FLAT ON ir/loop backends/target)
+firesteel_layer(backends/vector_ir ON support)
 firesteel_layer(backends/llvm ON backends/target backends/vector_ir LINKS firesteel_llvm_libraries)
 firesteel_layer(backends/cpu ON backends backends/llvm passes/lower)
 

@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 
+#include <algorithm>
 #include <chrono>
 #include <set>
 #include <utility>
@@ -8,6 +9,8 @@
 #include "compiler/details.h"
 #include "compiler/machine_code.h"
 #include "compiler/make_plan.h"
+#include "compiler/optimize.h"
+#include "compiler/schedule_program.h"
 #include "ir/graph/print.h"
 #include "ir/loop/lineage.h"
 #include "ir/loop/print.h"
@@ -16,6 +19,7 @@
 #include "passes/rewrite/rebuild.h"
 #include "passes/rewrite/split_frozen.h"
 #include "support/log.h"
+#include "support/stack.h"
 #include "support/text.h"
 
 namespace firesteel {
@@ -36,10 +40,6 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
   std::vector<StageTime> times_;
 };
-
-Target target_of(const Options& options) {
-  return options.target ? *options.target : host_target();
-}
 
 loop::Program lower_and_log(const Graph& graph) {
   if (logging("graph")) write_log(to_string(graph));
@@ -72,13 +72,21 @@ std::vector<PreparedValue> describe_prepared(const rewrite::Split& split) {
   return prepared;
 }
 
-// The functions of `code` move to the end of `functions`.
-UnlinkedPlan plan_part(const Graph& part, const loop::Program& program, GeneratedProgram code,
-                       std::vector<vector_ir::Function>& functions) {
-  UnlinkedPlan unlinked{make_plan(part, program, code), code.function_of_kernel};
-  for (int& position : unlinked.functions) position += static_cast<int>(functions.size());
-  std::ranges::move(code.functions, std::back_inserter(functions));
-  return unlinked;
+CompiledGraph load(GeneratedGraph generated, const Options& options) {
+  Stopwatch stopwatch;
+  std::vector<std::string> symbols = generated.main.symbols;
+  std::ranges::copy(generated.prepare.symbols, std::back_inserter(symbols));
+  const MachineCode machine = machine_code(*generated.code, symbols, *options.backend,
+                                           options.cache_directory, options.compile_threads);
+  CompiledGraph compiled{.main = link(std::move(generated.main), machine),
+                         .prepared = std::move(generated.prepared),
+                         .times = std::move(generated.times),
+                         .quantized_products = generated.quantized_products,
+                         .from_cache = machine.from_cache};
+  if (!compiled.prepared.empty()) compiled.prepare = link(std::move(generated.prepare), machine);
+  stopwatch.lap("machine code");
+  compiled.times.push_back(std::move(stopwatch).finish().front());
+  return compiled;
 }
 
 }  // namespace
@@ -96,13 +104,13 @@ void log_times(std::string_view what, std::span<const StageTime> times) {
 
 GeneratedGraph generate_graph(const Graph& graph, const Options& options, const std::string& prefix,
                               Details* details) {
-  const Target target = target_of(options);
+  const Backend& backend = *options.backend;
   Stopwatch stopwatch;
 
   const rewrite::Marked marked =
       options.quantize ? rewrite::mark_for_quantization(graph) : rewrite::Marked{graph};
   const rewrite::Split split =
-      rewrite::split_frozen(optimize(marked.graph, target, options.rounds_to_bfloat16));
+      rewrite::split_frozen(optimize(marked.graph, backend.target(), options.rounds_to_bfloat16));
   stopwatch.lap("rewrite");
 
   const loop::Program main = lower_and_log(split.main);
@@ -110,53 +118,47 @@ GeneratedGraph generate_graph(const Graph& graph, const Options& options, const 
       split.sources.empty() ? loop::Program{} : lower_and_log(split.prepare);
   stopwatch.lap("lower");
 
-  std::vector<Target> tuned;
+  Schedules main_schedules = choose_schedules(main, backend);
+  const Schedules prepare_schedules = choose_schedules(prepare, backend);
+  stopwatch.lap("schedule");
   if (options.autotune) {
-    tuned = tune_schedules(split.main, main, target, options);
+    main_schedules = tune_schedules(split.main, main, std::move(main_schedules), options);
     stopwatch.lap("autotune");
   }
+  if (logging("schedules")) {
+    write_log(to_string(main_schedules, main) + to_string(prepare_schedules, prepare));
+  }
 
-  GeneratedProgram main_code = generate_program(main, target, prefix, false, tuned);
-  GeneratedProgram prepare_code = generate_program(prepare, target, prefix + "prepare_", true);
+  const std::shared_ptr<Module> code = backend.new_module(prefix);
+  const std::vector<Launch> main_launches = emit_program(*code, main, main_schedules);
+  const std::vector<Launch> prepare_launches =
+      emit_program(*code, prepare, prepare_schedules, "prepare_", /*runs_once=*/true);
+  if (logging("code")) write_log(code->print());
   stopwatch.lap("generate");
 
-  if (details != nullptr) *details = {target, count_operators(graph), main, main_code};
-
-  GeneratedGraph generated{.prepared = describe_prepared(split),
-                           .quantized_products = marked.products};
-  generated.main = plan_part(split.main, main, std::move(main_code), generated.functions);
-  generated.prepare =
-      plan_part(split.prepare, prepare, std::move(prepare_code), generated.functions);
+  GeneratedGraph generated{
+      .code = code,
+      .main = make_plan(split.main, main, main_schedules, main_launches),
+      .prepare = make_plan(split.prepare, prepare, prepare_schedules, prepare_launches),
+      .prepared = describe_prepared(split),
+      .quantized_products = marked.products};
   stopwatch.lap("plan");
-  generated.times = std::move(stopwatch).finish();
-  return generated;
-}
 
-runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine) {
-  for (std::size_t step = 0; step < unlinked.functions.size(); ++step) {
-    unlinked.plan.steps[step].function = machine.functions[unlinked.functions[step]];
+  generated.times = std::move(stopwatch).finish();
+  if (details != nullptr) {
+    *details = {options.backend, count_operators(graph), main, main_schedules, main_launches, code};
   }
-  unlinked.plan.code = machine.keep_loaded;
-  return runtime::Program(std::move(unlinked.plan));
+  return generated;
 }
 
 CompiledGraph compile(const Graph& graph, const Options& options) {
   const auto details = options.keep_details ? std::make_shared<Details>() : nullptr;
-  GeneratedGraph generated = generate_graph(graph, options, "", details.get());
-
-  Stopwatch stopwatch;
-  const MachineCode machine = machine_code(generated.functions, target_of(options),
-                                           options.cache_directory, options.compile_threads);
-  CompiledGraph compiled{.main = link(std::move(generated.main), machine),
-                         .prepared = std::move(generated.prepared),
-                         .times = std::move(generated.times),
-                         .quantized_products = generated.quantized_products,
-                         .from_cache = machine.from_cache,
-                         .details = details};
-  if (!compiled.prepared.empty()) compiled.prepare = link(std::move(generated.prepare), machine);
-  stopwatch.lap("machine code");
-  compiled.times.push_back(std::move(stopwatch).finish().front());
-  return compiled;
+  std::optional<CompiledGraph> compiled;
+  with_large_stack([&] {
+    compiled = load(generate_graph(graph, options, "", details.get()), options);
+    compiled->details = details;
+  });
+  return std::move(compiled).value();  // NOLINT(bugprone-unchecked-optional-access)
 }
 
 }  // namespace firesteel

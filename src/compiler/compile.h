@@ -9,9 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/target/target.h"
-#include "backends/vector_ir/function.h"
-#include "compiler/optimize.h"
 #include "compiler/options.h"
 #include "ir/graph/graph.h"
 #include "runtime/plan/program.h"
@@ -35,6 +32,7 @@ struct StageTime {
 void log_times(std::string_view what, std::span<const StageTime> times);
 
 struct Details;
+class Module;
 
 struct CompiledGraph {
   // Arguments: the graph's inputs, the prepared values, the graph's outputs.
@@ -53,12 +51,12 @@ struct CompiledGraph {
 // A plan whose steps have no machine code yet.
 struct UnlinkedPlan {
   runtime::Plan plan;
-  std::vector<int> functions;  // For each step, its position in GeneratedGraph::functions.
+  std::vector<std::string> symbols;  // Of the function for each step.
 };
 
-// A CompiledGraph before LLVM, for any target.
+// A CompiledGraph before machine code, also for another machine.
 struct GeneratedGraph {
-  std::vector<vector_ir::Function> functions;
+  std::shared_ptr<const Module> code;
   UnlinkedPlan main;
   UnlinkedPlan prepare;
   std::vector<PreparedValue> prepared;
@@ -66,16 +64,11 @@ struct GeneratedGraph {
   int quantized_products = 0;
 };
 
-// The functions' names start with `prefix`. `details`, if given, is filled in.
+// The symbols start with `prefix`. `details`, if given, is filled in.
 GeneratedGraph generate_graph(const Graph& graph, const Options& options,
                               const std::string& prefix = "", Details* details = nullptr);
 
-struct MachineCode;
-runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine);
-
 // May be called from several threads at once.
 CompiledGraph compile(const Graph& graph, const Options& options = {});
-
-Target host_target();
 
 }  // namespace firesteel

@@ -1,17 +1,20 @@
 // What a report needs to know of a compiled graph, beside its plan.
 #pragma once
 
-#include "backends/target/target.h"
-#include "compiler/generate_program.h"
-#include "ir/loop/kernel.h"
+#include <memory>
+#include <vector>
+
+#include "compiler/schedule_program.h"
 
 namespace firesteel {
 
 struct Details {
-  Target target;
+  std::shared_ptr<const Backend> backend;
   int operator_count = 0;  // Of those that the graph's results depend on.
   loop::Program loops;     // A kernel for each step of the main plan.
-  GeneratedProgram code;
+  Schedules schedules;
+  std::vector<Launch> launches;  // For each distinct kernel.
+  std::shared_ptr<const Module> code;
 };
 
 }  // namespace firesteel

@@ -63,7 +63,7 @@ class File {
 
 // Covers the key, so that an entry under the wrong name is refused too.
 std::string checksum(const std::string& key, std::string_view contents) {
-  return codegen::hash_bytes(key + codegen::hash_bytes(contents));
+  return digest(key + digest(contents));
 }
 
 std::optional<std::vector<std::string>> split_parts(std::string_view contents) {
@@ -81,6 +81,8 @@ std::optional<std::vector<std::string>> split_parts(std::string_view contents) {
 }
 
 }  // namespace
+
+std::string digest(std::string_view bytes) { return codegen::hash_bytes(bytes); }
 
 DiskCache::DiskCache(const std::string& directory, std::int64_t capacity_bytes)
     : capacity_bytes_(capacity_bytes) {

@@ -1,4 +1,4 @@
-// Machine code kept between processes, a file for each key.
+// Machine code and tuned schedules, kept between processes, a file for each key.
 //
 // What is read from here gets executed, so an entry counts only if it and its folder belong to the
 // user, nobody else can write them, and its checksum is right. No fault of the disk is an error: a
@@ -9,9 +9,13 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace firesteel {
+
+// A cryptographic hash, in hexadecimal.
+std::string digest(std::string_view bytes);
 
 class DiskCache {
  public:

@@ -71,8 +71,8 @@ std::vector<Place> place_buffers(const loop::Program& program,
 
 }  // namespace
 
-runtime::Plan make_plan(const Graph& graph, const loop::Program& program,
-                        const GeneratedProgram& generated) {
+UnlinkedPlan make_plan(const Graph& graph, const loop::Program& program, const Schedules& schedules,
+                       std::span<const Launch> launches) {
   runtime::Plan plan{.argument_count =
                          static_cast<int>(graph.inputs.size() + graph.outputs.size())};
   FormulaWriter formulas(program.parameter_count);
@@ -82,11 +82,13 @@ runtime::Plan make_plan(const Graph& graph, const loop::Program& program,
   const std::vector<Place> places =
       place_buffers(program, signatures, static_cast<int>(graph.inputs.size()), formulas, plan);
 
+  std::vector<std::string> symbols;
   for (std::size_t i = 0; i < signatures.size(); ++i) {
-    const int function = generated.function_of_kernel[i];
+    const Launch& launch = launches[schedules.of_kernel[i]];
+    symbols.push_back(launch.symbol);
     runtime::Step step{.name = full_name_of(program.kernels[i], program),
-                       .tasks = formulas.add(generated.workloads[function].tasks),
-                       .work = formulas.add(generated.workloads[function].work)};
+                       .tasks = formulas.add(launch.tasks),
+                       .work = formulas.add(launch.work)};
     for (const int id : signatures[i].buffers) {
       const Buffer& buffer = program.buffers[id];
       if (buffer.kind == Buffer::Kind::Row) continue;
@@ -100,9 +102,19 @@ runtime::Plan make_plan(const Graph& graph, const loop::Program& program,
     }
     plan.steps.push_back(std::move(step));
   }
-  plan.scratch_bytes = formulas.add(generated.scratch_bytes);
+  Size scratch_bytes;
+  for (const Launch& launch : launches) scratch_bytes = max(scratch_bytes, launch.scratch_bytes);
+  plan.scratch_bytes = formulas.add(scratch_bytes);
   plan.formulas = std::move(formulas).finish();
-  return plan;
+  return {std::move(plan), std::move(symbols)};
+}
+
+runtime::Program link(UnlinkedPlan unlinked, const MachineCode& machine) {
+  for (std::size_t step = 0; step < unlinked.symbols.size(); ++step) {
+    unlinked.plan.steps[step].function = machine.functions.at(unlinked.symbols[step]);
+  }
+  unlinked.plan.code = machine.keep_loaded;
+  return runtime::Program(std::move(unlinked.plan));
 }
 
 }  // namespace firesteel

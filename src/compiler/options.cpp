@@ -154,7 +154,8 @@ Options read_options(const NamedOptions& named) {
 Options with_environment(Options options) {
   options.cache_directory = cache_directory();
   if (const std::string_view cpu = runtime::chosen_cpu(); !cpu.empty()) {
-    options.target = io::about_file("FIRESTEEL_CPU", [&] { return named_target(cpu); });
+    options.backend =
+        backend_for(io::about_file("FIRESTEEL_CPU", [&] { return named_target(cpu); }));
     if (!runtime::can_run(cpu)) {
       fail(ErrorKind::Invalid, "FIRESTEEL_CPU={} cannot run on this machine; unset it", cpu);
     }

@@ -3,18 +3,18 @@
 #pragma once
 
 #include <map>
-#include <optional>
+#include <memory>
 #include <string>
 #include <variant>
 
-#include "backends/target/target.h"
+#include "compiler/backends.h"
 
 namespace firesteel {
 
 struct Options {
   // From the environment.
-  std::optional<Target> target;  // The host if not given.
-  std::string cache_directory;   // For machine code. Nothing is cached if it is empty.
+  std::shared_ptr<const Backend> backend = host_backend();
+  std::string cache_directory;  // For machine code. Nothing is cached if it is empty.
 
   // From whoever compiles.
   int compile_threads = 1;

@@ -41,6 +41,8 @@ class Kernel:
     """Such as "resnet.py:146 in layer1.0.conv1"."""
     operators: tuple[Operator, ...]
     stops: tuple[Stop, ...]
+    schedule: str
+    """Its strategy and settings, such as "columns lanes=16 vectors=4 task=8192"."""
     runs: int
     seconds: float
     flops: float

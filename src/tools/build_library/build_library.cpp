@@ -6,7 +6,7 @@
 #include <deque>
 #include <filesystem>
 
-#include "backends/llvm/codegen.h"
+#include "backends/backend.h"
 #include "formats/output_file.h"
 #include "runtime/c_api/package.h"
 #include "runtime/c_api/weights_file.h"
@@ -49,12 +49,10 @@ Words compile_model(const exported::ExportedModel& exported, const BuildOptions&
   Words step_functions;
   for (const std::string& cpu : cpus) {
     options.progress(text("compiling for {}", cpu));
-    const Target target = named_target(cpu);
     Options for_cpu = exported.options();
-    for_cpu.target = target;
+    for_cpu.backend = backend_for(named_target(cpu));
     const GeneratedGraph generated = generate_graph(exported.graph(), for_cpu, cpu + "_");
-    for (const std::string& object :
-         codegen::compile_objects(generated.functions, target, options.compile_threads)) {
+    for (const std::string& object : generated.code->compile(options.compile_threads)) {
       objects.push_back(toolchain.write(text("kernels_{}.o", objects.size()), object));
     }
     runtime::Code code{generated.main.plan, generated.prepare.plan};
@@ -62,7 +60,7 @@ Words compile_model(const exported::ExportedModel& exported, const BuildOptions&
       code.prepared_bytes.push_back(value.bytes);
     package.variants.push_back({cpu, std::move(code)});
     for (const UnlinkedPlan* part : {&generated.main, &generated.prepare}) {
-      for (const int i : part->functions) step_functions.push_back(generated.functions[i].name);
+      std::ranges::copy(part->symbols, std::back_inserter(step_functions));
     }
   }
   const std::string source =

@@ -4,9 +4,7 @@
 #include <map>
 #include <set>
 #include <span>
-#include <sstream>
 
-#include "backends/llvm/codegen.h"
 #include "compiler/details.h"
 #include "ir/loop/print.h"
 #include "tools/report/page_assets.h"
@@ -16,18 +14,6 @@
 
 namespace firesteel::report {
 namespace {
-
-// The labels and instructions of the one function in an assembler's file.
-std::string instructions_of(const std::string& file) {
-  std::istringstream lines(file);
-  std::string kept;
-  bool is_inside = false;
-  for (std::string line; std::getline(lines, line) && !line.starts_with(".Lfunc_end");) {
-    if (is_inside && !line.starts_with("\t.")) kept += line + "\n";
-    is_inside = is_inside || line.ends_with("@function");
-  }
-  return kept;
-}
 
 Html tile(std::string_view label, const std::string& value, const std::string& remark) {
   return html(R"(<div class="tile"><span>{}</span><b>{}</b><span>{}</span></div>)", label, value,
@@ -104,8 +90,9 @@ class KernelTable {
     Html rows;
     for (const Group& group : report_.groups) rows += draw_group(group);
     Html subroutines;
-    for (const auto& [program, function] : subroutines_)
-      subroutines += draw_assembly(program, function);
+    for (const auto& [program, symbol] : subroutines_) {
+      subroutines += draw_assembly(program, symbol, details_of(program).code->disassemble(symbol));
+    }
     Html heads;
     for (const std::string_view head :
          {"Kernel", "Runs", "Time", "Share", "GFLOP/s", "GB/s", "Of limit"}) {
@@ -156,13 +143,14 @@ class KernelTable {
     for (const int position : group.kernels)
       uses += draw_kernel(position, position == group.kernels[0]);
     const loop::Program& loops = details_of(first.program).loops;
+    const Listing listing = details_of(first.program).code->disassemble(group.symbol);
     return html(
         R"(<details class="group" id="group{0}"><summary class="row" data-group="{0}">{1}</summary>)"
         R"(<div class="body"><div class="uses">{2}</div><div><h3>Loop nest</h3><pre>{3}</pre>)"
-        "<h3>Assembly</h3>{4}{5}</div></div></details>\n",
-        first.group, cells, uses, to_string(loops.kernels[first.step], loops),
-        draw_assembly(first.program, group.function),
-        link_subroutines(first.program, group.function));
+        "<h3>Schedule</h3><p><code>{4}</code></p><h3>Assembly</h3>{5}{6}</div></div></details>\n",
+        first.group, cells, uses, to_string(loops.kernels[first.step], loops), first.schedule,
+        draw_assembly(first.program, group.symbol, listing),
+        link_subroutines(first.program, listing));
   }
 
   Html draw_kernel(int position, bool is_open) const {
@@ -195,33 +183,25 @@ class KernelTable {
         kernel.is_vectorised ? "" : ", not vectorised", operators, stops);
   }
 
-  Html draw_assembly(int program, int function) {
-    const Details& details = details_of(program);
-    std::vector<std::string>& files = assembly_[program];
-    if (files.empty()) files = codegen::compile_assembly(details.code.functions, details.target);
-    const std::string listing = instructions_of(files[function]);
+  static Html draw_assembly(int program, const std::string& symbol, const Listing& listing) {
     return html(
-        R"(<details id="code{}-{}"><summary><code>{}</code> <span class="source">{}</span></summary>)"
-        "<pre>{}</pre></details>",
-        program, function, details.code.functions[function].name,
-        describe_count(std::ranges::count(listing, '\n'), "line"), listing);
+        R"(<details id="code{0}-{1}"><summary><code>{1}</code> <span class="source">{2}</span></summary>)"
+        "<pre>{3}</pre></details>",
+        program, symbol, describe_count(std::ranges::count(listing.assembly, '\n'), "line"),
+        listing.assembly);
   }
 
-  Html link_subroutines(int program, int caller) {
-    const std::vector<vector_ir::Function>& functions = details_of(program).code.functions;
+  Html link_subroutines(int program, const Listing& caller) {
     Html links;
-    for (int function = 0; function < std::ssize(functions); ++function) {
-      if (std::ranges::count(functions[caller].callees, functions[function].name) == 0) continue;
-      subroutines_.emplace(program, function);
-      links += html(R"( <a href="#code{}-{}"><code>{}</code></a>)", program, function,
-                    functions[function].name);
+    for (const std::string& callee : caller.callees) {
+      subroutines_.emplace(program, callee);
+      links += html(R"( <a href="#code{0}-{1}"><code>{1}</code></a>)", program, callee);
     }
     return links.markup.empty() ? links : html("<p>It calls{}</p>", links);
   }
 
   const Report& report_;
-  std::map<int, std::vector<std::string>> assembly_;  // By program.
-  std::set<std::pair<int, int>> subroutines_;         // Program and function.
+  std::set<std::pair<int, std::string>> subroutines_;  // Program and symbol.
 };
 
 }  // namespace

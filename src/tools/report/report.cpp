@@ -15,19 +15,6 @@ namespace {
 // A working set that is read no faster than this, against memory, is hardly in a cache.
 constexpr double kNearlyMemory = 1.5;
 
-bool moves_vectors(const vector_ir::Function& function, const GeneratedProgram& generated) {
-  const auto is_wide_access = [&](const vector_ir::Instruction& instruction) {
-    if (instruction.opcode == vector_ir::Opcode::Store) {
-      return function.instructions[instruction.operands[1]].type.lanes > 1;
-    }
-    return instruction.opcode == vector_ir::Opcode::Load && instruction.type.lanes > 1;
-  };
-  if (std::ranges::any_of(function.instructions, is_wide_access)) return true;
-  return std::ranges::any_of(generated.functions, [&](const vector_ir::Function& other) {
-    return std::ranges::count(function.callees, other.name) != 0 && moves_vectors(other, generated);
-  });
-}
-
 std::vector<Operator> operators_of(const std::vector<int>& sources, const loop::Program& program) {
   std::vector<Operator> operators;
   for (const int source : sources) {
@@ -46,27 +33,28 @@ void add_program(Report& report, int position) {
   const auto first_group = static_cast<int>(report.groups.size());
   report.operator_count += details.operator_count;
   std::vector<bool> is_vectorised;
-  for (int function = 0; function < std::ssize(details.code.workloads); ++function) {
-    report.groups.push_back({.function = function});
-    is_vectorised.push_back(moves_vectors(details.code.functions[function], details.code));
+  for (const Launch& launch : details.launches) {
+    report.groups.push_back({.symbol = launch.symbol});
+    is_vectorised.push_back(details.code->is_vectorised(launch.symbol));
   }
   const auto boundaries = loop::find_boundaries(loops);
   for (int step = 0; step < std::ssize(loops.kernels); ++step) {
     const loop::Lineage& lineage = loops.kernels[step].lineage;
-    const int function = details.code.function_of_kernel[step];
+    const int distinct = details.schedules.of_kernel[step];
     Kernel kernel{.name = compiled.main.plan().steps[step].name,
                   .program = position,
                   .step = step,
                   .source = std::string(loop::split_source(loops.sources[lineage.founder]).place),
                   .operators = operators_of(lineage.operators, loops),
-                  .is_vectorised = is_vectorised[function]};
+                  .schedule = to_string(details.schedules.distinct[distinct].schedule),
+                  .is_vectorised = is_vectorised[distinct]};
     std::vector<int> views;
     std::ranges::set_difference(lineage.views, lineage.operators, std::back_inserter(views));
     kernel.views = operators_of(views, loops);
     for (const auto& [reader, reason] : boundaries[step]) {
       kernel.stops.push_back({reader < 0 ? reader : first_kernel + reader, reason});
     }
-    report.groups[first_group + function].kernels.push_back(first_kernel + step);
+    report.groups[first_group + distinct].kernels.push_back(first_kernel + step);
     report.kernels.push_back(std::move(kernel));
   }
 }

@@ -51,6 +51,7 @@ struct Kernel {
   std::vector<Operator> operators;
   std::vector<Operator> views;
   std::vector<Stop> stops;
+  std::string schedule;
   bool is_vectorised = false;
   // What the runtime shares among threads, in the run with the most work.
   std::int64_t tasks = 0;
@@ -61,7 +62,7 @@ struct Kernel {
 // The kernels that share their code, as those of repeated layers do.
 struct Group {
   std::vector<int> kernels;
-  int function = 0;  // In the details of their program.
+  std::string symbol;  // In the code of their program.
   Usage usage;
 };
 

@@ -46,6 +46,9 @@ std::string list_groups(const Report& report) {
                  describe_number(usage.gigaflops()), describe_number(usage.gigabytes_per_second()),
                  describe_share(usage.share_of_limit()), name_of(usage.bound()), name);
   };
+  const auto add_remark = [&](const std::string& remark) {
+    lines += row("", "", "", "", "", "", "", "  " + remark);
+  };
   Usage rest;
   for (const Group& group : report.groups) {
     if (&group - report.groups.data() >= std::ptrdiff_t{kMostGroups}) {
@@ -54,10 +57,10 @@ std::string list_groups(const Report& report) {
     }
     const Kernel& first = report.kernels[group.kernels[0]];
     add(group.usage, first.name);
-    if (first.source.empty()) continue;
     const std::string more =
         group.kernels.size() > 1 ? text(", and {} more", group.kernels.size() - 1) : "";
-    lines += row("", "", "", "", "", "", "", "  " + first.source + more);
+    if (!first.source.empty()) add_remark(first.source + more);
+    add_remark(first.schedule);
   }
   if (rest.runs > 0) add(rest, "the rest");
   return lines;
@@ -89,6 +92,7 @@ Json::Object kernel_to_json(const Kernel& kernel) {
           {"source", {kernel.source}},
           {"operators", array_of(kernel.operators, operator_to_json)},
           {"stops", array_of(kernel.stops, stop_to_json)},
+          {"schedule", {kernel.schedule}},
           {"runs", {std::int64_t{usage.runs}}},
           {"seconds", {usage.seconds}},
           {"flops", {usage.flops}},
@@ -110,11 +114,11 @@ std::string describe_setting(const Report& report) {
     inputs.resize(kMostInputs);
     inputs.back() = text("{} more", subject.inputs.size() - kMostInputs + 1);
   }
-  const Target target =
-      subject.programs.empty() ? host_target() : subject.programs[0].details->target;
-  return text("{} on {}, compiled for {} with {}-bit vectors",
+  const std::shared_ptr<const Backend> backend =
+      subject.programs.empty() ? host_backend() : subject.programs[0].details->backend;
+  return text("{} on {}, compiled for {}",
               inputs.empty() ? "no inputs" : join(inputs, std::identity{}),
-              describe_count(subject.threads, "thread"), target.cpu, 8 * target.vector_bytes);
+              describe_count(subject.threads, "thread"), backend->description());
 }
 
 std::vector<StageTime> main_stages(const Report& report) {

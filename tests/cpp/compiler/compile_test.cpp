@@ -6,14 +6,13 @@
 #include <array>
 #include <cstring>
 #include <future>
+#include <set>
 
-#include "backends/llvm/codegen.h"
-#include "compiler/generate_program.h"
+#include "backends/backend.h"
 #include "harness/random.h"
 #include "harness/random_graph.h"
 #include "harness/temporary_folder.h"
 #include "ir/graph/ops.h"
-#include "passes/lower/lower.h"
 
 namespace firesteel {
 namespace {
@@ -39,8 +38,9 @@ TEST(Compile, TakesOnlyTheSameCodeForTheSameMachineFromTheCache) {
   EXPECT_TRUE(again.from_cache);
   EXPECT_EQ(result_for_one(again), 3);
   EXPECT_EQ(result_for_one(compile(scaling_by(5), options)), 5);
-  options.target = host_target();
-  options.target->cpu = "generic";
+  Target generic = host_target();
+  generic.cpu = "generic";
+  options.backend = backend_for(generic);
   EXPECT_FALSE(compile(scaling_by(3), options).from_cache);
 }
 
@@ -67,6 +67,11 @@ TEST(Compile, MayBeCalledFromManyThreads) {
   for (int i = 0; i < 4; ++i) EXPECT_EQ(results[i].get(), i);
 }
 
+std::size_t count_distinct_kernels(const Graph& graph) {
+  const std::vector<std::string> symbols = generate_graph(graph, {}).main.symbols;
+  return std::set(symbols.begin(), symbols.end()).size();
+}
+
 TEST(Compile, ALongerModelOfTheSameLayersNeedsNoMoreCode) {
   const auto functions = [](int layers) {
     Graph graph;
@@ -75,8 +80,7 @@ TEST(Compile, ALongerModelOfTheSameLayersNeedsNoMoreCode) {
       x = x + matmul(normalize(x, {1}, 1e-5), input(graph, {DType::Float32, {32, 32}}));
     }
     output(x);
-    const Target target = host_target();
-    return generate_program(loop::lower(optimize(graph, target)), target).functions.size();
+    return count_distinct_kernels(graph);
   };
   EXPECT_EQ(functions(100), functions(3));
 }
@@ -93,20 +97,18 @@ TEST(Compile, AnUnrolledLoopOfMoreStepsNeedsNoMoreCode) {
           tanh(matmul(states.back(), weights) + narrow(sequence, 0, step * batch, batch)));
     }
     output(concatenate(states, 0));
-    const Target target = host_target();
-    return generate_program(loop::lower(optimize(graph, target)), target).functions.size();
+    return count_distinct_kernels(graph);
   };
   EXPECT_EQ(functions(100), functions(4));
 }
 
 // The code cannot run here, but LLVM must take it, whatever the host.
 void expect_object_files(const char* target_name, int machine) {
-  const Target target = named_target(target_name);
+  const Options options{.backend = backend_for(named_target(target_name))};
   int objects = 0;
   for (const std::uint64_t seed : harness::seeds(40)) {
-    const Graph graph = optimize(harness::random_example(seed).graph, target);
-    const GeneratedProgram program = generate_program(loop::lower(graph), target);
-    for (const std::string& object : codegen::compile_objects(program.functions, target, 1)) {
+    const GeneratedGraph generated = generate_graph(harness::random_example(seed).graph, options);
+    for (const std::string& object : generated.code->compile(1)) {
       Elf64_Ehdr header{};
       ASSERT_GT(object.size(), sizeof header);
       std::memcpy(&header, object.data(), sizeof header);

@@ -7,6 +7,7 @@
 
 #include "compiler/compile.h"
 #include "harness/guarded_buffer.h"
+#include "harness/random.h"
 #include "support/text.h"
 
 namespace firesteel::harness {
@@ -163,11 +164,12 @@ class Run {
   std::vector<std::pair<std::string, GuardedBuffer>> named_;
 };
 
-void try_on(const Machine& machine, const Example& example, const std::vector<Outcome>& outcomes,
-            Tally& tally) {
+void try_on(const Machine& machine, const Walk& walk, const Example& example,
+            const std::vector<Outcome>& outcomes, Tally& tally) {
   std::string doing = "compiling";
   try {
-    const CompiledGraph compiled = compile(example.graph, {.target = machine.target});
+    const CompiledGraph compiled =
+        compile(example.graph, {.backend = backend_after(walk, machine.target)});
     for (const Manner manner : {Manner{1, false, Against::End}, Manner{2, false, Against::Start},
                                 Manner{5, false, Against::End}, Manner{1, true, Against::End},
                                 Manner{2, true, Against::End}, Manner{5, true, Against::End}}) {
@@ -181,19 +183,28 @@ void try_on(const Machine& machine, const Example& example, const std::vector<Ou
       }
     }
   } catch (const std::exception& error) {
-    throw Mismatch(text("{}, {}: {}", machine.name, doing, error.what()));
+    throw Mismatch(text("{}{}, {}: {}", machine.name, walk.empty() ? "" : " and other schedules",
+                        doing, error.what()));
   }
 }
 
 }  // namespace
 
-Trial compiled_for(const Machine& machine) { return std::bind_front(try_on, machine); }
+Trial compiled_for(const Machine& machine, const Walk& walk) {
+  return std::bind_front(try_on, machine, walk);
+}
 
 void expect_right(const Example& example) {
   std::vector<Trial> trials;
   for (const Machine& machine : machines()) {
     trials.push_back(compiled_for(machine));
     trials.push_back(compiled_for(with_tiny_caches(machine)));
+  }
+  for (const std::uint64_t seed : seeds(1)) {
+    const std::uint64_t own = seed + example.graph.nodes.size();
+    const Machine& machine = machines()[own % machines().size()];
+    trials.push_back(
+        compiled_for(own % 2 == 0 ? with_tiny_caches(machine) : machine, random_walk(own)));
   }
   Tally tally;
   const std::optional<std::string> failure = find_failure(example, trials, tally);

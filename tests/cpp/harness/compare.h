@@ -9,9 +9,9 @@ namespace firesteel::harness {
 
 // Makes each call as 1, 2 and 5 threads: first one share of each step after another, with guards
 // around every buffer, the arena and the scratch space; then through the runtime, on real threads.
-Trial compiled_for(const Machine& machine);
+Trial compiled_for(const Machine& machine, const Walk& walk = {});
 
-// For named tests: on every machine, and few elements may be left open.
+// For named tests: on every machine and on one with other schedules. Few elements may be left open.
 void expect_right(const Example& example);
 
 }  // namespace firesteel::harness

@@ -1,6 +1,9 @@
 #include "harness/machines.h"
 
-#include "compiler/compile.h"
+#include <utility>
+
+#include "backends/cpu/cpu_backend.h"
+#include "harness/random.h"
 #include "support/text.h"
 
 namespace firesteel::harness {
@@ -23,6 +26,24 @@ std::vector<Machine> find_machines() {
   return all;
 }
 
+class WalkingBackend final : public cpu::CpuBackend {
+ public:
+  WalkingBackend(Walk walk, const Target& target) : CpuBackend(target), walk_(std::move(walk)) {}
+
+  Schedule choose_schedule(const loop::Kernel& kernel,
+                           const loop::Program& program) const override {
+    Schedule schedule = CpuBackend::choose_schedule(kernel, program);
+    for (const std::uint64_t step : walk_) {
+      const std::vector<Schedule> near = neighbours(kernel, program, schedule);
+      if (!near.empty()) schedule = near[step % near.size()];
+    }
+    return schedule;
+  }
+
+ private:
+  Walk walk_;
+};
+
 }  // namespace
 
 const std::vector<Machine>& machines() {
@@ -35,6 +56,17 @@ Machine with_tiny_caches(Machine machine) {
   machine.target.level1_bytes = 1 << 10;
   machine.target.level2_bytes = 8 << 10;
   return machine;
+}
+
+Walk random_walk(std::uint64_t seed) {
+  Random random(seed);
+  Walk walk(random.between(1, 3));
+  for (std::uint64_t& step : walk) step = random.bits();
+  return walk;
+}
+
+std::shared_ptr<const Backend> backend_after(const Walk& walk, const Target& target) {
+  return std::make_shared<WalkingBackend>(walk, target);
 }
 
 }  // namespace firesteel::harness

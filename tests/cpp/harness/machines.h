@@ -1,10 +1,12 @@
 // The targets that tests run on.
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "backends/target/target.h"
+#include "compiler/backends.h"
 
 namespace firesteel::harness {
 
@@ -19,5 +21,11 @@ const std::vector<Machine>& machines();
 
 // So that small tensors cross cache blocks.
 Machine with_tiny_caches(Machine machine);
+
+// At each step every kernel moves to the neighbour of this number, modulo how many it has.
+using Walk = std::vector<std::uint64_t>;
+Walk random_walk(std::uint64_t seed);
+// A back end whose schedules have gone that way from those that it would choose.
+std::shared_ptr<const Backend> backend_after(const Walk& walk, const Target& target);
 
 }  // namespace firesteel::harness

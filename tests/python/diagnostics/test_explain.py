@@ -75,6 +75,15 @@ def test_kernels_have_their_operators_and_sources(blocks):
     assert blocks.kernel_seconds == pytest.approx(sum(kernel.seconds for kernel in blocks.kernels))
 
 
+def test_each_kernel_shows_its_schedule(blocks):
+    product, _, norm = (kernel.schedule for kernel in blocks.kernels[:3])
+    assert re.match(r"product tile_rows=\d+ tile_vectors=\d+ ", product)
+    assert norm.startswith("rows ")
+    for shown in (str(blocks), Page(blocks._repr_html_()).tags[0][1]["srcdoc"]):
+        assert product in shown
+        assert norm in shown
+
+
 def test_each_kernel_says_why_fusion_stopped(blocks):
     [before_product], [before_norm], [at_end] = (blocks.kernels[i].stops for i in (0, 1, 5))
     assert (before_product.reader, before_norm.reader, at_end.reader) == (1, 2, None)
@@ -237,7 +246,10 @@ def test_names_from_the_model_stay_text(tmp_path):
 
 
 def test_the_log_prints_each_stage(capfd, monkeypatch):
-    for topics in ("", "graph, fusion,loops,llvm,time"):  # The first fills the disk cache.
+    for topics in (
+        "",
+        "graph, fusion,loops,schedules,llvm,time",
+    ):  # The first fills the disk cache.
         monkeypatch.setenv("FIRESTEEL_LOG", topics)
         torch.compiler.reset()
         check(lambda x, w: x.exp() @ w, (torch.randn(4, 5), torch.randn(5, 3)))
@@ -245,6 +257,7 @@ def test_the_log_prints_each_stage(capfd, monkeypatch):
         r"matmul\(",
         r"kernel 0: map_20_exp\n  holds aten.exp.default at test_explain.py:\d+\n  stops before",
         "parallel i",
+        "product_4x3x5_matmul: product tile_rows=",
         "define .*product_4x3x5_matmul",
         "compiled in",
     )

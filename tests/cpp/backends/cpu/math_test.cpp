@@ -11,7 +11,7 @@
 #include <numbers>
 
 #include "backends/llvm/codegen.h"
-#include "compiler/machine_code.h"
+#include "harness/loaded_kernel.h"
 #include "harness/machines.h"
 #include "harness/random.h"
 #include "ir/reference/evaluate.h"
@@ -57,15 +57,14 @@ vector_ir::Function loop_over(const Body& body, const std::vector<Array>& operan
 
 Array run(const Body& body, std::vector<Array> operands, DType result, const Target& target,
           int lanes) {
-  const vector_ir::Function function = loop_over(body, operands, target, lanes);
-  const MachineCode code = machine_code({&function, 1}, target, "", 1);
+  const harness::LoadedKernel code(loop_over(body, operands, target, lanes), target);
   operands.push_back(Array::zeros(result, operands[0].shape));
   std::vector<void*> buffers;
   for (Array& array : operands) {
     array.bytes.resize(array.bytes.size() + (sizeof(double) * lanes));
     buffers.push_back(array.bytes.data());
   }
-  code.functions[0](buffers.data(), nullptr, 0, operands[0].count(), nullptr, nullptr);
+  code.call(buffers.data(), nullptr, 0, operands[0].count(), nullptr, nullptr);
   return operands.back();
 }
 

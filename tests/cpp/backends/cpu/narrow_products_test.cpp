@@ -6,9 +6,10 @@
 #include <limits>
 #include <set>
 
+#include "backends/backend.h"
 #include "backends/cpu/product/dot_instructions.h"
-#include "backends/llvm/codegen.h"
 #include "compiler/compile.h"
+#include "compiler/optimize.h"
 #include "harness/compare.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/quantize.h"
@@ -295,10 +296,14 @@ TEST_P(EachInstruction, IsInTheCodeOfATargetThatHasIt) {
     const Target target = named_target(name);
     if (instructions_in(optimize(graph, target)) != std::vector{dot().name}) continue;
     ++targets;
-    std::vector<vector_ir::Function> tiles = generate_graph(graph, {.target = target}).functions;
-    std::erase_if(tiles, [](const auto& function) { return !function.is_subroutine; });
+    const GeneratedGraph generated = generate_graph(graph, {.backend = backend_for(target)});
+    std::vector<std::string> tiles;
+    for (const std::string& kernel : generated.main.symbols) {
+      std::ranges::move(generated.code->disassemble(kernel).callees, std::back_inserter(tiles));
+    }
     EXPECT_FALSE(tiles.empty());
-    for (const std::string& listing : codegen::compile_assembly(tiles, target)) {
+    for (const std::string& tile : tiles) {
+      const std::string listing = generated.code->disassemble(tile).assembly;
       const bool has_it = listing.find(text("\t{}\t", dot().name)) != std::string::npos;
       EXPECT_TRUE(has_it || dot().feature.empty()) << name;
     }

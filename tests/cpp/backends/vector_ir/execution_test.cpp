@@ -6,13 +6,13 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "backends/llvm/codegen.h"
 #include "backends/vector_ir/builder.h"
-#include "compiler/compile.h"
-#include "compiler/machine_code.h"
-#include "runtime/plan/support.h"
+#include "compiler/backends.h"
+#include "harness/loaded_kernel.h"
 #include "support/sort_request.h"
 
 namespace firesteel::vector_ir {
@@ -31,15 +31,12 @@ class Kernel : public Builder {
 
   void run(std::vector<void*> buffers, std::int64_t count = 0,
            const Target& target = host_target()) {
-    if (code_.functions.empty()) {
-      const Function function = std::move(*this).finish("kernel");
-      code_ = machine_code({&function, 1}, target, "", 1);
-    }
-    code_.functions[0](buffers.data(), nullptr, 0, count, nullptr, nullptr);
+    if (!code_) code_.emplace(std::move(*this).finish("kernel"), target);
+    code_->call(buffers.data(), nullptr, 0, count, nullptr, nullptr);
   }
 
  private:
-  MachineCode code_;
+  std::optional<harness::LoadedKernel> code_;
 };
 
 // Memory that ends where a page begins that may not be touched.
