@@ -33,19 +33,22 @@ firesteel_layer(ir/graph ON ir/size)
 firesteel_layer(ir/reference ON ir/graph)
 firesteel_layer(ir/loop ON ir/graph)
 
-firesteel_layer(passes/rewrite ON ir/reference)
-firesteel_layer(passes/fuse ON ir/loop)
-firesteel_layer(passes/lower ON passes/fuse)
+firesteel_layer(backends FLAT ON ir/loop)
+
+firesteel_layer(passes/rewrite ON ir/reference backends)
+firesteel_layer(passes/layout ON backends)
+firesteel_layer(passes/lower ON backends)
+firesteel_layer(passes/fuse ON backends)
 firesteel_layer(passes/memory ON ir/loop)
-firesteel_layer(passes/autodiff ON passes/rewrite passes/lower)
+firesteel_layer(passes/autodiff ON passes/rewrite passes/layout)
 
 firesteel_layer(backends/target ON support)
-firesteel_layer(backends FLAT ON ir/loop backends/target)
 firesteel_layer(backends/vector_ir ON support)
 firesteel_layer(backends/llvm ON backends/target backends/vector_ir LINKS firesteel_llvm_libraries)
-firesteel_layer(backends/cpu ON backends backends/llvm passes/lower)
+firesteel_layer(backends/cpu ON backends backends/llvm)
 
-firesteel_layer(compiler ON passes/rewrite passes/memory backends/cpu runtime/c_api)
+firesteel_layer(compiler ON passes/rewrite passes/layout passes/lower passes/fuse
+                passes/memory backends/cpu runtime/c_api)
 
 firesteel_layer(frontends/aten ON passes/autodiff)
 firesteel_layer(frontends/pt2 ON frontends/aten compiler runtime/executable formats)

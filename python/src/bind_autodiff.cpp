@@ -2,7 +2,9 @@
 
 #include <vector>
 
+#include "backends/backend.h"
 #include "bindings.h"
+#include "compiler/backends.h"
 #include "passes/autodiff/differentiate.h"
 
 namespace firesteel::python {
@@ -43,7 +45,9 @@ void bind_autodiff(nb::module_& module) {
       .def_ro("backward", &Passes::backward)
       .def_ro("kept_outputs", &Passes::kept_outputs);
 
-  module.def("differentiate", autodiff::differentiate);
+  module.def("differentiate", [](const Graph& graph, const Wanted& wanted) {
+    return autodiff::differentiate(graph, wanted, host_backend()->cost_model());
+  });
   module.def("gradient_graph", autodiff::gradient_graph);
   module.def("with_upstreams", autodiff::with_upstreams);
   module.def("overwritten_sources", overwritten_sources);

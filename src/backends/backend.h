@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/cost_model.h"
 #include "backends/schedule.h"
-#include "backends/target/target.h"
 #include "ir/loop/kernel.h"
 
 namespace firesteel {
@@ -78,7 +78,7 @@ class Backend {
   // It changes whenever the same module could give other machine code.
   virtual std::string identity() const = 0;
 
-  virtual const Target& target() const = 0;
+  virtual const CostModel& cost_model() const = 0;
 
   virtual Schedule choose_schedule(const loop::Kernel& kernel,
                                    const loop::Program& program) const = 0;

@@ -8,13 +8,10 @@
 #include "compiler/autotune.h"
 #include "compiler/details.h"
 #include "compiler/machine_code.h"
+#include "compiler/make_kernels.h"
 #include "compiler/make_plan.h"
 #include "compiler/optimize.h"
 #include "compiler/schedule_program.h"
-#include "ir/graph/print.h"
-#include "ir/loop/lineage.h"
-#include "ir/loop/print.h"
-#include "passes/lower/lower.h"
 #include "passes/rewrite/quantize.h"
 #include "passes/rewrite/rebuild.h"
 #include "passes/rewrite/split_frozen.h"
@@ -40,14 +37,6 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
   std::vector<StageTime> times_;
 };
-
-loop::Program lower_and_log(const Graph& graph) {
-  if (logging("graph")) write_log(to_string(graph));
-  loop::Program program = loop::lower(graph);
-  if (logging("fusion")) write_log(describe_fusion(program));
-  if (logging("loops")) write_log(to_string(program));
-  return program;
-}
 
 // Each operator that was recorded has a source of its own.
 int count_operators(const Graph& graph) {
@@ -105,17 +94,18 @@ void log_times(std::string_view what, std::span<const StageTime> times) {
 GeneratedGraph generate_graph(const Graph& graph, const Options& options, const std::string& prefix,
                               Details* details) {
   const Backend& backend = *options.backend;
+  const CostModel& costs = backend.cost_model();
   Stopwatch stopwatch;
 
   const rewrite::Marked marked =
       options.quantize ? rewrite::mark_for_quantization(graph) : rewrite::Marked{graph};
   const rewrite::Split split =
-      rewrite::split_frozen(optimize(marked.graph, backend.target(), options.rounds_to_bfloat16));
+      rewrite::split_frozen(optimize(marked.graph, costs, options.rounds_to_bfloat16));
   stopwatch.lap("rewrite");
 
-  const loop::Program main = lower_and_log(split.main);
+  const loop::Program main = make_kernels(split.main, costs);
   const loop::Program prepare =
-      split.sources.empty() ? loop::Program{} : lower_and_log(split.prepare);
+      split.sources.empty() ? loop::Program{} : make_kernels(split.prepare, costs);
   stopwatch.lap("lower");
 
   Schedules main_schedules = choose_schedules(main, backend);

@@ -1,6 +1,5 @@
 #include "compiler/optimize.h"
 
-#include "backends/cpu/product/register_tile.h"
 #include "passes/rewrite/expand.h"
 #include "passes/rewrite/fuse_dequantization.h"
 #include "passes/rewrite/orient_products.h"
@@ -14,21 +13,18 @@
 
 namespace firesteel {
 
-Graph optimize(const Graph& graph, const Target& target, bool rounds_to_bfloat16) {
-  const auto panel_width = [&](const Size& columns, DType dtype) {
-    return cpu::choose_tile(columns, dtype, target).width();
-  };
-  const auto dot = [&](Factors factors) { return cpu::choose_dot(factors, target); };
+Graph optimize(const Graph& graph, const CostModel& costs, bool rounds_to_bfloat16) {
   Graph result = rewrite::simplify(graph);
-  result = rewrite::fuse_dequantization(result, *dot(Factors::AnyBytes), *dot(Factors::Int16));
+  result = rewrite::fuse_dequantization(result, *costs.dot_for(Factors::AnyBytes),
+                                        *costs.dot_for(Factors::Int16));
   result = rewrite::recognize_attention(result);
   result = rewrite::unroll_reductions(result);
   result = rewrite::expand_composites(result);
-  result = rewrite::quantize_marked(result, *dot(Factors::ChosenBytes));
+  result = rewrite::quantize_marked(result, *costs.dot_for(Factors::ChosenBytes));
   result = rewrite::orient_products(result);
-  result = rewrite::use_bfloat16(result, dot(Factors::BFloat16), rounds_to_bfloat16);
-  result = rewrite::use_winograd(result);
-  result = rewrite::pack_weights(result, panel_width);
+  result = rewrite::use_bfloat16(result, costs.dot_for(Factors::BFloat16), rounds_to_bfloat16);
+  result = rewrite::use_winograd(result, costs);
+  result = rewrite::pack_weights(result, costs);
   return rewrite::simplify(result);
 }
 

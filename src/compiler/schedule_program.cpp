@@ -2,19 +2,19 @@
 
 #include <unordered_map>
 
+#include "ir/loop/identity.h"
 #include "ir/loop/lineage.h"
-#include "ir/loop/print.h"
 #include "support/text.h"
 
 namespace firesteel {
 
 Schedules choose_schedules(const loop::Program& program, const Backend& backend) {
   Schedules schedules;
-  std::unordered_map<std::string, int> positions;
+  std::unordered_map<loop::Identity, int, loop::Identity::Hash> positions;
   for (int i = 0; i < std::ssize(program.kernels); ++i) {
     const loop::Kernel& kernel = program.kernels[i];
     const auto [entry, is_new] =
-        positions.try_emplace(to_string(kernel, program), static_cast<int>(positions.size()));
+        positions.try_emplace(identity_of(kernel, program), static_cast<int>(positions.size()));
     schedules.of_kernel.push_back(entry->second);
     if (is_new) schedules.distinct.push_back({i, backend.choose_schedule(kernel, program)});
   }

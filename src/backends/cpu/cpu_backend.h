@@ -5,17 +5,18 @@
 #include <utility>
 
 #include "backends/backend.h"
+#include "backends/cpu/cost_model.h"
 #include "backends/target/target.h"
 
 namespace firesteel::cpu {
 
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(Target target) : target_(std::move(target)) {}
+  explicit CpuBackend(Target target) : target_(std::move(target)), costs_(target_) {}
 
   std::string description() const override;
   std::string identity() const override;
-  const Target& target() const override { return target_; }
+  const CostModel& cost_model() const override { return costs_; }
   Schedule choose_schedule(const loop::Kernel& kernel, const loop::Program& program) const override;
   std::vector<Schedule> neighbours(const loop::Kernel& kernel, const loop::Program& program,
                                    const Schedule& schedule) const override;
@@ -26,6 +27,7 @@ class CpuBackend : public Backend {
 
  private:
   Target target_;
+  CostModel costs_;
 };
 
 // The machine that runs this process.

@@ -72,6 +72,9 @@ struct Pass {
 struct Nest {
   // Whether neighbours in memory follow the passes' last loops rather than the kernel's.
   bool along_rows = false;
+  // The first pass is a depthwise convolution's. Its one store sums pixel * weight, perhaps guarded
+  // with zero, over the taps. The pixel is a direct load, and the weight one or a cast of one.
+  bool is_depthwise = false;
 };
 
 // Result 0 is the sum of left * right over `depth`; the one pass is the epilogue. The kernel's last
@@ -136,10 +139,17 @@ struct Refusal {
 // How a kernel came about. It has no bearing on the code.
 struct Lineage {
   // These three are positions in Program::sources, and the lists are in rising order.
-  int founder = 0;  // What the kernel was made for, before others joined it.
+  int source = 0;  // What the kernel was made for, before others joined it.
   std::vector<int> operators;
   std::vector<int> views;
   std::vector<Refusal> refusals;
+};
+
+// How much of its buffers a kernel writes.
+enum class Coverage : std::uint8_t {
+  Whole,      // Each element of a new, dense buffer.
+  Piece,      // Elements that nothing else writes.
+  Overwrite,  // Elements that had values before.
 };
 
 struct Kernel {
@@ -150,6 +160,7 @@ struct Kernel {
   int counter_count = 0;
   // By buffer: the element that this kernel's offsets count from, if it is not the first.
   std::map<int, Size> origins;
+  Coverage coverage = Coverage::Whole;  // Of its first store, which fusion asks about.
 
   Loop new_loop(const Size& extent) { return {Size::counter(counter_count++, extent), extent}; }
 };

@@ -1,5 +1,4 @@
-// Index arithmetic for views and layouts, and the choice of a layout: a value is laid out like the
-// largest one that it is computed from, so that both are walked in step.
+// Index arithmetic for views and layouts, and how a term moves through memory.
 #pragma once
 
 #include "ir/graph/graph.h"

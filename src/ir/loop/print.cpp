@@ -50,6 +50,7 @@ class KernelPrinter {
 
   void print_form(const Nest& nest) {
     if (nest.along_rows) line("along rows");
+    if (nest.is_depthwise) line("depthwise");
   }
   void print_form(const Product& product) {
     const std::string left = show(product.left);
@@ -137,11 +138,8 @@ std::string to_string(const Kernel& kernel, const Program& program) {
 
 std::string to_string(const Program& program) {
   const auto show_buffer = [&](const Kernel& kernel, int id) {
-    static constexpr std::array kKinds = {"input", "output", "literal", "temporary", "row"};
-    const Buffer& buffer = program.buffers[id];
     const auto origin = kernel.origins.find(id);
-    return text("{}{}{}", kKinds[static_cast<std::size_t>(buffer.kind)],
-                buffer.index >= 0 ? buffer.index : id,
+    return text("{}{}", name_of_buffer(program.buffers, id),
                 origin == kernel.origins.end() ? "" : " + " + show_size(origin->second));
   };
   std::string all;
@@ -153,6 +151,13 @@ std::string to_string(const Program& program) {
                 to_string(kernel, program));
   }
   return all;
+}
+
+std::string name_of_buffer(const std::vector<Buffer>& buffers, int id) {
+  static constexpr std::array kKinds = {"input", "output", "literal", "temporary", "row"};
+  const Buffer& buffer = buffers[id];
+  return text("{}{}", kKinds[static_cast<std::size_t>(buffer.kind)],
+              buffer.index >= 0 ? buffer.index : id);
 }
 
 std::string name_of(const Kernel& kernel) {

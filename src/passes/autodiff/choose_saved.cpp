@@ -4,19 +4,14 @@
 #include <utility>
 
 #include "passes/autodiff/min_cut.h"
-#include "passes/lower/storage.h"
+#include "passes/layout/storage.h"
 #include "passes/rewrite/rebuild.h"
 
 namespace firesteel::autodiff {
 namespace {
 
-// The price of saving a byte. One that the forward pass would not store anyway costs a write too.
-constexpr std::int64_t kStoredPrice = 4;
-constexpr std::int64_t kUnstoredPrice = 5;
 // An output takes no more memory, but must not be changed in place once it is relied on.
 constexpr std::int64_t kOutputPrice = 1;
-// A reduction to this fraction or less costs little to keep, and a whole pass to repeat.
-constexpr std::int64_t kLeastShrinkage = 4;
 
 std::int64_t typical_count(const Node& node) {
   return std::max<std::int64_t>(product(node.type.shape).hint(), 1);
@@ -36,9 +31,10 @@ bool is_costly(const Node& node) {
   }
 }
 
-bool is_never_repeated(const Graph& graph, const Node& node) {
+bool is_never_repeated(const Graph& graph, const Node& node, const CostModel& costs) {
   if (node.primitive != Primitive::Reduce) return is_costly(node);
-  return typical_count(node) * kLeastShrinkage <= typical_count(graph.nodes[node.operands[0]]);
+  return !costs.is_worth_reducing_again(typical_count(graph.nodes[node.operands[0]]),
+                                        typical_count(node));
 }
 
 // What follows from an upstream, or from costly work that only the gradients need.
@@ -68,14 +64,13 @@ std::vector<int> find_outputs(const Joint& joint) {
   return output_of;
 }
 
-std::int64_t price_of(const Node& node, bool is_stored) {
+std::int64_t price_of(const Node& node, bool is_stored, const CostModel& costs) {
   if (node.has_several_results()) return FlowNetwork::kUncuttable;
   // Only a slice can be smaller than what it shows.
   if (facts(node.primitive).family == Family::View && node.primitive != Primitive::Slice) {
     return FlowNetwork::kUncuttable;
   }
-  return typical_count(node) * byte_size(node.type.dtype) *
-         (is_stored ? kStoredPrice : kUnstoredPrice);
+  return costs.price_of_saving(typical_count(node) * byte_size(node.type.dtype), is_stored);
 }
 
 }  // namespace
@@ -88,10 +83,10 @@ Graph Joint::forward() const {
 }
 
 // Each node is an edge from the vertex that its operands enter to the one that its users leave.
-Choice choose_saved(const Joint& joint) {
+Choice choose_saved(const Joint& joint, const CostModel& costs) {
   const Graph& graph = joint.graph;
   const Graph forward = joint.forward();
-  const std::vector<bool> stored = loop::choose_storage(forward).stored;
+  const std::vector<bool> stored = loop::choose_storage(forward, costs).stored;
   Choice choice{.is_late = find_late(joint, rewrite::live_nodes(forward)),
                 .output_of = find_outputs(joint)};
 
@@ -111,8 +106,8 @@ Choice choose_saved(const Joint& joint) {
       continue;
     }
     network.connect(entrance(id), exit(id),
-                    choice.output_of[id] >= 0 ? kOutputPrice : price_of(node, stored[id]));
-    if (is_never_repeated(graph, node)) {
+                    choice.output_of[id] >= 0 ? kOutputPrice : price_of(node, stored[id], costs));
+    if (is_never_repeated(graph, node, costs)) {
       tie(source, entrance(id));
     } else {
       for (const NodeId operand : node.operands) tie(exit(operand), entrance(id));

@@ -1,13 +1,15 @@
 // Chooses which values the forward pass hands to the backward pass, which computes the rest again.
 //
-// It is a minimum cut, by bytes, between what must not be computed twice and what the backward pass
-// reads. Whatever follows cheaply from the inputs, such as a dropout mask from its seed, is free.
+// It is a minimum cut, by the back end's prices, between what must not be computed twice and what
+// the backward pass reads. Whatever follows cheaply from the inputs, such as a dropout mask from
+// its seed, is free.
 //
 //   c = convolution(x, w);  y = relu(c * scale + shift)   ->   saves c alone
 #pragma once
 
 #include <vector>
 
+#include "backends/cost_model.h"
 #include "ir/graph/graph.h"
 
 namespace firesteel::autodiff {
@@ -33,6 +35,6 @@ struct Choice {
   std::vector<int> output_of;
 };
 
-Choice choose_saved(const Joint& joint);
+Choice choose_saved(const Joint& joint, const CostModel& costs);
 
 }  // namespace firesteel::autodiff

@@ -98,12 +98,12 @@ std::vector<bool> find_zeros(const Graph& graph, const std::vector<bool>& presen
 
 }  // namespace
 
-Passes differentiate(const Graph& graph, const Wanted& wanted) {
+Passes differentiate(const Graph& graph, const Wanted& wanted, const CostModel& costs) {
   Joint joint{graph, static_cast<int>(graph.inputs.size()), static_cast<int>(graph.outputs.size())};
   std::vector<int> owners = append_gradients(joint.graph, wanted);
   // The cut may run through a softmax or a norm, whose statistics both passes then share.
   joint.graph = rewrite::simplify(rewrite::expand_composites(joint.graph));
-  Passes passes = partition(joint);
+  Passes passes = partition(joint, costs);
   passes.backward.inputs = std::move(owners);
   return passes;
 }

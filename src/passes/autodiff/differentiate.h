@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "backends/cost_model.h"
 #include "ir/graph/graph.h"
 
 namespace firesteel::autodiff {
@@ -40,7 +41,7 @@ struct Passes {
 };
 
 // Saves as few bytes as it can without computing a product twice.
-Passes differentiate(const Graph& graph, const Wanted& wanted);
+Passes differentiate(const Graph& graph, const Wanted& wanted, const CostModel& costs);
 
 // The gradients from the inputs alone, as they were before any update. Unlike Passes::backward,
 // this graph can be differentiated again, to any order.

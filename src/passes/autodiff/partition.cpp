@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "ir/graph/shaping.h"
-#include "passes/lower/lower.h"
+#include "passes/layout/choose_layouts.h"
 #include "passes/rewrite/rebuild.h"
 
 namespace firesteel::autodiff {
@@ -12,10 +12,11 @@ namespace {
 
 class Partitioner {
  public:
-  explicit Partitioner(const Joint& joint)
+  Partitioner(const Joint& joint, const CostModel& costs)
       : joint_(joint),
+        costs_(costs),
         graph_(joint.graph),
-        choice_(choose_saved(joint)),
+        choice_(choose_saved(joint, costs)),
         reached_(graph_.nodes.size()),
         new_ids_(graph_.nodes.size(), -1) {}
 
@@ -66,7 +67,7 @@ class Partitioner {
     forward = rewrite::remove_dead_nodes(std::move(forward));
     passes_.saved_count = static_cast<int>(forward.outputs.size()) - joint_.output_count;
     if (passes_.saved_count > 0) {
-      const std::vector<Shape> strides = loop::natural_output_strides(forward);
+      const std::vector<Shape> strides = loop::natural_output_strides(forward, costs_);
       for (std::size_t i = joint_.output_count; i < strides.size(); ++i)
         forward.outputs[i].strides = strides[i];
     }
@@ -128,6 +129,7 @@ class Partitioner {
   }
 
   const Joint& joint_;
+  const CostModel& costs_;
   const Graph& graph_;
   Choice choice_;
   std::vector<bool> reached_;
@@ -139,6 +141,8 @@ class Partitioner {
 
 }  // namespace
 
-Passes partition(const Joint& joint) { return Partitioner(joint).run(); }
+Passes partition(const Joint& joint, const CostModel& costs) {
+  return Partitioner(joint, costs).run();
+}
 
 }  // namespace firesteel::autodiff

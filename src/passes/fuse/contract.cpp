@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "passes/fuse/fuse.h"
+#include "passes/fuse/merge.h"
 
 namespace firesteel::loop {
 namespace {
@@ -58,7 +58,7 @@ bool contract_kernel(Kernel& kernel, const std::vector<bool>& needed, Program& p
 
 }  // namespace
 
-void contract_buffers(Program& program) {
+Program contract_buffers(Program program) {
   std::vector<bool> needed;
   for (const Buffer& buffer : program.buffers)
     needed.push_back(buffer.kind != Buffer::Kind::Temporary);
@@ -71,6 +71,7 @@ void contract_buffers(Program& program) {
   }
   std::ranges::reverse(kept);
   program.kernels = std::move(kept);
+  return program;
 }
 
 }  // namespace firesteel::loop

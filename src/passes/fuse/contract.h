@@ -6,6 +6,6 @@
 
 namespace firesteel::loop {
 
-void contract_buffers(Program& program);
+Program contract_buffers(Program program);
 
 }  // namespace firesteel::loop

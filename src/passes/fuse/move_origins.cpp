@@ -14,9 +14,7 @@ Size part_without_counters(const Size& size) {
   return {size.constant(), std::move(fixed)};
 }
 
-}  // namespace
-
-void move_origins(Kernel& kernel, const Program& program) {
+void move_origins_of(Kernel& kernel, const Program& program) {
   std::map<int, Size> origins;
   // A product may read its right operand up to the buffer's end, so it must know where that is.
   if (const auto* product = std::get_if<Product>(&kernel.form)) {
@@ -37,6 +35,13 @@ void move_origins(Kernel& kernel, const Program& program) {
                                    term->operands);
                 }));
   kernel.origins = std::move(origins);
+}
+
+}  // namespace
+
+Program move_origins(Program program) {
+  for (Kernel& kernel : program.kernels) move_origins_of(kernel, program);
+  return program;
 }
 
 }  // namespace firesteel::loop

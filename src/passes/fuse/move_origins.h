@@ -8,6 +8,6 @@
 
 namespace firesteel::loop {
 
-void move_origins(Kernel& kernel, const Program& program);
+Program move_origins(Program program);
 
 }  // namespace firesteel::loop

@@ -103,9 +103,7 @@ void separate_counters(Kernel& kernel) {
   }
 }
 
-}  // namespace
-
-void reshape_loops(Kernel& kernel) {
+void reshape_loops_of(Kernel& kernel) {
   if (auto* product = std::get_if<Product>(&kernel.form)) {
     merge_loops(kernel, kernel.loops, 1);
     merge_loops(kernel, product->depth);
@@ -118,6 +116,13 @@ void reshape_loops(Kernel& kernel) {
       merge_loops(kernel, pass.loops);
     }
   }
+}
+
+}  // namespace
+
+Program reshape_loops(Program program) {
+  for (Kernel& kernel : program.kernels) reshape_loops_of(kernel);
+  return program;
 }
 
 }  // namespace firesteel::loop

@@ -9,6 +9,6 @@
 
 namespace firesteel::loop {
 
-void reshape_loops(Kernel& kernel);
+Program reshape_loops(Program program);
 
 }  // namespace firesteel::loop

@@ -11,11 +11,6 @@ using shaping::joined;
 
 namespace {
 
-// An image with this many channels in a group is worth copying so that they are contiguous.
-constexpr std::int64_t kManyChannels = 8;
-// So is a left operand that meets this many columns, so that its rows are.
-constexpr std::int64_t kManyColumns = 64;
-
 // The element of a convolution's image under `taps` of the output element `at`, and the conditions
 // for it to be inside.
 struct Tap {
@@ -66,34 +61,25 @@ SummedAxis loops_along(Kernel& kernel, const Size& extent, const ProductFormat& 
 
 }  // namespace
 
-// Any view of memory will do, so a packed weight stays packed, and a 16-bit one stays narrow.
-TermRef Lowering::read_weights(NodeId id, const Shape& index) {
-  TermRef term = read(id, index);
-  const Term& stored = term->is(Primitive::Cast) ? *term->operands[0] : *term;
-  return stored.is_direct_load() ? term : element(strided(id), index);
-}
-
-void Lowering::read_scales(const Node& own, const Shape& left_index, const Shape& conditions,
+void Lowering::read_scales(const Compute& step, const Shape& left_index, const Shape& conditions,
                            const Shape& right_index, Product& product) {
   if (product.format.group == 0) return;
-  product.left_scale = guarded_term(conditions, element(strided(own.operands[2]), left_index),
+  product.left_scale = guarded_term(conditions, read_operand(step, 2, left_index),
                                     constant_term(DType::Float32, 0.0));
-  product.right_scale = read_weights(own.operands[3], right_index);
-  if (product.format.left_zero != 0) product.right_sum = read_weights(own.operands[4], right_index);
+  product.right_scale = read_operand(step, 3, right_index);
+  if (product.format.left_zero != 0) product.right_sum = read_operand(step, 4, right_index);
 }
 
-void Lowering::add_product(NodeId id, Kernel kernel, const Shape& index, const Axes& order) {
-  const Type& type = node(id).type;
-  const Placement placement = allocate(type, order);
-  placements_[id] = placement;
-  kernel.passes = {{{}, {{element(placement, index), result_term(type.dtype, 0, true)}}}};
-  fuser_.add(std::move(kernel), Coverage::Whole);
+void Lowering::add_product(const Compute& step, Kernel kernel, const Shape& index) {
+  const TermRef sum = result_term(node(step.node).type.dtype, 0, true);
+  kernel.passes = {{{}, {{values_.element(step.results[0], index), sum}}}};
+  add(std::move(kernel));
 }
 
-void Lowering::store_matmul(NodeId id) {
-  const Node& own = node(id);
+void Lowering::lower_matmul(const Compute& step) {
+  const Node& own = node(step.node);
   const int rank = own.type.rank();
-  Kernel kernel = new_kernel(id);
+  Kernel kernel = new_kernel(step.node);
   Shape batch = new_index(kernel, {own.type.shape.begin(), own.type.shape.end() - 1});
   kernel.loops = loops_over(batch, row_major(rank - 1));
   const Size row = batch.back();
@@ -101,32 +87,27 @@ void Lowering::store_matmul(NodeId id) {
   const Loop column = kernel.loops.emplace_back(kernel.new_loop(own.type.shape.back()));
   const ProductFormat format = format_in(own.attributes);
   const SummedAxis depth = loops_along(kernel, node(own.operands[0]).type.shape.back(), format);
-  const bool needs_rows = column.extent.hint() >= kManyColumns || format.is_narrow();
-  const TermRef left =
-      element(strided(own.operands[0], needs_rows ? std::optional(rank - 1) : std::nullopt),
-              joined(batch, {row, depth.position}));
-  const TermRef right =
-      read_weights(own.operands[1], joined(batch, {depth.position, column.counter}));
+  const TermRef left = read_operand(step, 0, joined(batch, {row, depth.position}));
+  const TermRef right = read_operand(step, 1, joined(batch, {depth.position, column.counter}));
   Product product{depth.loops, left, right, format, depth.dot};
-  read_scales(own, joined(batch, {row, depth.group}), {},
+  read_scales(step, joined(batch, {row, depth.group}), {},
               joined(batch, {depth.group, column.counter}), product);
   kernel.form = std::move(product);
-  add_product(id, std::move(kernel), joined(batch, {row, column.counter}), row_major(rank));
+  add_product(step, std::move(kernel), joined(batch, {row, column.counter}));
 }
 
-// The result is channels-last: pixels are the rows of a product, and filters its columns.
-void Lowering::store_convolution(NodeId id) {
-  const Node& own = node(id);
+// Pixels are the rows of a product, and filters its columns.
+void Lowering::lower_convolution(const Compute& step) {
+  const Node& own = node(step.node);
   const Shape& filters = node(own.operands[1]).type.shape;
   const std::int64_t groups = own.get<ConvolutionAttributes>().groups;
-  const bool depthwise = groups > 1 && filters[1] == 1;
-  const Axes order = with_fastest(own.type.rank(), 1);
+  const bool depthwise = is_depthwise(graph_, own);
 
-  Kernel kernel = new_kernel(id);
+  Kernel kernel = new_kernel(step.node);
   Shape shape = own.type.shape;
   shape[1] = groups;
   Shape index = new_index(kernel, shape);
-  kernel.loops = loops_over(index, order);
+  kernel.loops = loops_over(index, with_fastest(own.type.rank(), 1));
   const Size group = index[1];
   const Loop filter = kernel.new_loop(filters[0] / groups);
   const bool has_filter_loop = !depthwise || filter.extent != 1;
@@ -140,42 +121,33 @@ void Lowering::store_convolution(NodeId id) {
   const bool has_channels = !depthwise && (filters[1] != 1 || depth.empty());
   const SummedAxis channels = has_channels ? loops_along(kernel, filters[1], format) : SummedAxis{};
   const Size& channel = channels.position;
-  const TermRef weight = read_weights(own.operands[1], joined({index[1], channel}, taps));
-
-  // The sum follows the weights through memory, and the image is laid out to match.
-  const Term& stored = weight->is_direct_load() ? *weight : *weight->operands[0];
-  const bool along_taps =
-      !depthwise && !depth.empty() && !format.is_narrow() &&
-      (!has_channels || typical_step(stored, channel) > typical_step(stored, depth.back().counter));
-  std::optional<int> fastest;
-  if (depthwise || format.is_narrow() || filters[1].hint() >= kManyChannels) fastest = 1;
-  if (along_taps) fastest = own.type.rank() - 1;
+  const bool along_taps = step.order.back() != 1;
   depth.insert(along_taps ? depth.begin() : depth.end(), channels.loops.begin(),
                channels.loops.end());
-  const Placement image = strided(own.operands[0], fastest);
+
+  const TermRef weight = read_operand(step, 1, joined({index[1], channel}, taps));
   const Tap tap = tap_of(own, node(own.operands[0]).type.shape, index, group * filters[1] + channel,
                          taps, tap_counts);
-  const TermRef pixel = element(image, tap.index);
+  const TermRef pixel = read_operand(step, 0, tap.index);
   const TermRef zero = constant_term(pixel->dtype, 0.0);
   if (!depthwise) {
     Product product{depth, guarded_term(tap.conditions, pixel, zero), weight, format, channels.dot};
     Shape scale_index = tap.index;
     if (format.group > 0) scale_index[1] = group * (filters[1] / format.group) + channels.group;
-    read_scales(own, scale_index, tap.conditions, joined({index[1], channels.group}, taps),
+    read_scales(step, scale_index, tap.conditions, joined({index[1], channels.group}, taps),
                 product);
     kernel.form = std::move(product);
-    add_product(id, std::move(kernel), index, order);
+    add_product(step, std::move(kernel), index);
     return;
   }
-  // Nothing is shared between channels, so this is a plain reduction with channels side by side.
-  const Placement placement = allocate(own.type, order);
-  placements_[id] = placement;
-  Store store{element(placement, index),
+  // Nothing is shared between channels, so this is a reduction with channels side by side.
+  kernel.form = Nest{.is_depthwise = !depth.empty()};
+  Store store{values_.element(step.results[0], index),
               guarded_term(tap.conditions,
                            apply_term(Primitive::Multiply, own.type.dtype, {pixel, weight}), zero)};
   if (!depth.empty()) store = {store.place, store.value, Store::Mode::Reduce, Primitive::Add};
   kernel.passes = {{depth, {store}}};
-  fuser_.add(std::move(kernel), Coverage::Whole);
+  add(std::move(kernel));
 }
 
 }  // namespace firesteel::loop

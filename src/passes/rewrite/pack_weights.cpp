@@ -95,7 +95,7 @@ Value filters_in_panels(Value filters, std::int64_t groups, int width, int dot_l
 }
 
 std::optional<Value> pack_matmul(const Node& node, std::vector<Value> operands, bool is_frozen,
-                                 const PanelWidth& panel_width) {
+                                 const CostModel& costs) {
   const ProductFormat format = format_in(node.attributes);
   const Value left = operands[0];
   const Value right = operands[1];
@@ -114,7 +114,7 @@ std::optional<Value> pack_matmul(const Node& node, std::vector<Value> operands, 
     if (!is_thin(rows) || format.is_narrow() || is_large_input(right)) return std::nullopt;
     return matmul_as_reduction(left, right, node.type.shape);
   }
-  const int width = panel_width(columns, node.type.dtype);
+  const int width = costs.panel_width(columns, node.type.dtype);
   for (const auto& [i, dot_length] : right_side(format)) {
     operands[i] = matrix_in_panels(operands[i], width, dot_length);
   }
@@ -122,7 +122,7 @@ std::optional<Value> pack_matmul(const Node& node, std::vector<Value> operands, 
 }
 
 std::optional<Value> pack_convolution(Node node, std::vector<Value> operands, bool is_frozen,
-                                      const PanelWidth& panel_width) {
+                                      const CostModel& costs) {
   const ProductFormat format = format_in(node.attributes);
   Value& image = operands[0];
   Value& weights = operands[1];
@@ -138,7 +138,7 @@ std::optional<Value> pack_convolution(Node node, std::vector<Value> operands, bo
     // pack.
     image = pad_image(image, filters, node);
   } else if (is_frozen || taps != 1 || (image.size(0) * pixels).hint() > kManyRows) {
-    const int width = panel_width(filters[0] / groups, node.type.dtype);
+    const int width = costs.panel_width(filters[0] / groups, node.type.dtype);
     if (format.is_narrow() && !is_frozen) {
       if (taps != 1) weights = laid_out(weights, 1);
     } else {
@@ -171,20 +171,20 @@ Value pad_image(Value image, const Shape& filters, Node& convolution) {
   return pad(image, before, after, std::int64_t{0});
 }
 
-Graph pack_weights(const Graph& graph, const PanelWidth& panel_width) {
+Graph pack_weights(const Graph& graph, const CostModel& costs) {
   const std::vector<bool> frozen = frozen_nodes(graph);
-  return rebuild(
-      graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
-        const Node& node = graph.nodes[id];
-        if (frozen[id]) return std::nullopt;
-        if (node.primitive == Primitive::MatMul) {
-          return pack_matmul(node, {operands.begin(), operands.end()},
-                             repeats_frozen(graph, frozen, node.operands[1]), panel_width);
-        }
-        if (node.primitive != Primitive::Convolution) return std::nullopt;
-        return pack_convolution(node, {operands.begin(), operands.end()}, frozen[node.operands[1]],
-                                panel_width);
-      });
+  return rebuild(graph,
+                 [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
+                   const Node& node = graph.nodes[id];
+                   if (frozen[id]) return std::nullopt;
+                   if (node.primitive == Primitive::MatMul) {
+                     return pack_matmul(node, {operands.begin(), operands.end()},
+                                        repeats_frozen(graph, frozen, node.operands[1]), costs);
+                   }
+                   if (node.primitive != Primitive::Convolution) return std::nullopt;
+                   return pack_convolution(node, {operands.begin(), operands.end()},
+                                           frozen[node.operands[1]], costs);
+                 });
 }
 
 }  // namespace firesteel::rewrite

@@ -7,15 +7,12 @@
 // Products too thin for a register tile become reductions.
 #pragma once
 
-#include <functional>
-
+#include "backends/cost_model.h"
 #include "ir/graph/ops.h"
 
 namespace firesteel::rewrite {
 
-using PanelWidth = std::function<int(const Size& columns, DType sums)>;
-
-Graph pack_weights(const Graph& graph, const PanelWidth& panel_width);
+Graph pack_weights(const Graph& graph, const CostModel& costs);
 
 // Makes the convolution's padding part of its image, unless the padding may be negative.
 Value pad_image(Value image, const Shape& filters, Node& convolution);

@@ -15,44 +15,20 @@ namespace {
 using shaping::merge_axes;
 using shaping::regroup;
 
-// Below these the transforms, or the larger weights, cost more than the products save.
-constexpr std::int64_t kLeastChannels = 64;
-constexpr std::int64_t kLeastBlocks = 16;
-// Along one axis less is saved, and a ragged end counts for more.
-constexpr std::int64_t kLeastChannelsOfASignal = 128;
-constexpr std::int64_t kLeastBlocksOfASignal = 8;
-
-// Blocks of four make the weights four times as large, which only enough of them repay.
-constexpr std::int64_t kChannelsForABlockOfFour = 16;
-
-WinogradTransforms transforms_for(const Shape& result, std::int64_t channels) {
-  const auto blocks = [&](std::int64_t side) {
-    return (result[0] * ceil_divide(result[2], side) * ceil_divide(result[3], side)).hint();
-  };
-  // Ragged edges must leave a saving of a fifth, for the longer transforms.
-  const bool saves =
-      36 * blocks(4) * 5 <= 16 * blocks(2) * 4 && min(result[2], result[3]).hint() > 4;
-  return saves && blocks(4) >= std::max(kLeastBlocks, channels / kChannelsForABlockOfFour)
-             ? winograd_of_four()
-             : winograd_of_two();
-}
-
-std::optional<Value> in_two_dimensions(const Node& node, Value image, Value weights) {
+std::optional<Value> in_two_dimensions(const Node& node, Value image, Value weights,
+                                       const CostModel& costs) {
   const auto& attributes = node.get<ConvolutionAttributes>();
   const Shape& result = node.type.shape;
   if (attributes.strides != Shape{1, 1} ||
       weights.shape() != Shape{result[1], image.size(1), 3, 3}) {
     return std::nullopt;
   }
-  const std::int64_t channels = std::min(result[1].hint(), image.size(1).hint());
-  const WinogradTransforms transforms = transforms_for(result, channels);
+  const std::optional<int> wanted = costs.winograd_side(result, min(result[1], image.size(1)));
+  if (!wanted) return std::nullopt;
+  const WinogradTransforms transforms = *wanted == 4 ? winograd_of_four() : winograd_of_two();
   const std::int64_t side = transforms.side;
   const Size rows = ceil_divide(result[2], side);
   const Size columns = ceil_divide(result[3], side);
-  if (channels < kLeastChannels || (result[0] * rows * columns).hint() < kLeastBlocks ||
-      std::min(rows.hint(), columns.hint()) < 2) {
-    return std::nullopt;
-  }
   const Shape before = {0, 0, attributes.padding_before[0], attributes.padding_before[1]};
   const Shape after = {0, 0, side * rows + 2 - before[2] - image.size(2),
                        side * columns + 2 - before[3] - image.size(3)};
@@ -67,7 +43,8 @@ std::optional<Value> in_two_dimensions(const Node& node, Value image, Value weig
 
 // A signal with a stride is as many interleaved signals, or phases, each with a share of the taps.
 // Those with two or three take Toom-Cook's method, and those with one an ordinary convolution.
-std::optional<Value> in_one_dimension(const Node& node, Value signal, Value weights) {
+std::optional<Value> in_one_dimension(const Node& node, Value signal, Value weights,
+                                      const CostModel& costs) {
   const Shape& result = node.type.shape;
   const Size& stride = node.get<ConvolutionAttributes>().strides[0];
   const Size& length = weights.size(2);
@@ -75,9 +52,8 @@ std::optional<Value> in_one_dimension(const Node& node, Value signal, Value weig
   const Size taps = ceil_divide(length, stride);
   const Size phases = length - (taps - 1) * stride;  // That have so many.
   const Size blocks = ceil_divide(result[2], ToomCook::kResults);
-  if ((taps != 2 && length != 3 * stride) || (result[0] * blocks).hint() < kLeastBlocks ||
-      std::min(result[1].hint(), (phases * signal.size(1)).hint()) < kLeastChannelsOfASignal ||
-      blocks.hint() < kLeastBlocksOfASignal) {
+  if ((taps != 2 && length != 3 * stride) ||
+      !costs.is_toom_cook_worthwhile(result[0], blocks, min(result[1], phases * signal.size(1)))) {
     return std::nullopt;
   }
   const ToomCook method(static_cast<int>(taps.constant()));
@@ -128,18 +104,18 @@ bool is_plain(const Node& convolution, Value weights) {
 
 }  // namespace
 
-Graph use_winograd(const Graph& graph) {
+Graph use_winograd(const Graph& graph, const CostModel& costs) {
   const std::vector<bool> frozen = frozen_nodes(graph);
-  return rebuild(graph,
-                 [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
-                   const Node& node = graph.nodes[id];
-                   if (node.primitive != Primitive::Convolution || frozen[id] ||
-                       !frozen[node.operands[1]] || !is_plain(node, operands[1])) {
-                     return std::nullopt;
-                   }
-                   return node.type.rank() == 3 ? in_one_dimension(node, operands[0], operands[1])
-                                                : in_two_dimensions(node, operands[0], operands[1]);
-                 });
+  return rebuild(
+      graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
+        const Node& node = graph.nodes[id];
+        if (node.primitive != Primitive::Convolution || frozen[id] || !frozen[node.operands[1]] ||
+            !is_plain(node, operands[1])) {
+          return std::nullopt;
+        }
+        return node.type.rank() == 3 ? in_one_dimension(node, operands[0], operands[1], costs)
+                                     : in_two_dimensions(node, operands[0], operands[1], costs);
+      });
 }
 
 }  // namespace firesteel::rewrite

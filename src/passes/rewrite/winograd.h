@@ -4,10 +4,11 @@
 // convolutions of a signal are treated likewise. winograd_guard.h deals with extreme pixels.
 #pragma once
 
+#include "backends/cost_model.h"
 #include "ir/graph/graph.h"
 
 namespace firesteel::rewrite {
 
-Graph use_winograd(const Graph& graph);
+Graph use_winograd(const Graph& graph, const CostModel& costs);
 
 }  // namespace firesteel::rewrite

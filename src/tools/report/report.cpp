@@ -44,7 +44,7 @@ void add_program(Report& report, int position) {
     Kernel kernel{.name = compiled.main.plan().steps[step].name,
                   .program = position,
                   .step = step,
-                  .source = std::string(loop::split_source(loops.sources[lineage.founder]).place),
+                  .source = std::string(loop::split_source(loops.sources[lineage.source]).place),
                   .operators = operators_of(lineage.operators, loops),
                   .schedule = to_string(details.schedules.distinct[distinct].schedule),
                   .is_vectorised = is_vectorised[distinct]};

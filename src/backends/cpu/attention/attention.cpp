@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/cpu/attention/few_queries.h"
 #include "backends/cpu/attention/head_copy.h"
 #include "backends/cpu/attention/query_panel.h"
 #include "backends/cpu/attention/single_query.h"
 #include "backends/cpu/generators.h"
-#include "passes/lower/few_queries.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -158,7 +158,7 @@ class AttentionGenerator {
 
 Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& attention) {
   if (attention.gradient) return emit_gradient(emitter, kernel, attention, *attention.gradient);
-  if (loop::has_few_queries(kernel.loops.back().extent)) {
+  if (has_few_queries(kernel.loops.back().extent)) {
     return emit_single_queries(emitter, kernel, attention);
   }
   return AttentionGenerator(emitter, kernel, attention).run();

@@ -44,11 +44,11 @@ std::optional<int> step_ratio(const Shape& sizes, const Size& slow, const Size& 
   return std::nullopt;
 }
 
-std::optional<Stencil> match(const loop::Kernel& kernel, const Target& target) {
+// The windows of a depthwise convolution, if its strides and taps suit them.
+std::optional<Stencil> stencil_of(const loop::Kernel& kernel, const Target& target) {
   const loop::Pass& pass = kernel.passes[0];
   const loop::Store& store = pass.stores[0];
-  if (kernel.loops.size() < 2 || pass.loops.empty() || pass.stores.size() > 1 ||
-      store.mode != loop::Store::Mode::Reduce || store.combiner != Primitive::Add ||
+  if (!std::get<loop::Nest>(kernel.form).is_depthwise || kernel.loops.size() < 2 ||
       store.value->dtype != DType::Float32 ||
       !provably_at_most(iterations(pass.loops), kLongestFloatSum)) {
     return std::nullopt;
@@ -57,15 +57,11 @@ std::optional<Stencil> match(const loop::Kernel& kernel, const Target& target) {
   const Loop& pixel = pixel_loop(kernel);
   const Loop& tap = pass.loops.back();
   const bool is_padded = store.value->kind == Term::Kind::Guarded;
-  if (is_padded && (store.value->operands[1]->kind != Term::Kind::Constant ||
-                    as_double(store.value->operands[1]->number) != 0)) {
-    return std::nullopt;
-  }
   const Term& product = is_padded ? *store.value->operands[0] : *store.value;
   const auto is_contiguous = [&](const TermRef& term) {
     return term->is_direct_load() && stride_along(term->offset(), channel.counter) == Size(1);
   };
-  if (!product.is(Primitive::Multiply) || !std::ranges::all_of(product.operands, is_contiguous) ||
+  if (!std::ranges::all_of(product.operands, is_contiguous) ||
       depends_on(product.operands[1]->offset(), pixel.counter) || !tap.extent.is_constant() ||
       tap.extent.constant() < 2 || tap.extent.constant() > kMostTaps) {
     return std::nullopt;
@@ -312,7 +308,7 @@ class StencilGenerator {
 
 std::optional<DepthwiseSchedule> choose_depthwise(const Problem& problem) {
   const loop::Kernel& kernel = problem.kernel;
-  std::optional<Stencil> stencil = match(kernel, problem.target);
+  std::optional<Stencil> stencil = stencil_of(kernel, problem.target);
   if (!stencil) return std::nullopt;
   Window& window = stencil->window;
   // Beside the sums and a row's weights, the registers hold an input and a mask.
@@ -346,7 +342,7 @@ std::vector<DepthwiseSchedule> neighbours(const Problem& problem,
 }
 
 Workload emit(Emitter& emitter, const Problem& problem, const DepthwiseSchedule& schedule) {
-  std::optional<Stencil> stencil = match(problem.kernel, problem.target);
+  std::optional<Stencil> stencil = stencil_of(problem.kernel, problem.target);
   if (!stencil) fail(ErrorKind::Internal, "a depthwise schedule for another kind of kernel");
   stencil->window.pixels = schedule.pixels;
   const Size work = work_along_columns(problem.kernel, stencil->window.lanes);

@@ -8,6 +8,7 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/product/dot_instructions.h"
+#include "compiler/backends.h"
 #include "compiler/compile.h"
 #include "compiler/optimize.h"
 #include "harness/compare.h"
@@ -76,7 +77,9 @@ std::vector<Outcome> outcomes_of(const Example& example, const Graph& reference,
 void expect_narrow_product(const Example& example, const Graph& reference, double share,
                            const Machine& machine) {
   SCOPED_TRACE(machine.name);
-  EXPECT_EQ(instructions_in(optimize(example.graph, machine.target)).size(), 1);
+  EXPECT_EQ(
+      instructions_in(optimize(example.graph, backend_for(machine.target)->cost_model())).size(),
+      1);
   Tally tally;
   compiled_for(machine)(example, outcomes_of(example, reference, share), tally);
   EXPECT_GT(tally.compared, 0);
@@ -198,7 +201,7 @@ TEST(Dequantized, AScaleThatVariesAlongTheSumStaysInFloats) {
   Example example;
   const Value x = dequantized(example, DType::Int8, {4, 12}, {1, 1});
   output(matmul(x, dequantized(example, DType::Int8, {12, 8}, {12, 1})));
-  EXPECT_TRUE(instructions_in(optimize(example.graph, host_target())).empty());
+  EXPECT_TRUE(instructions_in(optimize(example.graph, host_backend()->cost_model())).empty());
   expect_right(example);
 }
 
@@ -278,7 +281,8 @@ TEST_P(EachInstruction, GivesWhatItsMeaningDoes) {
     const Machine machine = machine_for(dot(), is_real);
     const Graph marked = rewrite::mark_for_quantization(example.graph).graph;
     const bool quantizes = dot().right == DType::Int8;
-    EXPECT_EQ(instructions_in(optimize(quantizes ? marked : example.graph, machine.target)),
+    EXPECT_EQ(instructions_in(optimize(quantizes ? marked : example.graph,
+                                       backend_for(machine.target)->cost_model())),
               std::vector{dot().name});
     if (quantizes) {
       expect_quantized(example, machine, 0.02, 1e-5);
@@ -294,7 +298,9 @@ TEST_P(EachInstruction, IsInTheCodeOfATargetThatHasIt) {
   int targets = 0;
   for (const std::string_view name : target_names()) {
     const Target target = named_target(name);
-    if (instructions_in(optimize(graph, target)) != std::vector{dot().name}) continue;
+    if (instructions_in(optimize(graph, backend_for(target)->cost_model())) !=
+        std::vector{dot().name})
+      continue;
     ++targets;
     const GeneratedGraph generated = generate_graph(graph, {.backend = backend_for(target)});
     std::vector<std::string> tiles;

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/backend.h"
+#include "compiler/backends.h"
 #include "compiler/compile.h"
 #include "compiler/optimize.h"
 #include "harness/compare.h"
@@ -115,7 +117,7 @@ TEST(Winograd, ServesOddSizesAndEveryPadding) {
     const Value image = example.floats({2, 64, 6, width});
     output(convolution(image, example.floats({70, 64, 3, 3}, {.frozen = true}),
                        {{1, 1}, {padding, padding}, {padding, padding}, {1, 1}}));
-    const Graph optimized = optimize(example.graph, host_target());
+    const Graph optimized = optimize(example.graph, host_backend()->cost_model());
     EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::Convolution, &Node::primitive), 0);
     expect_right(example);
   }
@@ -158,7 +160,7 @@ TEST(Winograd, TakesBlocksOfFourForLargerImages) {
   output(convolution(example.floats({1, 64, 7, width}),
                      example.floats({65, 64, 3, 3}, {.frozen = true}),
                      {{1, 1}, {1, 1}, {1, 1}, {1, 1}}));
-  const Graph optimized = optimize(example.graph, host_target());
+  const Graph optimized = optimize(example.graph, host_backend()->cost_model());
   EXPECT_TRUE(std::ranges::any_of(optimized.nodes, [](const Node& node) {
     return node.primitive == Primitive::MatMul && std::ranges::count(node.type.shape, 36) != 0;
   }));
@@ -176,7 +178,7 @@ TEST(Winograd, ServesSignalsWithAndWithoutAStride) {
     output(convolution(example.floats({1, 128, length}),
                        example.floats({129, 128, taps}, {.frozen = true}),
                        {{stride}, {padding}, {padding}, {1}}));
-    const Graph optimized = optimize(example.graph, host_target());
+    const Graph optimized = optimize(example.graph, host_backend()->cost_model());
     EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::MatMul, &Node::primitive), 1);
     expect_right(example);
   }
@@ -187,7 +189,7 @@ TEST(ShortReduction, OfAnOuterProductIsWrittenOut) {
   const Size points = example.parameter({21, 1}, 1, 64);
   const Value apart = example.floats({points, 1, 3}) - example.floats({1, 19, 3});
   output(reduce(sum(apart * apart * 0.5, {2}), Primitive::Minimum, {1}));
-  const Graph optimized = optimize(example.graph, host_target());
+  const Graph optimized = optimize(example.graph, host_backend()->cost_model());
   EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::Reduce, &Node::primitive), 1);
   expect_right(example);
 }

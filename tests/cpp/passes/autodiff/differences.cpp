@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/backend.h"
+#include "compiler/backends.h"
 #include "harness/random.h"
 #include "ir/graph/verify.h"
 #include "ir/reference/evaluate.h"
@@ -137,7 +139,7 @@ std::vector<Array> run_passes(const Passes& passes, const Call& call,
 
 void expect_passes_agree(const Example& example) {
   const Wanted wanted = all_floats(example.graph);
-  const Passes passes = differentiate(example.graph, wanted);
+  const Passes passes = differentiate(example.graph, wanted, host_backend()->cost_model());
   verify(passes.forward);
   verify(passes.backward.graph);
   for (const Update& update : example.graph.updates) {

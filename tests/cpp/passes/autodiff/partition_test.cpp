@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "backends/backend.h"
+#include "compiler/backends.h"
 #include "harness/random.h"
 #include "ir/reference/evaluate.h"
 #include "passes/autodiff/differences.h"
@@ -27,7 +29,7 @@ class Partition : public testing::Test {
 
   Passes passes_for(Value result) {
     output(result);
-    return differentiate(graph, all_floats(graph));
+    return differentiate(graph, all_floats(graph), host_backend()->cost_model());
   }
 
   Graph graph;

@@ -3,9 +3,12 @@
 
 #include <algorithm>
 
+#include "backends/backend.h"
+#include "compiler/backends.h"
+#include "compiler/make_kernels.h"
 #include "ir/graph/ops.h"
+#include "ir/loop/identity.h"
 #include "ir/loop/print.h"
-#include "passes/lower/lower.h"
 #include "passes/rewrite/expand.h"
 #include "passes/rewrite/simplify.h"
 #include "support/text.h"
@@ -24,7 +27,10 @@ class Fusion : public testing::Test {
     return convolution(x, weights, {{1, 1}, {1, 1}, {1, 1}, {1, 1}, groups});
   }
 
-  Program lowered() const { return lower(rewrite::simplify(rewrite::expand_composites(graph))); }
+  Program lowered() const {
+    return make_kernels(rewrite::simplify(rewrite::expand_composites(graph)),
+                        host_backend()->cost_model());
+  }
   std::string kernels() const {
     return join(lowered().kernels, [](const Kernel& kernel) { return name_of(kernel); });
   }
@@ -176,7 +182,7 @@ TEST_F(Fusion, RepeatedLayersGiveEqualKernels) {
   output(x);
   const Program program = lowered();
   ASSERT_EQ(program.kernels.size(), 3);
-  EXPECT_EQ(to_string(program.kernels[0], program), to_string(program.kernels[1], program));
+  EXPECT_TRUE(identity_of(program.kernels[0], program) == identity_of(program.kernels[1], program));
 }
 
 TEST_F(Fusion, AVeryLongChainIsCutIntoKernelsOfBoundedSize) {

@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include "backends/backend.h"
+#include "compiler/backends.h"
+#include "compiler/make_kernels.h"
 #include "ir/graph/ops.h"
-#include "passes/lower/lower.h"
 
 namespace firesteel::loop {
 namespace {
@@ -16,7 +18,7 @@ class InPlace : public testing::Test {
 
   std::size_t overwrites_for(Value result) {
     output(matmul(result, matrix()));
-    const Program program = lower(graph);
+    const Program program = make_kernels(graph, host_backend()->cost_model());
     std::size_t count = 0;
     for (const Kernel& kernel : program.kernels) {
       count += possible_overwrites(kernel, program).size();

@@ -1,12 +1,13 @@
 // Decides which values are kept in memory. Every other one is computed inside those that read it.
 //
 // A value is stored if its primitive needs that (a reduction, a product), if a reader needs it in
-// memory, or if it would otherwise be computed more than once and is not trivial.
+// memory, or if it would otherwise be computed more than once and the back end finds that dearer.
 #pragma once
 
 #include <string_view>
 #include <vector>
 
+#include "backends/cost_model.h"
 #include "ir/graph/graph.h"
 
 namespace firesteel::loop {
@@ -19,7 +20,7 @@ struct Storage {
   std::vector<std::string_view> reasons;  // Of the stored values that could have been inlined.
 };
 
-Storage choose_storage(const Graph& graph);
+Storage choose_storage(const Graph& graph, const CostModel& costs);
 
 // An insertion into a constant, which reads like a view with a guard.
 bool is_padding(const Graph& graph, const Node& node);

@@ -1,9 +1,9 @@
-// The term for one element of a node.
+#include "ir/loop/value_reader.h"
+
 #include <algorithm>
 #include <utility>
 
 #include "ir/graph/ops.h"
-#include "passes/lower/lowering.h"
 #include "support/text.h"
 
 namespace firesteel::loop {
@@ -15,23 +15,41 @@ TermRef test(Primitive primitive, TermRef a, TermRef b) {
 
 }  // namespace
 
-TermRef Lowering::element(const Placement& placement, const Shape& index) const {
-  return load_term(program_.buffers[placement.buffer].dtype, placement.buffer,
-                   placement.offset_at(index));
+ValueReader::ValueReader(const Graph& graph, const std::vector<Buffer>& buffers,
+                         FindTable find_table)
+    : graph_(graph),
+      buffers_(buffers),
+      find_table_(std::move(find_table)),
+      placements_(graph.nodes.size()) {}
+
+TermRef ValueReader::element(const Placement& placement, const Shape& index) const {
+  return load_term(buffers_[placement.buffer].dtype, placement.buffer, placement.offset_at(index));
 }
 
-int Lowering::add_fault(const Node& node, ErrorKind kind, const std::string& message) {
+int ValueReader::add_fault(const Node& node, ErrorKind kind, const std::string& message) {
   const std::string& source = graph_.sources[node.source];
-  program_.faults.push_back({kind, source.empty() ? message : text("{} (in {})", message, source)});
-  return static_cast<int>(program_.faults.size()) - 1;
+  faults_.push_back({kind, source.empty() ? message : text("{} (in {})", message, source)});
+  return static_cast<int>(faults_.size()) - 1;
 }
 
-TermRef Lowering::read(NodeId id, const Shape& index) {
+TermRef ValueReader::read(NodeId id, const Shape& index, std::optional<int> innermost) {
   Memo memo;
-  return read(id, index, memo);
+  if (innermost) memo.innermost = index[*innermost];
+  return recall(id, index, memo);
 }
 
-TermRef Lowering::read(NodeId id, const Shape& index, Memo& memo) {
+TermRef ValueReader::read_from(const std::optional<Placement>& placement, NodeId id,
+                               const Shape& index) {
+  return placement ? element(*placement, index) : read(id, index);
+}
+
+Store ValueReader::read_update(const Node& scatter, const Placement& base, const Shape& index) {
+  Memo memo;
+  return {indexed(scatter, base, 2, index, memo), recall(scatter.operands[1], index, memo),
+          Store::Mode::Update, scatter.get<ScatterAttributes>().combiner};
+}
+
+TermRef ValueReader::recall(NodeId id, const Shape& index, Memo& memo) {
   for (const Known& known : memo.known[id]) {
     if (known.index == index) return known.term;
   }
@@ -41,13 +59,13 @@ TermRef Lowering::read(NodeId id, const Shape& index, Memo& memo) {
   return term;
 }
 
-TermRef Lowering::compute(NodeId id, const Shape& index, Memo& memo) {
-  const Node& own = node(id);
+TermRef ValueReader::compute(NodeId id, const Shape& index, Memo& memo) {
+  const Node& own = graph_.nodes[id];
   const Family family = facts(own.primitive).family;
   if (family == Family::Elementwise) return compute_elementwise(own, index, memo);
   if (family == Family::View) {
     const NodeId operand = own.operands[0];
-    return read(operand, index_through_view(own, node(operand).type.shape, index), memo);
+    return recall(operand, index_through_view(own, shape_of(operand), index), memo);
   }
   switch (own.primitive) {
     case Primitive::Constant:
@@ -55,16 +73,16 @@ TermRef Lowering::compute(NodeId id, const Shape& index, Memo& memo) {
     case Primitive::Iota: return index_term(index[0]);
     case Primitive::SizeValue: return index_term(own.get<SizeValueAttributes>().size);
     case Primitive::Insert: return compute_padding(own, index, memo);
-    case Primitive::Gather: return compute_gather(own, index, memo);
+    case Primitive::Gather: return compute_gather(id, index, memo);
     case Primitive::Concatenate: return compute_halves(own, index, memo);
     default: fail(ErrorKind::Internal, "{} has no loop form", facts(own.primitive).name);
   }
 }
 
-TermRef Lowering::compute_elementwise(const Node& node, const Shape& index, Memo& memo) {
+TermRef ValueReader::compute_elementwise(const Node& node, const Shape& index, Memo& memo) {
   const DType dtype = node.type.dtype;
   std::vector<TermRef> operands;
-  for (const NodeId operand : node.operands) operands.push_back(read(operand, index, memo));
+  for (const NodeId operand : node.operands) operands.push_back(recall(operand, index, memo));
   if (is_materialized(node)) return operands[0];
   if (const auto* check = std::get_if<CheckAttributes>(&node.attributes)) {
     return apply_term(Primitive::Check, dtype, std::move(operands),
@@ -83,9 +101,9 @@ TermRef Lowering::compute_elementwise(const Node& node, const Shape& index, Memo
   return apply_term(node.primitive, dtype, std::move(operands));
 }
 
-TermRef Lowering::compute_padding(const Node& node, const Shape& index, Memo& memo) {
-  const Shape& part = this->node(node.operands[1]).type.shape;
-  TermRef filler = read(node.operands[0], index, memo);
+TermRef ValueReader::compute_padding(const Node& node, const Shape& index, Memo& memo) {
+  const Shape& part = shape_of(node.operands[1]);
+  TermRef filler = recall(node.operands[0], index, memo);
   if (product(part) == 0) return filler;
   Shape inside;
   Shape conditions;
@@ -97,43 +115,38 @@ TermRef Lowering::compute_padding(const Node& node, const Shape& index, Memo& me
       conditions.push_back(part[axis] - 1 - inside.back());
     }
   }
-  return guarded_term(std::move(conditions), read(node.operands[1], inside, memo), filler);
+  return guarded_term(std::move(conditions), recall(node.operands[1], inside, memo), filler);
 }
 
-// A table much smaller than the result is worth a copy that is contiguous the way the loop runs.
-TermRef Lowering::compute_gather(const Node& node, const Shape& index, Memo& memo) {
-  constexpr std::int64_t kLeastGrowth = 3;
-  const NodeId table = node.operands[0];
-  const Shape& shape = this->node(table).type.shape;
-  std::optional<int> fastest;
-  if (memo.fastest && product(node.type.shape).hint() / kLeastGrowth >= product(shape).hint()) {
-    for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      if (as_size(*read(node.operands[axis + 1], index, memo)) == memo.fastest) fastest = axis;
-    }
+TermRef ValueReader::compute_gather(NodeId id, const Shape& index, Memo& memo) {
+  const Node& node = graph_.nodes[id];
+  std::optional<int> followed;
+  for (int axis = 0; memo.innermost && axis + 1 < std::ssize(node.operands); ++axis) {
+    if (as_size(*recall(node.operands[axis + 1], index, memo)) == memo.innermost) followed = axis;
   }
-  return indexed(node, strided(table, fastest), 1, index, memo);
+  return indexed(node, find_table_(id, followed), 1, index, memo);
 }
 
 // The division lets the loop be split, after which a whole vector is on one side.
-TermRef Lowering::compute_halves(const Node& node, const Shape& index, Memo& memo) {
+TermRef ValueReader::compute_halves(const Node& node, const Shape& index, Memo& memo) {
   const int axis = node.get<AxisAttributes>().axis;
-  const Size length = this->node(node.operands[0]).type.shape[axis];
+  const Size length = shape_of(node.operands[0])[axis];
   Shape within = index;
   within[axis] = index[axis] % length;
   const TermRef is_first = test(Primitive::Equal, index_term(index[axis] / length), index_term(0));
   return apply_term(
       Primitive::Select, node.type.dtype,
-      {is_first, read(node.operands[0], within, memo), read(node.operands[1], within, memo)});
+      {is_first, recall(node.operands[0], within, memo), recall(node.operands[1], within, memo)});
 }
 
-TermRef Lowering::indexed(const Node& node, const Placement& placement, int first_index,
-                          const Shape& index, Memo& memo) {
-  const Shape& shape = this->node(node.operands[0]).type.shape;
+TermRef ValueReader::indexed(const Node& node, const Placement& placement, int first_index,
+                             const Shape& index, Memo& memo) {
+  const Shape& shape = shape_of(node.operands[0]);
   Size offset = placement.offset;
   TermRef indirect;
   TermRef valid = constant_term(DType::Bool, 1.0);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const TermRef position = read(node.operands[first_index + axis], index, memo);
+    const TermRef position = recall(node.operands[first_index + axis], index, memo);
     valid = test(Primitive::And, valid,
                  test(Primitive::And, test(Primitive::LessEqual, index_term(0), position),
                       test(Primitive::Less, position, index_term(shape[axis]))));

@@ -1,4 +1,4 @@
-#include "passes/lower/storage.h"
+#include "passes/layout/storage.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -9,9 +9,7 @@
 namespace firesteel::loop {
 namespace {
 
-// Computing this much again is cheaper than a trip through memory.
-constexpr int kTrivialCost = 3;
-// Bounds the size of one expression, and with it registers, recursion and compile time.
+// Bounds the size of one expression, and with it the depth of recursion and the compile time.
 constexpr int kLongestChain = 160;
 // Each reshape that joins axes divides the index again, which can double its formula.
 constexpr int kMostJoins = 4;
@@ -54,22 +52,20 @@ std::optional<NodeId> whole_of(const Graph& graph, NodeId id) {
 }
 
 // Two equally long parts of one value, put together anew, as in a rotation by a right angle. No
-// kernel could write these to their place on the side, and choosing between two loads costs little.
-bool joins_halves(const Graph& graph, const Node& node) {
-  constexpr std::int64_t kWholeVectors = 16;
+// kernel could write these to their place on the side, so its readers may choose between two loads.
+bool joins_halves(const Graph& graph, const Node& node, const CostModel& costs) {
   if (node.primitive != Primitive::Concatenate || node.operands.size() != 2) return false;
   const Type& half = graph.nodes[node.operands[0]].type;
   const Size& length = half.shape[node.get<AxisAttributes>().axis];
   const std::optional<NodeId> whole = whole_of(graph, node.operands[0]);
   return whole && whole == whole_of(graph, node.operands[1]) &&
-         half == graph.nodes[node.operands[1]].type && length.is_constant() &&
-         length.constant() % kWholeVectors == 0;
+         half == graph.nodes[node.operands[1]].type && costs.is_worth_selecting_halves(length);
 }
 
-bool must_store(const Graph& graph, const Node& node) {
+bool must_store(const Graph& graph, const Node& node, const CostModel& costs) {
   if (family_of(node) != Family::Other) return is_materialized(node);
   return node.primitive != Primitive::Gather && !is_padding(graph, node) &&
-         !joins_halves(graph, node);
+         !joins_halves(graph, node, costs);
 }
 
 bool widens_half(const Graph& graph, const Node& node) {
@@ -157,7 +153,7 @@ bool is_padding(const Graph& graph, const Node& node) {
                              [](const Size& step) { return step == 1; });
 }
 
-Storage choose_storage(const Graph& graph) {
+Storage choose_storage(const Graph& graph, const CostModel& costs) {
   const auto count = static_cast<NodeId>(graph.nodes.size());
   std::vector<Demand> demands(count);
   std::vector<bool> stored(count);
@@ -170,9 +166,10 @@ Storage choose_storage(const Graph& graph) {
     Demand demand = demands[id];
     if (demand.context == 0) continue;
     const bool computes = family_of(node) == Family::Elementwise ||
-                          node.primitive == Primitive::Gather || joins_halves(graph, node);
+                          node.primitive == Primitive::Gather || joins_halves(graph, node, costs);
     const bool wanted = demand.shared || demand.repeated || demand.in_memory;
-    stored[id] = must_store(graph, node) || (computes && wanted && !widens_half(graph, node)) ||
+    stored[id] = must_store(graph, node, costs) ||
+                 (computes && wanted && !widens_half(graph, node)) ||
                  (is_padding(graph, node) && demand.in_memory);
     if (stored[id]) demand = {.context = mix(0, id) | 1};
     for (int i = 0; i < std::ssize(node.operands); ++i) {
@@ -189,8 +186,8 @@ Storage choose_storage(const Graph& graph) {
     if (demand.context == 0) continue;
     const Cone cone = cone_of(graph, node, cones);
     const bool trivial =
-        cone.cost <= (demand.repeated ? 1 : kTrivialCost) && cone.streams <= 1 && !cone.is_epilogue;
-    if (trivial && !demand.in_memory && !must_store(graph, node)) stored[id] = false;
+        !cone.is_epilogue && costs.is_worth_recomputing({cone.cost, cone.streams, demand.repeated});
+    if (trivial && !demand.in_memory && !must_store(graph, node, costs)) stored[id] = false;
     if (cone.length > kLongestChain && family_of(node) != Family::View) stored[id] = true;
     if (cone.joins >= kMostJoins) stored[id] = true;
     if (stored[id]) reasons[id] = reason_to_store(demand, cone);

@@ -1,0 +1,36 @@
+#include "compiler/make_kernels.h"
+
+#include <utility>
+
+#include "ir/graph/print.h"
+#include "ir/loop/lineage.h"
+#include "ir/loop/print.h"
+#include "passes/fuse/contract.h"
+#include "passes/fuse/fuse.h"
+#include "passes/fuse/move_origins.h"
+#include "passes/fuse/reshape_loops.h"
+#include "passes/layout/choose_layouts.h"
+#include "passes/lower/lower.h"
+#include "support/log.h"
+
+namespace firesteel {
+
+loop::Program make_kernels(const Graph& graph, const CostModel& costs) {
+  if (logging("graph")) write_log(to_string(graph));
+
+  const loop::LayoutPlan layouts = loop::choose_layouts(graph, costs);
+  if (logging("layouts")) write_log(to_string(layouts));
+
+  loop::Program program = loop::lower(graph, layouts, costs);
+  if (logging("unfused")) write_log(to_string(program));
+
+  program = loop::fuse(std::move(program), costs);
+  program = loop::contract_buffers(std::move(program));
+  program = loop::reshape_loops(std::move(program));
+  program = loop::move_origins(std::move(program));
+  if (logging("fusion")) write_log(describe_fusion(program));
+  if (logging("loops")) write_log(to_string(program));
+  return program;
+}
+
+}  // namespace firesteel

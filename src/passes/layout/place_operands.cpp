@@ -1,0 +1,150 @@
+// Gathers, products, attention and sorts, which read their operands from memory. Those that cannot
+// be read where they lie, or not well, are copied, once for all their readers.
+#include <algorithm>
+#include <utility>
+
+#include "passes/layout/planner.h"
+
+namespace firesteel::loop {
+
+Placement LayoutPlanner::place_table(NodeId gather, std::optional<int> followed_axis) {
+  const std::pair key(gather, followed_axis);
+  if (const auto found = plan_.tables.find(key); found != plan_.tables.end()) return found->second;
+  const NodeId table = node(gather).operands[0];
+  const bool is_wanted =
+      followed_axis && costs_.wants_contiguous_table(product(node(table).type.shape),
+                                                     product(node(gather).type.shape));
+  return plan_.tables[key] = strided(table, is_wanted ? followed_axis : std::nullopt);
+}
+
+// Any view of memory will do, so a packed weight stays packed, and a 16-bit one stays narrow.
+std::optional<Placement> LayoutPlanner::place_weights(NodeId id) {
+  const TermRef term = probe(id).term;
+  const Term& stored = term->is(Primitive::Cast) ? *term->operands[0] : *term;
+  return stored.is_direct_load() ? std::nullopt : std::optional(strided(id));
+}
+
+// Heads may share memory in any pattern, so long as each head's matrix has strides.
+std::optional<Placement> LayoutPlanner::place_heads(NodeId id) {
+  const Shape& shape = node(id).type.shape;
+  Kernel counters;
+  Shape index = new_index(counters, {shape.begin(), shape.end() - 2});
+  for (const Size& size : std::span(shape).last(2))
+    index.push_back(counters.new_loop(size).counter);
+  const TermRef term = values_.read(id, index);
+  const auto is_linear = [&](const Size& counter) {
+    const auto stride = stride_along(term->offset(), counter);
+    return stride && !has_counters(*stride);
+  };
+  if (term->is_direct_load() && std::ranges::all_of(std::span(index).last(2), is_linear)) return {};
+  return strided(id);
+}
+
+std::optional<Placement> LayoutPlanner::place_bias(NodeId id) {
+  const Node& own = node(id);
+  if (own.primitive == Primitive::Broadcast) {
+    std::optional<Placement> below = place_bias(own.operands[0]);
+    for (int axis = 0; below && axis < own.type.rank(); ++axis) {
+      if (node(own.operands[0]).type.shape[axis] == 1) below->strides[axis] = 0;
+    }
+    return below;
+  }
+  const Probe bias = probe(id);
+  if (!bias.term->is_direct_load()) return std::nullopt;
+  const int queries = own.type.rank() - 2;
+  const auto step = [&](int axis) {
+    return bias.index[axis] == 0 ? 0 : typical_step(*bias.term, bias.index[axis]);
+  };
+  if (!costs_.wants_contiguous_bias(step(queries), step(queries + 1))) return std::nullopt;
+  return strided(id, queries);
+}
+
+Placement LayoutPlanner::allocate_result(const Node& node, const Type& type) {
+  return allocate(type, costs_.order_of_results(node.primitive, type.rank()));
+}
+
+void LayoutPlanner::finish_product(LayoutPlan::Compute step) {
+  const Node& own = node(step.node);
+  if (format_in(own.attributes).group > 0) {
+    step.operands.emplace_back(strided(own.operands[2]));
+    for (const NodeId operand : std::span(own.operands).subspan(3))
+      step.operands.push_back(place_weights(operand));
+  }
+  step.results = {allocate_result(own, own.type)};
+  compute(std::move(step));
+}
+
+// One instruction of a narrow product takes neighbours in the left operand's rows.
+void LayoutPlanner::place_matmul(NodeId id) {
+  const Node& own = node(id);
+  const bool wants_rows =
+      format_in(own.attributes).is_narrow() || costs_.wants_contiguous_rows(own.type.shape.back());
+  const Placement left =
+      strided(own.operands[0], wants_rows ? std::optional(own.type.rank() - 1) : std::nullopt);
+  const std::optional<Placement> right = place_weights(own.operands[1]);
+  finish_product({.node = id, .operands = {left, right}});
+}
+
+// The sum follows the weights through memory, and the image is laid out to match. A narrow
+// product can only run along the channels.
+void LayoutPlanner::place_convolution(NodeId id) {
+  const Node& own = node(id);
+  const int rank = own.type.rank();
+  const Shape& filters = node(own.operands[1]).type.shape;
+  const std::optional<Placement> weights = place_weights(own.operands[1]);
+
+  Kernel counters;
+  const Shape index = new_index(counters, filters);
+  const TermRef weight = values_.read_from(weights, own.operands[1], index);
+  const Term& stored = weight->is_direct_load() ? *weight : *weight->operands[0];
+  int last_tap = rank - 1;
+  while (last_tap > 1 && index[last_tap] == 0) --last_tap;
+  const bool depthwise = is_depthwise(graph_, own);
+  const bool is_narrow = format_in(own.attributes).is_narrow();
+  const bool along_taps =
+      !depthwise && !is_narrow && last_tap > 1 &&
+      (index[1] == 0 || typical_step(stored, index[1]) > typical_step(stored, index[last_tap]));
+
+  std::optional<int> fastest;
+  if (is_narrow || costs_.wants_contiguous_channels(filters[1], depthwise)) fastest = 1;
+  if (along_taps) fastest = rank - 1;
+  const Placement image = strided(own.operands[0], fastest);
+  finish_product({.node = id,
+                  .operands = {image, weights},
+                  .order = along_taps ? row_major(rank) : with_fastest(rank, 1)});
+}
+
+void LayoutPlanner::place_attention(NodeId id) {
+  const Node& own = node(id);
+  const bool is_gradient = own.primitive == Primitive::AttentionGradient;
+  const Shape& queries = node(own.operands[0]).type.shape;
+  LayoutPlan::Compute step{id};
+  step.operands.resize(own.operands.size());
+  step.operands[0] = place_weights(own.operands[0]);
+  for (const int position : {1, 2}) {
+    if (is_gradient || costs_.wants_strided_heads(queries[queries.size() - 2])) {
+      step.operands[position] = place_heads(own.operands[position]);
+    } else {
+      probe(own.operands[position]);
+    }
+  }
+  const auto& attributes = own.get<AttentionAttributes>();
+  if (attributes.has_bias) step.operands[3] = place_bias(own.operands[3]);
+  if (attributes.has_mask) step.operands.back() = place_bias(own.operands.back());
+  if (is_gradient) step.operands.back() = place_weights(own.operands.back());
+  for (const Type& type : is_gradient ? own.results : std::vector{own.type}) {
+    step.results.push_back(allocate_result(own, type));
+  }
+  compute(std::move(step));
+}
+
+// There is room for the positions of all the keys, however few are wanted.
+void LayoutPlanner::place_sort(NodeId id) {
+  const Node& own = node(id);
+  const int axis = own.get<SortAttributes>().axis;
+  const Placement keys = strided(own.operands[0], axis);
+  const Type positions{DType::Int64, node(own.operands[0]).type.shape};
+  compute({id, {allocate(positions, with_fastest(own.type.rank(), axis))}, {keys}});
+}
+
+}  // namespace firesteel::loop

@@ -1,0 +1,76 @@
+// The state that the files of the layout pass share. Nodes are visited in order, so a value is laid
+// out once the places of all that it reads are known.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "backends/cost_model.h"
+#include "ir/loop/layout_plan.h"
+#include "ir/loop/value_reader.h"
+#include "passes/layout/storage.h"
+
+namespace firesteel::loop {
+
+class LayoutPlanner {
+ public:
+  LayoutPlanner(const Graph& graph, const CostModel& costs);
+  LayoutPlan run() &&;
+  std::vector<Shape> natural_output_strides() &&;
+
+ private:
+  // A value as a kernel of its own would read it.
+  struct Probe {
+    Shape index;
+    TermRef term;
+
+    Axes natural_order() const { return loop::natural_order(term, index); }
+  };
+
+  // choose_layouts.cpp: values.
+  Probe probe(NodeId id, std::optional<int> innermost = {});
+  Placement allocate(const Type& type, const Axes& order);
+  void bind(NodeId id, Placement placement);
+  // The value in a new buffer, in its natural order.
+  Placement copy(NodeId id) { return copy_probed(id, probe(id).natural_order()); }
+  Placement copy_probed(NodeId id, const Axes& order);
+  // The value with strides, copied only if it has none, or if `fastest` is not its contiguous axis.
+  Placement strided(NodeId id, std::optional<int> fastest = {});
+  void compute(LayoutPlan::Compute step);
+  void place_if_stored(NodeId id);
+  void place_concatenation(NodeId id);
+  void place_output(int position);
+
+  // place_operands.cpp: primitives that need their operands to lie in a certain way.
+  Placement place_table(NodeId gather, std::optional<int> followed_axis);
+  std::optional<Placement> place_weights(NodeId id);
+  std::optional<Placement> place_heads(NodeId id);
+  std::optional<Placement> place_bias(NodeId id);
+  Placement allocate_result(const Node& node, const Type& type);
+  // Gives the step its result, and the scales of its groups if it has any.
+  void finish_product(LayoutPlan::Compute step);
+  void place_matmul(NodeId id);
+  void place_convolution(NodeId id);
+  void place_attention(NodeId id);
+  void place_sort(NodeId id);
+
+  // place_writes.cpp: changes in place.
+  Placement take_over_base(NodeId id);
+  void place_insertion(NodeId id);
+  void place_scatter(NodeId id);
+  void place_updates();
+
+  const Node& node(NodeId id) const { return graph_.nodes[id]; }
+
+  const Graph& graph_;
+  const CostModel& costs_;
+  Storage storage_;
+  LayoutPlan plan_;
+  ValueReader values_;
+  std::map<NodeId, std::vector<Placement>> results_;  // Of the nodes that have several.
+  std::map<std::pair<NodeId, std::optional<int>>, Placement> copies_;  // Those that `strided` made.
+};
+
+}  // namespace firesteel::loop
