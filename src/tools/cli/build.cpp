@@ -30,7 +30,7 @@ std::string choose_name(const Request& request) {
 
 void check_cpus(const Request& request) {
   try {
-    library::choose_cpus(request.cpus, false);
+    library::choose_cpus(request.cpus, {});
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
