@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/graph/ops.h"
 #include "passes/layout/planner.h"
 
 namespace firesteel::loop {
@@ -41,6 +40,12 @@ LayoutPlanner::LayoutPlanner(const Graph& graph, const CostModel& costs)
       costs_(costs),
       storage_(choose_storage(graph, costs)),
       values_(graph, plan_.buffers, std::bind_front(&LayoutPlanner::place_table, this)) {
+  for (const Node& own : graph.nodes) {
+    inlines_gather_.push_back(own.primitive == Primitive::Gather ||
+                              std::ranges::any_of(own.operands, [&](NodeId id) {
+                                return !storage_.stored[id] && inlines_gather_[id];
+                              }));
+  }
   for (const Input& input : graph.inputs) {
     const Type& type = node(input.node).type;
     const int position = static_cast<int>(plan_.buffers.size());
@@ -81,12 +86,16 @@ std::vector<Shape> LayoutPlanner::natural_output_strides() && {
   return strides;
 }
 
-// This also places the tables of the gathers in it, so whatever a step reads is probed first.
+// This also places the tables of the gathers in it, which must come before the step that reads it.
 LayoutPlanner::Probe LayoutPlanner::probe(NodeId id, std::optional<int> innermost) {
   Kernel counters;
   Shape index = new_index(counters, node(id).type.shape);
   TermRef term = values_.read(id, index, innermost);
   return {std::move(index), std::move(term)};
+}
+
+void LayoutPlanner::place_tables_in(NodeId id) {
+  if (inlines_gather_[id] && !values_.placement_of(id)) probe(id);
 }
 
 Placement LayoutPlanner::allocate(const Type& type, const Axes& order) {
@@ -99,7 +108,7 @@ void LayoutPlanner::bind(NodeId id, Placement placement) {
   plan_.steps.emplace_back(LayoutPlan::Bind{id, std::move(placement)});
 }
 
-Placement LayoutPlanner::copy_probed(NodeId id, const Axes& order) {
+Placement LayoutPlanner::copy_in_order(NodeId id, const Axes& order) {
   Placement placement = allocate(node(id).type, order);
   plan_.steps.emplace_back(LayoutPlan::Copy{id, placement});
   return placement;
@@ -111,7 +120,7 @@ Placement LayoutPlanner::strided(NodeId id, std::optional<int> fastest) {
   if (found && (!fastest || index[*fastest] == 0 || found->strides[*fastest] == 1)) return *found;
   const std::pair key(id, fastest);
   if (const auto made = copies_.find(key); made != copies_.end()) return made->second;
-  const Placement fresh = copy_probed(
+  const Placement fresh = copy_in_order(
       id, fastest ? with_fastest(node(id).type.rank(), *fastest) : natural_order(term, index));
   if (!values_.placement_of(id)) bind(id, fresh);
   return copies_[key] = fresh;
@@ -146,7 +155,7 @@ void LayoutPlanner::place_if_stored(NodeId id) {
       break;
     }
     case Primitive::EstimatedSum:
-      for (const NodeId operand : own.operands) probe(operand);
+      for (const NodeId operand : own.operands) place_tables_in(operand);
       compute({id, {allocate(own.type, row_major(own.type.rank()))}});
       break;
     case Primitive::Concatenate: place_concatenation(id); break;
@@ -156,13 +165,16 @@ void LayoutPlanner::place_if_stored(NodeId id) {
     case Primitive::Convolution: place_convolution(id); break;
     case Primitive::Attention:
     case Primitive::AttentionGradient: place_attention(id); break;
+    case Primitive::Materialize:
+      place_tables_in(id);
+      bind(id, copy_in_order(id, row_major(own.type.rank())));
+      plan_.buffers.back().why_stored = storage_.reasons[id];
+      break;
     default:
       if (own.primitive == Primitive::Insert && !is_padding(graph_, own)) {
         place_insertion(id);
       } else {
-        const Probe value = probe(id);
-        bind(id, copy_probed(id, is_materialized(own) ? row_major(own.type.rank())
-                                                      : value.natural_order()));
+        bind(id, copy(id));
         plan_.buffers.back().why_stored = storage_.reasons[id];
       }
   }
@@ -178,7 +190,7 @@ void LayoutPlanner::place_concatenation(NodeId id) {
   const Placement whole = allocate(own.type, probe(longest).natural_order());
   Placement rest = whole;
   for (const NodeId piece : own.operands) {
-    if (piece != longest) probe(piece);
+    place_tables_in(piece);
     plan_.steps.emplace_back(LayoutPlan::Copy{
         .node = piece, .target = rest, .coverage = Coverage::Piece, .part_of = id});
     rest.offset = rest.offset + length(piece) * rest.strides[axis];

@@ -17,11 +17,19 @@ Placement LayoutPlanner::place_table(NodeId gather, std::optional<int> followed_
   return plan_.tables[key] = strided(table, is_wanted ? followed_axis : std::nullopt);
 }
 
+// Its term is then a direct load, or a cast of one.
+bool LayoutPlanner::is_view_of_memory(NodeId id) const {
+  for (int casts = 0; !values_.placement_of(id); id = node(id).operands[0]) {
+    const Primitive primitive = node(id).primitive;
+    if (primitive == Primitive::Cast ? ++casts > 1 : facts(primitive).family != Family::View)
+      return false;
+  }
+  return true;
+}
+
 // Any view of memory will do, so a packed weight stays packed, and a 16-bit one stays narrow.
 std::optional<Placement> LayoutPlanner::place_weights(NodeId id) {
-  const TermRef term = probe(id).term;
-  const Term& stored = term->is(Primitive::Cast) ? *term->operands[0] : *term;
-  return stored.is_direct_load() ? std::nullopt : std::optional(strided(id));
+  return is_view_of_memory(id) ? std::nullopt : std::optional(strided(id));
 }
 
 // Heads may share memory in any pattern, so long as each head's matrix has strides.
@@ -85,28 +93,35 @@ void LayoutPlanner::place_matmul(NodeId id) {
   finish_product({.node = id, .operands = {left, right}});
 }
 
-// The sum follows the weights through memory, and the image is laid out to match. A narrow
-// product can only run along the channels.
+// The sum follows the weights through memory, but a narrow one can only run along the channels.
+bool LayoutPlanner::sums_along_taps(const Node& convolution,
+                                    const std::optional<Placement>& weights) {
+  const Shape& filters = node(convolution.operands[1]).type.shape;
+  std::size_t last_tap = filters.size() - 1;
+  while (last_tap > 1 && filters[last_tap] == 1) --last_tap;
+  if (last_tap == 1 || is_depthwise(graph_, convolution) ||
+      format_in(convolution.attributes).is_narrow())
+    return false;
+  if (filters[1] == 1) return true;
+  Kernel counters;
+  const Shape index = new_index(counters, filters);
+  const TermRef weight = values_.read_from(weights, convolution.operands[1], index);
+  const Term& stored = weight->is_direct_load() ? *weight : *weight->operands[0];
+  return typical_step(stored, index[1]) > typical_step(stored, index[last_tap]);
+}
+
+// The image is laid out to match the order of the sum.
 void LayoutPlanner::place_convolution(NodeId id) {
   const Node& own = node(id);
   const int rank = own.type.rank();
-  const Shape& filters = node(own.operands[1]).type.shape;
+  const Size& channels = node(own.operands[1]).type.shape[1];
   const std::optional<Placement> weights = place_weights(own.operands[1]);
-
-  Kernel counters;
-  const Shape index = new_index(counters, filters);
-  const TermRef weight = values_.read_from(weights, own.operands[1], index);
-  const Term& stored = weight->is_direct_load() ? *weight : *weight->operands[0];
-  int last_tap = rank - 1;
-  while (last_tap > 1 && index[last_tap] == 0) --last_tap;
-  const bool depthwise = is_depthwise(graph_, own);
-  const bool is_narrow = format_in(own.attributes).is_narrow();
-  const bool along_taps =
-      !depthwise && !is_narrow && last_tap > 1 &&
-      (index[1] == 0 || typical_step(stored, index[1]) > typical_step(stored, index[last_tap]));
-
+  const bool along_taps = sums_along_taps(own, weights);
   std::optional<int> fastest;
-  if (is_narrow || costs_.wants_contiguous_channels(filters[1], depthwise)) fastest = 1;
+  if (format_in(own.attributes).is_narrow() ||
+      costs_.wants_contiguous_channels(channels, is_depthwise(graph_, own))) {
+    fastest = 1;
+  }
   if (along_taps) fastest = rank - 1;
   const Placement image = strided(own.operands[0], fastest);
   finish_product({.node = id,
@@ -125,7 +140,7 @@ void LayoutPlanner::place_attention(NodeId id) {
     if (is_gradient || costs_.wants_strided_heads(queries[queries.size() - 2])) {
       step.operands[position] = place_heads(own.operands[position]);
     } else {
-      probe(own.operands[position]);
+      place_tables_in(own.operands[position]);
     }
   }
   const auto& attributes = own.get<AttentionAttributes>();

@@ -31,11 +31,14 @@ class LayoutPlanner {
 
   // choose_layouts.cpp: values.
   Probe probe(NodeId id, std::optional<int> innermost = {});
+  // What probing does on the side, for a value whose term has no bearing on any layout.
+  void place_tables_in(NodeId id);
   Placement allocate(const Type& type, const Axes& order);
   void bind(NodeId id, Placement placement);
   // The value in a new buffer, in its natural order.
-  Placement copy(NodeId id) { return copy_probed(id, probe(id).natural_order()); }
-  Placement copy_probed(NodeId id, const Axes& order);
+  Placement copy(NodeId id) { return copy_in_order(id, probe(id).natural_order()); }
+  // The tables in it must have been placed.
+  Placement copy_in_order(NodeId id, const Axes& order);
   // The value with strides, copied only if it has none, or if `fastest` is not its contiguous axis.
   Placement strided(NodeId id, std::optional<int> fastest = {});
   void compute(LayoutPlan::Compute step);
@@ -44,6 +47,7 @@ class LayoutPlanner {
   void place_output(int position);
 
   // place_operands.cpp: primitives that need their operands to lie in a certain way.
+  bool is_view_of_memory(NodeId id) const;
   Placement place_table(NodeId gather, std::optional<int> followed_axis);
   std::optional<Placement> place_weights(NodeId id);
   std::optional<Placement> place_heads(NodeId id);
@@ -52,6 +56,7 @@ class LayoutPlanner {
   // Gives the step its result, and the scales of its groups if it has any.
   void finish_product(LayoutPlan::Compute step);
   void place_matmul(NodeId id);
+  bool sums_along_taps(const Node& convolution, const std::optional<Placement>& weights);
   void place_convolution(NodeId id);
   void place_attention(NodeId id);
   void place_sort(NodeId id);
@@ -69,6 +74,7 @@ class LayoutPlanner {
   Storage storage_;
   LayoutPlan plan_;
   ValueReader values_;
+  std::vector<bool> inlines_gather_;
   std::map<NodeId, std::vector<Placement>> results_;  // Of the nodes that have several.
   std::map<std::pair<NodeId, std::optional<int>>, Placement> copies_;  // Those that `strided` made.
 };

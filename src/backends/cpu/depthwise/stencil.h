@@ -26,7 +26,7 @@ struct DepthwiseSchedule {
   }
 };
 
-// Nothing unless the first pass of a nest along columns is such a sum.
+// Nothing unless the nest is marked as depthwise, and its strides and taps suit the windows.
 std::optional<DepthwiseSchedule> choose_depthwise(const Problem& problem);
 std::vector<DepthwiseSchedule> neighbours(const Problem& problem,
                                           const DepthwiseSchedule& schedule);

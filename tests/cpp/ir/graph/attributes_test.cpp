@@ -60,7 +60,7 @@ TEST_F(Nodes, WithSeveralResultsAreReadOnlyThroughThem) {
   const Value first = gradients()[0];
   const Value whole{&graph, first.node().operands[0]};
   EXPECT_THAT([&] { exp(whole); }, ThrowsMessage<Error>(HasSubstr("through Result nodes")));
-  for (const int position : {1, 3}) {
+  for (const int position : {2, 3}) {
     EXPECT_THROW(add_node(graph, Primitive::Result, {&whole, 1}, first.node().type,
                           ResultAttributes{position}),
                  Error);

@@ -292,6 +292,8 @@ TEST(Rules, EveryPrimitiveOnFloatsHasACase) {
   // Those without a float operand, or whose result is no float or is made of bits.
   std::set<Primitive> seen = {Literal,   SizeValue,  Bitcast, Not,      And,  Or,       Xor,
                               ShiftLeft, ShiftRight, Equal,   NotEqual, Less, LessEqual};
+  // Only rewrites make it, after differentiation.
+  seen.insert(EstimatedSum);
   for (const Case& own : all_cases()) {
     const Example example = example_of(own);
     for (const Graph& graph : {example.graph, derivative_of(example).example.graph}) {

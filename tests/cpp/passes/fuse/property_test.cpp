@@ -70,14 +70,17 @@ void try_program(const MakeProgram& make, const harness::Example& example,
   }
 }
 
-// Each seed takes one of the three, so that they share the time.
+Program unfused(const Graph& graph) {
+  const cpu::CostModel costs(host_target());
+  return lower(graph, choose_layouts(graph, costs), costs);
+}
+
+Program fused(const Graph& graph) { return make_kernels(graph, cpu::CostModel(host_target())); }
+
 std::vector<harness::Trial> lowered(std::uint64_t seed) {
-  const MakeProgram make = [seed](const Graph& graph) {
-    const cpu::CostModel costs(host_target());
-    if (seed % 3 == 0) return lower(graph, choose_layouts(graph, costs), costs);
-    return seed % 3 == 1 ? make_kernels(graph, costs) : make_kernels(graph, Whims(seed));
-  };
-  return {std::bind_front(try_program, make)};
+  const auto on_a_whim = [seed](const Graph& graph) { return make_kernels(graph, Whims(seed)); };
+  return {std::bind_front(try_program, unfused), std::bind_front(try_program, fused),
+          std::bind_front(try_program, on_a_whim)};
 }
 
 TEST(RandomGraphs, LoweringKeepsResults) {
