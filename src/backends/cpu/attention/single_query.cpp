@@ -97,8 +97,7 @@ class SingleQueryGenerator {
 
   // Starts the scores. Returns the keys that matter, from the start of a vector on.
   Span store_bias() const {
-    Register seen = emitter_.index(form_.key.extent);
-    if (form_.is_causal()) seen = min(seen, query_number() + 1);
+    const Register seen = keys_in_reach(emitter_, form_, query_number());
     if (!form_.bias) return {form_.key, builder_.index(0), seen};
     const Variable begin(seen);
     const Variable end(builder_.index(0));
@@ -119,7 +118,7 @@ class SingleQueryGenerator {
 
   // All the keys instead, if those outside `visible` would bring in a NaN.
   Span unless_poisoned(const Span& visible) const {
-    if (!form_.bias && !form_.is_causal()) return visible;
+    if (!form_.bias) return visible;
     const Register reach = keys_in_reach(emitter_, form_, query_number());
     const Register length = visible.limit - visible.first;
     const Register hidden = reach - length;

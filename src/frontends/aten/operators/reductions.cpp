@@ -26,6 +26,8 @@ template <Primitive (*Combiner)(DType)>
 Value accumulate(Value x, const Integers& dims, bool keepdim, OptionalDType dtype) {
   const Axes axes = axes_of(x, dims);
   x = accumulated(x, dtype);
+  // Even a sum of one number starts from +0.0.
+  if (x.rank() == 0) return accumulate<Combiner>(flatten(x), {}, false, x.dtype());
   return kept_if(keepdim, to(reduce(widen(x), Combiner(x.dtype()), axes), x.dtype()), axes);
 }
 
@@ -43,6 +45,7 @@ Value average(Value x, const Integers& dims, bool keepdim, OptionalDType wanted)
   const DType dtype = wanted.value_or(x.dtype());
   require(is_float(dtype), "it needs a float dtype");
   const Axes axes = axes_of(x, dims);
+  if (x.rank() == 0) return average(flatten(x), {}, false, dtype);
   return kept_if(keepdim, to(mean(to(x, compute_type(dtype)), axes), dtype), axes);
 }
 
