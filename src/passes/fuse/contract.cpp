@@ -52,6 +52,10 @@ bool contract_kernel(Kernel& kernel, const std::vector<bool>& needed, Program& p
     }
     std::erase_if(pass.stores, [](const Store& store) { return !store.value; });
   }
+  if (auto* nest = std::get_if<Nest>(&kernel.form);
+      nest != nullptr && kernel.passes[0].stores.empty()) {
+    nest->is_depthwise = false;
+  }
   std::erase_if(kernel.passes, [](const Pass& pass) { return pass.stores.empty(); });
   return !kernel.passes.empty();
 }

@@ -10,6 +10,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/loop/layout.h"
 #include "passes/rewrite/simplifier.h"
 
 namespace firesteel::rewrite {
@@ -52,29 +53,17 @@ bool is_modest(const Size& size) {
 }
 
 // Where the view `node` finds its element `index` in an operand of `shape`.
-Index index_in_operand(const Node& node, const Shape& shape, Index index) {
-  Index inner(shape.size());
-  if (node.primitive == Primitive::Reshape) {
-    Size position;
-    for (std::size_t i = 0; i < index.size(); ++i) {
-      position = (position * node.type.shape[i]) + index[i];
-    }
-    const auto outermost = std::ranges::find_if(shape, [](const Size& size) { return size != 1; });
-    for (std::ptrdiff_t axis = std::ssize(shape); axis-- > 0;) {
-      inner[axis] = axis == outermost - shape.begin() ? position : position % shape[axis];
-      position = position / shape[axis];
-    }
-    return inner;
+Index index_in_operand(const Node& node, const Shape& shape, const Index& index) {
+  if (node.primitive != Primitive::Reshape) return loop::index_through_view(node, shape, index);
+  Size position;
+  for (std::size_t i = 0; i < index.size(); ++i) {
+    position = (position * node.type.shape[i]) + index[i];
   }
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (node.primitive == Primitive::Permute) {
-      inner[node.get<PermuteAttributes>().order[axis]] = index[axis];
-    } else if (node.primitive == Primitive::Slice) {
-      const auto& [starts, steps] = node.get<RegionAttributes>();
-      inner[axis] = starts[axis] + (steps[axis] * index[axis]);
-    } else {
-      inner[axis] = shape[axis] == 1 ? 0 : index[axis];
-    }
+  Index inner(shape.size());
+  const auto outermost = std::ranges::find_if(shape, [](const Size& size) { return size != 1; });
+  for (std::ptrdiff_t axis = std::ssize(shape); axis-- > 0;) {
+    inner[axis] = axis == outermost - shape.begin() ? position : position % shape[axis];
+    position = position / shape[axis];
   }
   return inner;
 }
@@ -111,7 +100,7 @@ class FormulaFinder {
       const Node& node = graph_[id];
       if (facts(node.primitive).family != Family::View) return &node;
       if (node.primitive == Primitive::Window) break;
-      index = index_in_operand(node, graph_[node.operands[0]].type.shape, std::move(index));
+      index = index_in_operand(node, graph_[node.operands[0]].type.shape, index);
       if (!std::ranges::all_of(index, is_modest)) break;
     }
     return nullptr;

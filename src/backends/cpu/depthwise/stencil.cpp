@@ -58,6 +58,7 @@ std::optional<Stencil> stencil_of(const loop::Kernel& kernel, const Target& targ
   const Loop& tap = pass.loops.back();
   const bool is_padded = store.value->kind == Term::Kind::Guarded;
   const Term& product = is_padded ? *store.value->operands[0] : *store.value;
+  if (product.kind == Term::Kind::Constant) return std::nullopt;  // Every tap is in the padding.
   const auto is_contiguous = [&](const TermRef& term) {
     return term->is_direct_load() && stride_along(term->offset(), channel.counter) == Size(1);
   };
