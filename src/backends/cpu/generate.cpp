@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/attention/few_queries.h"
 #include "backends/cpu/strategies.h"
 
 namespace firesteel::cpu {
@@ -21,8 +22,10 @@ TypedSchedule choose(const Problem& problem, const loop::Product& /*form*/) {
   return choose_product(problem);
 }
 
-TypedSchedule choose(const Problem& /*problem*/, const loop::Attention& /*form*/) {
-  return AttentionSchedule{};
+TypedSchedule choose(const Problem& problem, const loop::Attention& form) {
+  if (form.gradient) return choose_attention_gradient(problem);
+  if (has_few_queries(problem.kernel.loops.back().extent)) return choose_single_query(problem);
+  return choose_attention(problem);
 }
 
 TypedSchedule choose(const Problem& problem, const loop::Sort& /*form*/) {

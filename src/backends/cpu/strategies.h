@@ -18,7 +18,8 @@ namespace firesteel::cpu {
 
 using TypedSchedule =
     std::variant<RowsSchedule, ColumnsSchedule, TransposedSchedule, InterleavedSchedule,
-                 DepthwiseSchedule, ProductSchedule, AttentionSchedule, SortSchedule>;
+                 DepthwiseSchedule, ProductSchedule, AttentionSchedule, SingleQuerySchedule,
+                 AttentionGradientSchedule, SortSchedule>;
 
 // Settings that are off, zero or for a whole loop are left out.
 Schedule describe(TypedSchedule typed);

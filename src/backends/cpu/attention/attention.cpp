@@ -1,13 +1,8 @@
 // Attention, a block of keys at a time with a running maximum and sum, so that the scores never
 // leave the first-level cache. A task takes one panel of queries.
-#include <algorithm>
-#include <numeric>
-
-#include "backends/cpu/attention/few_queries.h"
+#include "backends/cpu/attention/attention_schedule.h"
 #include "backends/cpu/attention/head_copy.h"
 #include "backends/cpu/attention/query_panel.h"
-#include "backends/cpu/attention/single_query.h"
-#include "backends/cpu/generators.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -17,32 +12,22 @@ using vector_ir::Register;
 
 constexpr int kSoftmaxWork = 24;
 
-// A single block needs no rescaling, which is worth a little more of the cache.
-std::int64_t keys_in_a_block(const Size& keys, const TileShape& shape, DType dtype,
-                             const Target& target) {
-  const std::int64_t cached = target.level1_bytes / shape.width() / byte_size(dtype);
-  if (keys.is_constant() && keys.constant() > cached / 4 && keys.constant() <= cached / 2)
-    return keys.constant();
-  const std::int64_t fitting = cached / 3;
-  const std::int64_t unit = std::lcm(shape.rows, shape.lanes);
-  return std::max<std::int64_t>(fitting / unit, 1) * unit;
-}
-
 class AttentionGenerator {
  public:
-  AttentionGenerator(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form)
+  AttentionGenerator(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form,
+                     const AttentionSchedule& schedule, TileShape shape)
       : emitter_(emitter),
         form_(form),
         batch_(kernel.loops.begin(), kernel.loops.end() - 1),
         query_(kernel.loops.back()),
         key_(seen_keys_loop(form)),
-        panel_(emitter, query_, form),
-        key_block_(
-            keys_in_a_block(form.key.extent, panel_.shape(), form.place->dtype, emitter.target())),
+        panel_(emitter, query_, form, shape),
+        scores_inline_(schedule.scores_inline),
+        key_block_(schedule.key_block),
         has_one_block_(provably_at_most(form.key.extent, key_block_) &&
                        provably_less(0, form.key.extent)),
-        key_copy_(emitter, form.keys, form.key, form.depth, panel_count()),
-        value_copy_(emitter, form.values, form.key, form.width, panel_count()),
+        key_copy_(emitter, form.keys, form.key, form.depth, schedule.copies_keys),
+        value_copy_(emitter, form.values, form.key, form.width, schedule.copies_values),
         keys_(emitter, key_copy_.term(), form.key, form.depth, panel_.shape(), false),
         values_(emitter, value_copy_.term(), form.width, key_, panel_.shape(), !has_one_block_),
         queries_(panel_.matrix(form.depth.extent)),
@@ -62,7 +47,7 @@ class AttentionGenerator {
       builder.branch(equal(number, 0) | ~has_head.get(), [&] {
         key_copy_.refresh();
         value_copy_.refresh();
-        if (!panel_.is_shallow()) keys_.locate();
+        if (!scores_inline_) keys_.locate();
         values_.locate();
         if (form_.is_causal()) may_skip.set(is_head_finite());
       });
@@ -86,7 +71,7 @@ class AttentionGenerator {
   }
 
   void score(const Span& keys) const {
-    if (panel_.is_shallow()) {
+    if (scores_inline_) {
       panel_.score_inline(key_copy_.term(), keys, queries_, scores_);
       return;
     }
@@ -142,6 +127,7 @@ class AttentionGenerator {
   Loop query_;
   Loop key_;
   QueryPanel panel_;
+  bool scores_inline_;
   std::int64_t key_block_;
   bool has_one_block_;
   HeadCopy key_copy_;
@@ -156,12 +142,9 @@ class AttentionGenerator {
 
 }  // namespace
 
-Workload emit(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& attention) {
-  if (attention.gradient) return emit_gradient(emitter, kernel, attention, *attention.gradient);
-  if (has_few_queries(kernel.loops.back().extent)) {
-    return emit_single_queries(emitter, kernel, attention);
-  }
-  return AttentionGenerator(emitter, kernel, attention).run();
+Workload emit(Emitter& emitter, const Problem& problem, const AttentionSchedule& schedule) {
+  const TileShape shape = attention_tile(problem, schedule.query_vectors);
+  return AttentionGenerator(emitter, problem.kernel, attention_of(problem), schedule, shape).run();
 }
 
 }  // namespace firesteel::cpu

@@ -1,9 +1,12 @@
 // The gradients of attention. A task takes one head, a panel of queries at a time, and computes
 // that panel's weights again. The gradients of keys and values are summed over the panels in
 // scratch memory, so memory grows with the keys alone.
+#include <algorithm>
+
+#include "backends/cpu/attention/attention_schedule.h"
 #include "backends/cpu/attention/query_panel.h"
 #include "backends/cpu/emit/transpose.h"
-#include "backends/cpu/generators.h"
+#include "support/text.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -18,14 +21,14 @@ constexpr int kSoftmaxWork = 32;
 class KeyGradient {
  public:
   KeyGradient(Emitter& emitter, const Loop& key, const Loop& query, const Loop& column,
-              const TermRef& matrix, const Loop& lane, TermRef term)
+              const TermRef& matrix, const Loop& lane, TermRef term, TileShape shape)
       : emitter_(emitter),
         key_(key),
         column_(column),
         // A panel may end at any query.
         lane_{lane.counter, query.extent.known_divisor() % 2 == 0 ? lane.extent : Size(1)},
         term_(std::move(term)),
-        shape_(choose_tile(column.extent, term_->dtype, emitter.target())),
+        shape_(shape),
         panels_(ceil_divide(column.extent, shape_.width())),
         panel_elements_((key.extent + shape_.rows) * shape_.width()),
         product_(emitter, matrix, key, lane_, shape_, true),
@@ -94,18 +97,24 @@ Register is_head_finite(Emitter& emitter, const Loop& query, const loop::Attenti
 
 }  // namespace
 
-Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form,
-                       const loop::Attention::Gradient& gradient) {
+Workload emit(Emitter& emitter, const Problem& problem, const AttentionGradientSchedule& schedule) {
+  const loop::Kernel& kernel = problem.kernel;
+  const loop::Attention& form = attention_of(problem);
+  if (!form.gradient) fail(ErrorKind::Internal, "a gradient's schedule for plain attention");
+  const loop::Attention::Gradient& gradient = *form.gradient;
   vector_ir::Builder& builder = emitter.builder();
   const Loop& query = kernel.loops.back();
   const DType dtype = form.place->dtype;
-  const QueryPanel panel(emitter, query, form);
-  const TileShape shape = panel.shape();
+  const TileShape shape = attention_tile(problem, schedule.query_vectors);
+  const TileShape key_shape = attention_tile(problem, schedule.key_vectors);
+  const TileShape value_shape = attention_tile(problem, schedule.value_vectors);
+  const int tallest = std::max({shape.rows, key_shape.rows, value_shape.rows});
+  const QueryPanel panel(emitter, query, form, shape);
   const Loop lane = emitter.new_loop(shape.width());
   const Loop seen_key = seen_keys_loop(form);
   const auto matrix_over_keys = [&] {
     const int buffer =
-        emitter.new_scratch_buffer(dtype, (form.key.extent + shape.rows) * shape.width());
+        emitter.new_scratch_buffer(dtype, (form.key.extent + tallest) * shape.width());
     return loop::load_term(dtype, buffer, form.key.counter * shape.width() + lane.counter);
   };
   const TermRef weights_term = matrix_over_keys();
@@ -119,9 +128,9 @@ Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop:
   const PanelProduct values_by_upstream(emitter, form.values, form.key, form.width, shape, false);
   const PanelProduct keys_by_slopes(emitter, form.keys, form.depth, seen_key, shape, false);
   const KeyGradient of_keys(emitter, form.key, query, form.depth, slopes_term, lane,
-                            panel.scaled_queries());
+                            panel.scaled_queries(), key_shape);
   const KeyGradient of_values(emitter, form.key, query, form.width, weights_term, lane,
-                              gradient.upstream);
+                              gradient.upstream, value_shape);
 
   const auto emit_panel = [&](const Span& queries, Register may_skip) {
     const Span keys{seen_key, builder.index(0), panel.keys_seen(queries, may_skip)};
@@ -155,7 +164,7 @@ Workload emit_gradient(Emitter& emitter, const loop::Kernel& kernel, const loop:
     panel.unpack(by_depth, QueryPanel::Row(shape.vectors, panel.filled(form.attributes.scale)),
                  form.depth, queries, *form.place);
     // The last tile of keys reaches past those that are seen.
-    panel.for_each_vector(builder.index(shape.rows), [&](Register row, int i) {
+    panel.for_each_vector(builder.index(tallest), [&](Register row, int i) {
       for (const Register matrix : {weights, slopes})
         store(panel.at(matrix, keys.limit + row, i), panel.filled(0));
     });

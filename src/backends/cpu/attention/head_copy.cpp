@@ -10,29 +10,31 @@
 namespace firesteel::cpu {
 namespace {
 
-constexpr std::int64_t kPanelsWorthACopy = 16;
-
 // An odd number of cache lines, which reaches every set.
-Size pitch_for(const Size& columns, std::int64_t in_a_line) {
+Size pitch_for(const Size& columns, DType dtype, const Target& target) {
+  const std::int64_t in_a_line = target.cache_line_bytes / byte_size(dtype);
   if (provably_at_most(columns, in_a_line)) return columns;
   return (ceil_divide(columns, in_a_line) / 2 * 2 + 1) * in_a_line;
 }
 
 }  // namespace
 
+bool HeadCopy::brings_rows_closer(const loop::TermRef& original, const loop::Loop& row,
+                                  const loop::Loop& column, const Target& target) {
+  return runs_along(original, column.counter) &&
+         typical_step(*original, row.counter) >
+             pitch_for(column.extent, original->dtype, target).hint();
+}
+
 HeadCopy::HeadCopy(Emitter& emitter, loop::TermRef original, loop::Loop row, loop::Loop column,
-                   const Size& panels)
+                   bool copies)
     : emitter_(emitter),
       original_(std::move(original)),
       row_(std::move(row)),
       column_(std::move(column)) {
+  if (!copies) return;
   const DType dtype = original_->dtype;
-  const Size pitch =
-      pitch_for(column_.extent, emitter.target().cache_line_bytes / byte_size(dtype));
-  if (panels.hint() < kPanelsWorthACopy || !runs_along(original_, column_.counter) ||
-      typical_step(*original_, row_.counter) <= pitch.hint()) {
-    return;
-  }
+  const Size pitch = pitch_for(column_.extent, dtype, emitter.target());
   copy_ = loop::load_term(dtype, emitter.new_scratch_buffer(dtype, row_.extent * pitch),
                           row_.counter * pitch + column_.counter);
 }

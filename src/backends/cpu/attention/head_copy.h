@@ -9,9 +9,12 @@ namespace firesteel::cpu {
 
 class HeadCopy {
  public:
-  // It must be made outside every loop.
+  static bool brings_rows_closer(const loop::TermRef& original, const loop::Loop& row,
+                                 const loop::Loop& column, const Target& target);
+
+  // It must be made outside every loop. Unless it `copies`, it stands for the original.
   HeadCopy(Emitter& emitter, loop::TermRef original, loop::Loop row, loop::Loop column,
-           const Size& panels);
+           bool copies);
 
   // What to read instead of the original.
   const loop::TermRef& term() const { return copy_ ? copy_ : original_; }

@@ -14,7 +14,6 @@ using vector_ir::Register;
 
 namespace {
 
-constexpr std::int64_t kShallowHead = 40;
 // Enough sums to hide their latency, with registers to spare for the code around them.
 constexpr int kInlineSums = 8;
 
@@ -65,12 +64,13 @@ void PanelProduct::multiply(const Span& rows, const std::optional<Size>& row_cou
   });
 }
 
-QueryPanel::QueryPanel(Emitter& emitter, const Loop& query, const loop::Attention& form)
+QueryPanel::QueryPanel(Emitter& emitter, const Loop& query, const loop::Attention& form,
+                       TileShape shape)
     : emitter_(emitter),
       query_(query),
       form_(form),
       dtype_(form.place->dtype),
-      shape_(choose_tile(query.extent, dtype_, emitter.target())),
+      shape_(shape),
       is_binary_(dtype_ == DType::Float32 && !form.bias && !form.gradient &&
                  (!form.mask || form.attributes.filler == kHiddenScore)),
       factors_(matrix(1)) {}
@@ -126,11 +126,6 @@ void QueryPanel::unpack(Register matrix, const Row& factors, const Loop& across,
             {emitter_.index(across.extent), queries.limit - queries.first, read, write},
             shape_.lanes, across.extent.known_divisor() % shape_.lanes == 0,
             query_.extent.known_divisor() % shape_.lanes == 0);
-}
-
-bool QueryPanel::is_shallow() const {
-  const Size& depth = form_.depth.extent;
-  return depth.is_constant() && depth.constant() <= kShallowHead;
 }
 
 void QueryPanel::score_inline(const TermRef& key_term, const Span& keys, Register queries,

@@ -43,7 +43,8 @@ class QueryPanel {
   using Row = std::vector<vector_ir::Register>;
   using RunningRow = std::vector<vector_ir::Variable>;
 
-  QueryPanel(Emitter& emitter, const loop::Loop& query, const loop::Attention& form);
+  QueryPanel(Emitter& emitter, const loop::Loop& query, const loop::Attention& form,
+             TileShape shape);
 
   const TileShape& shape() const { return shape_; }
   // Room for a matrix of this many rows.
@@ -63,7 +64,6 @@ class QueryPanel {
               const Span& queries, const loop::Term& place) const;
 
   // As PanelProduct::multiply, for heads so shallow that calling a tile takes as long as its sums.
-  bool is_shallow() const;
   void score_inline(const loop::TermRef& key_term, const Span& keys, vector_ir::Register queries,
                     vector_ir::Register scores) const;
 

@@ -1,12 +1,10 @@
 // Decoding attends from one query to a cache. The lanes follow each key's and each value's own
 // elements, so the cache is streamed once, in the order in which it lies. The keys before the first
 // and after the last visible one are only sampled: a half-empty cache costs half.
-#include "backends/cpu/attention/single_query.h"
-
 #include <algorithm>
-#include <bit>
 #include <vector>
 
+#include "backends/cpu/attention/attention_schedule.h"
 #include "backends/cpu/attention/hidden_keys.h"
 #include "backends/cpu/emit/loops.h"
 #include "backends/cpu/math/math.h"
@@ -50,11 +48,13 @@ Register fold(Register x, vector_ir::Opcode opcode) {
 
 class SingleQueryGenerator {
  public:
-  SingleQueryGenerator(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form)
+  SingleQueryGenerator(Emitter& emitter, const loop::Kernel& kernel, const loop::Attention& form,
+                       SingleQuerySchedule schedule)
       : emitter_(emitter),
         builder_(emitter.builder()),
         loops_(kernel.loops),
         form_(form),
+        schedule_(schedule),
         dtype_(form.place->dtype),
         lanes_(emitter.target().lanes(dtype_)),
         query_(emitter.scratch(dtype_, form.depth.extent + lanes_)),
@@ -192,10 +192,7 @@ class SingleQueryGenerator {
   }
 
   void weigh_values(const Span& keys, Register factor) const {
-    // The sums may take half of the registers.
-    const std::int64_t vectors = std::clamp<std::int64_t>(form_.width.extent.hint() / lanes_, 1,
-                                                          emitter_.target().vector_registers / 2);
-    const auto wide = static_cast<int>(std::bit_floor(static_cast<unsigned>(vectors))) * lanes_;
+    const int wide = schedule_.value_vectors * lanes_;
     for_each_strip(emitter_, whole(emitter_, form_.width), {lanes_, wide}, [&] {
       const Variable sum(builder_.constant({dtype_, emitter_.strip().lanes}, 0.0));
       builder_.loop(keys.first, keys.limit, 1, [&](Register key) {
@@ -210,6 +207,7 @@ class SingleQueryGenerator {
   vector_ir::Builder& builder_;
   const loop::Loops& loops_;
   const loop::Attention& form_;
+  SingleQuerySchedule schedule_;
   DType dtype_;
   int lanes_;
   Register query_;
@@ -218,9 +216,8 @@ class SingleQueryGenerator {
 
 }  // namespace
 
-Workload emit_single_queries(Emitter& emitter, const loop::Kernel& kernel,
-                             const loop::Attention& form) {
-  return SingleQueryGenerator(emitter, kernel, form).run();
+Workload emit(Emitter& emitter, const Problem& problem, const SingleQuerySchedule& schedule) {
+  return SingleQueryGenerator(emitter, problem.kernel, attention_of(problem), schedule).run();
 }
 
 }  // namespace firesteel::cpu

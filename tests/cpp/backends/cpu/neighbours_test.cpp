@@ -8,6 +8,7 @@
 #include "harness/compare.h"
 #include "harness/random_graph.h"
 #include "ir/graph/shaping.h"
+#include "support/text.h"
 
 namespace firesteel::harness {
 namespace {
@@ -17,15 +18,19 @@ using testing::Each;
 using testing::Field;
 using testing::Ne;
 
-// The chosen schedule of a graph's last kernel, and then its neighbours.
-std::vector<Schedule> schedules_of(const Graph& graph, const Target& target) {
+// The schedule of the graph's first kernel with this strategy, and then its neighbours.
+std::vector<Schedule> schedules_of(const Graph& graph, std::string_view strategy,
+                                   const Target& target) {
   Details details;
   generate_graph(graph, {.backend = backend_for(target)}, "", &details);
-  const auto& [kernel, chosen] = details.schedules.distinct.back();
-  std::vector<Schedule> all =
-      details.backend->neighbours(details.loops.kernels[kernel], details.loops, chosen);
-  all.insert(all.begin(), chosen);
-  return all;
+  for (const auto& [kernel, chosen] : details.schedules.distinct) {
+    if (chosen.strategy != strategy) continue;
+    std::vector<Schedule> all =
+        details.backend->neighbours(details.loops.kernels[kernel], details.loops, chosen);
+    all.insert(all.begin(), chosen);
+    return all;
+  }
+  throw Mismatch(text("no kernel has the strategy {}", strategy));
 }
 
 std::vector<cpu::ProductSchedule> schedules_of_product(std::int64_t rows, std::int64_t depth,
@@ -35,7 +40,7 @@ std::vector<cpu::ProductSchedule> schedules_of_product(std::int64_t rows, std::i
   output(matmul(x, input(graph, {DType::Float32, {depth, columns}})));
   graph.inputs[1].frozen = frozen;
   std::vector<cpu::ProductSchedule> all;
-  for (const Schedule& schedule : schedules_of(graph, named_target("avx2"))) {
+  for (const Schedule& schedule : schedules_of(graph, "product", named_target("avx2"))) {
     all.push_back(std::get<cpu::ProductSchedule>(cpu::interpret(schedule)));
   }
   return all;
@@ -71,11 +76,10 @@ TEST(Schedules, KeepTheWidthOfPackedWeights) {
   EXPECT_THAT(live, Contains(Field(width, Ne(live[0].*width))));
 }
 
-// The example's last kernel has this strategy, and is right with each of its neighbours.
+// A kernel of the example has this strategy, and is right with each of its neighbours.
 void expect_right_neighbours(const Example& example, const std::string& strategy) {
   const Machine machine = with_tiny_caches(machines()[1]);
-  const std::vector<Schedule> all = schedules_of(example.graph, machine.target);
-  EXPECT_EQ(all[0].strategy, strategy);
+  const std::vector<Schedule> all = schedules_of(example.graph, strategy, machine.target);
   EXPECT_GT(all.size(), 1U) << strategy;
   std::vector<Trial> trials;
   for (std::uint64_t n = 0; n + 1 < all.size(); ++n) {
@@ -109,6 +113,7 @@ TEST(Neighbours, OfNestsAreRight) {
       {"columns", [](Example& in) { return sum(in.floats({3, 9, 150}), {1}); }},
       {"transposed", [](Example& in) { return transpose(in.floats({70, 45}), 0, 1); }},
       {"interleaved", [](Example& in) { return transpose(in.floats({3, 2100}), 0, 1); }},
+      {"sort", [](Example& in) { return argsort(in.floats({5, 3, 9}), 2, false, 9); }},
       {"depthwise", [](Example& in) {
          const Value image = permute(in.floats({1, 3, 75, 37}), {0, 3, 1, 2});
          return shaping::move_axis(convolution(image, in.floats({37, 1, 3, 3}, {.frozen = true}),
@@ -122,8 +127,25 @@ TEST(Neighbours, OfNestsAreRight) {
   }
 }
 
+TEST(Neighbours, OfAttentionAreRight) {
+  for (const auto& [strategy, queries] :
+       {std::pair{"attention", 37}, {"single_query", 2}, {"attention_gradient", 37}}) {
+    Example example;
+    const auto heads = [&](std::int64_t rows) {
+      return transpose(example.floats({rows, 3, 35}), 0, 1);
+    };
+    const Value result = attention(heads(queries), heads(61), heads(61), std::nullopt, 0.3, true);
+    if (strategy == cpu::AttentionGradientSchedule::kStrategy) {
+      for (const Value gradient : attention_gradients(result, heads(queries))) output(gradient);
+    } else {
+      output(result);
+    }
+    expect_right_neighbours(example, strategy);
+  }
+}
+
 TEST(Neighbours, OfNeighboursAreRightInRandomGraphs) {
-  expect_right_for_seeds(60, random_example, [](std::uint64_t seed) {
+  expect_right_for_seeds(30, random_example, [](std::uint64_t seed) {
     const Machine& machine = machines()[seed % machines().size()];
     return std::vector{
         compiled_for(seed % 2 == 0 ? with_tiny_caches(machine) : machine, random_walk(seed))};

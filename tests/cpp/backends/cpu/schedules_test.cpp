@@ -237,5 +237,17 @@ TEST(AttentionGradient, AgreesWithTheEvaluator) {
   }
 }
 
+// The tiles of shallow keys are taller than those of the queries, and reach further past the last
+// key that a panel sees.
+TEST(AttentionGradient, IsZeroForKeysThatNoCausalQuerySees) {
+  Example example;
+  const Value result = attention(example.floats({49, 4}), example.floats({70, 4}),
+                                 example.floats({70, 4}), std::nullopt, 0.3, true);
+  for (const Value gradient : attention_gradients(result, example.floats(result.shape()))) {
+    output(gradient);
+  }
+  expect_right(example);
+}
+
 }  // namespace
 }  // namespace firesteel::harness
