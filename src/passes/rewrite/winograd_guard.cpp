@@ -7,43 +7,65 @@
 namespace firesteel::rewrite {
 namespace {
 
-using shaping::axis_range;
+// A result's error is relative to all the pixels of its block. If those around it are this much
+// larger than its own window, three or four digits are left. A network's activations seldom differ
+// so.
+constexpr double kMostContrast = 512;
+// A sum over this many taps is written out, and then needs no kernel of its own.
+constexpr std::int64_t kFewTaps = 9;
 
-// A result's error is relative to the largest window of its block. This much larger than its own,
-// it leaves about four digits; neighbours in a network's activations seldom differ so much.
-constexpr double kMostContrast = 256;
-
-// [batch, channels, spatial...] to [batch, channels, counts..., taps...]
-Value windows_of(const BlockedConvolution& convolution, Value x, const Shape& counts) {
-  x = pad(x, convolution.before, convolution.after, 0.0);
+// [batch, channels, spatial...] to [batch, channels, counts..., taps...]. With a margin there are
+// that many more windows at either end of each axis.
+Value windows_of(const BlockedConvolution& convolution, Value x, const Shape& counts,
+                 std::int64_t margin = 0) {
+  Shape before = convolution.before;
+  Shape after = convolution.after;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    before[i + 2] = before[i + 2] + margin * convolution.strides[i];
+    after[i + 2] = after[i + 2] + margin * convolution.strides[i];
+  }
+  x = pad(x, before, after, 0.0);
   for (int i = 0; i < std::ssize(counts); ++i) {
-    x = window(x, i + 2, counts[i], convolution.weights.size(i + 2), convolution.strides[i], 1);
+    x = window(x, i + 2, counts[i] + 2 * margin, convolution.weights.size(i + 2),
+               convolution.strides[i], 1);
   }
   return x;
+}
+
+// For each result, enough windows side by side to cover any block that it can be in.
+Value surroundings_of(const BlockedConvolution& convolution, Value x, const Shape& counts) {
+  const std::int64_t reach = convolution.side - 1;
+  const Size spacing = min(convolution.weights.size(2) / convolution.strides[0], reach);
+  const Size to_a_side = ceil_divide(reach, spacing);
+  x = windows_of(convolution, x, counts, (to_a_side * spacing).constant());
+  for (int i = 0; i < std::ssize(counts); ++i) {
+    x = window(x, i + 2, counts[i], 2 * to_a_side + 1, 1, spacing);
+  }
+  return x;
+}
+
+// Over the axes from `first` on, which go.
+Value sum_of_taps(Value windows, int first) {
+  const Axes axes = shaping::axis_range(first, windows.rank());
+  const std::int64_t count = shaping::count_along(windows, axes).constant();
+  if (count > kFewTaps) return shaping::squeeze(sum(windows, axes), axes);
+  const Value taps = shaping::merge_axes(windows, first, windows.rank());
+  Value total = shaping::select(taps, first, 0);
+  for (std::int64_t i = 1; i < count; ++i) total = total + shaping::select(taps, first, i);
+  return total;
 }
 
 // [batch, counts..., 1]: what to multiply the estimate by. It is 1 where that holds, 0 where the
 // window has only zeros, and else NaN.
 Value trust(const BlockedConvolution& convolution, const Shape& counts) {
-  Shape whole;
-  Shape in_blocks = {convolution.image.size(0)};
-  Axes within;
-  for (const Size& count : counts) {
-    const Size blocks = ceil_divide(count, convolution.side);
-    whole.push_back(blocks * convolution.side);
-    in_blocks.insert(in_blocks.end(), {blocks, convolution.side});
-    within.push_back(static_cast<int>(in_blocks.size()) - 1);
-  }
-  const Value windows = windows_of(convolution, sum(abs(convolution.image), {1}), whole);
-  const Value own =
-      reshape(sum(windows, axis_range(convolution.image.rank(), windows.rank())), in_blocks);
+  const Value magnitudes = sum(abs(convolution.image), {1});
+  const int rank = magnitudes.rank();
+  const Value around = sum_of_taps(surroundings_of(convolution, magnitudes, counts), rank);
+  const Value own = sum_of_taps(windows_of(convolution, magnitudes, counts), rank);
   const Value none = constant(*own.graph, {own.dtype(), {}}, 0.0);
-  const Value factor = where(reduce(own, Primitive::Maximum, within) <= own * kMostContrast, 1,
+  const Value factor = where(around <= own * kMostContrast, 1,
                              where(equal(own, 0), none, std::numeric_limits<double>::quiet_NaN()));
-  Value result =
-      shaping::regroup(materialize(factor), 1, factor.rank(), shaping::joined(whole, {1}));
-  for (int i = 0; i < std::ssize(counts); ++i) result = narrow(result, i + 1, 0, counts[i]);
-  return result;
+  return shaping::move_axis(materialize(factor), 1, rank - 1);
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ def test_extreme_pixels_reach_only_their_own_windows(name):
     layer, activity = make(), Activity()
     compiled = compile_strictly(layer, freeze=True)
     images = []
-    for number in (INF, -INF, NAN, 1e38, 1e20, 1e6):
+    for number in (INF, -INF, NAN, 1e38, 1e20, 1e6, 1e4):
         for position in (0, 5, 6, -1):
             images.append(torch.randn(shape))
             images[-1][(0, 3) + (position,) * (len(shape) - 2)] = number
