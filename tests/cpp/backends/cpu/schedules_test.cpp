@@ -195,12 +195,12 @@ TEST(ShortReduction, OfAnOuterProductIsWrittenOut) {
 }
 
 TEST(Interleave, ServesEveryCountAndRaggedRows) {
-  for (const std::int64_t colours : {2, 3, 4}) {
+  for (const std::int64_t channels : {2, 3, 4}) {
     Example example(3);
-    const Size width = colours == 2 ? example.parameter({37, 1, 16}, 1, 32) : Size(13 + colours);
-    const Value padded = pad(example.floats({colours, 2, width}), {0, 1, 1}, {0, 0, 0}, 7.0);
+    const Size width = channels == 2 ? example.parameter({37, 1, 16}, 1, 32) : Size(13 + channels);
+    const Value padded = pad(example.floats({channels, 2, width}), {0, 1, 1}, {0, 0, 0}, 7.0);
     output(shaping::move_axis(padded, 0, 2));
-    output(transpose(example.floats({colours, width}) > 0, 0, 1));
+    output(transpose(example.floats({channels, width}) > 0, 0, 1));
     expect_right(example);
   }
 }
