@@ -128,6 +128,7 @@ void bind_recorder(nb::module_& module) {
                      for (const Update& update : graph.updates) inputs.push_back(update.input);
                      return inputs;
                    })
+      .def_prop_ro("input_count", [](const Graph& graph) { return graph.inputs.size(); })
       .def_prop_ro("output_count", [](const Graph& graph) { return graph.outputs.size(); });
 
   nb::class_<Recorder>(module, "Recorder")

@@ -72,7 +72,7 @@ class _Pipeline:
         from firesteel._training.aot_autograd import compile_through_aot_autograd
 
         return compile_through_aot_autograd(
-            module, example_inputs, self.compile_part, self.settings
+            module, example_inputs, self.compile_part, self.settings, training
         )
 
     def compile(self, module: GraphModule, training: bool = False) -> Runner:

@@ -19,13 +19,14 @@ from torch.utils._sympy.printers import PythonPrinter
 from firesteel import _core
 from firesteel._checking.check import Checked
 from firesteel._fallback import OVERLAP, Detour, Fallback, Origin
-from firesteel._lowering.partition import Stage
+from firesteel._lowering.partition import Link, Stage
 from firesteel._lowering.segment import Segment
 from firesteel._settings import Settings
 from firesteel._statistics import timed_stage
 from firesteel._tracing.capture import autocast_dtype
 from firesteel._tracing.tape import HostCall, Opaque, Slot, Storage, Symbolic, Tape, slots_in
 from firesteel._training.autograd import compile_with_gradients
+from firesteel._training.links import Level
 
 _TEMPORARY = re.compile(r"\bv\d+\b")
 _FORWARD_MODE = Fallback("forward-mode differentiation", "it is not compiled", Origin())
@@ -53,6 +54,7 @@ class _Writer:
         """For each symbol that is the float in an argument, that argument."""
         self._has_fallback = any(isinstance(s, HostCall) and s.fallback for s in stages)
         self._differentiable = {slot.storage for slot in tape.differentiable}
+        self._taps = [tap for stage in stages if isinstance(stage, Link) for tap in stage.taps]
         self._printer = PythonPrinter()
         self._read_natively: set[Storage] = {
             storage for stage in stages if isinstance(stage, Segment) for storage in stage.roots
@@ -63,6 +65,8 @@ class _Writer:
         for stage in self._stages:
             if isinstance(stage, Segment):
                 self._write_segment(stage)
+            elif isinstance(stage, Link):
+                self._write_link(stage)
             elif self._reads_given_float(stage):
                 self._holders |= dict.fromkeys(stage.bindings, stage.args[0])
             else:
@@ -145,7 +149,7 @@ class _Writer:
             inputs.append(f"{self._constant(_draw_seed)}()")
         parameters = [self._expression(expression) for expression in segment.parameters]
         outputs = ", ".join(self._name(slot) for slot in segment.outputs)
-        prefix = "with torch.enable_grad(): " if wanted and not torch.is_grad_enabled() else ""
+        prefix = _recording() if wanted else ""
         self._lines.append(
             f"{prefix}[{outputs}] = {native}({_tuple(inputs)}, {_tuple(parameters)})"
         )
@@ -161,7 +165,15 @@ class _Writer:
             for position, slot in enumerate(segment.outputs)
             if slot.storage in self._differentiable
         ]
-        return _core.Wanted(inputs, outputs) if inputs and outputs else None
+        taps = [segment.taps[slot] for slot in self._taps]
+        return _core.Wanted(inputs, outputs, taps) if inputs and outputs else None
+
+    def _write_link(self, link: Link) -> None:
+        outputs = {i: s for i, s in enumerate(link.segment.outputs) if s.storage in link.storages}
+        level = Level(list(outputs), [self._taps.index(tap) for tap in link.taps])
+        names = self._code(tuple(outputs.values()))
+        call = f"{self._constant(level.link)}({names}, {self._code(tuple(link.taps))})"
+        self._lines.append(f"{_recording()}{names} = {call}")
 
     def _input_code(self, value: Slot | Symbolic) -> str:
         if isinstance(value, Slot):
@@ -249,6 +261,10 @@ class _Writer:
 
 # Tensors whose memory the check for overlap cannot look at.
 _UNREADABLE = ("the device", "the layout")
+
+
+def _recording() -> str:
+    return "" if torch.is_grad_enabled() else "with torch.enable_grad(): "
 
 
 def _tuple(items: list[str]) -> str:

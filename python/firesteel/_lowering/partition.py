@@ -5,14 +5,35 @@ does, and the view is made again on the other side, so a write through one is se
 """
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 from firesteel import _core
 from firesteel._fallback import Fallback
+from firesteel._lowering.output_levels import find_output_levels
 from firesteel._lowering.segment import Segment, name_of
-from firesteel._tracing.tape import Call, HostCall, MispredictionError, Slot, Step, Tape, slots_in
+from firesteel._tracing.tape import (
+    Call,
+    HostCall,
+    MispredictionError,
+    Slot,
+    Step,
+    Storage,
+    Tape,
+    slots_in,
+)
 
-Stage = Segment | HostCall
+
+@dataclass(frozen=True)
+class Link:
+    """Tells autograd that these outputs of a segment are computed from the tapped ones."""
+
+    segment: Segment
+    storages: set[Storage]
+    taps: list[Slot]
+
+
+Stage = Segment | HostCall | Link
 
 
 def partition(tape: Tape, shape_env: Any, freeze: bool) -> list[Stage]:
@@ -28,6 +49,8 @@ class _Partitioner:
         self._freeze = freeze
         self._stages: list[Stage] = []
         self._training = tape.training
+        self._differentiable = tape.differentiable
+        self._output_levels = find_output_levels(tape)
         self._open = Segment(shape_env, tape.training)
         # Each tensor is real (Python will hold it), a view of another, or made inside a segment.
         self._real: set[Slot] = {*slots_in(tape.inputs), *tape.attributes}
@@ -35,6 +58,8 @@ class _Partitioner:
         self._makers: dict[Slot, Segment] = {}
 
     def add(self, step: Step) -> None:
+        for slot in self._output_levels.taps_before.get(step, ()):
+            self._add_tap(slot)
         if isinstance(step, HostCall):
             self._add_host_call(step)
         elif isinstance(step, Call):
@@ -47,9 +72,14 @@ class _Partitioner:
 
     def finish(self, outputs: list[Slot]) -> list[Stage]:
         self._close()
-        outputs = list(dict.fromkeys(outputs))
+        levels = self._output_levels.levels
+        outputs = sorted(dict.fromkeys(outputs), key=lambda slot: levels[slot.storage])
+        links = self._links()
         sharers = Counter(slot.storage for slot in outputs)
         for slot in outputs:
+            # Views are made of linked tensors, and a link takes the views of the level below.
+            if levels[slot.storage] in links:
+                self._stages.append(links.pop(levels[slot.storage]))
             root = self._root(slot)
             if sharers[slot.storage] == 1 and root not in self._real and _fills_storage(slot):
                 # Nothing else sees this memory, so the view itself can be the segment's output.
@@ -57,7 +87,27 @@ class _Partitioner:
                 self._makers[root].outputs.append(slot)
                 self._real.add(slot)
             self._make_real(slot)
-        return [s for s in self._stages if isinstance(s, HostCall) or s.computes or s.outputs]
+        return [s for s in self._stages if not isinstance(s, Segment) or s.computes or s.outputs]
+
+    def _links(self) -> dict[int, Link]:
+        """By level. Only a graph of one segment is differentiated."""
+        levels = self._output_levels.levels
+        segment = next((s for s in self._stages if isinstance(s, Segment) and s.taps), None)
+        links: dict[int, Link] = {}
+        for slot in self._differentiable:
+            if segment is not None and (level := levels[slot.storage]) > 0:
+                taps = [tap for tap in segment.taps if levels[tap.storage] == level - 1]
+                link = links.setdefault(level, Link(segment, set(), taps))
+                link.storages.add(slot.storage)
+        return links
+
+    def _add_tap(self, slot: Slot) -> None:
+        self._bring_into(self._open, slot)
+        self._open.add_tap(slot)
+        if slot.storage.written and slot not in self._views:
+            for view in self._views:  # They are made again, of the tap.
+                if view.storage is slot.storage:
+                    self._open.handles.pop(view, None)
 
     def _add_call(self, call: Call) -> None:
         name = name_of(call.operator)

@@ -50,6 +50,9 @@ class Segment:
         """Whether it holds anything but views."""
         self.steps: list[Call | Literal] = []
         self.frozen: set[Slot] = set()
+        self.taps: dict[Slot, int] = {}
+        """The node of each. output_levels.py says what they are."""
+        self._untapped: dict[Slot, _core.Tensor] = {}
         self._shape_env = shape_env
         self._training = training
         self._recorder = _core.Recorder(DTYPES[torch.get_default_dtype()])
@@ -105,9 +108,15 @@ class Segment:
         self.computes |= not call.is_view
         self.steps.append(call)
 
+    def add_tap(self, slot: Slot) -> None:
+        """Nothing may write to its storage afterwards."""
+        self._untapped[slot] = self.handles[slot]
+        self.handles[slot], self.taps[slot] = _core.tap(self.handles[slot])
+
     def finish(self) -> tuple[_core.Graph, bool]:
         """The graph, and whether it takes a random seed after its other inputs."""
-        outputs = [(self.handles[slot], self._describe(slot.meta)) for slot in self.outputs]
+        handles = self.handles | self._untapped
+        outputs = [(handles[slot], self._describe(slot.meta)) for slot in self.outputs]
         return self._recorder.finish(outputs), self._recorder.has_seed
 
     def _describe(self, meta: Meta, aliases: bool = False) -> _core.Description:

@@ -8,7 +8,7 @@ from torch.fx import Node
 from torch.utils._mode_utils import no_dispatch
 
 from firesteel import _core
-from firesteel._tracing.tape import Meta, Symbolic
+from firesteel._tracing.tape import Meta, Symbolic, leaves
 
 DTYPES: dict[torch.dtype, _core.DType] = {getattr(torch, d.name): d for d in _core.DType}
 SYMBOLIC_KINDS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -19,6 +19,10 @@ _CPU = torch.device("cpu")
 def example_of(node: Node) -> Any:
     """The fake tensor or number that Dynamo or AOTAutograd saw for the node, or None."""
     return node.meta.get("example_value", node.meta.get("val"))
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves(example_of(node)) if isinstance(leaf, torch.Tensor)]
 
 
 def describe_number(value: Any) -> Any:
@@ -46,6 +50,8 @@ def describe_tensor(tensor: torch.Tensor) -> Meta:
 
 
 def storage_identity(tensor: torch.Tensor) -> int:
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     if tensor.layout != torch.strided or tensor.is_nested:
         return id(tensor)
     return int(tensor.untyped_storage()._cdata)

@@ -21,6 +21,7 @@ from firesteel._tracing.metadata import (
     example_of,
     find_bindings,
     storage_identity,
+    tensors_of,
 )
 from firesteel._tracing.screening import (
     has_history,
@@ -203,7 +204,7 @@ class _Tracer:
         item = example.item_memo if isinstance(example, FakeTensor) else None
         if not isinstance(item, torch.SymInt) or version_has_moved(example):
             return
-        parts = [part for t in _tensors_of(user) for part in describe_tensor(t).symbolic_parts()]
+        parts = [part for t in tensors_of(user) for part in describe_tensor(t).symbolic_parts()]
         if any(item.node.expr in part.expression.free_symbols - self._symbols for part in parts):
             bindings = find_bindings(item, "{}", self._symbols)
             read = HostCall(torch.Tensor.item, (latest(slot),), {}, None, bindings, only_reads=True)
@@ -287,7 +288,7 @@ class _Tracer:
     def _capture(
         self, node: Node, args: Any, kwargs: Any, inputs: list[Slot], tracked: list[Slot]
     ) -> Capture:
-        results = [describe_tensor(tensor) for tensor in _tensors_of(node)]
+        results = [describe_tensor(tensor) for tensor in tensors_of(node)]
         for meta in [slot.meta for slot in inputs] + results:
             if meta.foreign:
                 raise UntraceableError(f"a tensor has {meta.foreign}")
@@ -452,10 +453,6 @@ def _key(value: Any, numbering: dict[Slot, int]) -> Any:
     return kind, value if kind.__hash__ is not None else id(value)
 
 
-def _tensors_of(node: Node) -> list[torch.Tensor]:
-    return [leaf for leaf in leaves(example_of(node)) if isinstance(leaf, torch.Tensor)]
-
-
 def _requiring_grad(node: Node, args: Any, kwargs: Any) -> list[Slot]:
     fakes = map_arg((node.args, node.kwargs), example_of)
     pairs = zip(leaves(fakes), leaves((args, kwargs)), strict=False)
@@ -472,7 +469,7 @@ def _is_predictable(node: Node, results: list[Meta]) -> bool:
     return all(
         storage_identity(tensor) != storage_identity(example)
         for source in node.all_input_nodes
-        for tensor in _tensors_of(source)
+        for tensor in tensors_of(source)
     )
 
 

@@ -12,7 +12,7 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
 
-from firesteel._tracing.metadata import example_of, storage_identity
+from firesteel._tracing.metadata import example_of, storage_identity, tensors_of
 from firesteel._tracing.tape import Call, Slot, Step, Storage, leaves, slots_in
 
 aten = torch.ops.aten
@@ -45,8 +45,8 @@ def storages_written_by(node: Node) -> set[int]:
         for place in _written_places(node.target)
         if isinstance(place, str) or place < len(node.args)
     ]
-    examples = [example_of(leaf) for leaf in leaves(written) if isinstance(leaf, Node)]
-    return {storage_identity(t) for t in leaves(examples) if isinstance(t, torch.Tensor)}
+    sources = [leaf for leaf in leaves(written) if isinstance(leaf, Node)]
+    return {storage_identity(tensor) for source in sources for tensor in tensors_of(source)}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -62,11 +62,11 @@ def _written_places(target: Any) -> set[int | str]:
     else:
         overloads = [target] if isinstance(target, OpOverload) else []
     places: set[int | str] = set()
-    for overload in overloads:
+    # The others are TorchScript's, such as a sort of a list in place.
+    for overload in filter(lambda op: torch._C._dispatch_has_kernel(op.name()), overloads):
         for position, name in written_parameters(overload):
-            argument = overload._schema.arguments[position]
-            if "Tensor" in str(argument.type):
-                places |= {name, "out"} if argument.kwarg_only else {name, position}
+            is_keyword = overload._schema.arguments[position].kwarg_only
+            places |= {name, "out"} if is_keyword else {name, position}
     return places
 
 

@@ -4,6 +4,7 @@ It knows user-defined derivatives, hooks, checkpointing and tensor subclasses, b
 import and to trace, and cannot differentiate twice.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -19,7 +20,13 @@ from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
 from firesteel._tracing.metadata import example_of, storage_identity
 from firesteel._tracing.writes import written_arguments
+from firesteel._training.absent_upstreams import (
+    passing_absent_upstreams,
+    upstreams_of,
+    without_upstreams,
+)
 from firesteel._training.autograd import plain_upstream
+from firesteel._training.stages import compile_in_stages
 
 Runner = Callable[..., Any]
 
@@ -31,20 +38,25 @@ def compile_through_aot_autograd(
     example_inputs: Sequence[object],
     compile_part: Callable[[GraphModule], Runner],
     settings: Settings,
+    training: bool,
 ) -> Runner:
-    def compile_pass(graph: GraphModule, _: object) -> Runner:
+    def compile_pass(graph: GraphModule) -> Runner:
         with compiling("a backward graph", settings):
-            return _boxed(compile_part(graph), graph)
+            return compile_part(graph)
+
+    def compile_stage(stage: GraphModule, inputs: Sequence[object]) -> Runner:
+        run: Runner = route(stage, inputs)
+        return passing_absent_upstreams(run) if training else run
 
     written, others = _tensor_positions(module)
     route = aot_autograd(
-        fw_compiler=compile_pass,
+        fw_compiler=lambda graph, _: _boxed(graph, compile_pass),
         partition_fn=_partition,
         keep_inference_input_mutations=True,
     )
     try:
         with timed_stage("AOTAutograd"):
-            run: Runner = route(module, example_inputs)
+            run = compile_in_stages(module, example_inputs, compile_stage)
     except TorchDynamoException:
         raise
     except Exception as error:
@@ -99,15 +111,33 @@ def _partition(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
     return forward, backward
 
 
-def _boxed(run: Runner, graph: GraphModule) -> Runner:
-    names = [node.name for node in graph.graph.find_nodes(op="placeholder")]
-    upstreams = [position for position, name in enumerate(names) if name.startswith("tangents")]
+def _boxed(graph: GraphModule, compile_graph: Callable[[GraphModule], Runner]) -> Runner:
+    upstreams = upstreams_of(graph)
+    examples = map(example_of, graph.graph.find_nodes(op="placeholder"))
+    symbols = {i: x.node.expr for i, x in enumerate(examples) if isinstance(x, torch.SymInt)}
+    output_count = len(cast("Sequence[Node]", graph.graph.output_node().args[0]))
+
+    @functools.cache
+    def compiled(absent: tuple[int, ...]) -> Runner:
+        return compile_graph(without_upstreams(graph, absent) if absent else graph)
+
+    def zeros_for(example: torch.Tensor, args: list[Any]) -> torch.Tensor:
+        values = {symbol: args[position] for position, symbol in symbols.items()}
+        shape = [n if type(n) is int else int(n.node.expr.xreplace(values)) for n in example.shape]
+        return torch.zeros(shape, dtype=example.dtype, device=example.device)
 
     def call(args: list[Any]) -> Any:
-        for position in upstreams:
-            if isinstance(args[position], torch.Tensor):
+        absent = tuple(position for position in upstreams if args[position] is None)
+        if absent and len(absent) == len(upstreams):
+            return [None] * output_count
+        for position, node in upstreams.items():
+            if args[position] is None:
+                args[position] = zeros_for(example_of(node), args)
+            elif isinstance(args[position], torch.Tensor):
                 args[position] = plain_upstream(args[position])
-        return run(*args)
+        return compiled(absent)(*args)
 
+    if symbols or len(upstreams) < 2:  # Dynamo takes guards on sizes only until the first call.
+        compiled(())
     call._boxed_call = True  # type: ignore[attr-defined]
     return call

@@ -1,21 +1,45 @@
 """Makes a graph one node of PyTorch's autograd, with our own derivatives, to any order."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._C._functorch import is_batchedtensor, is_legacy_batchedtensor
+from torch._dynamo import compiled_autograd
 
 from firesteel import _core
 from firesteel._execution.native import Native, compile_native
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
+from firesteel._training.originals import Originals
+from firesteel._training.watching import Edge, noting_hooks
 
 Tensors = tuple[Tensor, ...]
 Parameters = Sequence[int]
 Flags = tuple[bool, ...]
+
+
+@dataclass
+class BackwardRun:
+    """What the links of a graph's outputs have seen and done in one backward pass."""
+
+    upstreams: list[Tensor | None]
+    asked_for: set[Edge] | None
+    diverted: set[int] = field(default_factory=set)
+    """The taps whose gradients have been sent through autograd."""
+    saved: Tensors | None = None
+    """A checkpoint lets them be unpacked only once."""
+
+
+class _Request(NamedTuple):
+    """As in src/passes/autodiff/differentiate.h."""
+
+    present: Flags
+    diverted: Flags
+    taps: tuple[int, ...]
 
 
 class Differentiable:
@@ -26,75 +50,112 @@ class Differentiable:
             self._passes = _core.differentiate(graph, wanted)
         self._graph, self._wanted, self._settings = graph, wanted, settings
         self._forward = compile_native(self._passes.forward, settings)
-        self._output_count = graph.output_count
+        self.output_count, self._input_count = graph.output_count, graph.input_count
         self._reads = self._passes.backward.reads
         self._kept_outputs = self._passes.kept_outputs
-        self._upstreams = wanted.outputs
+        self._saved_count = len(self._reads) + len(self._kept_outputs) + self._passes.saved_count
+        self._upstreams, self._taps = wanted.outputs, range(len(wanted.taps))
         self._constant_outputs = sorted(set(range(graph.output_count)) - set(wanted.outputs))
         self._overwritten = _core.overwritten_sources(graph, wanted)
-        # Both by which outputs bring a gradient.
-        self._backwards: dict[Flags, tuple[Native, list[int]]] = {}
-        self._derivatives: dict[Flags, _Derivative] = {}
+        self._backwards: dict[_Request, tuple[Native, list[int]]] = {}
+        self._derivatives: dict[tuple[_Request, tuple[int, ...]], _Derivative] = {}
 
     def __call__(self, inputs: Tensors, parameters: Parameters) -> Sequence[Tensor]:
         outputs: Tensors = CompiledFunction.apply(self, parameters, *inputs)
         return outputs
 
     def forward(self, ctx: Any, parameters: Parameters, inputs: Tensors) -> Tensors:
-        # Only create_graph=True needs these, so a write to one is no error until then.
-        ctx.originals = list(inputs)
-        for position in self._overwritten:
-            ctx.originals[position] = inputs[position].clone()
-        ctx.versions = _core.versions_of(ctx.originals)
-
+        ctx.originals = Originals(inputs, self._overwritten)
         results = self._forward(inputs, parameters)
-        ctx.save_for_backward(
+        saved = [
             *[inputs[position] for position in self._reads],
             *[results[position] for position in self._kept_outputs],
-            *results[self._output_count :],
-        )
+            *results[self.output_count :],
+        ]
+        if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
+            ctx.originals.hand_over(saved)
+        ctx.save_for_backward(*saved)
         ctx.mark_non_differentiable(*[results[position] for position in self._constant_outputs])
         ctx.set_materialize_grads(False)
         ctx.owner, ctx.parameters = self, parameters
-        return tuple(results[: self._output_count])
+        ctx.taps, ctx.runs = {}, {}  # The links fill them.
+        return tuple(results[: self.output_count])
 
-    def backward(self, ctx: Any, arrived: tuple[Tensor | None, ...]) -> list[Tensor | None]:
-        saved = ctx.saved_tensors  # Raises if they have been written or freed.
-        offered = [arrived[position] for position in self._upstreams]
-        present = tuple(upstream is not None for upstream in offered)
-        upstreams = [plain_upstream(upstream) for upstream in offered if upstream is not None]
-
-        gradients: list[Tensor | None] = [None] * len(ctx.versions)
-        if upstreams:
-            if torch.is_grad_enabled():
-                derivative = self._derivative(present)
-                inputs = (*_unchanged_originals(ctx, derivative.reads), *upstreams)
-                positions, results = derivative.inputs, derivative(inputs, ctx.parameters)
-            else:
-                native, positions = self._backward(present)
-                results = native((*saved, *upstreams), ctx.parameters)
-            for position, gradient in zip(positions, results, strict=True):
-                gradients[position] = gradient
+    def backward(self, ctx: Any, arrived: Sequence[Tensor | None]) -> list[Tensor | None]:
+        run = ctx.runs.pop(torch._C._current_graph_task_id(), None)
+        # This raises if they have been written or freed.
+        saved = ctx.saved_tensors if run is None or run.saved is None else run.saved
+        gradients = self._gradients(ctx, saved, arrived, run.diverted if run else (), ())
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.originals = None
-        return gradients
+        return list(map(gradients.get, range(self._input_count)))
 
-    def _backward(self, present: Flags) -> tuple[Native, list[int]]:
-        if present not in self._backwards:
+    def tap_gradients(self, ctx: Any, run: BackwardRun, taps: tuple[int, ...]) -> dict[int, Tensor]:
+        # Compiled autograd has taken the saved tensors away, so we compute from the originals.
+        if run.saved is None and not compiled_autograd.in_compiled_autograd_region:
+            run.saved = ctx.saved_tensors
+        gradients = self._gradients(ctx, run.saved, run.upstreams, run.diverted, taps)
+        return {owner - self._input_count: gradient for owner, gradient in gradients.items()}
+
+    def _gradients(
+        self,
+        ctx: Any,
+        saved: Tensors | None,
+        arrived: Sequence[Tensor | None],
+        diverted: Collection[int],
+        taps: tuple[int, ...],
+    ) -> dict[int, Tensor]:
+        """Those of `taps`, or else of the inputs, by their positions."""
+        offered = [arrived[position] for position in self._upstreams]
+        upstreams = [plain_upstream(upstream) for upstream in offered if upstream is not None]
+        if not upstreams:
+            return {}
+        present = tuple(upstream is not None for upstream in offered)
+        request = _Request(present, tuple(tap in diverted for tap in self._taps), taps)
+        if saved is not None and not torch.is_grad_enabled():
+            native, owners = self._backward(request)
+            results = native((*saved[: self._saved_count], *upstreams), ctx.parameters)
+            return dict(zip(owners, results, strict=True))
+
+        if ctx.originals is None:
+            raise RuntimeError(
+                "Trying to backward through the graph a second time; use retain_graph"
+            )
+        # Higher derivatives pass through the tapped outputs that the user still has.
+        outputs = {
+            tap: tensor
+            for tap, (reference, version) in ctx.taps.items()
+            if (tensor := reference()) is not None and tensor._version == version
+        }
+        derivative = self._derivative(request, tuple(outputs))
+        inputs = [
+            ctx.originals.unchanged(position, saved)
+            if position < self._input_count
+            else outputs[position - self._input_count]
+            for position in derivative.reads
+        ]
+        results = derivative((*inputs, *upstreams), ctx.parameters)
+        return dict(zip(derivative.inputs, results, strict=True))
+
+    def _backward(self, request: _Request) -> tuple[Native, list[int]]:
+        if request not in self._backwards:
             with compiling("a backward graph", self._settings):
                 with timed_stage("differentiate"):
-                    gradients = _core.with_upstreams(self._passes.backward, present)
+                    gradients = self._for_request(self._passes.backward, request)
                 native = compile_native(gradients.graph, self._settings)
-                self._backwards[present] = native, gradients.inputs
-        return self._backwards[present]
+                self._backwards[request] = native, gradients.inputs
+        return self._backwards[request]
 
-    def _derivative(self, present: Flags) -> "_Derivative":
-        if present not in self._derivatives:
+    def _derivative(self, request: _Request, given: tuple[int, ...]) -> "_Derivative":
+        if (request, given) not in self._derivatives:
             with compiling("a gradient graph", self._settings), timed_stage("differentiate"):
-                whole = _core.gradient_graph(self._graph, self._wanted)
-                gradients = _core.with_upstreams(whole, present)
-                self._derivatives[present] = _Derivative(gradients, self._settings)
-        return self._derivatives[present]
+                whole = _core.gradient_graph(self._graph, self._wanted, given)
+                gradients = self._for_request(whole, request)
+                self._derivatives[request, given] = _Derivative(gradients, self._settings)
+        return self._derivatives[request, given]
+
+    def _for_request(self, gradients: _core.Gradients, request: _Request) -> _core.Gradients:
+        return _core.for_request(self._graph, self._wanted, gradients, _core.Request(*request))
 
 
 def compile_with_gradients(
@@ -119,10 +180,11 @@ class _Derivative:
 
 def _compile_for(graph: _core.Graph, settings: Settings, inputs: tuple[int, ...]) -> Native:
     with compiling("a gradient graph", settings):
-        wanted = _core.Wanted(inputs, range(graph.output_count)) if inputs else None
+        wanted = _core.Wanted(inputs, range(graph.output_count), ()) if inputs else None
         return compile_with_gradients(graph, wanted, settings)
 
 
+@noting_hooks
 class CompiledFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, owner: Differentiable, parameters: Parameters, *inputs: Tensor) -> Any:
@@ -144,16 +206,3 @@ def plain_upstream(upstream: Tensor) -> Tensor:
     if upstream._is_zerotensor():
         return torch.zeros(upstream.shape, dtype=upstream.dtype, device=upstream.device)
     return upstream.resolve_neg()
-
-
-def _unchanged_originals(ctx: Any, positions: list[int]) -> list[Tensor]:
-    if ctx.originals is None:
-        raise RuntimeError("Trying to backward through the graph a second time; use retain_graph")
-    versions = _core.versions_of(ctx.originals)
-    for position in positions:
-        if versions[position] != ctx.versions[position]:
-            raise RuntimeError(
-                f"an input of shape {list(ctx.originals[position].shape)} of a compiled graph has "
-                "been modified by an inplace operation, and create_graph=True needs its old value"
-            )
-    return [ctx.originals[position] for position in positions]

@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from firesteel._fallback import Fallback, NotCompilableError
-from firesteel._lowering.partition import Stage
+from firesteel._lowering.partition import Link, Stage
 from firesteel._lowering.segment import Segment
 from firesteel._tracing.metadata import example_of
 from firesteel._tracing.screening import (
@@ -95,5 +95,9 @@ def check_stages(stages: list[Stage]) -> None:
     for stage in stages:
         if isinstance(stage, HostCall) and stage.fallback is not None:
             raise NeedsAotAutogradError(f"{stage.fallback.subject}: {stage.fallback.reason}")
-    if sum(isinstance(stage, Segment) for stage in stages) > 1:
+    segments = [i for i, stage in enumerate(stages) if isinstance(stage, Segment)]
+    reads_unlinked = any(isinstance(stage, Link) for stage in stages) and any(
+        isinstance(stage, HostCall) and stage.only_reads for stage in stages[segments[0] :]
+    )
+    if len(segments) > 1 or reads_unlinked:
         raise NeedsAotAutogradError("Python has to run in the middle of it")

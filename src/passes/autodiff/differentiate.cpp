@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/graph/shaping.h"
+#include "passes/autodiff/adjoints.h"
 #include "passes/autodiff/partition.h"
 #include "passes/autodiff/pull_back.h"
 #include "passes/rewrite/expand.h"
@@ -49,21 +50,32 @@ Shape gradient_strides(const Graph& graph, int position) {
   return own.strides;
 }
 
-// Adds the upstreams to the inputs and the gradients to the outputs, and says whose those are.
+// Adds the upstreams and gates to the inputs and the gradients to the outputs, and says whose those
+// are.
 std::vector<int> append_gradients(Graph& graph, const Wanted& wanted) {
-  const std::vector<Value> variables = values_at(graph, graph.inputs, wanted.inputs, "input");
+  std::vector<Value> variables = values_at(graph, graph.inputs, wanted.inputs, "input");
+  std::vector<int> positions = wanted.inputs;
+  const auto input_count = static_cast<int>(graph.inputs.size());
   std::vector<Seed> seeds;
   graph.current_source = 0;
   for (const Value result : values_at(graph, graph.outputs, wanted.outputs, "output")) {
     const Shape strides = graph.outputs[wanted.outputs[seeds.size()]].strides;
     seeds.push_back({result, input(graph, result.node().type, strides)});
   }
-  const std::vector<std::optional<Value>> gradients = pull_back(seeds, variables);
+  std::vector<Gate> gates;
+  for (const NodeId tap : wanted.taps) {
+    positions.push_back(input_count + static_cast<int>(gates.size()));
+    variables.push_back({&graph, tap});
+    gates.push_back({variables.back(), input(graph, {DType::Bool, {}})});
+  }
+  const std::vector<std::optional<Value>> gradients = pull_back(seeds, variables, gates);
   std::vector<int> owners;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i]) continue;
-    owners.push_back(wanted.inputs[i]);
-    output(*gradients[i], gradient_strides(graph, owners.back()));
+    owners.push_back(positions[i]);
+    const bool is_tap = positions[i] >= input_count;
+    output(*gradients[i], is_tap ? contiguous_strides(variables[i].shape())
+                                 : gradient_strides(graph, positions[i]));
   }
   return owners;
 }
@@ -96,6 +108,32 @@ std::vector<bool> find_zeros(const Graph& graph, const std::vector<bool>& presen
   return zeros;
 }
 
+// For each input and tap, whether a present upstream leads to it. The gradients cannot tell: that
+// of floor is a zero which depends on nothing.
+std::vector<bool> find_reached(const Graph& graph, const Wanted& wanted, const Request& request) {
+  std::vector<bool> reached(graph.nodes.size());
+  std::vector<bool> stops(graph.nodes.size());
+  for (std::size_t i = 0; i < wanted.outputs.size(); ++i) {
+    if (request.present[i]) reached[graph.outputs[wanted.outputs[i]].node] = true;
+  }
+  for (std::size_t i = 0; i < wanted.taps.size(); ++i) stops[wanted.taps[i]] = request.diverted[i];
+  for (auto id = std::ssize(graph.nodes) - 1; id >= 0; --id) {
+    const Node& node = graph.nodes[id];
+    if (!reached[id] || stops[id] || !is_float(node.type.dtype)) continue;
+    for (int i = 0; i < std::ssize(node.operands); ++i) {
+      if (passes_gradient(node.primitive, i)) reached[node.operands[i]] = true;
+    }
+  }
+  std::vector<bool> owners;
+  for (const Input& own : graph.inputs) owners.push_back(reached[own.node]);
+  for (const NodeId tap : wanted.taps) owners.push_back(reached[tap]);
+  return owners;
+}
+
+void make_constant(Node& node, Number number) {
+  node = {Primitive::Constant, {}, node.type, ConstantAttributes{number}};
+}
+
 }  // namespace
 
 Passes differentiate(const Graph& graph, const Wanted& wanted, const CostModel& costs) {
@@ -108,47 +146,70 @@ Passes differentiate(const Graph& graph, const Wanted& wanted, const CostModel& 
   return passes;
 }
 
-Gradients gradient_graph(const Graph& graph, const Wanted& wanted) {
+Gradients gradient_graph(const Graph& graph, const Wanted& wanted, const std::vector<int>& given) {
   Gradients gradients{graph};
   Graph& joint = gradients.graph;
   gradients.inputs = append_gradients(joint, wanted);
   joint.outputs.erase(joint.outputs.begin(), joint.outputs.begin() + std::ssize(graph.outputs));
   joint.updates.clear();
   joint.checks.clear();
+  const auto input_count = static_cast<int>(graph.inputs.size());
+  std::vector<int> positions = shaping::axis_range(0, input_count);
+  for (const int tap : given) {
+    const NodeId id = wanted.taps.at(tap);
+    Node& node = joint.nodes[id];
+    node = {Primitive::Input, {}, node.type, InputAttributes{std::ssize(positions)}};
+    joint.inputs.insert(joint.inputs.begin() + std::ssize(positions),
+                        {id, contiguous_strides(node.type.shape)});
+    positions.push_back(input_count + tap);
+  }
   joint = rewrite::remove_dead_nodes(std::move(joint));
 
   const std::vector<int> uses = rewrite::count_uses(joint);
   std::vector<bool> kept(joint.inputs.size(), true);
-  for (int position = 0; position < std::ssize(graph.inputs); ++position) {
-    kept[position] = uses[joint.inputs[position].node] > 0;
-    if (kept[position]) gradients.reads.push_back(position);
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    kept[i] = uses[joint.inputs[i].node] > 0;
+    if (kept[i]) gradients.reads.push_back(positions[i]);
   }
   joint = with_inputs(std::move(joint), kept);
   return gradients;
 }
 
-Gradients with_upstreams(const Gradients& gradients, const std::vector<bool>& present) {
-  if (present.size() + gradients.reads.size() > gradients.graph.inputs.size()) {
-    fail(ErrorKind::Invalid, "there are fewer than {} upstreams", present.size());
+Gradients for_request(const Graph& graph, const Wanted& wanted, Gradients gradients,
+                      const Request& request) {
+  if (request.present.size() != wanted.outputs.size() ||
+      request.diverted.size() != wanted.taps.size()) {
+    fail(ErrorKind::Invalid, "a request needs a flag for each of {} upstreams and {} taps",
+         wanted.outputs.size(), wanted.taps.size());
   }
-  const std::vector<bool> zeros = find_zeros(gradients.graph, present);
-  Gradients fewer{gradients.graph, gradients.reads};
-  Graph& graph = fewer.graph;
-  graph.outputs.clear();
-  for (std::size_t i = 0; i < gradients.inputs.size(); ++i) {
-    if (zeros[gradients.graph.outputs[i].node]) continue;
-    graph.outputs.push_back(gradients.graph.outputs[i]);
-    fewer.inputs.push_back(gradients.inputs[i]);
+  Graph& backward = gradients.graph;
+  for (auto tap = std::ssize(wanted.taps) - 1; tap >= 0; --tap) {
+    make_constant(backward.nodes[backward.inputs.back().node],
+                  std::int64_t{request.diverted[tap] ? 0 : 1});
+    backward.inputs.pop_back();
   }
-  std::vector<bool> kept(graph.inputs.size() - present.size(), true);
-  kept.insert(kept.end(), present.begin(), present.end());
+
+  const std::vector<bool> reached = find_reached(graph, wanted, request);
+  const std::vector<Output> offered = std::exchange(backward.outputs, {});
+  const std::vector<int> owners = std::exchange(gradients.inputs, {});
+  for (std::size_t i = 0; i < owners.size(); ++i) {
+    const auto tap = owners[i] - std::ssize(graph.inputs);
+    const bool is_asked_for =
+        request.taps.empty() ? tap < 0 : std::ranges::count(request.taps, tap) > 0;
+    if (!is_asked_for || !reached[owners[i]]) continue;
+    backward.outputs.push_back(offered[i]);
+    gradients.inputs.push_back(owners[i]);
+  }
+
+  const std::vector<bool> zeros = find_zeros(backward, request.present);
   for (NodeId id = 0; id < std::ssize(zeros); ++id) {
     // Adding this zero, unlike the other, changes nothing and is simplified away.
-    if (zeros[id])
-      graph.nodes[id] = {Primitive::Constant, {}, graph.nodes[id].type, ConstantAttributes{-0.0}};
+    if (zeros[id]) make_constant(backward.nodes[id], -0.0);
   }
-  graph = with_inputs(std::move(graph), kept);
-  return fewer;
+  std::vector<bool> kept(backward.inputs.size() - request.present.size(), true);
+  kept.insert(kept.end(), request.present.begin(), request.present.end());
+  backward = with_inputs(std::move(backward), kept);
+  return gradients;
 }
 
 Graph value_and_gradients(const Graph& graph, const Wanted& wanted) {

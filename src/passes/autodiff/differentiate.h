@@ -15,11 +15,15 @@ namespace firesteel::autodiff {
 struct Wanted {
   std::vector<int> inputs;   // Those that need a gradient.
   std::vector<int> outputs;  // Those that bring one, called their upstream.
+  // Nodes from as_variable whose gradients a run may ask for. It may also divert such a gradient,
+  // which then goes no further. Where inputs are numbered, the taps follow the graph's own.
+  std::vector<NodeId> taps;
 };
 
 // A graph whose last inputs are one upstream for each of Wanted::outputs, with that output's
 // strides, and whose outputs are gradients. It has no updates and no frozen inputs, and takes the
 // parameters of the original. Strides at its boundary may be changed before it is compiled.
+// With taps, a gate for each follows the upstreams, until `for_request` takes them out.
 struct Gradients {
   Graph graph;
   // The inputs of the original that come first among the inputs of `graph`, in this order.
@@ -45,11 +49,21 @@ Passes differentiate(const Graph& graph, const Wanted& wanted, const CostModel& 
 
 // The gradients from the inputs alone, as they were before any update. Unlike Passes::backward,
 // this graph can be differentiated again, to any order.
-Gradients gradient_graph(const Graph& graph, const Wanted& wanted);
+// It reads the taps at the positions `given` like inputs, and computes the others again.
+Gradients gradient_graph(const Graph& graph, const Wanted& wanted,
+                         const std::vector<int>& given = {});
 
-// For a run in which only some upstreams arrive (one flag for each of Wanted::outputs): drops the
-// others from the inputs, with the work and the gradients that depend on them alone.
-Gradients with_upstreams(const Gradients& gradients, const std::vector<bool>& present);
+// What one run of a backward pass has, and what it is to give.
+struct Request {
+  std::vector<bool> present;   // For each of Wanted::outputs, whether its upstream has arrived.
+  std::vector<bool> diverted;  // For each tap.
+  std::vector<int> taps;       // Those whose gradients it gives. If none, it gives the inputs'.
+};
+
+// `gradients`, which are those of `graph`, without the upstreams that are absent and the work that
+// depends on them alone. A gradient that no present upstream leads to is left out.
+Gradients for_request(const Graph& graph, const Wanted& wanted, Gradients gradients,
+                      const Request& request);
 
 // One graph for both passes. Inputs: those of `graph`, whose only wanted output must have one
 // element. Outputs: those of `graph`, then a gradient for each of Wanted::inputs, zeros if need be.

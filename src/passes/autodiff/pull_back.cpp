@@ -42,7 +42,8 @@ void require_float(Value x, std::string_view role) {
 }  // namespace
 
 std::vector<std::optional<Value>> pull_back(std::span<const Seed> seeds,
-                                            std::span<const Value> variables) {
+                                            std::span<const Value> variables,
+                                            std::span<const Gate> gates) {
   if (variables.empty()) return {};
   Graph& graph = *variables[0].graph;
   const auto last = static_cast<NodeId>(graph.nodes.size()) - 1;
@@ -60,7 +61,11 @@ std::vector<std::optional<Value>> pull_back(std::span<const Seed> seeds,
     const Value result{&graph, id};
     if (!adjoints.wants(result)) continue;
     graph.current_source = result.node().source;
-    const std::optional<Value> upstream = adjoints.total(result);
+    std::optional<Value> upstream = adjoints.total(result);
+    if (upstream && adjoints.is_variable(result)) {
+      const auto gate = std::ranges::find(gates, result, &Gate::variable);
+      if (gate != gates.end()) upstream = where(gate->is_open, *upstream, 0);
+    }
     if (!upstream && !of_results.contains(id)) continue;
     const Node& node = result.node();
     if (node.primitive == Primitive::Result) {

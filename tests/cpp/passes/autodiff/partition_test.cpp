@@ -10,6 +10,7 @@
 #include "ir/reference/evaluate.h"
 #include "passes/autodiff/differences.h"
 #include "passes/autodiff/min_cut.h"
+#include "passes/autodiff/pull_back.h"
 
 namespace firesteel::autodiff {
 namespace {
@@ -151,12 +152,31 @@ TEST_F(Partition, AnUnusedOrDetachedInputHasNoGradient) {
 TEST_F(Partition, AnAbsentUpstreamTakesItsWorkAlong) {
   const Value x = floats({1});
   output(log(x) * floats({1}));
-  const Gradients gradients = with_upstreams(passes_for(x * 3).backward, {false, true});
+  const Passes passes = passes_for(x * 3);
+  const Gradients gradients =
+      for_request(graph, all_floats(graph), passes.backward, {{false, true}});
   EXPECT_THAT(gradients.inputs, ElementsAre(0));
   // Zeros in place of the upstream would give 0 / 0.
   const Array zero = Array::of(DType::Float32, {1}, {0.0});
   const Array one = Array::of(DType::Float32, {1}, {1.0});
   EXPECT_EQ(evaluate(gradients.graph, std::vector{zero, one, one}).outputs[0].get(0), Number(3.0));
+}
+
+TEST_F(Partition, ADivertedGradientGoesNoFurther) {
+  const Value x = floats({1});
+  const Value tap = as_variable(x * 2);
+  output(tap * 3 + x);
+  const Wanted wanted{{0}, {0}, {tap.id}};
+  const Passes passes = differentiate(graph, wanted, host_backend()->cost_model());
+  const auto gradient = [&](const Request& request) {
+    const Graph backward = for_request(graph, wanted, passes.backward, request).graph;
+    return evaluate(backward, std::vector{Array::of(DType::Float32, {1}, {1.0})})
+        .outputs.at(0)
+        .get(0);
+  };
+  EXPECT_EQ(gradient({{true}, {false}}), Number(7.0));
+  EXPECT_EQ(gradient({{true}, {true}}), Number(1.0));
+  EXPECT_EQ(gradient({{true}, {true}, {0}}), Number(3.0));
 }
 
 TEST_F(Partition, ErrorsNameWhatCannotBeDifferentiated) {

@@ -1,0 +1,145 @@
+"""Cuts a graph where an output is used, so that autograd sees how later outputs depend on it.
+
+AOTAutograd makes one node of whatever it is given, so each stage is given to it alone.
+
+    features = f(x); logits = g(features)   ->   one stage for f, and one for g
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Node
+from torch.fx.passes.split_module import split_module
+
+from firesteel._tracing.metadata import example_of, storage_identity, tensors_of
+from firesteel._tracing.screening import has_history, name_of_node
+from firesteel._tracing.writes import storages_written_by
+
+Runner = Callable[..., Any]
+
+# PyTorch's state between these calls cannot be handed from one stage to the next.
+_OPENING = ("_increment_nesting", "enter_dual_level", "_enter_inference_mode")
+_CLOSING = ("_decrement_nesting", "exit_dual_level", "_exit_inference_mode")
+
+
+def compile_in_stages(
+    module: GraphModule,
+    example_inputs: Sequence[object],
+    compile_stage: Callable[[GraphModule, Sequence[object]], Runner],
+) -> Runner:
+    cuts = _find_cuts(module)
+    if not cuts:
+        return compile_stage(module, example_inputs)
+    stage_of, stage = {}, 0
+    for node in module.graph.nodes:
+        stage += node in cuts
+        stage_of[node] = stage
+    whole = split_module(module, module, stage_of.__getitem__, keep_original_order=True)
+    mode = torch._guards.TracingContext.get().fake_mode
+    assert mode is not None
+    for node in whole.graph.find_nodes(op="call_module", sort=False):
+        part = whole.get_submodule(str(node.target))
+        assert isinstance(part, GraphModule)
+        with whole.graph.inserting_before(node):
+            call = whole.graph.call_function(_compiled(part, mode, compile_stage), node.args)
+        node.replace_all_uses_with(call)
+        whole.graph.erase_node(node)
+    whole.recompile()
+    return whole.forward
+
+
+def _compiled(
+    part: GraphModule,
+    mode: FakeTensorMode,
+    compile_stage: Callable[[GraphModule, Sequence[object]], Runner],
+) -> Runner:
+    output = part.graph.output_node()
+    is_single = isinstance(output.args[0], Node)
+    if is_single:
+        output.args = (output.args,)
+        part.recompile()
+    run: Runner = part.forward
+    if any(_computes(node) for node in _calls_of(part)):
+        examples = map(example_of, part.graph.find_nodes(op="placeholder"))
+        fakes = [mode.from_tensor(x) if torch.is_tensor(x) else x for x in examples]
+        run = compile_stage(part, fakes)
+    is_grad_enabled = torch.is_grad_enabled()
+
+    def run_stage(*args: Any) -> Any:
+        # A stage starts by setting the mode that the one before it left.
+        torch._C._set_grad_enabled(is_grad_enabled)
+        return run(*args)[0] if is_single else run(*args)
+
+    return run_stage
+
+
+def _find_cuts(module: GraphModule) -> set[Node]:
+    """The first node of each stage but the first."""
+    given = {id(example_of(node)) for node in module.graph.find_nodes(op="placeholder")}
+    outputs = {
+        id(example): storage_identity(example)
+        for example in map(example_of, module.graph.output_node().all_input_nodes)
+        if has_history(example) and id(example) not in given
+    }
+    storages = set(outputs.values())
+    if len(storages) < 2:
+        return set()
+    calls = _calls_of(module)
+    writes = {node: storages_written_by(node) for node in calls}
+    last_writes = {storage: node for node in calls for storage in writes[node]}
+    leads_to = _outputs_led_to(calls, writes, storages)
+
+    cuts: set[Node] = set()
+    fresh: set[int] = set()  # The memory of the outputs that the present stage has finished.
+    depth, start = 0, calls[0]
+    for node in calls:
+        name = name_of_node(node)
+        start = start if depth else node
+        depth += name.endswith(_OPENING) - name.endswith(_CLOSING)
+        sources = [tensor for source in node.all_input_nodes for tensor in tensors_of(source)]
+        if _is_hook(node) and id(example_of(node)) in outputs:
+            # It gets a stage of its own, so that it is put on the real tensor.
+            cuts |= {node, node.next}
+            fresh.clear()
+            continue
+        # A function that returns its argument may have written to it, as relu may.
+        if not any(example_of(node) is source for source in sources):
+            read = fresh.intersection(map(storage_identity, sources)) - writes[node]
+            if any(leads_to[node] - {storage} for storage in read):
+                cuts.add(start)
+                fresh.clear()
+        touched = writes[node] | {outputs[id(t)] for t in tensors_of(node) if id(t) in outputs}
+        fresh.update(s for s in touched & storages if last_writes.get(s, node) <= node)
+    return cuts
+
+
+def _calls_of(module: GraphModule) -> list[Node]:
+    return [node for node in module.graph.nodes if node.op.startswith("call")]
+
+
+def _computes(node: Node) -> bool:
+    return not _is_hook(node) and any(map(tensors_of, (node, *node.all_input_nodes)))
+
+
+def _is_hook(node: Node) -> bool:
+    return name_of_node(node) == "register_hook"
+
+
+def _outputs_led_to(
+    calls: list[Node], writes: dict[Node, set[int]], outputs: set[int]
+) -> dict[Node, set[int]]:
+    """For each call, the storages of the outputs whose gradients may pass through it."""
+    by_storage = {storage: {storage} for storage in outputs}
+    by_node = {}
+    for node in reversed(calls):
+        # Under vmap, no tensor says that it requires gradients.
+        tracked = [t for t in tensors_of(node) if t.requires_grad or is_functorch_wrapped_tensor(t)]
+        made = writes[node].union(map(storage_identity, tracked))
+        by_node[node] = set[int]().union(*(by_storage.get(storage, ()) for storage in made))
+        for source in node.all_input_nodes:
+            for tensor in tensors_of(source):
+                by_storage.setdefault(storage_identity(tensor), set()).update(by_node[node])
+    return by_node
