@@ -23,7 +23,7 @@ from firesteel._lowering.partition import Link, Stage
 from firesteel._lowering.segment import Segment
 from firesteel._settings import Settings
 from firesteel._statistics import timed_stage
-from firesteel._tracing.capture import autocast_dtype
+from firesteel._tracing.observer import autocast_dtype
 from firesteel._tracing.tape import HostCall, Opaque, Slot, Storage, Symbolic, Tape, slots_in
 from firesteel._training.autograd import compile_with_gradients
 from firesteel._training.links import Level

@@ -5,63 +5,32 @@ then copied onto the tape wherever the same call recurs. Most Python calls make 
 that need not even run: Dynamo has noted its result already, and the lowering checks the note.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._C import DispatchKey
-from torch._dispatch.python import enable_python_dispatcher
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch._subclasses.fake_tensor import FakeTensorMode
 
-from firesteel import _core
 from firesteel._fallback import Origin
 from firesteel._tracing.metadata import (
-    describe_number,
-    describe_tensor,
-    find_bindings,
     make_fake,
-    storage_identity,
     torch_number,
 )
-from firesteel._tracing.strides import with_eager_strides
+from firesteel._tracing.observer import Observer, UntraceableError
 from firesteel._tracing.tape import (
     Call,
     HostCall,
     Literal,
     Meta,
-    MispredictionError,
     Slot,
     Step,
     Storage,
-    Symbolic,
-    leaves,
     map_leaves,
     slots_in,
 )
-from firesteel._tracing.writes import written_parameters
-
-aten = torch.ops.aten
-
-_DEVICE = torch.ops.prim.device.default
-_ITEM = aten._local_scalar_dense.default
-_LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
-# Their schemas do not say that they update the running statistics in training.
-_BATCH_NORMS = (aten.native_batch_norm.default, aten._batch_norm_impl_index.default)
-# Operators that give a view, though their schemas do not say so.
-_UNDECLARED_VIEWS = ("aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes")
-
-
-class UntraceableError(Exception):
-    """The call does something that the tape cannot express."""
-
-
-def autocast_dtype() -> torch.dtype | None:
-    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
 
 
 @dataclass
@@ -143,7 +112,7 @@ def capture(
 
     Autograd would expand composite operators before we see them, so it is off unless asked for.
     """
-    observer = _Observer(mode, known_symbols, prediction, corrects_strides)
+    observer = Observer(mode, known_symbols, prediction, corrects_strides)
     fakes = {slot: make_fake(slot.meta, mode) for slot in inputs}
     own_inputs = [observer.slot_for(fake) for fake in fakes.values()]
     for ours, theirs in zip(own_inputs, inputs, strict=True):
@@ -184,281 +153,19 @@ def capture(
     )
 
 
-class _Facts(NamedTuple):
-    is_composite: bool
-    has_autocast_rule: bool
-    is_view: bool
-    changes_metadata: bool
-    written: tuple[tuple[int, str], ...]
-    """The position and name of each argument that is written."""
-    is_predictable: bool
-    """It has a lowering, returns one tensor and writes only what its schema says."""
-
-
-@functools.cache
-def _facts(operator: OpOverload) -> _Facts:
-    def has_kernel(key: DispatchKey) -> bool:
-        name = operator.name()
-        return torch._C._dispatch_has_kernel(name) and operator.has_kernel_for_dispatch_key(key)
-
-    own_kernels = (
-        DispatchKey.CPU,
-        DispatchKey.CompositeExplicitAutograd,
-        DispatchKey.CompositeExplicitAutogradNonFunctional,
-    )
-    name = operator.name()
-    # Decompositions that PyTorch registers in Python for its own compiler do not count.
-    is_composite = torch._C._dispatch_has_kernel(name) and (
-        torch._C._dispatch_has_kernel_for_dispatch_key(name, DispatchKey.CompositeImplicitAutograd)
-        and not any(torch._C._dispatch_has_kernel_for_dispatch_key(name, k) for k in own_kernels)
-    )
-    return _Facts(
-        is_composite,
-        has_kernel(DispatchKey.AutocastCPU),
-        operator.namespace == "aten"
-        and (operator.is_view or operator._schema.name in _UNDECLARED_VIEWS),
-        torch.Tag.inplace_view in operator.tags,
-        written_parameters(operator),
-        _core.has_operator(str(operator))
-        and [str(result.type) for result in operator._schema.returns] == ["Tensor"]
-        and not any(
-            argument.name.startswith("running_") for argument in operator._schema.arguments
-        ),
-    )
-
-
-class _Observer(TorchDispatchMode):
-    """Sits above the fake mode and notes each call that passes through."""
-
-    def __init__(
-        self,
-        mode: FakeTensorMode,
-        known_symbols: set[Any],
-        prediction: Meta | None,
-        corrects_strides: bool,
-    ) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.predicted: torch.Tensor | None = None
-        self._prediction = prediction
-        self._corrects_strides = corrects_strides
-        self._mode = mode
-        self.steps: list[Step] = []
-        self.attributes: dict[Slot, torch.Tensor] = {}
-        self.reusable = True
-        self.departs_from_fakes = False
-        self._shape_env: Any = mode.shape_env
-        self._known_symbols = known_symbols
-        # The tensors are kept so that their identities stay theirs.
-        self._slots: dict[int, tuple[Slot, torch.Tensor]] = {}
-        self._storages: dict[int, Storage] = {}
-        self._autocast_suspended = False
-        self._autocast_rules_seen = 0
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Dynamo is off inside a backend, and its wrapper is slow.
-
-    def slot_for(self, tensor: torch.Tensor) -> Slot:
-        entry = self._slots.get(id(tensor))
-        if entry is not None:
-            return entry[0]
-        storage = self._storages.setdefault(storage_identity(tensor), Storage())
-        slot = Slot(describe_tensor(tensor), storage)
-        self._slots[id(tensor)] = slot, tensor
-        if not isinstance(tensor, FakeTensor):
-            self.attributes[slot] = tensor
-            self.reusable = False
-        return slot
-
-    def describe(self, value: Any) -> Any:
-        return map_leaves(
-            lambda leaf: (
-                self.slot_for(leaf) if isinstance(leaf, torch.Tensor) else describe_number(leaf)
-            ),
-            value,
-        )
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func is _DEVICE:
-            return args[0].fake_device
-        if func is aten.detach.default and self._was_just_created(args[0]):
-            return args[0]
-        if self.predicted is not None:
-            raise MispredictionError
-        prediction, self._prediction = self._prediction, None
-        if func is _ITEM:
-            return self._read_number(args[0])
-        if func in _LIFTS and not isinstance(args[0], FakeTensor):
-            result = func(*args)
-            self.steps.append(Literal(args[0], self.slot_for(result)))
-            return result
-
-        facts = _facts(func)
-        self._autocast_rules_seen += facts.has_autocast_rule
-        autocast = None
-        if not (facts.has_autocast_rule or self._autocast_suspended):
-            with (
-                torch.overrides.enable_reentrant_dispatch()
-            ):  # Autocast is always off inside a mode.
-                autocast = autocast_dtype()
-        call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)
-        call.reads = slots_in((call.args, call.kwargs))
-        call.autocast, call.no_grad = autocast, not torch.is_grad_enabled()
-        is_predictable = facts.is_predictable or (func is aten.batch_norm.default and not args[5])
-        if prediction is not None and is_predictable and not facts.written:
-            return self._predict(call, args, prediction)
-        if facts.is_composite:
-            return self._expand(call, args, kwargs)
-
-        only_writes_self = facts.written == ((0, "self"),) and not facts.changes_metadata
-        if is_predictable and only_writes_self:
-            result = args[0]
-        else:  # Only the definitions in Python take symbolic sizes.
-            with enable_python_dispatcher() if _is_symbolic(call) else contextlib.nullcontext():
-                result = self._laid_out(func, args, func(*args, **kwargs))
-        for position, name in facts.written:
-            for tensor in leaves(args[position] if position < len(args) else kwargs.get(name)):
-                if tensor is not None:
-                    self._note_write(call, tensor, facts.changes_metadata)
-        if facts.changes_metadata:
-            return result
-        if func in _BATCH_NORMS and args[5]:
-            call.writes += slots_in(call.args[3:5])
-        call.result = self.describe(result)
-        if func is aten._reshape_alias.default:
-            call.operator, call.args = aten.view.default, call.args[:2]
-        is_query = result is not None and not slots_in(call.result) and not call.writes
-        if not (is_query and func.namespace in ("aten", "prim")):
-            self.steps.append(call)
-        return result
-
-    def _was_just_created(self, tensor: torch.Tensor) -> bool:
-        """Functions such as torch.zeros detach their result, but only because we hold it too."""
-        last = self.steps[-1] if self.steps else None
-        return (
-            isinstance(last, Call)
-            and last.result is self.slot_for(tensor)
-            and (not last.reads or last.operator._schema.name.endswith("_like"))
-        )
-
-    def _laid_out(self, operator: OpOverload, args: Any, result: Any) -> Any:
-        eagers = with_eager_strides(operator, args, result) if self._corrects_strides else result
-        self.departs_from_fakes |= eagers is not result
-        return eagers
-
-    def _predict(self, call: Call, args: Any, meta: Meta) -> Any:
-        self.predicted = self._laid_out(call.operator, args, make_fake(meta, self._mode))
-        call.result, call.is_view, call.is_predicted = self.slot_for(self.predicted), False, True
-        self.steps.append(call)
-        return self.predicted
-
-    def _expand(self, call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
-        outer, self.steps = self.steps, []
-        was_suspended, rules_seen = self._autocast_suspended, self._autocast_rules_seen
-        # In eager, autocast applies inside a composite operator unless that has a rule itself.
-        self._autocast_suspended = call.autocast is None
-        try:
-            exclude = torch._C._SetExcludeDispatchKeyGuard
-            with self, exclude(DispatchKey.AutocastCPU, self._autocast_suspended):
-                if _is_symbolic(
-                    call
-                ):  # Some C++ definitions would fix the sizes; these are Dynamo's.
-                    result = call.operator.decompose(*args, **kwargs)
-                else:
-                    key = DispatchKey.CompositeImplicitAutograd
-                    result = call.operator._op_dk(key, *args, **kwargs)
-        finally:
-            inner, self.steps = self.steps, outer
-            self._autocast_suspended = was_suspended
-
-        call.result = self.describe(result)
-        written = {s.storage for step in inner if isinstance(step, Call) for s in step.writes}
-        call.writes = [slot for slot in call.reads if slot.storage in written]
-        cast_inside = call.autocast is not None and self._autocast_rules_seen > rules_seen
-        if inner and not cast_inside and _stands_alone(call):
-            call.expansion, call.is_view = inner, False
-            self.steps.append(call)
-        else:
-            self.steps += inner
-        return result
-
-    def _note_write(self, call: Call, tensor: torch.Tensor, only_metadata: bool) -> None:
-        old = self.slot_for(tensor)
-        meta = describe_tensor(tensor)
-        same_storage = self._storages.get(storage_identity(tensor)) is old.storage
-        if meta == old.meta and same_storage:
-            if not only_metadata:
-                call.writes.append(old)
-            return
-
-        name = call.operator._schema.name.removeprefix("aten::")
-        if not same_storage:
-            raise UntraceableError(f"{call.operator} gives a tensor other memory")
-        if 0 in old.meta.shape and (not only_metadata or name.startswith("resize")):
-            # An empty tensor grows, as an out= argument does.
-            new = Slot(meta, Storage())
-            self._storages[storage_identity(tensor)] = new.storage
-            sizes = (list(meta.shape), list(meta.strides))
-            options = {"dtype": meta.dtype, "device": tensor.device}
-            self.steps.append(Call(aten.empty_strided.default, sizes, options, new, [], []))
-            call.args, call.kwargs, call.reads = map_leaves(
-                lambda value: new if value is old else value, (call.args, call.kwargs, call.reads)
-            )
-            call.writes.append(new)
-        elif meta.storage_bytes != old.meta.storage_bytes:
-            raise UntraceableError(f"{call.operator} resizes a tensor's memory")
-        else:
-            new = Slot(meta, old.storage)
-            view = getattr(getattr(aten, name[:-1], None), call.operator._overloadname, None)
-            args, kwargs = call.args, call.kwargs
-            if not only_metadata:
-                raise UntraceableError(f"{call.operator} reshapes its out= argument")
-            if view is None or not view.is_view:
-                view = aten.as_strided.default
-                args, kwargs = (old, list(meta.shape), list(meta.strides)), {}
-            self.steps.append(Call(view, args, kwargs, new, [old], [], True, no_grad=call.no_grad))
-        old.successor = new
-        self._slots[id(tensor)] = new, tensor
-
-    def _read_number(self, tensor: Any) -> Any:
-        if not isinstance(tensor, FakeTensor) or tensor.constant is not None:
-            return _ITEM(tensor)
-        self.reusable = False
-        if (item := self.slot_for(tensor).item) is not None:
-            return torch_number(item)
-        if tensor.dtype.is_floating_point:
-            number = self._shape_env.create_unbacked_symfloat()
-        elif tensor.dtype == torch.bool:
-            number = self._shape_env.create_unbacked_symbool()
-        elif tensor.dtype.is_complex:
-            raise UntraceableError("it reads a complex number from a tensor")
-        else:
-            number = self._shape_env.create_unbacked_symint()
-        bindings = find_bindings(number, "{}", self._known_symbols)
-        self.steps.append(
-            HostCall(
-                torch.Tensor.item, (self.slot_for(tensor),), {}, None, bindings, only_reads=True
-            )
-        )
-        return number
-
-
-def _is_symbolic(call: Call) -> bool:
-    return any(slot.meta.symbolic_parts() for slot in call.reads) or any(
-        type(leaf) is Symbolic for leaf in leaves((call.args, call.kwargs))
-    )
-
-
-def _stands_alone(call: Call) -> bool:
-    """Whether a composite call can take its expansion's place without hiding any aliasing."""
-    results = list(leaves(call.result))
-    if not all(type(result) is Slot for result in results):
-        return False
-    if any(slot.successor is not None for slot in call.reads):
-        return False
-    fresh = [slot for slot in results if slot not in call.reads]
-    storages = {slot.storage for slot in fresh} - {slot.storage for slot in call.reads}
-    return len(storages) == len(fresh) and not any(slot.meta.is_expanded for slot in fresh)
+def key_of(value: Any, numbering: dict[Slot, int]) -> Any:
+    """Equal for arguments that make a function call the same operators. Numbers their tensors."""
+    kind = type(value)
+    if kind is Slot:
+        return value.meta, numbering.setdefault(value, len(numbering))
+    if kind is int or kind is str or value is None:
+        return value
+    if isinstance(value, tuple | list):
+        return kind, *[key_of(item, numbering) for item in value]
+    if isinstance(value, dict):
+        return dict, *[(name, key_of(item, numbering)) for name, item in value.items()]
+    if kind is slice:
+        return slice, key_of((value.start, value.stop, value.step), numbering)
+    if isinstance(value, float | complex):
+        return kind, repr(value)  # Tells -0.0 from 0.0.
+    return kind, value if kind.__hash__ is not None else id(value)

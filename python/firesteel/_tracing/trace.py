@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from firesteel._fallback import Fallback, NotCompilableError, Origin, module_path, summary
-from firesteel._tracing.capture import Capture, UntraceableError, autocast_dtype, capture
+from firesteel._tracing.capture import Capture, capture, key_of
 from firesteel._tracing.control_flow import INLINED, STRUCTURED
 from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.metadata import (
@@ -23,6 +23,7 @@ from firesteel._tracing.metadata import (
     storage_identity,
     tensors_of,
 )
+from firesteel._tracing.observer import UntraceableError, autocast_dtype
 from firesteel._tracing.screening import (
     has_history,
     is_pytorchs_own,
@@ -256,7 +257,7 @@ class _Tracer:
             return self._set_switch(_function_of(node), args, kwargs)
 
         numbering: dict[Slot, int] = {}
-        key: Any = (target, _key(args, numbering), _key(kwargs, numbering))
+        key: Any = (target, key_of(args, numbering), key_of(kwargs, numbering))
         inputs = list(numbering)
         tracked = [] if is_pytorchs_own(node) else _requiring_grad(node, args, kwargs)
         key = key, *[numbering[slot] for slot in tracked]
@@ -433,24 +434,6 @@ class _Tracer:
             self._origins[stack] = Origin.of(stack)
         origin = self._origins[stack]
         return Origin(origin.path, origin.line, origin.code, module)
-
-
-def _key(value: Any, numbering: dict[Slot, int]) -> Any:
-    """Equal for arguments that make a function call the same operators. Numbers their tensors."""
-    kind = type(value)
-    if kind is Slot:
-        return value.meta, numbering.setdefault(value, len(numbering))
-    if kind is int or kind is str or value is None:
-        return value
-    if isinstance(value, tuple | list):
-        return kind, *[_key(item, numbering) for item in value]
-    if isinstance(value, dict):
-        return dict, *[(name, _key(item, numbering)) for name, item in value.items()]
-    if kind is slice:
-        return slice, _key((value.start, value.stop, value.step), numbering)
-    if isinstance(value, float | complex):
-        return kind, repr(value)  # Tells -0.0 from 0.0.
-    return kind, value if kind.__hash__ is not None else id(value)
 
 
 def _requiring_grad(node: Node, args: Any, kwargs: Any) -> list[Slot]:

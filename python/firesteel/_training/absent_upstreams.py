@@ -10,7 +10,9 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
+from torch._dynamo import compiled_autograd
 from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from firesteel._tracing.metadata import example_of
 from firesteel._tracing.screening import has_history
@@ -19,6 +21,13 @@ aten = torch.ops.aten
 
 # Where the gradients of several uses meet.
 _JOINS = (aten.add.Tensor, aten.cat.default, aten.stack.default)
+
+
+def can_pass_absent_upstreams(module: GraphModule) -> bool:
+    """Compiled autograd and the wrapping of subclasses need a tensor in each place."""
+    if torch._dynamo.config.compiled_autograd or compiled_autograd.compiled_autograd_enabled:
+        return False
+    return not any(is_traceable_wrapper_subclass(example_of(node)) for node in module.graph.nodes)
 
 
 def passing_absent_upstreams(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,9 +40,7 @@ def passing_absent_upstreams(run: Callable[..., Any]) -> Callable[..., Any]:
         for tensor in filter(has_history, itertools.chain(results, args)):
             node = _find_node(tensor.grad_fn, first_node)
             if node is not None:
-                # The wrapping of subclasses needs a tensor in each place.
-                if node._forward_cls.maybe_subclass_metadata is None:
-                    node.register_prehook(_make_no_zeros)
+                node.register_prehook(_make_no_zeros)
                 break
         return results
 
@@ -50,7 +57,7 @@ def _find_node(node: Any, first_node: int) -> Any:
 
 
 def _make_no_zeros(_: object) -> None:
-    # Not sooner, since compiled autograd runs the backward graph as it is.
+    # Not sooner, since compiled autograd may be turned on for the backward pass alone.
     if not torch.compiler.is_compiling():
         node: Any = torch._C._current_autograd_node()
         if node is not None:

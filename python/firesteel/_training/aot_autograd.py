@@ -21,6 +21,7 @@ from firesteel._statistics import compiling, timed_stage
 from firesteel._tracing.metadata import example_of, storage_identity
 from firesteel._tracing.writes import written_arguments
 from firesteel._training.absent_upstreams import (
+    can_pass_absent_upstreams,
     passing_absent_upstreams,
     upstreams_of,
     without_upstreams,
@@ -46,7 +47,8 @@ def compile_through_aot_autograd(
 
     def compile_stage(stage: GraphModule, inputs: Sequence[object]) -> Runner:
         run: Runner = route(stage, inputs)
-        return passing_absent_upstreams(run) if training else run
+        passes_none = training and can_pass_absent_upstreams(stage)
+        return passing_absent_upstreams(run) if passes_none else run
 
     written, others = _tensor_positions(module)
     route = aot_autograd(

@@ -5,6 +5,7 @@ AOTAutograd makes one node of whatever it is given, so each stage is given to it
     features = f(x); logits = g(features)   ->   one stage for f, and one for g
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch.fx.passes.split_module import split_module
 from firesteel._tracing.metadata import example_of, storage_identity, tensors_of
 from firesteel._tracing.screening import has_history, name_of_node
 from firesteel._tracing.writes import storages_written_by
+from firesteel._training.absent_upstreams import can_pass_absent_upstreams
 
 Runner = Callable[..., Any]
 
@@ -30,7 +32,7 @@ def compile_in_stages(
     example_inputs: Sequence[object],
     compile_stage: Callable[[GraphModule, Sequence[object]], Runner],
 ) -> Runner:
-    cuts = _find_cuts(module)
+    cuts = _find_cuts(module, not can_pass_absent_upstreams(module))
     if not cuts:
         return compile_stage(module, example_inputs)
     stage_of, stage = {}, 0
@@ -76,8 +78,12 @@ def _compiled(
     return run_stage
 
 
-def _find_cuts(module: GraphModule) -> set[Node]:
-    """The first node of each stage but the first."""
+def _find_cuts(module: GraphModule, parts_outputs: bool) -> set[Node]:
+    """The first node of each stage but the first.
+
+    With `parts_outputs`, all of a stage leads to the same outputs. Autograd then leaves out the
+    stages that only unused outputs depend on.
+    """
     given = {id(example_of(node)) for node in module.graph.find_nodes(op="placeholder")}
     outputs = {
         id(example): storage_identity(example)
@@ -87,6 +93,10 @@ def _find_cuts(module: GraphModule) -> set[Node]:
     storages = set(outputs.values())
     if len(storages) < 2:
         return set()
+    for item in module.graph.find_nodes(op="call_function", target=operator.getitem):
+        source = item.all_input_nodes[0]
+        if isinstance(example_of(source), tuple | list):  # A tuple cannot pass between stages.
+            source.append(item)
     calls = _calls_of(module)
     writes = {node: storages_written_by(node) for node in calls}
     last_writes = {storage: node for node in calls for storage in writes[node]}
@@ -94,6 +104,7 @@ def _find_cuts(module: GraphModule) -> set[Node]:
 
     cuts: set[Node] = set()
     fresh: set[int] = set()  # The memory of the outputs that the present stage has finished.
+    goals: set[int] = set()  # That of the outputs which it leads to.
     depth, start = 0, calls[0]
     for node in calls:
         name = name_of_node(node)
@@ -108,9 +119,12 @@ def _find_cuts(module: GraphModule) -> set[Node]:
         # A function that returns its argument may have written to it, as relu may.
         if not any(example_of(node) is source for source in sources):
             read = fresh.intersection(map(storage_identity, sources)) - writes[node]
-            if any(leads_to[node] - {storage} for storage in read):
+            has_other_goals = bool(goals) and leads_to[node] not in (goals, set())
+            uses_output = any(leads_to[node] - {storage} for storage in read)
+            if uses_output or (parts_outputs and has_other_goals):
                 cuts.add(start)
                 fresh.clear()
+            goals = leads_to[node] or goals
         touched = writes[node] | {outputs[id(t)] for t in tensors_of(node) if id(t) in outputs}
         fresh.update(s for s in touched & storages if last_writes.get(s, node) <= node)
     return cuts

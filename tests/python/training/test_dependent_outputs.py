@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from harness import compile_strictly
 from torch import nn
 from torch._dynamo import compiled_autograd
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 from training_harness import TrainingActivity, assert_close, leaf, on_both_routes
 
@@ -227,3 +228,29 @@ def test_a_graph_whose_result_is_not_used_by_the_next(autodiff):
     x, w = leaf(3), leaf(3)
     second(x, first(w))[0].sum().backward()
     assert_close([x.grad, w.grad], [x.cos(), None])
+
+
+def two_heads(x, a, b):
+    left, right = (x * 2).chunk(2)
+    return left.sin() * a, right.cos() * b
+
+
+def test_an_unused_output_that_is_a_subclass():
+    args = [TwoTensor(torch.randn(n), torch.randn(n)).requires_grad_() for n in (6, 3, 3)]
+    compile_strictly(two_heads)(*args)[0].sum().backward()
+    assert_close([args[1].grad.a, args[2].grad], [(args[0].a[:3] * 2).sin(), None])
+
+
+@on_both_routes
+def test_an_unused_output_under_compiled_autograd(autodiff):
+    def heads_and_step(*args):
+        outputs = two_heads(*args)
+        torch._dynamo.graph_break()
+        outputs[0].sum().backward()
+
+    ours = leaf(6), leaf(3), leaf(3)
+    theirs = copy.deepcopy(ours)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        compile_strictly(heads_and_step, autodiff=autodiff, fullgraph=False)(*ours)
+    heads_and_step(*theirs)
+    assert_close(*[[tensor.grad for tensor in args] for args in (ours, theirs)])
