@@ -5,18 +5,20 @@ AOTAutograd makes one node of whatever it is given, so each stage is given to it
     features = f(x); logits = g(features)   ->   one stage for f, and one for g
 """
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.passes.split_module import split_module
 
 from firesteel._tracing.metadata import example_of, storage_identity, tensors_of
-from firesteel._tracing.screening import has_history, name_of_node
+from firesteel._tracing.screening import has_history, is_pytorchs_own, name_of_node
 from firesteel._tracing.writes import storages_written_by
 from firesteel._training.absent_upstreams import can_pass_absent_upstreams
 
@@ -39,6 +41,7 @@ def compile_in_stages(
     for node in module.graph.nodes:
         stage += node in cuts
         stage_of[node] = stage
+    _remake_views(module, stage_of)
     whole = split_module(module, module, stage_of.__getitem__, keep_original_order=True)
     mode = torch._guards.TracingContext.get().fake_mode
     assert mode is not None
@@ -51,6 +54,41 @@ def compile_in_stages(
         whole.graph.erase_node(node)
     whole.recompile()
     return whole.forward
+
+
+def _remake_views(module: GraphModule, stage_of: dict[Node, int]) -> None:
+    """Each stage makes its own, since with subclasses no two of its results may share memory."""
+    outputs = {id(example_of(node)) for node in module.graph.output_node().all_input_nodes}
+    firsts = {stage: node for node, stage in reversed(stage_of.items())}
+
+    @functools.cache
+    def in_stage(node: Node, stage: int) -> Node:
+        if stage_of[node] == stage or id(example_of(node)) in outputs or not _is_view(node):
+            return node
+        sources = {source: in_stage(source, stage) for source in node.all_input_nodes}
+        with module.graph.inserting_before(firsts[stage]):
+            view = module.graph.node_copy(node, sources.__getitem__)
+        stage_of[view] = stage
+        return view
+
+    for node in _calls_of(module):
+        for source in node.all_input_nodes:
+            node.replace_input_with(source, in_stage(source, stage_of[node]))
+
+
+def _is_view(node: Node) -> bool:
+    """One that autograd records, and that may be made again without any other effect."""
+    if not node.all_input_nodes or isinstance(node.target, HigherOrderOperator):
+        return False
+    source, results = node.all_input_nodes[0], tensors_of(node)
+    bases = set(map(storage_identity, tensors_of(source)))
+    return (
+        is_pytorchs_own(node)
+        and bool(results)
+        and example_of(node) is not example_of(source)
+        and all(has_history(view) and storage_identity(view) in bases for view in results)
+        and not storages_written_by(node)
+    )
 
 
 def _compiled(
