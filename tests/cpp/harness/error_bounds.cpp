@@ -304,15 +304,18 @@ class Bounds {
         scores(abs(query) + given(operands_[0]->error), abs(key) + given(operands_[1]->error));
     Value shift = high * (1 + noise(keys.back())) - scores(abs(query), abs(key));
     std::optional<Value> bias;
-    if (operands_.size() > 3) {
+    const auto& attributes = node_.get<AttentionAttributes>();
+    if (attributes.has_bias) {
       bias = given(operands_[3]->value);
       shift = shift + given(operands_[3]->error) + finite_abs(*bias) * (2 * epsilon_);
     }
     const Value growth = expm1(2 * reduce(shift, Primitive::Maximum, {last})) +
                          (2 * noise(keys[keys.size() - 2])) + (kUlpsOfMaths * epsilon_);
     const auto average = [&](Value x) {
-      return attention(query, key, x, bias, scale,
-                       node_.get<AttentionAttributes>().causality != Causality::None);
+      if (!attributes.has_mask)
+        return attention(query, key, x, bias, scale, attributes.causality != Causality::None);
+      const ScoreMask mask{not_equal(given(operands_.back()->value), 0), attributes.filler};
+      return written_attention(query, key, x, bias, mask, scale);
     };
     const Value flushed = reduce(abs(value), Primitive::Maximum, {last - 1}) * tiny(result_.dtype);
     return given.compute(average(abs(value)) * growth + flushed +

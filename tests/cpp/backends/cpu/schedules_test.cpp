@@ -123,6 +123,17 @@ TEST(Winograd, ServesOddSizesAndEveryPadding) {
   }
 }
 
+TEST(WrittenAttention, FillsHiddenScoresForFewQueriesAndForMany) {
+  for (const std::int64_t queries : {2, 21}) {
+    Example example(2);
+    const Size keys = example.parameter({37, 1}, 1, 64);
+    const ScoreMask mask{example.floats({queries, keys}) < 0, -2};
+    output(written_attention(example.floats({2, queries, 5}), example.floats({2, keys, 5}),
+                             example.floats({2, keys, 7}), example.floats({keys}), mask, 0.3));
+    expect_right(example);
+  }
+}
+
 TEST(SingleQueries, ServeRaggedHeadsAndCachesOfAnyLength) {
   struct Case {
     std::int64_t queries, depth, width;
