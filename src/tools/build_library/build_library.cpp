@@ -28,7 +28,7 @@ NarrowNumbers narrow_numbers_in(const exported::ExportedModel& exported) {
                                [&](const Node& node) { return node.type.dtype == dtype; });
   };
   return {.bytes = exported.quantized().products > 0 || has(DType::Int8),
-          .bfloat16 = has(DType::BFloat16)};
+          .bfloat16 = exported.options().rounds_to_bfloat16 || has(DType::BFloat16)};
 }
 
 Toolchain find_toolchain(const std::string& architecture, const std::string& linker) {
@@ -141,7 +141,8 @@ class OutputFolder {
     std::filesystem::path path;
     for (const std::filesystem::path& part : std::filesystem::path(folder)) {
       std::error_code problem;
-      if (std::filesystem::create_directory(path /= part, problem)) made_.push_front(path);
+      path /= part;
+      if (std::filesystem::create_directory(path, problem)) made_.push_front(path);
       if (problem) {
         fail(ErrorKind::Invalid, "cannot make the folder {}: {}", folder, problem.message());
       }
