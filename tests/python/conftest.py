@@ -2,8 +2,13 @@ from collections.abc import Iterator
 
 import pytest
 import torch
+from slices import SLICE
 
 pytest.register_assert_rewrite("harness", "training_harness")
+
+
+def pytest_report_header() -> str:
+    return f"operator tests: FIRESTEEL_TEST_SLICE={SLICE}"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,6 +7,9 @@ which readers do not see, stand beside them:
     Python that makes what the samples take for granted, such as a tiny `model`
     -->
     <!-- not run: the reason, for the block on the next line -->
+
+Of a sample that is not run, the syntax and the files and targets that it names are checked.
+test_cpp_front_end.py compiles the C++ samples.
 """
 
 import os
@@ -29,13 +32,13 @@ BLOCK = re.compile(
 OTHER_LANGUAGES = ("", "c", "cmake", "cpp", "json")
 
 
-def samples_of(text):
+def samples_of(text, excused=False):
     """The language and the code of each, with blank lines before it that keep its line numbers."""
     for block in BLOCK.finditer(text):
         part = "code" if block["setup"] is None else "setup"
         language = "python" if part == "setup" else block["language"]
         assert language in ("python", "sh", *OTHER_LANGUAGES)
-        if language not in OTHER_LANGUAGES and not block["excuse"]:
+        if language not in OTHER_LANGUAGES and bool(block["excuse"]) == excused:
             yield language, "\n" * text.count("\n", 0, block.start(part)) + block[part]
 
 
@@ -56,7 +59,40 @@ def anchors_of(page):
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def check_unrun(language, code):
+    if language == "python":
+        compile(code, "sample", "exec")
+        return
+    subprocess.run(["sh", "-nc", code], check=True)
+    commands = re.sub(r"#.*", "", code)
+    makefile = (CHECKOUT / "Makefile").read_text()
+    for target in re.findall(r"^make ([\w-]+)", commands, re.MULTILINE):
+        assert f"\n{target}:" in makefile, target
+    for path in re.findall(r"(?<![\w/])(?:build/dev|docs|examples|tests)/[\w./-]+", commands):
+        assert (CHECKOUT / path).exists(), path
+
+
+def pages_with_samples(excused):
+    return [
+        pytest.param(page, id=page.name)
+        for page in PAGES
+        if any(samples_of(page.read_text(encoding="utf-8"), excused))
+    ]
+
+
+@pytest.mark.parametrize("page", pages_with_samples(excused=True))
+def test_the_samples_that_are_not_run_name_what_exists(page):
+    for language, code in samples_of(page.read_text(encoding="utf-8"), excused=True):
+        check_unrun(language, code)
+
+
+@pytest.mark.parametrize("sample", ["make absent", "build/dev/absent --help"])
+def test_a_sample_that_names_what_is_gone_fails(sample):
+    with pytest.raises(AssertionError, match="absent"):
+        check_unrun("sh", sample)
+
+
+@pytest.mark.parametrize("page", pages_with_samples(excused=False))
 def test_the_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -9,10 +9,13 @@ from benchmarks.workload import TOLERANCE, Workload, build, relative_error, requ
 pytestmark = pytest.mark.usefixtures("without_gradients")
 
 
-def download(load):
+def require_hub(name):
+    """Only a hub that is out of reach excuses a test, not a model that fails to load."""
+    from huggingface_hub import errors, hf_hub_download
+
     try:
-        return load()
-    except (OSError, RuntimeError) as error:
+        hf_hub_download(name, "config.json")
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
         pytest.skip(f"the Hugging Face hub is out of reach: {error}")
 
 
@@ -20,8 +23,9 @@ def test_pretrained_distilgpt2_writes_eagers_tokens():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     name = "distilbert/distilgpt2"
-    tokenizer = download(lambda: AutoTokenizer.from_pretrained(name))
-    model = download(lambda: AutoModelForCausalLM.from_pretrained(name))
+    require_hub(name)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name)
     prompt = tokenizer("A spark from the flint fell on", return_tensors="pt")
 
     def generate():
@@ -37,7 +41,9 @@ def test_pretrained_distilgpt2_writes_eagers_tokens():
 def test_pretrained_resnet18_gives_eagers_classes():
     import timm
 
-    model = download(lambda: timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True))
+    name = "timm/resnet18.a1_in1k"
+    require_hub(name)
+    model = timm.create_model(f"hf_hub:{name}", pretrained=True)
     # Stripes of several widths, which a trained network tells apart.
     ramp = torch.arange(224.0)
     images = torch.stack(

@@ -44,7 +44,8 @@ class Reference:
         assert len(actual) == len(expected)
         for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
             if not isinstance(theirs, torch.Tensor):
-                assert ours == theirs or ours != ours or position >= len(tree_leaves(result))
+                assert not isinstance(ours, torch.Tensor)
+                assert ours == theirs or (ours != ours and theirs != theirs), (ours, theirs)
                 continue
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             assert ours.layout == theirs.layout

@@ -69,6 +69,15 @@ FALLBACKS = _by_name(
 )
 """The entries, or entry-variant pairs, of which a sample may need the fallback."""
 
+REFUSALS = (
+    "an einsum of narrow integers",
+    "interpolating integers",
+    "negative circular padding",
+    "this dropout in training mode",
+    "updating the running",
+)
+"""The reasons for which the table may refuse a direct call from an entry outside FALLBACKS."""
+
 SKIPS = _by_name(
     {
         "eager runs it only on a GPU": """

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+from slices import SLICE, SLICES
 from torch.testing._internal import common_methods_invocations
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -18,8 +19,6 @@ SEED = int(os.environ.get("FIRESTEEL_TEST_SEED", "0"))
 if SCOPE not in ("slice", "all", "exhaustive"):
     raise ValueError(f"FIRESTEEL_CONFORMANCE must be slice, all or exhaustive, not {SCOPE!r}")
 
-# The slice takes one in this many pairs of an entry and a variant.
-SLICE_STRIDE = 12
 
 # Random entries seed the generator around each call, which Dynamo cannot capture.
 common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
@@ -121,7 +120,7 @@ def _digest(name, variant):
 
 
 def is_selected(name, variant):
-    return SCOPE != "slice" or _digest(name, variant) % SLICE_STRIDE == 0
+    return SCOPE != "slice" or _digest(name, variant) % SLICES == SLICE
 
 
 def _some(inputs, count, digest):

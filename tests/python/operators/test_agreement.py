@@ -1,6 +1,7 @@
 """The comparison behind test_op_db.py must notice wrong results."""
 
 import pytest
+import samples
 import torch
 from agreement import Reference
 from samples import Sample
@@ -21,6 +22,25 @@ def test_a_wrong_result_is_refused(spoil):
     reference.check(sample.args[0].exp(), sample)
     with pytest.raises(AssertionError):
         reference.check(spoil(sample.args[0].exp()), sample)
+
+
+def test_a_nan_scalar_agrees_only_with_nan():
+    nan = float("nan")
+    for given, wrong in ((1.0, nan), (nan, 1.0)):
+        sample = Sample((torch.tensor(given),), {})
+        reference = Reference("item", torch.Tensor.item, sample)
+        reference.check(given, sample)
+        with pytest.raises(AssertionError):
+            reference.check(wrong, sample)
+
+
+def test_the_slices_cover_the_table_once(monkeypatch):
+    taken = []
+    for number in range(samples.SLICES):
+        monkeypatch.setattr(samples, "SCOPE", "slice")
+        monkeypatch.setattr(samples, "SLICE", number)
+        taken += [name for name in samples.ENTRIES if samples.is_selected(name, "float32")]
+    assert sorted(taken) == sorted(samples.ENTRIES)
 
 
 def test_a_changed_argument_is_refused():

@@ -7,7 +7,7 @@ torch.compile never hands over: composite views, and calls whose results are not
 import pytest
 import torch
 from agreement import GradientReference, Reference
-from expectations import ANY_TIE, DIFFERENT_AT_EXTREMES, SKIPS
+from expectations import ANY_TIE, DIFFERENT_AT_EXTREMES, FALLBACKS, REFUSALS, SKIPS
 from samples import ENTRIES, VARIANTS, Sample, draw_many, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -74,6 +74,7 @@ def lower_and_evaluate(operator, sample, expected):
 
 
 def check(name, operator, sample):
+    """Says whether the call was compared, and not refused."""
     kept = 1 if operator.overloadpacket.__name__.startswith(ONLY_FIRST_RESULT) else None
 
     def eager(*args, **kwargs):
@@ -86,8 +87,9 @@ def check(name, operator, sample):
     ours = sample.copy()
     try:
         results = lower_and_evaluate(operator, ours, reference.result)
-    except NotImplementedError:
-        return  # test_op_db.py says which refusals are allowed.
+    except NotImplementedError as error:
+        assert name in FALLBACKS or any(reason in str(error) for reason in REFUSALS), error
+        return False
     if torch.Tag.inplace_view in operator.tags:
         # The table gives the new view, which a front end puts in the argument's place.
         ours = Sample((results[0], *ours.args[1:]), ours.kwargs)
@@ -95,12 +97,19 @@ def check(name, operator, sample):
         reference.check(tuple(results), ours)
     except AssertionError as error:
         raise AssertionError(f"{error}\nfor {operator}{sample}") from None
+    return True
+
+
+def skip_unless_any(compared):
+    if not any(compared):
+        pytest.skip("each of its calls is refused" if compared else "it makes no call of the table")
 
 
 @pytest.mark.parametrize("name", [name for name in ENTRIES if is_selected(name, "lowerings")])
 def test_lowering_agrees_with_eager(name):
     if name in SKIPS:
         pytest.skip(SKIPS[name])
+    compared = []
     for dtype, own in DTYPES.items():
         if dtype not in ENTRIES[name].supported_dtypes("cpu") or f"{name}-{own.name}" in SKIPS:
             continue
@@ -110,8 +119,8 @@ def test_lowering_agrees_with_eager(name):
             # Autograd would expand composite operators before the mode sees them.
             with torch._C._AutoDispatchBelowAutograd(), Calls() as calls:
                 ENTRIES[name].op(*sample.args, **sample.kwargs)
-            for operator, arguments in calls.made:
-                check(name, operator, arguments)
+            compared += [check(name, *call) for call in calls.made]
+    skip_unless_any(compared)
 
 
 @pytest.mark.parametrize(
@@ -125,6 +134,7 @@ def test_lowering_agrees_with_eager(name):
 def test_backward_operators_agree_with_eager(name):
     if name in SKIPS:
         pytest.skip(SKIPS[name])
+    compared = []
     for sample in draw_many(name, torch.float32, requires_grad=True):
         result = ENTRIES[name].op(*sample.args, **sample.kwargs)
         with Calls() as calls:
@@ -132,4 +142,5 @@ def test_backward_operators_agree_with_eager(name):
         for operator, arguments in calls.made:
             if "backward" in operator.name():
                 with torch.no_grad():
-                    check(name, operator, arguments)
+                    compared.append(check(name, operator, arguments))
+    skip_unless_any(compared)
