@@ -6,11 +6,14 @@ JOBS ?= $(shell nproc)
 ARGS ?=
 
 python := $(abspath $(VENV))/bin/python
+# Threads that spin while they wait would take the other workers' cores.
+pytest := OMP_WAIT_POLICY=passive $(python) -m pytest --numprocesses $(JOBS) --maxprocesses 4 \
+          --dist worksteal
 cpp_files = $(shell find benchmarks examples include python src tests -name '*.cpp' -o -name '*.h')
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-.PHONY: help packages venv configure build demo test test-cpp test-python lint lint-quick tidy \
-        format bench bench-exported fuzz zoo conformance sanitize check-install clean
+.PHONY: help packages venv configure build demo test test-cpp test-python sweep lint \
+        lint-quick tidy format bench bench-exported fuzz zoo conformance sanitize check-install clean
 .NOTPARALLEL:
 
 help:
@@ -22,14 +25,18 @@ packages:
 venv: packages
 	@scripts/prepare-venv.sh $(VENV)
 
-configure: venv
+configure: packages
+	@scripts/prepare-venv.sh $(VENV) --build-only
 	cmake --preset dev -DPython_EXECUTABLE=$(python) --log-level=WARNING
 
+# Runs a command while the Python packages are installed.
+with_venv = scripts/prepare-venv.sh $(VENV) & $(1); status=$$?; wait $$! && exit $$status
+
 build: configure ## Build the compiler, its Python module and its tests
-	cmake --build --preset dev --parallel $(JOBS)
+	@$(call with_venv,cmake --build --preset dev --parallel $(JOBS))
 
 demo: configure ## Compile ResNet-50; print compile time, speed against eager and error
-	cmake --build --preset dev --parallel $(JOBS) --target _core
+	@$(call with_venv,cmake --build --preset dev --parallel $(JOBS) --target _core)
 	$(python) examples/resnet50.py
 
 test: test-cpp test-python ## Run the GoogleTest and pytest suites
@@ -38,7 +45,11 @@ test-cpp: build
 	ctest --preset dev --parallel $(JOBS)
 
 test-python: build
-	$(python) -m pytest $(ARGS)
+	$(pytest) $(ARGS)
+
+sweep: build ## Run the tests with ten times the random cases, every operator and the long ones
+	FIRESTEEL_TEST_SCALE=10 ctest --preset dev --parallel $(JOBS) --timeout 7200
+	FIRESTEEL_CONFORMANCE=all $(pytest) -m "" $(ARGS)
 
 lint: lint-quick tidy ## Check with clang-format, import-linter, ruff, mypy and clang-tidy
 
@@ -50,7 +61,8 @@ lint-quick: venv
 	$(python) -m ruff check
 	$(python) -m mypy
 
-tidy: build
+tidy: configure
+	@scripts/install-packages.sh --lint
 	@$(python) scripts/tidy.py --jobs $(JOBS) build/dev $(or $(FILES),$(filter %.cpp,$(cpp_files)))
 
 format: build ## Rewrite the sources in the project's style, and the list of operators
@@ -75,7 +87,7 @@ zoo: build ## Check forty more architectures against eager
 	$(python) -m benchmarks.zoo $(ARGS)
 
 conformance: build ## Run all of PyTorch's operator tests against eager
-	FIRESTEEL_CONFORMANCE=all $(python) -m pytest tests/python/operators $(ARGS)
+	FIRESTEEL_CONFORMANCE=all $(pytest) -m "" tests/python/operators $(ARGS)
 
 sanitize: packages ## Run the C++ tests under ASan and UBSan
 	cmake --preset sanitize --log-level=WARNING

@@ -35,7 +35,7 @@ check() {
     exit 1
   fi
   env -i PATH= HOME="$venv" "$venv/bin/python" "$folder/resnet50.py"
-  env -i PATH= "$venv/bin/firesteel" bench "$checkout/tests/archives/2.14/text.pt2" --runs 10
+  env -i PATH= "$venv/bin/firesteel" bench "$checkout/tests/data/archives/2.14/text.pt2" --runs 10
 }
 
 git clone --quiet "$checkout" "$folder/source"

@@ -31,6 +31,8 @@ def wrong_includes(path: str, text: str, layers: Layers) -> Iterator[str]:
         yield f"src/{path} is in no layer"
         return
     for header in re.findall(r'^#include ["<](.*)[">]', text, re.MULTILINE):
+        if ".." in header.split("/"):
+            yield f"src/{path} includes {header}; name a header by its path from src/"
         other = layer_of(header, layers)
         if other is not None and other not in layers[own]:
             yield f"src/{path} includes {header}, but {own} does not build on {other}"

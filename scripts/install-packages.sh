@@ -1,14 +1,17 @@
 #!/usr/bin/env bash
+# Usage: install-packages.sh [--lint]
 # Installs the system packages that are missing. Without apt, says what to install.
 set -euo pipefail
 
 packages=(
-  ccache clang-19 clang-format-19 clang-tidy-19 cmake g++ git libclang-rt-19-dev libcli11-dev
+  ccache clang-19 clang-format-19 cmake g++ git libclang-rt-19-dev libcli11-dev
   libdeflate-dev libdlpack-dev libfmt-dev libgmock-dev libgtest-dev libzstd-dev lld-19 llvm-19-dev
   ninja-build nlohmann-json3-dev python3-dev python3-venv qemu-user zlib1g-dev
 )
 # The tests build a library for AArch64, and run it under qemu-user.
 [[ $(uname -m) == aarch64 ]] || packages+=(g++-aarch64-linux-gnu)
+# Apart, since building and testing need no more than Ubuntu 24.04 has.
+[[ ${1:-} != --lint ]] || packages+=(clang-22 clang-tidy-22)
 
 if ! command -v apt-get >/dev/null; then
   absent=()
@@ -18,7 +21,8 @@ if ! command -v apt-get >/dev/null; then
   ((${#absent[@]} == 0)) && exit 0
   cat >&2 <<END
 Not found: ${absent[*]}. Set-up is automatic only on Debian and Ubuntu. Please install
-  LLVM 19 with its static libraries, and clang, lld, clang-format and clang-tidy 19
+  LLVM 19 with its static libraries, and clang, lld and clang-format 19
+  for `make tidy`, clang and clang-tidy 22
   CMake 3.22 or later, Ninja, ccache and g++
   the development files of CLI11, DLPack, {fmt}, GoogleTest, GoogleMock, libdeflate, nlohmann/json,
     zlib and zstd
@@ -48,6 +52,7 @@ echo "Installing ${missing[*]}"
 # One broken source that has nothing to do with these packages should not stop the set-up.
 "${as_root[@]}" apt-get update -qq || echo "Some package lists are out of date; going on." >&2
 if ! "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}"; then
-  echo "apt failed. LLVM 19 is packaged from Debian 12 and Ubuntu 24.04 on." >&2
+  echo "apt failed. LLVM 19 is packaged from Debian 12 and Ubuntu 24.04 on. clang-tidy 22, which" \
+    "only make tidy needs, is in Debian 12's updates and in LLVM's own apt repository." >&2
   exit 1
 fi

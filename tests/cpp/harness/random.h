@@ -55,11 +55,13 @@ class Random {
 };
 
 // The seeds of a property test: `quick` of them from 0, unless FIRESTEEL_TEST_SEED names the first
-// or FIRESTEEL_TEST_CASES their number. A seed without a number is run alone.
+// or FIRESTEEL_TEST_CASES their number. A seed without a number is run alone. FIRESTEEL_TEST_SCALE
+// multiplies `quick`.
 inline std::vector<std::uint64_t> seeds(int quick) {
   const char* first = std::getenv("FIRESTEEL_TEST_SEED");
   const char* cases = std::getenv("FIRESTEEL_TEST_CASES");
-  const int usual = first != nullptr ? 1 : quick;
+  const char* scale = std::getenv("FIRESTEEL_TEST_SCALE");
+  const int usual = first != nullptr ? 1 : quick * (scale != nullptr ? std::atoi(scale) : 1);
   std::vector<std::uint64_t> all(cases != nullptr ? std::strtoull(cases, nullptr, 10) : usual);
   std::uint64_t next = first != nullptr ? std::strtoull(first, nullptr, 10) : 0;
   for (std::uint64_t& seed : all) seed = next++;
