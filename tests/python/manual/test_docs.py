@@ -29,7 +29,7 @@ BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 # Output, and what the tests of C and C++ programs compile.
-OTHER_LANGUAGES = ("", "c", "cmake", "cpp", "json")
+OTHER_LANGUAGES = ("", "c", "cmake", "cpp", "json", "mermaid")
 
 
 def samples_of(text, excused=False):
