@@ -10,6 +10,9 @@ std::shared_ptr<const Backend> backend_for(const Target& target) {
 
 Target host_target() { return cpu::host(); }
 
-std::shared_ptr<const Backend> host_backend() { return backend_for(cpu::host()); }
+std::shared_ptr<const Backend> host_backend() {
+  static const std::shared_ptr<const Backend> host = backend_for(cpu::host());
+  return host;
+}
 
 }  // namespace firesteel

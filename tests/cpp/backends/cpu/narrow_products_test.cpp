@@ -12,6 +12,7 @@
 #include "compiler/compile.h"
 #include "compiler/optimize.h"
 #include "harness/compare.h"
+#include "harness/random.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/quantize.h"
 #include "support/text.h"
@@ -81,7 +82,15 @@ void expect_narrow_product(const Example& example, const Graph& reference, doubl
       instructions_in(optimize(example.graph, backend_for(machine.target)->cost_model())).size(),
       1);
   Tally tally;
-  compiled_for(machine)(example, outcomes_of(example, reference, share), tally);
+  const std::vector<Outcome> outcomes = outcomes_of(example, reference, share);
+  compiled_for(machine)(example, outcomes, tally);
+  // Other schedules differ most where the operands cross the caches' blocks.
+  if (machine.target.level2_bytes < Target{}.level2_bytes) {
+    for (const std::uint64_t seed : seeds(1)) {
+      compiled_for(machine, random_walk(seed + example.graph.nodes.size()))(example, outcomes,
+                                                                            tally);
+    }
+  }
   EXPECT_GT(tally.compared, 0);
   EXPECT_EQ(tally.open, 0);
 }
