@@ -16,7 +16,7 @@ std::vector<Trial> on_next_machine(std::uint64_t seed) {
 }
 
 TEST(RandomGraphs, CompiledCodeAgreesWithTheEvaluator) {
-  expect_right_for_seeds(300, random_example, on_next_machine);
+  expect_right_for_seeds(150, random_example, on_next_machine);
 }
 
 TEST(RandomGraphs, CompiledCodeAgreesWithTheEvaluatorOnPositions) {

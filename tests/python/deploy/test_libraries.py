@@ -71,6 +71,7 @@ def test_an_unsuitable_cpu_gets_an_error(tmp_path):
 
 
 @on_x86
+@pytest.mark.long  # test_int8.py builds for AArch64 too.
 def test_aarch64_under_qemu(tmp_path):
     library = build(tmp_path, VISION, "--cpu", "aarch64")
     program = link(tmp_path, library, "-DONLY_VISION", compiler="aarch64-linux-gnu-gcc")

@@ -13,7 +13,14 @@ from benchmarks.pipelines import assemble
 pytestmark = pytest.mark.usefixtures("without_gradients")
 
 
-@pytest.mark.parametrize("name", ["DDIM", "EulerDiscrete", "DPMSolverMultistep", "PNDM"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "EulerDiscrete",
+        "DPMSolverMultistep",
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("DDIM", "PNDM")),
+    ],
+)
 def test_a_samplers_step_is_not_compiled_for_each_step(name):
     sampler = getattr(diffusers, f"{name}Scheduler").from_config({"skip_prk_steps": True})
     noise = torch.randn(1, 4, 8, 8)

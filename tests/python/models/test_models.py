@@ -57,6 +57,7 @@ def test_pretrained_resnet18_gives_eagers_classes():
     assert activity.native_calls == 2
 
 
+@pytest.mark.long  # test_examples.py segments with a smaller model.
 def test_deeplabv3():
     from torchvision.models.segmentation import deeplabv3_mobilenet_v3_large as deeplabv3
 
