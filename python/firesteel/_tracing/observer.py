@@ -172,9 +172,8 @@ class Observer(TorchDispatchMode):
         self._autocast_rules_seen += facts.has_autocast_rule
         autocast = None
         if not (facts.has_autocast_rule or self._autocast_suspended):
-            with (
-                torch.overrides.enable_reentrant_dispatch()
-            ):  # Autocast is always off inside a mode.
+            # Autocast is always off inside a mode.
+            with torch.overrides.enable_reentrant_dispatch():
                 autocast = autocast_dtype()
         call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)
         call.reads = slots_in((call.args, call.kwargs))
@@ -235,13 +234,16 @@ class Observer(TorchDispatchMode):
         try:
             exclude = torch._C._SetExcludeDispatchKeyGuard
             with self, exclude(DispatchKey.AutocastCPU, self._autocast_suspended):
-                if _is_symbolic(
-                    call
-                ):  # Some C++ definitions would fix the sizes; these are Dynamo's.
+                # Some C++ definitions would fix the sizes; these are Dynamo's.
+                if _is_symbolic(call):
                     result = call.operator.decompose(*args, **kwargs)
                 else:
                     key = DispatchKey.CompositeImplicitAutograd
                     result = call.operator._op_dk(key, *args, **kwargs)
+            # A definition may take another path for fake tensors, as one_hot's does.
+            if (eagers := self._laid_out(call.operator, args, result)) is not result:
+                with self:
+                    result = result.new_empty_strided(eagers.shape, eagers.stride()).copy_(result)
         finally:
             inner, self.steps = self.steps, outer
             self._autocast_suspended = was_suspended

@@ -30,6 +30,11 @@ def _like_a_product(result: Tensor, args: Any) -> Tensor:
     return torch.empty_like(args[0] * args[1], dtype=result.dtype)
 
 
+def _like_a_scaling(result: Tensor, args: Any) -> Tensor:
+    scale = args[1].contiguous() if args[1].is_floating_point() else args[1]
+    return _like_a_product(result, (args[0], scale))
+
+
 def _padded(result: Tensor, args: Any) -> Tensor:
     is_affected = result.dim() == 5 and any(mode in ("reflect", "replicate") for mode in args[2:3])
     return _contiguous_or_channels_last(result, args) if is_affected else result
@@ -40,15 +45,16 @@ _RULES: dict[str, Rule] = {
     for rule, names in {
         _contiguous: """
             _upsample_nearest_exact1d cross_entropy_loss log_sigmoid log_sigmoid_forward nll_loss2d
-            nll_loss2d_forward nll_loss_nd normal upsample_nearest1d""",
+            nll_loss2d_forward nll_loss_nd normal one_hot upsample_nearest1d""",
         _contiguous_or_channels_last: """
             _batch_norm_with_update _native_batch_norm_legit _native_batch_norm_legit_no_training
             batch_norm channel_shuffle group_norm native_batch_norm native_group_norm
             reflection_pad3d replication_pad3d""",
         _like_first: "binary_cross_entropy",
         _like_a_product: """
-            copysign div divide floor_divide heaviside ldexp logaddexp logaddexp2 logical_and
+            copysign div divide floor_divide heaviside logaddexp logaddexp2 logical_and
             logical_or logical_xor native_dropout_backward special_xlog1py special_xlogy xlogy""",
+        _like_a_scaling: "ldexp",
         _padded: "pad",
     }.items()
     for name in names.split()

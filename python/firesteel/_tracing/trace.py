@@ -272,7 +272,7 @@ class _Tracer:
         if name_of_node(node).removeprefix("aten.").partition(".")[0] in _ADDRESSING:
             self._note_addressing(args, kwargs)
         result = self._append(captured, inputs, self._origin(node))
-        if target is torch._C._autograd._get_data_attr:
+        if name_of_node(node) == "_get_data_attr":
             self._unversioned.add(result)
         if self._predict and captured.departs_from_fakes:
             raise MispredictionError  # Dynamo's notes on all that follows rest on other strides.

@@ -34,7 +34,7 @@ def passing_absent_upstreams(run: Callable[..., Any]) -> Callable[..., Any]:
     """Makes the node that `run` records call its backward graph with None for each."""
 
     def run_and_mark(*args: Any) -> Any:
-        first_node = torch.autograd._get_sequence_nr()
+        first_node = torch._C._autograd._get_sequence_nr()
         results = run(*args)
         # The node may stand behind views, or only in the history of an argument that was written.
         for tensor in filter(has_history, itertools.chain(results, args)):

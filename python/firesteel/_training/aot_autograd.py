@@ -123,7 +123,7 @@ def _boxed(graph: GraphModule, compile_graph: Callable[[GraphModule], Runner]) -
     def compiled(absent: tuple[int, ...]) -> Runner:
         return compile_graph(without_upstreams(graph, absent) if absent else graph)
 
-    def zeros_for(example: torch.Tensor, args: list[Any]) -> torch.Tensor:
+    def zeros_for(example: Any, args: list[Any]) -> torch.Tensor:
         values = {symbol: args[position] for position, symbol in symbols.items()}
         shape = [n if type(n) is int else int(n.node.expr.xreplace(values)) for n in example.shape]
         return torch.zeros(shape, dtype=example.dtype, device=example.device)

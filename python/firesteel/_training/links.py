@@ -69,5 +69,6 @@ def _current_run(node: Any) -> BackwardRun:
     if task not in runs:
         runs[task] = BackwardRun([None] * node.owner.output_count, edges_asked_for())
         # The compiled node, which would let go of it, may not run.
-        torch.autograd.Variable._execution_engine.queue_callback(lambda: runs.pop(task, None))
+        engine: Any = torch.autograd.Variable._execution_engine
+        engine.queue_callback(lambda: runs.pop(task, None))
     return runs[task]

@@ -21,7 +21,7 @@ def noting_hooks(function: FunctionClass) -> FunctionClass:
 
         return note_and_register
 
-    nodes = function._backward_cls  # type: ignore[attr-defined]
+    nodes: Any = function._backward_cls
     nodes.has_hooks = False
     for name in ("_register_hook_dict", "register_hook", "register_prehook"):
         setattr(nodes, name, noting(getattr(nodes, name)))
