@@ -3,6 +3,8 @@
 Our trace runs below autograd, so it would miss whatever changes a gradient but not a value.
 """
 
+import itertools
+
 import torch
 from torch._ops import HigherOrderOperator
 from torch.fx import GraphModule, Node
@@ -95,9 +97,10 @@ def check_stages(stages: list[Stage]) -> None:
     for stage in stages:
         if isinstance(stage, HostCall) and stage.fallback is not None:
             raise NeedsAotAutogradError(f"{stage.fallback.subject}: {stage.fallback.reason}")
-    segments = [i for i, stage in enumerate(stages) if isinstance(stage, Segment)]
-    reads_unlinked = any(isinstance(stage, Link) for stage in stages) and any(
-        isinstance(stage, HostCall) and stage.only_reads for stage in stages[segments[0] :]
-    )
-    if len(segments) > 1 or reads_unlinked:
+    segments = [stage for stage in stages if isinstance(stage, Segment)]
+    links = [stage for stage in stages if isinstance(stage, Link)]
+    # A host call that reads an output would have its view made before the output is linked.
+    from_segment = itertools.dropwhile(lambda stage: not isinstance(stage, Segment), stages)
+    is_read = any(isinstance(stage, HostCall) and stage.only_reads for stage in from_segment)
+    if len({*segments, *[link.segment for link in links]}) > 1 or (links and is_read):
         raise NeedsAotAutogradError("Python has to run in the middle of it")
