@@ -12,9 +12,11 @@ def test_two_ranks_reach_the_weights_of_one_process(tmp_path):
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     rendezvous = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    harnesses = str(Path(__file__).parents[1])
+    path = os.pathsep.join([harnesses, *filter(None, [os.environ.get("PYTHONPATH")])])
     result = subprocess.run(
         [*torchrun, *rendezvous, Path(__file__).with_name("two_ranks.py"), tmp_path],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": path},
         capture_output=True,
         text=True,
         timeout=900,
