@@ -34,6 +34,8 @@ struct CompileOptions {
   // How many versions of a graph are kept. One more replaces the one that was used longest ago, or
   // with `fullgraph` is an error.
   int recompile_limit = 8;
+  // "bfloat16" rounds what float32 products multiply, which is faster where the CPU has it.
+  std::string precision = "float32";
 };
 
 struct CompileStatistics {

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from numpy.typing import NDArray
 
-from firesteel._execution.weights import PreparedWeights
+from firesteel._execution.weights import FrozenWeights
 
 class DType(enum.Enum):
     bool = ...
@@ -105,23 +105,15 @@ class Options:
     def __init__(self, other: Options, /) -> None: ...
     def with_environment(self) -> Options: ...
 
-class Allocation:
-    def __init__(self, size: int, /) -> None: ...
-
-class PreparedValue:
-    bytes: int
-    sources: list[int]
-    recipe: object
+class WeightStore:
+    @property
+    def bytes(self) -> int: ...
+    def forget(self, owner: int, /) -> None: ...
 
 class CompiledGraph:
     quantized_products: int
     from_cache: bool
-    prepared: list[PreparedValue]
     times: list[tuple[str, float]]
-    step_names: list[str]
-    def prepare(
-        self, inputs: tuple[torch.Tensor, ...], values: Sequence[Allocation], threads: int, /
-    ) -> None: ...
 
 class Target:
     triple: str
@@ -130,12 +122,11 @@ class Target:
 
 class NativeCall:
     def __init__(
-        self,
-        graph: Graph,
-        compiled: CompiledGraph,
-        weights: PreparedWeights | None,
-        report_steps: Callable[[list[float]], None] | None,
+        self, graph: Graph, compiled: CompiledGraph, weights: FrozenWeights, /
     ) -> None: ...
+    def timed(
+        self, inputs: tuple[torch.Tensor, ...], parameters: Sequence[int], /
+    ) -> tuple[list[torch.Tensor], list[float]]: ...
     def __call__(
         self, inputs: tuple[torch.Tensor, ...], parameters: Sequence[int], /
     ) -> list[torch.Tensor]: ...
@@ -180,6 +171,7 @@ def differentiate(graph: Graph, wanted: Wanted, /) -> Passes: ...
 def for_request(
     graph: Graph, wanted: Wanted, gradients: Gradients, request: Request, /
 ) -> Gradients: ...
+def evaluate(graph: Graph, inputs: tuple[torch.Tensor, ...], /) -> list[torch.Tensor]: ...
 def gradient_graph(graph: Graph, wanted: Wanted, given: Sequence[int], /) -> Gradients: ...
 def has_operator(name: str, /) -> bool: ...
 def host_target() -> Target: ...

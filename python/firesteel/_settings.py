@@ -13,7 +13,7 @@ class Settings(_core.Options):
         super().__init__(options)
         self.log_topics = frozenset(os.environ.get("FIRESTEEL_LOG", "").replace(" ", "").split(","))
         self.observer = observer
-        """For a report: makes the native call of a graph, its compiled form and its weights."""
+        """For a report: is given each compiled graph and its native call, and wraps the call."""
 
 
 def read_settings(mode: object, options: Mapping[str, object] | None) -> Settings:

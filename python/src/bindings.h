@@ -28,6 +28,7 @@ void bind_options(nb::module_& module);
 void bind_recorder(nb::module_& module);
 void bind_autodiff(nb::module_& module);
 void bind_compiler(nb::module_& module);
+void bind_evaluator(nb::module_& module);
 void bind_native_call(nb::module_& module);
 void bind_program(nb::module_& module);
 void bind_report(nb::module_& module);

@@ -35,6 +35,7 @@ NB_MODULE(_core, module) {
   bind_recorder(module);
   bind_autodiff(module);
   bind_compiler(module);
+  bind_evaluator(module);
   bind_native_call(module);
   bind_program(module);
   bind_report(module);

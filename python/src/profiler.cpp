@@ -46,10 +46,10 @@ Profiler::Profiler()
       switch_name_(nb::steal(PyUnicode_InternFromString("_is_profiler_enabled"))),
       name_(text("firesteel::graph_{}", next_number())) {}
 
-void Profiler::run(const runtime::Program& program, std::span<void* const> arguments,
+void Profiler::run(const runtime::Invocation& call, const runtime::Plan& plan,
                    std::span<const std::int64_t> parameters, int threads) const {
   const nb::object type = nb::module_::import_("torch._C._profiler").attr("_RecordFunctionFast");
-  const std::vector<runtime::Step>& steps = program.plan().steps;
+  const std::vector<runtime::Step>& steps = plan.steps;
   const ProfiledRange whole(type, name_);
   std::optional<ProfiledRange> kernel;
   const auto next_kernel = [&](std::size_t step) {
@@ -58,7 +58,7 @@ void Profiler::run(const runtime::Program& program, std::span<void* const> argum
     if (step < steps.size()) kernel.emplace(type, "firesteel::" + steps[step].name);
   };
   const nb::gil_scoped_release unlocked;
-  program.run_in(nullptr, 0, steps.size(), arguments, parameters, threads, next_kernel);
+  call.run(parameters, threads, next_kernel);
 }
 
 }  // namespace firesteel::python

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "bindings.h"
-#include "runtime/plan/program.h"
+#include "runtime/executable/executable.h"
 
 namespace firesteel::python {
 
@@ -18,7 +18,7 @@ class Profiler {
   // Reads one of PyTorch's variables, and calls no Python.
   bool is_on() const { return PyDict_GetItem(variables_.ptr(), switch_name_.ptr()) == Py_True; }
 
-  void run(const runtime::Program& program, std::span<void* const> arguments,
+  void run(const runtime::Invocation& call, const runtime::Plan& plan,
            std::span<const std::int64_t> parameters, int threads) const;
 
  private:

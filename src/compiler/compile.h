@@ -11,17 +11,12 @@
 
 #include "compiler/options.h"
 #include "ir/graph/graph.h"
+#include "runtime/executable/weight_store.h"
 #include "runtime/plan/program.h"
 
 namespace firesteel {
 
-// A value that depends only on frozen inputs, such as a packed weight.
-struct PreparedValue {
-  std::int64_t bytes;
-  std::vector<int> sources;  // The inputs that it is computed from.
-  // Equal recipes on equal sources give equal bytes, also across graphs.
-  std::string recipe;
-};
+using runtime::PreparedValue;
 
 struct StageTime {
   std::string stage;

@@ -16,7 +16,6 @@ from torch.utils._pytree import tree_leaves
 from firesteel import _core, _fallback
 from firesteel._compiler.pipeline import compile_with
 from firesteel._execution.native import Native
-from firesteel._execution.weights import PreparedWeights
 from firesteel._fallback import Origin
 from firesteel._settings import Settings, read_settings
 from firesteel._statistics import statistics
@@ -81,10 +80,9 @@ class _Observer:
     def __init__(self, subject: Subject, settings: Settings) -> None:
         self._subject = subject
         self._settings = Settings(settings, self._watch)
-        self._natives: list[tuple[Native, Native]] = []  # Without timers, and with them.
+        self._natives: list[_core.NativeCall] = []
         self._runs: list[_core.RunTuple] | None = None  # Of the timed call that is under way.
         self._began = 0.0
-        self._last_steps: tuple[float, list[float]] = 0.0, []  # When they ended, and their times.
 
     def compile(self, module: GraphModule, example_inputs: Sequence[object]) -> Any:
         self._subject.graph_count += 1
@@ -144,26 +142,20 @@ class _Observer:
             self._runs = None
         return runs
 
-    def _watch(
-        self, graph: _core.Graph, compiled: _core.CompiledGraph, weights: PreparedWeights | None
-    ) -> Native:
+    def _watch(self, compiled: _core.CompiledGraph, native: _core.NativeCall) -> Native:
         program = len(self._natives)
         self._subject.programs.append(compiled)
-        plain = _core.NativeCall(graph, compiled, weights, None)
-        self._natives.append((plain, _core.NativeCall(graph, compiled, weights, self._note_steps)))
+        self._natives.append(native)
 
         def call(inputs: tuple[torch.Tensor, ...], parameters: Sequence[int]) -> Any:
-            outputs = self._natives[program][self._runs is not None](inputs, parameters)
-            if self._runs is not None:
-                ended, seconds = self._last_steps
-                start = ended - sum(seconds) - self._began
-                self._runs.append((program, list(parameters), start, seconds))
+            if self._runs is None:
+                return self._natives[program](inputs, parameters)
+            outputs, seconds = self._natives[program].timed(inputs, parameters)
+            start = time.perf_counter() - sum(seconds) - self._began
+            self._runs.append((program, list(parameters), start, seconds))
             return outputs
 
         return call
-
-    def _note_steps(self, seconds: list[float]) -> None:
-        self._last_steps = time.perf_counter(), seconds
 
 
 def _seconds_of(call: Callable[[], Any]) -> float:

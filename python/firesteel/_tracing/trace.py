@@ -44,6 +44,7 @@ from firesteel._tracing.tape import (
     map_leaves,
     slots_in,
 )
+from firesteel._tracing.weights import is_weight
 from firesteel._tracing.writes import counted_writes, version_has_moved
 
 aten = torch.ops.aten
@@ -144,8 +145,7 @@ class _Tracer:
                 return Opaque(position)
             reason = f"the argument {node.name} is neither a tensor nor a number"
             raise NotCompilableError(Fallback("opaque arguments", reason, self._origin(node)))
-        is_weight = bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
-        storage = Storage(True, is_weight, example.requires_grad)
+        storage = Storage(True, is_weight(node), example.requires_grad)
         # Calls note their own writes, but those left to Python cannot. AOTAutograd's write nothing.
         storage.written = "example_value" in node.meta and version_has_moved(example)
         slot = Slot(describe_tensor(example), storage)
@@ -185,7 +185,7 @@ class _Tracer:
             if node.op == "placeholder":
                 values[node] = next(remaining)
             elif node.op == "get_attr":
-                values[node] = self._attribute(operator.attrgetter(node.target)(module))
+                values[node] = self._attribute(node, operator.attrgetter(node.target)(module))
             elif node.op == "output":
                 return map_arg(node.args[0], value_of)
             elif node.op == "call_module":
@@ -224,11 +224,11 @@ class _Tracer:
             if not isinstance(item, Symbolic) or item.expression.free_symbols <= self._symbols:
                 slot.item = item
 
-    def _attribute(self, value: Any) -> Any:
+    def _attribute(self, node: Node, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
         if id(value) not in self._attributes:
-            slot = Slot(describe_tensor(value), Storage(True, False, value.requires_grad))
+            slot = Slot(describe_tensor(value), Storage(True, is_weight(node), value.requires_grad))
             self._attributes[id(value)] = slot
             self._tape.attributes[slot] = value
         return self._attributes[id(value)]

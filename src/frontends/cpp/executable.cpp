@@ -1,6 +1,5 @@
 #include "frontends/cpp/executable.h"
 
-#include <algorithm>
 #include <atomic>
 #include <random>
 #include <utility>
@@ -9,8 +8,7 @@
 #include "frontends/cpp/memory.h"
 #include "runtime/executable/context.h"
 #include "runtime/tensor/indirect.h"
-#include "support/log.h"
-#include "support/text.h"
+#include "support/hash.h"
 
 namespace firesteel::cpp {
 namespace {
@@ -25,31 +23,24 @@ std::atomic<std::uint64_t>& seed_counter() {
   return counter;
 }
 
-CompiledGraph compile_as_asked(const Graph& graph, const CompileOptions& given) {
-  Options options = with_environment(options_of(given));
-  options.compile_threads = thread_count();
-  return compile(graph, options);
-}
-
-void run_and_log_steps(const runtime::Program& program, std::span<void* const> arguments,
-                       SymbolValues symbols) {
-  std::vector<double> seconds(program.plan().steps.size());
-  program.run(arguments, symbols, thread_count(), seconds);
-  std::string lines;
-  for (std::size_t i = 0; i < seconds.size(); ++i) {
-    lines += text("{:10.1f} us  {}\n", 1e6 * seconds[i], program.plan().steps[i].name);
+// No write to a Tensor is counted, so its address is all of its stamp.
+void set_prepared(runtime::Invocation& call, const Executable& code,
+                  std::span<const Tensor* const> inputs) {
+  std::vector<runtime::Stamp> stamps;
+  stamps.reserve(code.frozen_inputs().size());
+  for (const int input : code.frozen_inputs()) stamps.push_back({call.input(input)});
+  if (call.find_prepared(stamps)) return;
+  std::vector<runtime::FrozenWeight> weights;
+  for (const int input : code.frozen_inputs()) {
+    weights.push_back({.input = input,
+                       .view = runtime::view_of(*inputs[input]),
+                       .stamp = stamps[weights.size()],
+                       .keep_alive = Access::owner(*inputs[input])});
   }
-  write_log(lines);
+  call.prepare_in_store(weights, thread_count());
 }
 
 }  // namespace
-
-Options options_of(const CompileOptions& given) {
-  NamedOptions named{{"mode", given.mode}};
-  if (given.freeze) named["freeze"] = true;
-  if (!given.quantize.empty()) named["quantize"] = given.quantize;
-  return read_options(named);
-}
 
 int thread_count() {
   if (const int chosen = chosen_threads.load(std::memory_order_relaxed)) return chosen;
@@ -64,65 +55,27 @@ std::int64_t next_seed() { return static_cast<std::int64_t>(mix(mix(seed_counter
 // Mixed, so that neighbouring seeds do not give the same numbers a run apart.
 void set_seed(std::uint64_t seed) { seed_counter() = mix(mix(seed, 0), 0); }
 
-Executable::Executable(const Graph& graph, const CompileOptions& options)
-    : compiled_(compile_as_asked(graph, options)), input_count_(graph.inputs.size()) {
-  if (!graph.updates.empty()) is_written_.resize(input_count_);
-  for (const Update& update : graph.updates) is_written_[update.input] = true;
-  for (const PreparedValue& value : compiled_.prepared) {
-    frozen_.insert(frozen_.end(), value.sources.begin(), value.sources.end());
+std::vector<std::pair<int, int>> find_overlaps(const Executable& code,
+                                               std::span<const Tensor* const> inputs) {
+  if (!code.writes_inputs()) return {};
+  std::vector<runtime::Use> uses;
+  uses.reserve(inputs.size());
+  for (const Tensor* const input : inputs) {
+    uses.push_back({extent_of(*input), code.signature().inputs[uses.size()].is_written});
   }
-  log_times("a graph", compiled_.times);
+  return runtime::find_overlaps(uses);
 }
 
-std::vector<std::pair<int, int>> Executable::find_overlaps(
-    std::span<const Tensor* const> inputs) const {
-  if (is_written_.empty()) return {};
-  std::vector<std::pair<Extent, int>> extents;
-  extents.reserve(inputs.size());
-  for (const Tensor* const input : inputs) extents.emplace_back(extent_of(*input), extents.size());
-  std::ranges::sort(extents, {}, [](const auto& entry) { return entry.first.begin; });
-  std::vector<std::pair<int, int>> overlaps;
-  for (auto low = extents.begin(); low != extents.end(); ++low) {
-    for (auto high = low + 1; high != extents.end() && high->first.overlaps(low->first); ++high) {
-      if (is_written_[low->second]) overlaps.emplace_back(low->second, high->second);
-      if (is_written_[high->second]) overlaps.emplace_back(high->second, low->second);
-    }
-  }
-  return overlaps;
-}
-
-std::shared_ptr<const Executable::Prepared> Executable::prepare(
-    std::span<const Tensor* const> inputs, std::vector<void*> arguments) const {
-  const std::scoped_lock lock(mutex_);
-  const auto is_same = [&](int input, const Tensor& source) {
-    return arguments[input] == Access::memory(source).data;
-  };
-  if (prepared_ && std::ranges::equal(frozen_, prepared_->sources, is_same)) return prepared_;
-  prepared_.reset();
-  const auto fresh = std::make_shared<Prepared>();
-  for (const int input : frozen_) fresh->sources.push_back(*inputs[input]);
-  for (const PreparedValue& value : compiled_.prepared) {
-    arguments.push_back(fresh->values.emplace_back(value.bytes).data());
-  }
-  compiled_.prepare->run(arguments, {}, thread_count());
-  return prepared_ = fresh;
-}
-
-void Executable::run(std::span<const Tensor* const> inputs, std::span<const Tensor> outputs,
-                     SymbolValues symbols, std::int64_t seed) const {
-  std::vector<void*> arguments;
-  arguments.reserve(compiled_.main.plan().argument_count);
-  for (const Tensor* const input : inputs) arguments.push_back(Access::memory(*input).data);
-  if (takes_seed(inputs.size())) arguments.push_back(&seed);
-  std::shared_ptr<const Prepared> prepared;
-  if (compiled_.prepare) {
-    prepared = prepare(inputs, arguments);
-    for (const runtime::Allocation& value : prepared->values) arguments.push_back(value.data());
-  }
-  for (const Tensor& output : outputs) arguments.push_back(Access::memory(output).data);
-  static const bool logs_steps = logging("steps");
-  if (logs_steps) return run_and_log_steps(compiled_.main, arguments, symbols);
-  compiled_.main.run(arguments, symbols, thread_count());
+void run(const Executable& code, std::span<const Tensor* const> inputs,
+         std::span<const Tensor> outputs, SymbolValues symbols, std::int64_t seed) {
+  runtime::Invocation call(code);
+  auto address = call.inputs().begin();
+  for (const Tensor* const input : inputs) *address++ = Access::memory(*input).data;
+  if (takes_seed(code, inputs.size())) *address = &seed;
+  if (!code.prepared().empty()) set_prepared(call, code, inputs);
+  address = call.outputs().begin();
+  for (const Tensor& output : outputs) *address++ = Access::memory(output).data;
+  call.run(symbols, thread_count());
 }
 
 }  // namespace firesteel::cpp

@@ -84,7 +84,7 @@ struct Version {
   std::vector<Assumption> assumptions;
 
   Graph graph;
-  std::optional<Executable> code;
+  std::shared_ptr<const Executable> code;
   std::vector<Tensor> captured;  // The inputs after the arguments.
   std::vector<std::string> labels;
   std::vector<Place> places;
@@ -171,13 +171,13 @@ struct Version {
       for (const Tensor& tensor : captured) all.push_back(&tensor);
       inputs = all;
     }
-    if (const auto overlaps = code->find_overlaps(inputs); !overlaps.empty()) {
+    if (const auto overlaps = find_overlaps(*code, inputs); !overlaps.empty()) {
       fail(ErrorKind::Invalid,
            "{} is written, so with fullgraph it must not share memory with {}. Pass a clone()",
            labels[overlaps[0].first], labels[overlaps[0].second]);
     }
     std::vector<Tensor> outputs = binding.allocate_outputs();
-    code->run(inputs, outputs, values, code->takes_seed(inputs.size()) ? next_seed() : 0);
+    cpp::run(*code, inputs, outputs, values, takes_seed(*code, inputs.size()) ? next_seed() : 0);
     return {pattern.get(), binding.results(inputs, std::move(outputs)),
             evaluate(integer_results, values)};
   }
@@ -324,8 +324,8 @@ struct Function::State {
           "a number that changes as a SymInt or a tensor",
           whole.size(), reason);
     }
-    version->code.emplace(version->graph, versions.options());
-    versions.note_compile(*version->code, reason);
+    version->code = versions.compile(version->graph);
+    versions.note_compile(reason);
     versions.note_end_of_call();
     std::atomic<const Version*>& link = whole.empty() ? first : whole.back()->next;
     link = whole.emplace_back(std::move(version)).get();

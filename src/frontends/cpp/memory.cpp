@@ -10,21 +10,7 @@
 
 namespace firesteel::cpp {
 
-Extent extent_of(const Tensor& tensor) {
-  const auto [data, strides] = Access::memory(tensor);
-  const std::vector<std::int64_t>& shape = Access::shape(tensor);
-  std::int64_t count = 1;
-  for (const std::int64_t size : shape) count *= size;
-  if (count == 0) return {};
-  std::int64_t lowest = 0;
-  std::int64_t end = strides.empty() ? count : 1;
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    (strides[axis] < 0 ? lowest : end) += strides[axis] * (shape[axis] - 1);
-  }
-  const auto first = reinterpret_cast<std::uintptr_t>(data);
-  const int width = byte_size(tensor.dtype());
-  return {first + (lowest * width), first + (end * width)};
-}
+Extent extent_of(const Tensor& tensor) { return runtime::extent_of(runtime::view_of(tensor)); }
 
 std::vector<std::int64_t> strides_of(const Tensor& tensor) {
   const std::span<const std::int64_t> own = Access::memory(tensor).strides;

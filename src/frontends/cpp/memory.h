@@ -7,16 +7,11 @@
 #include <vector>
 
 #include "firesteel/tensor.h"
+#include "runtime/executable/tensor_view.h"
 
 namespace firesteel::cpp {
 
-// The addresses from a tensor's lowest element to the end of its highest.
-struct Extent {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-
-  bool overlaps(const Extent& other) const { return begin < other.end && other.begin < end; }
-};
+using runtime::Extent;
 
 // All of these take tensors that are in memory.
 

@@ -265,14 +265,15 @@ std::vector<Tensor> Session::execute(Trace& trace, std::span<const aten::Tensor>
     // All reads of these came before the writes: a later one would have broken the graph.
     std::vector<const Tensor*> distinct = inputs;
     std::list<Tensor> copies;
-    for (const auto& [written, other] : code->find_overlaps(inputs)) {
-      if (code->writes(other)) {
+    for (const auto& [written, other] : find_overlaps(*code, inputs)) {
+      if (code->signature().inputs[other].is_written) {
         fail(ErrorKind::Invalid, "{} and {} share memory, and one operator writes both",
              ending.labels[written], ending.labels[other]);
       }
       distinct[other] = &copies.emplace_back(snapshot(*inputs[other]));
     }
-    code->run(distinct, outputs, symbols, code->takes_seed(inputs.size()) ? trace.seed() : 0);
+    cpp::run(*code, distinct, outputs, symbols,
+             takes_seed(*code, inputs.size()) ? trace.seed() : 0);
   }
   return binding.results(inputs, std::move(outputs));
 }

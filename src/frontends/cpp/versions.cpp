@@ -1,11 +1,9 @@
 #include "frontends/cpp/versions.h"
 
 #include <algorithm>
-#include <array>
-#include <functional>
-#include <string_view>
 #include <utility>
 
+#include "compiler/make_executable.h"
 #include "passes/rewrite/quantize.h"
 #include "passes/rewrite/simplifier.h"
 #include "support/hash.h"
@@ -15,8 +13,6 @@
 namespace firesteel::cpp {
 namespace {
 
-constexpr std::array<std::string_view, 5> kModes = {"default", "reduce-overhead", "max-autotune",
-                                                    "max-autotune-no-cudagraphs", "lite"};
 // Most are single operators, with a page or two of code each.
 constexpr int kSharedVersions = 2048;
 constexpr std::size_t kMostReasons = 100;
@@ -89,17 +85,18 @@ std::string explain_difference(const Graph& now, const Graph& before,
   return text("{} has other numbers or operands", source);
 }
 
+Options options_of(const CompileOptions& given) {
+  NamedOptions named{{"mode", given.mode}, {"precision", given.precision}};
+  if (given.freeze) named["freeze"] = true;
+  if (!given.quantize.empty()) named["quantize"] = given.quantize;
+  return read_options(named);
+}
+
 }  // namespace
 
-Versions::Versions(CompileOptions options) : options_(std::move(options)) {
-  if (std::ranges::find(kModes, options_.mode) == kModes.end()) {
-    fail(ErrorKind::Invalid, "unknown mode '{}'; Firesteel's modes are {}", options_.mode,
-         join(kModes, std::identity()));
-  }
-  if (!options_.quantize.empty()) {
-    rewrite::require_quantization_scheme(options_.quantize);
-    options_.freeze = true;
-  }
+Versions::Versions(CompileOptions options)
+    : options_(std::move(options)), compiler_options_(options_of(options_)) {
+  options_.freeze = compiler_options_.freeze;
   if (options_.recompile_limit < 1) {
     fail(ErrorKind::Invalid, "recompile_limit is {}, but must be at least 1",
          options_.recompile_limit);
@@ -131,11 +128,17 @@ std::shared_ptr<const Executable> Versions::find(Graph graph,
     if (!version) version = add(std::move(graph), hash, labels, is_shared_ ? 0 : site);
   }
   const std::scoped_lock lock(version->compiling);
-  if (!version->code) {
-    version->code = std::make_shared<const Executable>(version->graph, options_);
-    quantized_products_ += version->code->quantized_products();
-  }
+  if (!version->code) version->code = compile(version->graph);
   return version->code;
+}
+
+std::shared_ptr<const Executable> Versions::compile(const Graph& graph) {
+  Options options = with_environment(compiler_options_);
+  options.compile_threads = thread_count();
+  const CompiledGraph compiled = firesteel::compile(graph, options);
+  log_times("a graph", compiled.times);
+  quantized_products_ += compiled.quantized_products;
+  return make_executable(graph, compiled, weights_);
 }
 
 std::shared_ptr<Versions::Version> Versions::add(Graph graph, std::uint64_t hash,
@@ -184,8 +187,7 @@ void Versions::note_end_of_call() {
                  rewrite::nothing_to_quantize()));
 }
 
-void Versions::note_compile(const Executable& code, const std::string& reason) {
-  quantized_products_ += code.quantized_products();
+void Versions::note_compile(const std::string& reason) {
   const std::scoped_lock lock(mutex_);
   count_compile(reason);
 }

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "compiler/options.h"
 #include "firesteel/compile.h"
 #include "frontends/cpp/executable.h"
 #include "frontends/cpp/symbols.h"
@@ -31,9 +32,12 @@ class Versions {
   std::shared_ptr<const Executable> find(Graph graph, const std::vector<std::string>& labels,
                                          std::uint64_t site);
 
+  // New code for `graph`, which is not kept here.
+  std::shared_ptr<const Executable> compile(const Graph& graph);
+
   void note_graph_break(const std::string& description);
   // For code that is kept elsewhere. The reason is empty for the first version.
-  void note_compile(const Executable& code, const std::string& reason);
+  void note_compile(const std::string& reason);
   // Says once if `quantize` has found nothing to do.
   void note_end_of_call();
   CompileStatistics statistics() const;
@@ -52,6 +56,10 @@ class Versions {
   void count_compile(const std::string& reason);
 
   CompileOptions options_;
+  Options compiler_options_;
+  // `freeze` is the caller's promise here.
+  std::shared_ptr<runtime::WeightStore> weights_ =
+      std::make_shared<runtime::WeightStore>(runtime::WeightStore::Writes::None);
   bool is_shared_ = false;
   History history_;
   mutable std::mutex mutex_;

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <utility>
 
+#include "compiler/make_executable.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/rewrite/quantize.h"
 #include "support/message.h"
@@ -145,9 +146,7 @@ std::shared_ptr<const runtime::Model> ExportedModel::instantiate(
   from_cache_ = compiled.from_cache;
   log_times(path_, compiled.times);
   if (detailed != nullptr) *detailed = compiled;
-  runtime::Code code{compiled.main.plan()};
-  if (compiled.prepare) code.prepare = compiled.prepare->plan();
-  for (const PreparedValue& value : compiled.prepared) code.prepared_bytes.push_back(value.bytes);
+  runtime::Code code = code_of(compiled);
   return_free_memory();
   const auto read = [&](int position) {
     return archive_.read_tensor(description().stored[position]);

@@ -71,12 +71,6 @@ bool is_marked(const Node& node) { return format_in(node.attributes).wants_quant
 
 }  // namespace
 
-void require_quantization_scheme(std::string_view scheme) {
-  if (scheme != "int8") {
-    fail(ErrorKind::Invalid, "unknown quantisation scheme '{}'; the supported one is int8", scheme);
-  }
-}
-
 std::string_view nothing_to_quantize() {
   return "there is nothing to quantise: int8 applies to linear "
          "layers with at least 32 inputs and 16 outputs, and to ungrouped convolutions with about "

@@ -12,8 +12,6 @@
 
 namespace firesteel::rewrite {
 
-// Throws an Error that names the supported schemes, unless `scheme` is one.
-void require_quantization_scheme(std::string_view scheme);
 // What to tell a user whose model has no product to mark.
 std::string_view nothing_to_quantize();
 

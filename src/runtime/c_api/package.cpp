@@ -16,8 +16,12 @@ auto members(Package& whole) {
 }
 auto members(Variant& whole) {
   auto& [cpu, code] = whole;
-  auto& [main, prepare, prepared_bytes] = code;
-  return std::tie(cpu, main, prepare, prepared_bytes);
+  auto& [main, prepare, prepared] = code;
+  return std::tie(cpu, main, prepare, prepared);
+}
+auto members(PreparedValue& whole) {
+  auto& [bytes, sources, recipe] = whole;
+  return std::tie(bytes);  // A library shares no value with another.
 }
 auto members(Signature& whole) {
   auto& [formulas, symbols, conditions, weights, inputs, outputs, has_seed] = whole;
@@ -36,8 +40,8 @@ auto members(Weight& whole) {
   return std::tie(name, dtype, shape, is_written);
 }
 auto members(Port& whole) {
-  auto& [name, dtype, shape, is_written] = whole;
-  return std::tie(name, dtype, shape, is_written);
+  auto& [name, dtype, shape, is_written, strides] = whole;
+  return std::tie(name, dtype, shape, is_written, strides);
 }
 auto members(Dimension& whole) {
   auto& [formula, text, minimum, maximum] = whole;

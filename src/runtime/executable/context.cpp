@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <functional>
 #include <random>
 #include <utility>
 
@@ -13,31 +12,22 @@
 namespace firesteel::runtime {
 namespace {
 
-bool overlap(const Tensor& first, const Tensor& second) {
-  const std::string_view a = io::bytes_of(first);
-  const std::string_view b = io::bytes_of(second);
-  return !a.empty() && !b.empty() && std::less()(a.data(), b.data() + b.size()) &&
-         std::less()(b.data(), a.data() + a.size());
-}
-
-// Kernels assume that what they write is nothing else that they read or write.
 void require_distinct(const Signature& signature, std::span<const Tensor> inputs,
                       std::span<const Tensor> outputs) {
   const std::size_t count = inputs.size();
-  const auto tensor = [&](std::size_t i) -> auto& {
-    return i < count ? inputs[i] : outputs[i - count];
-  };
-  const auto port = [&](std::size_t i) -> auto& {
-    return i < count ? signature.inputs[i] : signature.outputs[i - count];
-  };
-  for (std::size_t written = 0; written < count + outputs.size(); ++written) {
-    if (written < count && !port(written).is_written) continue;
-    for (std::size_t other = 0; other < std::max(count, written); ++other) {
-      if (other == written || !overlap(tensor(written), tensor(other))) continue;
-      io::refuse("'", port(written).name, "' is written, so it must not share memory with '",
-                 port(other).name, "'. Pass a copy");
-    }
+  std::vector<Use> uses;
+  uses.reserve(count + outputs.size());
+  for (const Tensor& input : inputs) {
+    uses.push_back({extent_of(view_of(input)), signature.inputs[uses.size()].is_written});
   }
+  for (const Tensor& output : outputs) uses.push_back({extent_of(view_of(output)), true});
+  const std::vector<std::pair<int, int>> overlaps = find_overlaps(uses);
+  if (overlaps.empty()) return;
+  const auto name = [&](std::size_t i) {
+    return (i < count ? signature.inputs[i] : signature.outputs[i - count]).name;
+  };
+  io::refuse("'", name(overlaps[0].first), "' is written, so it must not share memory with '",
+             name(overlaps[0].second), "'. Pass a copy");
 }
 
 }  // namespace
@@ -55,7 +45,7 @@ int thread_count(int requested) {
 }
 
 Context::Context(std::shared_ptr<const Model> model, int threads)
-    : model_(std::move(model)), threads_(thread_count(threads)) {
+    : model_(std::move(model)), threads_(thread_count(threads)), call_(model_->call()) {
   const Signature& signature = model_->signature();
   for (int i = 0; i < std::ssize(signature.weights); ++i) {
     const Weight& weight = signature.weights[i];
@@ -70,7 +60,7 @@ Context::Context(std::shared_ptr<const Model> model, int threads)
 
 void Context::reset() {
   for (const auto& [position, tensor] : state_) {
-    std::copy_n(static_cast<const char*>(model_->arguments()[position]), tensor.byte_count(),
+    std::copy_n(static_cast<const char*>(model_->call().input(position)), tensor.byte_count(),
                 static_cast<char*>(tensor.data()));
   }
 }
@@ -84,18 +74,17 @@ void Context::run(std::span<const Tensor> inputs, const Sizes& sizes,
                   const runtime::StepListener& listener) {
   const Signature& signature = model_->signature();
   require_distinct(signature, inputs, outputs);
-  arguments_.assign(model_->arguments().begin(), model_->arguments().end());
-  for (const auto& [position, tensor] : state_) arguments_[position] = tensor.data();
+  const std::span<void*> addresses = call_.inputs();
+  for (const auto& [position, tensor] : state_) addresses[position] = tensor.data();
   std::size_t next = signature.weights.size();
-  for (const Tensor& input : inputs) arguments_[next++] = input.data();
+  for (const Tensor& input : inputs) addresses[next++] = input.data();
   if (signature.has_seed) {
     seed_ = static_cast<std::int64_t>(std::mt19937_64(seed_)());
-    arguments_[next] = &seed_;
+    addresses[next] = &seed_;
   }
-  for (const Tensor& output : outputs) arguments_.push_back(output.data());
-  const runtime::Program& program = model_->program();
-  program.run_in(workspace, 0, program.plan().steps.size(), arguments_, sizes.symbols, threads_,
-                 listener);
+  std::ranges::transform(outputs, call_.outputs().begin(),
+                         [](const Tensor& output) { return output.data(); });
+  call_.run(sizes.symbols, threads_, listener, workspace);
 }
 
 std::vector<Tensor> Context::run(std::span<const Tensor> inputs) {

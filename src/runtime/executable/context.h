@@ -45,7 +45,7 @@ class Context {
   int threads_;
   std::map<int, Tensor> state_;  // By position among the weights.
   std::int64_t seed_ = 0;
-  std::vector<void*> arguments_;
+  Invocation call_;
 };
 
 }  // namespace firesteel::runtime

@@ -91,6 +91,21 @@ std::vector<std::int64_t> Sizes::shape_of(const Port& port) const {
   return shape;
 }
 
+Fit fit_of(const TensorView& view, const Port& port, std::span<const std::int64_t> values) {
+  if (view.dtype != port.dtype || view.shape.size() != port.shape.size()) return Fit::None;
+  bool strides_agree = true;
+  std::int64_t count = 1;  // Of the later axes, which is the stride in row-major order.
+  for (std::size_t axis = view.shape.size(); axis-- > 0; count *= view.shape[axis]) {
+    if (view.shape[axis] != values[port.shape[axis].formula]) return Fit::None;
+    const std::int64_t given = view.strides.empty() ? count : view.strides[axis];
+    const std::int64_t wanted = port.strides.empty() ? count : values[port.strides[axis]];
+    strides_agree &= view.shape[axis] == 1 || given == wanted;
+  }
+  if (count == 0) return Fit::Exact;
+  if (view.data == nullptr) return Fit::None;
+  return strides_agree ? Fit::Exact : Fit::OtherStrides;
+}
+
 Sizes bind_sizes(const Signature& signature, std::span<const Tensor> inputs) {
   check_types(signature, inputs);
   Sizes sizes;

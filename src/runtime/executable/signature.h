@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "firesteel/tensor.h"
+#include "runtime/executable/tensor_view.h"
 #include "runtime/plan/formulas.h"
 #include "support/dtype.h"
 
@@ -24,7 +25,8 @@ struct Port {
   std::string name;
   DType dtype = DType::Float32;
   std::vector<Dimension> shape;
-  bool is_written = false;  // An input that the model changes in place.
+  bool is_written = false;   // An input that the model changes in place.
+  std::vector<int> strides;  // Formulas. None for row-major order.
 };
 
 // A parameter of the formulas: a size of an input is scale * symbol + offset.
@@ -52,7 +54,8 @@ struct Weight {
   bool is_written = false;  // State, such as a running mean, of which each context has a copy.
 };
 
-// The model's graph takes the weights, the inputs and then the seed, all contiguous.
+// The graph takes the weights, which are contiguous, the inputs and then the seed. Names, texts,
+// ranges and symbols are there only where Firesteel itself has to work out the sizes of a call.
 struct Signature {
   runtime::Formulas formulas;
   std::vector<Symbol> symbols;
@@ -70,6 +73,11 @@ struct Sizes {
 
   std::vector<std::int64_t> shape_of(const Port& port) const;
 };
+
+enum class Fit : std::uint8_t { Exact, OtherStrides, None };
+
+// Whether code for `port` can run on the tensor, if the formulas have these values.
+Fit fit_of(const TensorView& view, const Port& port, std::span<const std::int64_t> values);
 
 // Throws unless the model takes these inputs.
 Sizes bind_sizes(const Signature& signature, std::span<const Tensor> inputs);

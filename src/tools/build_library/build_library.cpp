@@ -55,10 +55,8 @@ Words compile_model(const exported::ExportedModel& exported, const BuildOptions&
     for (const std::string& object : generated.code->compile(options.compile_threads)) {
       objects.push_back(toolchain.write(text("kernels_{}.o", objects.size()), object));
     }
-    runtime::Code code{generated.main.plan, generated.prepare.plan};
-    for (const PreparedValue& value : generated.prepared)
-      code.prepared_bytes.push_back(value.bytes);
-    package.variants.push_back({cpu, std::move(code)});
+    package.variants.push_back(
+        {cpu, {generated.main.plan, generated.prepare.plan, generated.prepared}});
     for (const UnlinkedPlan* part : {&generated.main, &generated.prepare}) {
       std::ranges::copy(part->symbols, std::back_inserter(step_functions));
     }

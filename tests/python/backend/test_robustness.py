@@ -170,14 +170,14 @@ def test_the_number_of_threads_is_pytorchs_and_a_forked_worker_does_not_hang():
 
 
 def test_dropping_a_compiled_function_frees_its_code(monkeypatch):
-    programs, compile_natively = [], _core.compile
+    programs, make_call = [], _core.NativeCall
 
     def watched(*arguments):
-        compiled = compile_natively(*arguments)
+        compiled = make_call(*arguments)
         programs.append(weakref.ref(compiled))
         return compiled
 
-    monkeypatch.setattr(_core, "compile", watched)
+    monkeypatch.setattr(_core, "NativeCall", watched)
     model = nn.Linear(32, 32)
     check(model, (torch.randn(16, 32),), freeze=True)
     assert [program() is not None for program in programs] == [True]

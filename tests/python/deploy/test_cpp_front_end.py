@@ -51,7 +51,7 @@ def test_the_fused_kernel_example(prefix, tmp_path, monkeypatch):
     x = torch.linspace(-1, 1, 8).view(2, 4)
     assert result.stdout == f"{torch.rms_norm(x, [4], eps=1e-6) * nn.functional.silu(x + 1)!s}\n"
     # One for linspace, one for x + 1, and one for the whole function.
-    assert len(result.stderr.splitlines()) == 3
+    assert result.stderr.count(" us  ") == 3
 
 
 def test_the_gpt_example_learns_a_text(prefix, tmp_path):

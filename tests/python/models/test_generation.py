@@ -10,7 +10,7 @@ import torch
 import transformers
 from harness import Activity, compile_strictly
 
-from firesteel._execution import weights
+from firesteel._execution.weights import frozen_weights
 
 pytestmark = pytest.mark.usefixtures("without_gradients")
 
@@ -98,7 +98,7 @@ def test_a_padded_batch_shares_one_copy_of_the_packed_weights():
     expected = generate(model, prompt, **CACHES["static"])
     model.forward = compile_strictly(model.forward, freeze=True)
     packed = []
-    model.register_forward_hook(lambda *_: packed.append(set(weights._store.values())))
+    model.register_forward_hook(lambda *_: packed.append(frozen_weights.store.bytes))
     assert_same_text(generate(model, prompt, **CACHES["static"]), expected)
     assert packed[0]
     assert packed[-1] <= packed[0]

@@ -69,7 +69,7 @@ def lower_and_evaluate(operator, sample, expected):
         [(handles[i], describe(torch.empty(expected[i].shape))) for i in wanted]
     )
     seed = [torch.tensor(0)] if recorder.has_seed else []
-    results = iter(_core.NativeCall(graph, None, None, None)((*inputs, *seed), []))
+    results = iter(_core.evaluate(graph, (*inputs, *seed)))
     return [None if like is None else next(results) for like in expected]
 
 

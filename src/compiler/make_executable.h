@@ -1,0 +1,21 @@
+// From what the compiler gives to what the runtime calls.
+#pragma once
+
+#include <memory>
+
+#include "compiler/compile.h"
+#include "compiler/formula_writer.h"
+#include "runtime/executable/executable.h"
+
+namespace firesteel {
+
+runtime::Port port_of(const Type& type, const Shape& strides, FormulaWriter& formulas);
+
+runtime::Code code_of(const CompiledGraph& compiled);
+
+// For a graph whose frozen weights and parameters come with each call: every input is a port.
+// FIRESTEEL_LOG may have its calls print the time of each step.
+std::unique_ptr<const runtime::Executable> make_executable(
+    const Graph& graph, const CompiledGraph& compiled, std::shared_ptr<runtime::WeightStore> store);
+
+}  // namespace firesteel
