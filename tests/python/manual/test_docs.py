@@ -22,6 +22,7 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[3]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+OTHER_PAGES = [CHECKOUT / "CONTRIBUTING.md", CHECKOUT / "CHANGELOG.md"]
 
 BLOCK = re.compile(
     r"^<!-- setup\n(?P<setup>.*?)^-->$"
@@ -99,7 +100,7 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
     run_samples(page)
 
 
-@pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text(encoding="utf-8")))
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
