@@ -200,7 +200,7 @@ def available_bytes():
 
 
 @pytest.mark.skipif(available_bytes() < 6 * 2**30, reason="needs 6 GB of free memory")
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.long), True])
 def test_more_than_two_billion_elements(dynamic):
     def function(x, index):
         x.add_(1)

@@ -1,7 +1,6 @@
 """transformers' `generate` with a compiled forward, on tiny models with random weights."""
 
 import copy
-import itertools
 import math
 import re
 
@@ -78,7 +77,16 @@ def assert_same_text(actual, expected):
 
 # test_models.py has GPT-2 with the growing cache.
 @pytest.mark.parametrize(
-    ("build", "cache"), [(gpt2, "static"), *itertools.product([llama, t5, whisper], CACHES)]
+    ("build", "cache"),
+    [
+        (gpt2, "static"),
+        (llama, "static"),
+        (llama, "growing"),
+        (t5, "growing"),
+        (whisper, "static"),
+        pytest.param(t5, "static", marks=pytest.mark.long),
+        pytest.param(whisper, "growing", marks=pytest.mark.long),
+    ],
 )
 def test_new_prompt_lengths_give_eagers_tokens_without_compiling(build, cache):
     model = build().eval()
