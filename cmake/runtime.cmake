@@ -3,8 +3,7 @@
 
 set(folder ${PROJECT_BINARY_DIR}/shipped)
 file(GLOB shipped CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/runtime/*/*
-     src/support/dtype.* src/support/error.h src/support/message.h src/support/number.*
-     src/support/sort_request.h
+     src/support/*.h src/support/dtype.cpp src/support/number.cpp
      src/formats/file_kind.* src/formats/json.* src/formats/safetensors.* src/formats/source.*)
 
 set(unit "#define FIRESTEEL_EXPORT\n")
