@@ -106,6 +106,7 @@ def _compiled(
         examples = map(example_of, part.graph.find_nodes(op="placeholder"))
         fakes = [mode.from_tensor(x) if torch.is_tensor(x) else x for x in examples]
         run = compile_stage(part, fakes)
+        _count_as_bucket()
     is_grad_enabled = torch.is_grad_enabled()
 
     def run_stage(*args: Any) -> Any:
@@ -114,6 +115,14 @@ def _compiled(
         return run(*args)[0] if is_single else run(*args)
 
     return run_stage
+
+
+def _count_as_bucket() -> None:
+    """Under DistributedDataParallel, AOTAutograd compiles no more backward graphs than buckets."""
+    context = torch._guards.TracingContext.get()
+    if context.ddp_optimizer_ctx is not None and context.fw_metadata is not None:
+        context.ddp_optimizer_ctx.curr_bucket += 1
+        context.ddp_optimizer_ctx.metadata_per_bucket.append(context.fw_metadata)
 
 
 def _find_cuts(module: GraphModule, parts_outputs: bool) -> set[Node]:
