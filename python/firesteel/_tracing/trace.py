@@ -45,7 +45,7 @@ from firesteel._tracing.tape import (
     slots_in,
 )
 from firesteel._tracing.weights import is_weight
-from firesteel._tracing.writes import counted_writes, version_has_moved
+from firesteel._tracing.writes import counted_writes, storages_written_by, version_has_moved
 
 aten = torch.ops.aten
 
@@ -145,10 +145,7 @@ class _Tracer:
                 return Opaque(position)
             reason = f"the argument {node.name} is neither a tensor nor a number"
             raise NotCompilableError(Fallback("opaque arguments", reason, self._origin(node)))
-        storage = Storage(True, is_weight(node), example.requires_grad)
-        # Calls note their own writes, but those left to Python cannot. AOTAutograd's write nothing.
-        storage.written = "example_value" in node.meta and version_has_moved(example)
-        slot = Slot(describe_tensor(example), storage)
+        slot = Slot(describe_tensor(example), Storage(True, is_weight(node), example.requires_grad))
         self._tape.inputs.append(slot)
         return slot
 
@@ -391,6 +388,7 @@ class _Tracer:
         if fallback is not None and example is None and node.users:
             raise NotCompilableError(fallback)
 
+        written = storages_written_by(node)
         known: dict[int, Slot] = {}
         storages: dict[int, Storage] = {}
         pairs = zip(leaves((node.args, node.kwargs)), leaves((args, kwargs)), strict=False)
@@ -406,6 +404,10 @@ class _Tracer:
                     raise NotCompilableError(fallback)
                 known[id(fake)] = slot
                 storages[storage_identity(fake)] = slot.storage
+                if slot.storage.is_input and not only_reads:
+                    slot.storage.written |= storage_identity(fake) in written or version_has_moved(
+                        fake
+                    )
 
         def describe(leaf: Any) -> Any:
             if not isinstance(leaf, torch.Tensor):

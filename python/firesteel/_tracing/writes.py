@@ -84,7 +84,7 @@ def written_arguments(module: GraphModule) -> list[int]:
 
 
 def version_has_moved(example: torch.Tensor) -> bool:
-    """The only sign of a write by a function that has no schema."""
+    """The only sign of a write by a function without a schema. An offset also sets it off."""
     return not example.is_inference() and example._version > 0
 
 

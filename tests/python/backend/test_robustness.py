@@ -70,8 +70,9 @@ def test_a_failed_allocation_raises(function):
     assert activity.graphs == 1
 
 
-def test_a_tensor_whose_memory_was_taken_away():
-    compiled, x = compile_strictly(lambda y: y + 1), torch.randn(1000)
+@pytest.mark.parametrize("offset", [0, 500])
+def test_a_tensor_whose_memory_was_taken_away(offset):
+    compiled, x = compile_strictly(lambda y: y + 1), torch.randn(1000)[offset:]
     compiled(x)
     x.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="no memory"):

@@ -108,3 +108,12 @@ def test_running_statistics_may_change_before_a_backward_pass(autodiff):
     losses = [compiled(x).sin().sum(), compiled(x).sin().sum(), norm(x).sin().sum()]
     first, second, eagers = (torch.autograd.grad(loss, x) for loss in losses)
     assert_close((first, second), (eagers, eagers))
+
+
+def test_weights_in_one_flat_buffer_do_not_count_as_written():
+    model, x = nn.Linear(64, 64, bias=False), torch.randn(20, 64)
+    model.weight.data = torch.randn(64 * 65)[64:].view(64, 64)
+    activity = Activity()
+    with torch.no_grad():
+        assert_close(compile_strictly(model, freeze=True)(x), model(x))
+    assert activity.prepared

@@ -70,3 +70,14 @@ def test_an_input_that_was_written_is_an_error_for_second_derivatives():
     x.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         torch.autograd.grad(result.sum(), w, create_graph=True)
+
+
+@on_both_routes
+@pytest.mark.parametrize("view", [lambda x: x.expand(4, 5), lambda x: x.repeat(2).unfold(0, 5, 1)])
+def test_a_hook_may_give_back_other_strides(view, autodiff):
+    mask = view(torch.randn(5))
+    w = leaf(*mask.shape)
+    with saved_tensors_hooks(torch.Tensor.contiguous, lambda tensor: tensor):
+        loss = compile_strictly(lambda a, b: (a * b).sum(), autodiff=autodiff)(w, mask)
+    loss.backward()
+    assert_close(w.grad, mask)
