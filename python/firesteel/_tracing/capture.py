@@ -15,10 +15,7 @@ from torch._C import DispatchKey
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from firesteel._fallback import Origin
-from firesteel._tracing.metadata import (
-    make_fake,
-    torch_number,
-)
+from firesteel._tracing.metadata import make_fake, torch_number
 from firesteel._tracing.observer import Observer, UntraceableError
 from firesteel._tracing.tape import (
     Call,

@@ -140,10 +140,8 @@ def _find_cuts(module: GraphModule, parts_outputs: bool) -> set[Node]:
     storages = set(outputs.values())
     if len(storages) < 2:
         return set()
-    for item in module.graph.find_nodes(op="call_function", target=operator.getitem):
-        source = item.all_input_nodes[0]
-        if isinstance(example_of(source), tuple | list):  # A tuple cannot pass between stages.
-            source.append(item)
+    for item in filter(_takes_from_tuple, _calls_of(module)):  # A tuple cannot leave its stage.
+        item.all_input_nodes[0].append(item)
     calls = _calls_of(module)
     writes = {node: storages_written_by(node) for node in calls}
     last_writes = {storage: node for node in calls for storage in writes[node]}
@@ -163,9 +161,10 @@ def _find_cuts(module: GraphModule, parts_outputs: bool) -> set[Node]:
             cuts |= {node, node.next}
             fresh.clear()
             continue
-        # A function that returns its argument may have written to it, as relu may.
-        if not any(example_of(node) is source for source in sources):
-            read = fresh.intersection(map(storage_identity, sources)) - writes[node]
+        if not _takes_from_tuple(node):
+            # A function that returns its argument may have written to it, as relu may.
+            others = [source for source in sources if source is not example_of(node)]
+            read = fresh.intersection(map(storage_identity, others)) - writes[node]
             has_other_goals = bool(goals) and leads_to[node] not in (goals, set())
             uses_output = any(leads_to[node] - {storage} for storage in read)
             if uses_output or (parts_outputs and has_other_goals):
@@ -179,6 +178,12 @@ def _find_cuts(module: GraphModule, parts_outputs: bool) -> set[Node]:
 
 def _calls_of(module: GraphModule) -> list[Node]:
     return [node for node in module.graph.nodes if node.op.startswith("call")]
+
+
+def _takes_from_tuple(node: Node) -> bool:
+    return node.target is operator.getitem and isinstance(
+        example_of(node.all_input_nodes[0]), tuple | list
+    )
 
 
 def _computes(node: Node) -> bool:

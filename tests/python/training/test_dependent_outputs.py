@@ -36,7 +36,7 @@ def written_after_a_view(x, w):
     features = x @ w
     column, total = features[:, :1], x * 2
     features[1] += x[0]
-    total += features.sin()
+    total += features
     return features, column.exp() * total
 
 
@@ -54,7 +54,21 @@ def view_of_an_argument(x, w):
     return flat, flat.sin().view(-1, 4) @ w + x
 
 
-PROGRAMS = [plain, one_row, row_and_whole, written_after_a_view, layers, view_of_an_argument]
+def under_other_names(x, w):
+    features = F.linear(x[None], w)
+    same = F.dropout(features.contiguous().double(), 0.5, training=False)
+    return features, same @ w
+
+
+PROGRAMS = [
+    under_other_names,
+    plain,
+    one_row,
+    row_and_whole,
+    written_after_a_view,
+    layers,
+    view_of_an_argument,
+]
 
 
 def asked_for(outputs, inputs):
@@ -127,6 +141,15 @@ def mapped(x, w):
 @pytest.mark.parametrize("program", [hooked_inside, mapped])
 def test_what_only_aot_autograd_can_take(program):
     check(program, [asked_for_with_the_inputs, retained], "torch")
+
+
+@on_both_routes
+def test_one_of_two_results_added_in_place(autodiff):
+    def program(x, w):
+        variance, mean = torch.var_mean(x @ w, 0)
+        return variance, mean.sin().add_(variance)
+
+    check(program, [asked_for_with_the_inputs], autodiff)
 
 
 @on_both_routes
