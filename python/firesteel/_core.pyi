@@ -96,12 +96,19 @@ class Recorder:
     @property
     def has_seed(self) -> bool: ...
 
+class Rounding(enum.Enum):
+    Exact = 0
+    MatricesInThreeTerms = 1
+    Matrices = 2
+    All = 3
+
 class Options:
     autodiff: str
     check: bool
     fallback: bool
     freeze: bool
     quantize: bool
+    rounding: Rounding
     def __init__(self, other: Options, /) -> None: ...
     def with_environment(self) -> Options: ...
 

@@ -138,7 +138,7 @@ def load(
     """Compiles the program that `torch.export.save` wrote to `path`, and packs its weights.
 
     By default there are OMP_NUM_THREADS threads if that is set, and else one on each core.
-    With `quantize="int8"`, calls multiply by the weights in 8 bits. With
+    With `quantize="int8"` or "int4", calls multiply by the weights in so many bits. With
     `precision="bfloat16"`, they round what they multiply, where that is quicker.
     Raises ValueError for a bad file, and NotImplementedError for unsupported operators.
     """

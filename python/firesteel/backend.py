@@ -6,6 +6,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from firesteel import _fallback
+from firesteel._compiler import matmul_precision
 from firesteel._compiler.pipeline import compile_with
 from firesteel._settings import read_settings
 
@@ -20,7 +21,9 @@ def compile_graph(
     options: Mapping[str, object] | None = None,
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs. docs/torch-compile.md describes the modes and options."""
-    return compile_with(module, example_inputs, read_settings(mode, options))
+    settings = read_settings(mode, options)
+    matmul_precision.follow(settings)
+    return compile_with(module, example_inputs, settings)
 
 
 # torch.compiler.reset() calls this.

@@ -24,6 +24,11 @@ Options read_python_options(const nb::dict& given) {
 }  // namespace
 
 void bind_options(nb::module_& module) {
+  nb::enum_<Rounding>(module, "Rounding")
+      .value("Exact", Rounding::Exact)
+      .value("MatricesInThreeTerms", Rounding::MatricesInThreeTerms)
+      .value("Matrices", Rounding::Matrices)
+      .value("All", Rounding::All);
   nb::class_<Options>(module, "Options")
       .def(nb::init<const Options&>())
       .def_ro("autodiff", &Options::autodiff)
@@ -31,6 +36,7 @@ void bind_options(nb::module_& module) {
       .def_ro("fallback", &Options::fallback)
       .def_ro("freeze", &Options::freeze)
       .def_rw("quantize", &Options::quantize)
+      .def_rw("rounding", &Options::rounding)
       .def("with_environment", raising_value_error(with_environment));
   module.def("read_options", raising_value_error(read_python_options));
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "ir/graph/dot.h"
 #include "ir/graph/graph.h"
 #include "ir/loop/kernel.h"
 

@@ -97,10 +97,11 @@ GeneratedGraph generate_graph(const Graph& graph, const Options& options, const 
   const CostModel& costs = backend.cost_model();
   Stopwatch stopwatch;
 
-  const rewrite::Marked marked =
-      options.quantize ? rewrite::mark_for_quantization(graph) : rewrite::Marked{graph};
+  const rewrite::Marked marked = options.quantize
+                                     ? rewrite::mark_for_quantization(graph, options.weight_bits)
+                                     : rewrite::Marked{graph};
   const rewrite::Split split =
-      rewrite::split_frozen(optimize(marked.graph, costs, options.rounds_to_bfloat16));
+      rewrite::split_frozen(optimize(marked.graph, costs, options.rounding));
   stopwatch.lap("rewrite");
 
   const loop::Program main = make_kernels(split.main, costs);

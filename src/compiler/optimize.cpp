@@ -13,16 +13,17 @@
 
 namespace firesteel {
 
-Graph optimize(const Graph& graph, const CostModel& costs, bool rounds_to_bfloat16) {
+Graph optimize(const Graph& graph, const CostModel& costs, Rounding rounding) {
   Graph result = rewrite::simplify(graph);
   result = rewrite::fuse_dequantization(result, *costs.dot_for(Factors::AnyBytes),
                                         *costs.dot_for(Factors::Int16));
   result = rewrite::recognize_attention(result);
   result = rewrite::unroll_reductions(result);
   result = rewrite::expand_composites(result);
-  result = rewrite::quantize_marked(result, *costs.dot_for(Factors::ChosenBytes));
+  result = rewrite::quantize_marked(result, *costs.dot_for(Factors::ChosenBytes),
+                                    *costs.dot_for(Factors::Nibbles));
   result = rewrite::orient_products(result);
-  result = rewrite::use_bfloat16(result, costs.dot_for(Factors::BFloat16), rounds_to_bfloat16);
+  result = rewrite::use_bfloat16(result, costs.dot_for(Factors::BFloat16), rounding);
   result = rewrite::use_winograd(result, costs);
   result = rewrite::pack_weights(result, costs);
   return rewrite::simplify(result);

@@ -22,7 +22,7 @@ namespace {
 constexpr std::array<std::string_view, 5> kModes = {"default", "reduce-overhead", "max-autotune",
                                                     "max-autotune-no-cudagraphs", "lite"};
 constexpr std::array<std::string_view, 2> kAutodiffs = {"firesteel", "torch"};
-constexpr std::array<std::string_view, 1> kSchemes = {"int8"};
+constexpr std::array<std::string_view, 2> kSchemes = {"int8", "int4"};
 constexpr std::array<std::string_view, 2> kPrecisions = {"float32", "bfloat16"};
 
 std::string in_quotes(std::string_view word) { return text("'{}'", word); }
@@ -82,11 +82,12 @@ constexpr auto kReaders = std::to_array<Reader>({
     {"mode", read_mode},
     {"precision",
      [](Options& to, Given given) {
-       to.rounds_to_bfloat16 = given.one_of(kPrecisions) == "bfloat16";
+       if (given.one_of(kPrecisions) == "bfloat16") to.rounding = Rounding::All;
      }},
     {"quantize",
      [](Options& to, Given given) {
-       to.quantize = !given.is_none() && given.one_of(kSchemes) == "int8";
+       to.quantize = !given.is_none();
+       if (to.quantize) to.weight_bits = given.one_of(kSchemes) == "int4" ? 4 : 8;
      }},
 });
 
@@ -137,7 +138,7 @@ Options read_options(const NamedOptions& named) {
     }
     reader->read(options, {name, value});
   }
-  if (options.check && options.rounds_to_bfloat16) {
+  if (options.check && options.rounding == Rounding::All) {
     io::refuse("the option 'check' cannot go with precision 'bfloat16', which changes the results");
   }
   if (!options.quantize) return options;

@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "compiler/backends.h"
+#include "passes/rewrite/rounding.h"
 
 namespace firesteel {
 
@@ -24,7 +25,8 @@ struct Options {
   bool autotune = false;  // Times several schedules, on as many threads as compile.
   bool freeze = false;
   bool quantize = false;
-  bool rounds_to_bfloat16 = false;  // The operands of float32 products.
+  int weight_bits = 8;  // With `quantize`.
+  Rounding rounding = Rounding::Exact;
   bool fallback = true;
   bool check = false;
   std::string autodiff = "firesteel";

@@ -77,13 +77,14 @@ void visit_fields(Own& own, Visit& visit) {
     visit("groups", groups);
     visit("format", format);
   } else if constexpr (OneOf<Own, AttentionAttributes>) {
-    auto& [scale, causality, has_bias, has_mask, filler, is_safe] = own;
+    auto& [scale, causality, has_bias, has_mask, filler, is_safe, instruction] = own;
     visit("scale", scale);
     visit("causal", causality);
     visit("has_bias", has_bias);
     visit("has_mask", has_mask);
     if (has_mask) visit("filler", filler);
     visit("is_safe", is_safe);
+    if (!instruction.empty()) visit("instruction", instruction);
   } else {
     static_assert(OneOf<Own, NoAttributes>);
   }
@@ -129,7 +130,7 @@ std::string hexadecimal(const Bytes& bytes) {
   return digits;
 }
 
-std::string in_quotes(const std::string& message) {
+std::string in_quotes(std::string_view message) {
   std::string result = "\"";
   for (const char letter : message) {
     if (letter == '"' || letter == '\\' || letter == '\n') result += '\\';
@@ -165,7 +166,7 @@ std::string field_text(const Field& field) {
     return kNames.at(static_cast<std::size_t>(field));
   } else if constexpr (OneOf<Field, ErrorKind>) {
     return name_of_fault(field);
-  } else if constexpr (OneOf<Field, std::string>) {
+  } else if constexpr (OneOf<Field, std::string, std::string_view>) {
     return in_quotes(field);
   } else if constexpr (OneOf<Field, std::shared_ptr<const Bytes>>) {
     return hexadecimal(*field);
@@ -186,8 +187,9 @@ bool LiteralAttributes::operator==(const LiteralAttributes& other) const {
 
 bool AttentionAttributes::operator==(const AttentionAttributes& other) const {
   const auto fields = [](const AttentionAttributes& own) {
-    const auto& [scale, causality, has_bias, has_mask, filler, is_safe] = own;
-    return std::tuple(bits_of(scale), causality, has_bias, has_mask, bits_of(filler), is_safe);
+    const auto& [scale, causality, has_bias, has_mask, filler, is_safe, instruction] = own;
+    return std::tuple(bits_of(scale), causality, has_bias, has_mask, bits_of(filler), is_safe,
+                      instruction);
   };
   return fields(*this) == fields(other);
 }

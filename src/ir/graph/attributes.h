@@ -139,6 +139,8 @@ struct AttentionAttributes {
   bool has_mask = false;  // As the last operand.
   double filler = 0;      // The score where the mask is true.
   bool is_safe = true;    // Whether scores that are all -infinity give zeros rather than NaN.
+  // If it is given, the back end may round what it multiplies to bfloat16, for this instruction.
+  std::string_view instruction;
   // The numbers by their bits.
   bool operator==(const AttentionAttributes& other) const;
 };

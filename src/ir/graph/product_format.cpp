@@ -5,10 +5,12 @@
 namespace firesteel {
 
 std::string to_string(const ProductFormat& format) {
-  const auto& [group, left_zero, instruction, dot_length, wants_quantization] = format;
-  if (!format.is_narrow()) return wants_quantization ? "wants_quantization" : "";
+  const auto& [group, left_zero, right_zero, has_nibbles, instruction, dot_length, wanted_bits] =
+      format;
+  if (!format.is_narrow()) return wanted_bits > 0 ? text("wanted_bits={}", wanted_bits) : "";
   return text("{}({})", instruction, dot_length) +
-         (group > 0 ? text(",group={},left_zero={}", group, left_zero) : "");
+         (group > 0 ? text(",group={},zeros={}:{}", group, left_zero, right_zero) : "") +
+         (has_nibbles ? ",nibbles" : "");
 }
 
 }  // namespace firesteel

@@ -54,17 +54,25 @@ Value narrow_product(Node product, Value left, Value right, const Dot& dot) {
                        is_float(dot.right) ? DType::Float32 : DType::Int32);
 }
 
-Value grouped_product(Node product, Grouped left, int left_zero, Grouped right, const Dot& dot) {
-  const int axis = summed_axes(product)[1];
-  const Size groups = right.scales.size(axis);
-  const Size length = right.numbers.size(axis) / groups;
-  std::vector<Value> operands = {left.numbers, right.numbers, left.scales, right.scales};
-  if (left_zero != 0) {
-    const Value by_group = shaping::regroup(right.numbers, axis, axis + 1, {groups, length});
+Value grouped_product(Node product, Grouped left, Grouped right, const Dot& dot) {
+  const auto [left_axis, right_axis] = summed_axes(product);
+  const Size groups = left.scales.size(left_axis);
+  const Size length = left.numbers.size(left_axis) / groups;
+  const ProductFormat format{
+      .group = static_cast<int>(length.constant()),
+      .left_zero = left.zero,
+      .right_zero = right.zero,
+      .has_nibbles = right.numbers.size(right_axis) != left.numbers.size(left_axis),
+      .instruction = dot.name,
+      .dot_length = dot.length};
+  const auto sums_of = [&](const Grouped& side, int axis) {
+    const Value by_group = shaping::regroup(side.numbers, axis, axis + 1, {groups, length});
     const Value sums = sum(cast(by_group, DType::Int32), {axis + 1});
-    operands.push_back(cast(reshape(sums, right.scales.shape()), kDtypeOfGroupSums));
-  }
-  const ProductFormat format{static_cast<int>(length.constant()), left_zero, dot.name, dot.length};
+    return cast(reshape(sums, side.scales.shape()), kDtypeOfGroupSums);
+  };
+  std::vector<Value> operands = {left.numbers, right.numbers, left.scales, right.scales};
+  if (left.zero != 0) operands.push_back(sums_of(right, right_axis));
+  if (right.zero != 0) operands.push_back(sums_of(left, left_axis));
   return with_operands(std::move(product), std::move(operands), format, DType::Float32);
 }
 

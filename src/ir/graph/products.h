@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "ir/graph/dot.h"
 #include "ir/graph/ops.h"
 
 namespace firesteel {
@@ -20,7 +21,9 @@ Value narrow_product(Node product, Value left, Value right, const Dot& dot);
 struct Grouped {
   Value numbers;
   Value scales;
+  int zero = 0;
 };
-Value grouped_product(Node product, Grouped left, int left_zero, Grouped right, const Dot& dot);
+// The right numbers are nibbles if there are half as many of them.
+Value grouped_product(Node product, Grouped left, Grouped right, const Dot& dot);
 
 }  // namespace firesteel

@@ -146,7 +146,8 @@ class NodeChecker {
     const Size& depth = operand(0).shape.back();
     bool fits = may_match(operand(0).shape, matrix(rows, depth));
     if (node_.primitive == Primitive::MatMul) {
-      fits = fits && may_match(operand(1).shape, matrix(depth, result.back()));
+      const int packed = format_in(node_.attributes).right_numbers_in_an_element();
+      fits = fits && may_match(operand(1).shape, matrix(depth / packed, result.back()));
     } else {
       const auto& attributes = node_.get<AttentionAttributes>();
       require(operand_count == 3 + attributes.has_bias + attributes.has_mask,
@@ -199,13 +200,17 @@ class NodeChecker {
                 node_.type.dtype == (sums_floats ? DType::Float32 : DType::Int32),
             "the dtypes do not suit a narrow product");
     const std::array axes = summed_axes(node_);
-    require(operand(1).shape.at(axes[1]) % std::max(format.group, format.dot_length) == 0,
+    const Size depth = operand(1).shape.at(axes[1]) * format.right_numbers_in_an_element();
+    require(depth % std::max(format.group, format.dot_length) == 0,
             "the summed axis ends within a group or a dot product");
+    require(format.left_zero == 0 || format.right_zero == 0, "both sides have a zero point");
+    require(!format.has_nibbles || (format.group > 0 && node_.primitive == Primitive::MatMul),
+            "only a matmul in groups takes nibbles");
     const std::array dtypes = {DType::Float32, kDtypeOfRightScales, kDtypeOfGroupSums};
     for (int i = 2; i < count(); ++i) {
-      const int side = i == 2 ? 0 : 1;
+      const int side = format.side_of(i);
       Shape groups = operand(side).shape;
-      groups.at(axes[side]) = groups.at(axes[side]) / format.group;
+      groups.at(axes[side]) = (side == 0 ? groups.at(axes[0]) : depth) / format.group;
       require(operand(i).dtype == dtypes.at(i - 2) && may_match(operand(i).shape, groups),
               "the scales do not fit their operand");
     }

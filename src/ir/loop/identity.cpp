@@ -80,8 +80,8 @@ class IdentityWriter {
     add_all(along_rows, is_depthwise);
   }
   void add(const Product& product) {
-    const auto& [depth, left, right, format, dot, left_scale, right_scale, right_sum] = product;
-    add_all(depth, left, right, dot, left_scale, right_scale, right_sum);
+    const auto& [depth, left, right, format, dot, left_scale, right_scale, group_sum] = product;
+    add_all(depth, left, right, dot, left_scale, right_scale, group_sum);
     identity_.attributes = MatMulAttributes{format};
   }
   void add(const Attention& form) {

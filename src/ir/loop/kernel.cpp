@@ -13,7 +13,7 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
   };
   if (auto* product = std::get_if<Product>(&kernel.form)) {
     for (auto* term : {&product->left, &product->right, &product->left_scale, &product->right_scale,
-                       &product->right_sum}) {
+                       &product->group_sum}) {
       present(*term, false);
     }
   } else if (auto* attention = std::get_if<Attention>(&kernel.form)) {

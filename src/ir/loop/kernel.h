@@ -89,10 +89,11 @@ struct Product {
   // contiguous in `left`.
   std::optional<Loop> dot;
   // With groups, each of which is one pass through the last depth loop. `left_scale` has the guard
-  // of `left`, and `right_sum` is there if the format has a zero point.
+  // of `left`, and `group_sum` is there if the format has a zero point. With nibbles, `left` is
+  // what the low half of `right` multiplies.
   TermRef left_scale;
   TermRef right_scale;
-  TermRef right_sum;
+  TermRef group_sum;
 };
 
 // As in ir/graph/ops.h. The kernel's last loop is over the queries; `keys` and `values` are direct

@@ -60,7 +60,7 @@ class KernelPrinter {
                 show_loops({*product.dot})));
     }
     if (product.left_scale) {
-      line("scaled by " + show_all({product.left_scale, product.right_scale, product.right_sum}));
+      line("scaled by " + show_all({product.left_scale, product.right_scale, product.group_sum}));
     }
   }
   void print_form(const Attention& form) {

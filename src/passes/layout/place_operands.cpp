@@ -73,10 +73,10 @@ Placement LayoutPlanner::allocate_result(const Node& node, const Type& type) {
 
 void LayoutPlanner::finish_product(LayoutPlan::Compute step) {
   const Node& own = node(step.node);
-  if (format_in(own.attributes).group > 0) {
-    step.operands.emplace_back(strided(own.operands[2]));
-    for (const NodeId operand : std::span(own.operands).subspan(3))
-      step.operands.push_back(place_weights(operand));
+  const ProductFormat format = format_in(own.attributes);
+  for (int i = 2; i < format.operand_count(); ++i) {
+    const NodeId scales = own.operands[i];
+    step.operands.push_back(format.side_of(i) == 0 ? strided(scales) : place_weights(scales));
   }
   step.results = {allocate_result(own, own.type)};
   compute(std::move(step));

@@ -43,6 +43,7 @@ struct SummedAxis {
   Loops loops;
   std::optional<Loop> dot;
   Size position;
+  Size right_position;  // Another only for nibbles.
   Size group;
 };
 
@@ -51,11 +52,13 @@ SummedAxis loops_along(Kernel& kernel, const Size& extent, const ProductFormat& 
   if (format.group > 0) {
     axis.group = axis.loops.emplace_back(kernel.new_loop(extent / format.group)).counter;
   }
-  const Size steps = (format.group > 0 ? format.group : extent) / format.dot_length;
+  const int right_group = format.group / format.right_numbers_in_an_element();
+  const Size steps = (format.group > 0 ? right_group : extent) / format.dot_length;
   const Size step = axis.loops.emplace_back(kernel.new_loop(steps)).counter;
   if (format.is_narrow()) axis.dot = kernel.new_loop(format.dot_length);
-  axis.position =
-      axis.group * format.group + step * format.dot_length + (axis.dot ? axis.dot->counter : 0);
+  const Size within = step * format.dot_length + (axis.dot ? axis.dot->counter : 0);
+  axis.position = axis.group * format.group + within;
+  axis.right_position = axis.group * right_group + within;
   return axis;
 }
 
@@ -67,7 +70,8 @@ void Lowering::read_scales(const Compute& step, const Shape& left_index, const S
   product.left_scale = guarded_term(conditions, read_operand(step, 2, left_index),
                                     constant_term(DType::Float32, 0.0));
   product.right_scale = read_operand(step, 3, right_index);
-  if (product.format.left_zero != 0) product.right_sum = read_operand(step, 4, right_index);
+  if (product.format.left_zero != 0) product.group_sum = read_operand(step, 4, right_index);
+  if (product.format.right_zero != 0) product.group_sum = read_operand(step, 4, left_index);
 }
 
 void Lowering::add_product(const Compute& step, Kernel kernel, const Shape& index) {
@@ -88,7 +92,8 @@ void Lowering::lower_matmul(const Compute& step) {
   const ProductFormat format = format_in(own.attributes);
   const SummedAxis depth = loops_along(kernel, node(own.operands[0]).type.shape.back(), format);
   const TermRef left = read_operand(step, 0, joined(batch, {row, depth.position}));
-  const TermRef right = read_operand(step, 1, joined(batch, {depth.position, column.counter}));
+  const TermRef right =
+      read_operand(step, 1, joined(batch, {depth.right_position, column.counter}));
   Product product{depth.loops, left, right, format, depth.dot};
   read_scales(step, joined(batch, {row, depth.group}), {},
               joined(batch, {depth.group, column.counter}), product);

@@ -4,6 +4,7 @@
 //   matmul(float(a - za) * sa, float(b - zb) * sb)   ->   float(matmul(a - za, b - zb)) * sa * sb
 #pragma once
 
+#include "ir/graph/dot.h"
 #include "ir/graph/graph.h"
 
 namespace firesteel::rewrite {

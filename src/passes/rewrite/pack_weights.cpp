@@ -64,7 +64,9 @@ Value matmul_as_reduction(Value left, Value right, const Shape& shape) {
 // The positions of the right operand and of what belongs to it, each with its dot length.
 std::vector<std::pair<int, int>> right_side(const ProductFormat& format) {
   std::vector<std::pair<int, int>> side = {{1, format.dot_length}};
-  for (int i = 3; i < format.operand_count(); ++i) side.emplace_back(i, 1);
+  for (int i = 3; i < format.operand_count(); ++i) {
+    if (format.side_of(i) == 1) side.emplace_back(i, 1);
+  }
   return side;
 }
 
@@ -133,10 +135,14 @@ std::optional<Value> pack_convolution(Node node, std::vector<Value> operands, bo
   const Size pixels = product(std::span(node.type.shape).subspan(2));
   if (groups > 1 && filters[1] == 1) {
     weights = laid_out(weights, 0);
-  } else if (!is_frozen && !format.is_narrow() && taps.hint() > pixels.hint()) {
+  } else if (!is_frozen && taps.hint() > pixels.hint()) {
     // As in the gradient of weights: the sums run along the taps, and nothing is reused enough to
     // pack.
     image = pad_image(image, filters, node);
+    if (format.is_narrow()) {
+      image = laid_out(image, 1);
+      weights = laid_out(weights, 1);
+    }
   } else if (is_frozen || taps != 1 || (image.size(0) * pixels).hint() > kManyRows) {
     const int width = costs.panel_width(filters[0] / groups, node.type.dtype);
     if (format.is_narrow() && !is_frozen) {

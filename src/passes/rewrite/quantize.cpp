@@ -1,10 +1,12 @@
 #include "passes/rewrite/quantize.h"
 
 #include <algorithm>
+#include <map>
 
 #include "passes/rewrite/frozen.h"
 #include "passes/rewrite/rebuild.h"
 #include "passes/rewrite/round_to_bytes.h"
+#include "passes/rewrite/round_to_nibbles.h"
 #include "passes/rewrite/simplify.h"
 #include "support/text.h"
 
@@ -13,6 +15,8 @@ namespace {
 
 // With fewer columns, quantising the activations takes longer than the product would.
 constexpr std::int64_t kFewestColumns = 16;
+// With int4, one weight in so many may keep 8 bits for being in a small layer.
+constexpr std::int64_t kWeightsForOneSpared = 10;
 
 Value turned(Value x) { return transpose(x, x.rank() - 2, x.rank() - 1); }
 
@@ -67,7 +71,32 @@ class WeightFinder {
   std::vector<bool> reads_input_;
 };
 
-bool is_marked(const Node& node) { return format_in(node.attributes).wants_quantization; }
+bool is_marked(const Node& node) { return format_in(node.attributes).wanted_bits > 0; }
+
+// A product with weights.
+struct Layer {
+  NodeId id;
+  std::int64_t weights;
+  bool may_have_nibbles;  // Not a convolution, nor a head, whose errors nothing averages out.
+};
+
+// Rounding costs about as much accuracy in a small layer as in a large one, so the smallest keep 8
+// bits. Layers of one size, which mostly have one role, stay together.
+std::int64_t fewest_weights_for_nibbles(const std::vector<Layer>& layers) {
+  std::map<std::int64_t, std::int64_t> by_size;
+  std::int64_t total = 0;
+  for (const Layer& layer : layers) {
+    if (!layer.may_have_nibbles) continue;
+    by_size[layer.weights] += layer.weights;
+    total += layer.weights;
+  }
+  std::int64_t spared = 0;
+  for (const auto& [size, weights] : by_size) {
+    spared += weights;
+    if (spared * kWeightsForOneSpared > total) return size;
+  }
+  return 0;
+}
 
 }  // namespace
 
@@ -77,21 +106,31 @@ std::string_view nothing_to_quantize() {
          "64 input channels or more, whose weights are parameters or buffers";
 }
 
-Marked mark_for_quantization(const Graph& graph) {
+Marked mark_for_quantization(const Graph& graph, int bits) {
   Marked marked{simplify(graph)};
   const WeightFinder finder(marked.graph);
+  std::vector<Layer> layers;
   for (NodeId id = 0; id < std::ssize(marked.graph.nodes); ++id) {
     const std::optional<int> side = finder.side_of(id);
     if (!side) continue;
-    Node& node = marked.graph.nodes[id];
-    set_format(node.attributes, {.wants_quantization = true});
+    const Node& node = marked.graph.nodes[id];
+    const Shape& shape = *finder.weights(node, *side);
+    const int last = node.type.rank() - 1;
+    layers.push_back({id, product(shape).constant(),
+                      node.primitive == Primitive::MatMul &&
+                          !is_like_a_vocabulary(shape[last - *side], shape[last - 1 + *side])});
+  }
+  const std::int64_t fewest = fewest_weights_for_nibbles(layers);
+  for (const Layer& layer : layers) {
+    const bool is_spared = !layer.may_have_nibbles || layer.weights < fewest;
+    set_format(marked.graph.nodes[layer.id].attributes, {.wanted_bits = is_spared ? 8 : bits});
     ++marked.products;
-    marked.weights += product(*finder.weights(node, *side)).constant();
+    marked.weights += layer.weights;
   }
   return marked;
 }
 
-Graph quantize_marked(const Graph& graph, const Dot& dot) {
+Graph quantize_marked(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles) {
   if (std::ranges::none_of(graph.nodes, is_marked)) return graph;
   const WeightFinder finder(graph);
   return rebuild(
@@ -99,12 +138,14 @@ Graph quantize_marked(const Graph& graph, const Dot& dot) {
         const Node& node = graph.nodes[id];
         const std::optional<int> side = is_marked(node) ? finder.side_of(id) : std::nullopt;
         if (!side) return std::nullopt;
-        if (*side == 1)
-          return product_of_bytes(node, operands[0], without_broadcast(operands[1]), dot);
+        const bool has_nibbles = format_in(node.attributes).wanted_bits == 4;
+        const auto multiply = has_nibbles ? product_of_nibbles : product_of_bytes;
+        const Dot& dot = has_nibbles ? of_nibbles : of_bytes;
+        if (*side == 1) return multiply(node, operands[0], without_broadcast(operands[1]), dot);
         const Value x = turned(operands[1]);
         const Value weights = turned(without_broadcast(operands[0]));
         const Node mirrored = matmul(x, weights).node();
-        return turned(product_of_bytes(mirrored, x, weights, dot));
+        return turned(multiply(mirrored, x, weights, dot));
       });
 }
 

@@ -1,4 +1,4 @@
-// Dynamic int8: products with frozen weights become products of bytes in groups
+// Dynamic int8 and int4: products with frozen weights become products of integers in groups
 // (ir/graph/product_format.h). Each group has a scale of its own, so an outlier coarsens only its
 // neighbours. The weights' bytes are frozen work, and the activations' are made in each run.
 //
@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "ir/graph/dot.h"
 #include "ir/graph/graph.h"
 
 namespace firesteel::rewrite {
@@ -23,9 +24,10 @@ struct Marked {
 
 // Marks each matmul and convolution that is worth quantising. It is the same choice for every back
 // end, and the evaluator ignores it.
-Marked mark_for_quantization(const Graph& graph);
+// With 4 `bits`, the layers whose accuracy is cheapest to keep still get 8.
+Marked mark_for_quantization(const Graph& graph, int bits = 8);
 
-// `dot` is the back end's instruction for Factors::ChosenBytes.
-Graph quantize_marked(const Graph& graph, const Dot& dot);
+// The instructions are the back end's for Factors::ChosenBytes and Factors::Nibbles.
+Graph quantize_marked(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles);
 
 }  // namespace firesteel::rewrite

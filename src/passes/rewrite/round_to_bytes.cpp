@@ -2,52 +2,20 @@
 
 #include <limits>
 
-#include "ir/graph/products.h"
 #include "ir/graph/shaping.h"
+#include "passes/rewrite/round_groups.h"
 
 namespace firesteel::rewrite {
 namespace {
 
 using shaping::regroup;
 
-constexpr int kLargestByte = 127;
-constexpr int kUnsignedZero = 128;
 // With this many columns for each step of depth, more work on the activations costs nothing.
 constexpr std::int64_t kColumnsOfAVocabulary = 8;
-// Keeps the reciprocal of an empty group's peak finite.
-constexpr double kTiny = 1e-30;
 // No output counts for more in the weights' statistics than one of this many times the median size.
 constexpr double kLargestUsualOutput = 4;
 
 Value turned(Value x) { return transpose(x, x.rank() - 2, x.rank() - 1); }
-
-// [..., depth] as [..., groups, kBytesInAGroup].
-Value cut_into_groups(Value x) {
-  const int last = x.rank() - 1;
-  const Size groups = ceil_divide(x.size(last), kBytesInAGroup);
-  Shape after(x.rank());
-  after[last] = groups * kBytesInAGroup - x.size(last);
-  return regroup(pad(x, Shape(x.rank()), after, 0.0), last, last + 1, {groups, kBytesInAGroup});
-}
-
-// round(x) + zero. Beside so large a number no fraction is left, and the low byte is the result.
-Value rounded(Value x, int zero, DType byte) {
-  return cast(bitcast(x + (0x1.8p23 + zero), DType::Int32), byte);
-}
-
-// Magnitudes compare like their bits, among which those of a NaN are the largest.
-Value peak_along(Value x, int axis) {
-  return bitcast(reduce(bitcast(x, DType::Int32) & 0x7fffffff, Primitive::Maximum, {axis}),
-                 DType::Float32);
-}
-
-int zero_of(const Dot& dot) { return dot.left == DType::UInt8 ? kUnsignedZero : 0; }
-
-Grouped round_activations(Value groups, const Dot& dot) {
-  const Value peak = peak_along(groups, groups.rank() - 1);
-  return {rounded(groups * (kLargestByte / (peak + kTiny)), zero_of(dot), dot.left),
-          peak * (1.0 / kLargestByte)};
-}
 
 // For each four weights that Dot::limit binds, the larger of the sums of the positive and of the
 // negative ones.
@@ -71,22 +39,16 @@ Grouped round_weights(Value groups, const Dot& dot) {
   // Rounding may add a half to each of four weights, and may lower the scale by its last digit.
   const double margin = (1 + 0x1p-7) / (is_limited ? dot.limit - 2 : kLargestByte);
   const Value scale = cast((peak + kTiny) * margin, kDtypeOfRightScales);
-  return {rounded(groups * (1 / cast(scale, DType::Float32)), 0, DType::Int8), scale};
-}
-
-Grouped in_groups(Value x, int axis, const Dot& dot, Grouped (*round)(Value, const Dot&)) {
-  const int last = x.rank() - 1;
-  const auto [numbers, scales] = round(cut_into_groups(shaping::move_axis(x, axis, last)), dot);
-  const auto put_back = [&](Value part) {
-    return shaping::move_axis(shaping::merge_axes(part, last, last + 2), last, axis);
-  };
-  return {put_back(numbers), put_back(scales)};
+  return {to_byte(groups * (1 / cast(scale, DType::Float32)), 0, DType::Int8), scale};
 }
 
 Value rounded_product(const Node& product, Value x, Value weights, const Dot& dot) {
   const auto [left_axis, right_axis] = summed_axes(product);
-  return grouped_product(product, in_groups(x, left_axis, dot, round_activations), zero_of(dot),
-                         in_groups(weights, right_axis, dot, round_weights), dot);
+  const Grouped left = in_groups(x, left_axis, kBytesInAGroup,
+                                 [&](Value groups) { return round_activations(groups, dot.left); });
+  const Grouped right = in_groups(weights, right_axis, kBytesInAGroup,
+                                  [&](Value groups) { return round_weights(groups, dot); });
+  return grouped_product(product, left, right, dot);
 }
 
 Value median_of_rows(Value x) {
@@ -98,12 +60,13 @@ Value median_of_rows(Value x) {
   return gather(x, indices);
 }
 
-// The weights with each unusually large output scaled down, and without those that are not finite.
+// The weights within [-1, 1], each unusually large output scaled down further, and without those
+// that are not finite.
 Value usual_outputs(Value weights) {
   const Value peaks = peak_along(weights, weights.rank() - 2);
   const Value bound = median_of_rows(peaks) * kLargestUsualOutput;
   const Value is_finite = peaks < std::numeric_limits<double>::infinity();
-  return where(is_finite, weights * where(peaks > bound, bound / peaks, 1), 0);
+  return where(is_finite, weights * (1 / (maximum(peaks, bound) + kTiny)), 0);
 }
 
 // A language model feeds its head a few inputs that are hundreds of times the others, and weighs
@@ -115,8 +78,8 @@ Value usual_outputs(Value weights) {
 Value balanced_product(const Node& product, Value x, Value weights, const Dot& dot) {
   const int last = x.rank() - 1;
   const auto [centre, variance] = moments(usual_outputs(weights), {last});
-  // The second term keeps the squares below within range.
-  const Value spread = sqrt(variance) + abs(centre) * 0x1p-12 + kTiny;
+  // The floor keeps the squares below within range.
+  const Value spread = sqrt(variance) + 0x1p-14;
   const Value own = weights * (1 / spread);
   const Value common = centre * (1 / spread);
   const Value share = sum(own * common, {last - 1}) / (sum(common * common, {last - 1}) + kTiny);
@@ -126,10 +89,14 @@ Value balanced_product(const Node& product, Value x, Value weights, const Dot& d
 
 }  // namespace
 
+bool is_like_a_vocabulary(const Size& depth, const Size& columns) {
+  return provably_at_most(depth * kColumnsOfAVocabulary, columns);
+}
+
 Value product_of_bytes(const Node& product, Value x, Value weights, const Dot& dot) {
   const int last = x.rank() - 1;
   const bool is_wide = product.primitive == Primitive::MatMul &&
-                       provably_at_most(x.size(last) * kColumnsOfAVocabulary, weights.size(last));
+                       is_like_a_vocabulary(x.size(last), weights.size(last));
   return (is_wide ? balanced_product : rounded_product)(product, x, weights, dot);
 }
 

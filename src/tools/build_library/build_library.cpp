@@ -28,7 +28,7 @@ NarrowNumbers narrow_numbers_in(const exported::ExportedModel& exported) {
                                [&](const Node& node) { return node.type.dtype == dtype; });
   };
   return {.bytes = exported.quantized().products > 0 || has(DType::Int8),
-          .bfloat16 = exported.options().rounds_to_bfloat16 || has(DType::BFloat16)};
+          .bfloat16 = exported.options().rounding != Rounding::Exact || has(DType::BFloat16)};
 }
 
 Toolchain find_toolchain(const std::string& architecture, const std::string& linker) {

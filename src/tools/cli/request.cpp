@@ -129,7 +129,7 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
   NamedOptions named;
   for (CLI::App* const command : {run, inspect, bench, explain, build}) {
     add_compiler_option(*command, named, "quantize", "SCHEME",
-                        "int8: multiply by the weights in 8 bits");
+                        "int8 or int4: multiply by the weights in so many bits");
     add_compiler_option(*command, named, "precision", "DTYPE",
                         "bfloat16: round what a float32 model multiplies, where that is quicker");
   }

@@ -93,8 +93,8 @@ class CostCounter {
     loops_ = joined(kernel_.loops, product.depth);
     if (product.dot) loops_.push_back(*product.dot);
     cost_.dtype = product.right->dtype;
-    cost_.flops += 2 * iterations();
-    for (const TermRef& term : {product.left_scale, product.right_scale, product.right_sum}) {
+    cost_.flops += 2 * iterations() * product.format.right_numbers_in_an_element();
+    for (const TermRef& term : {product.left_scale, product.right_scale, product.group_sum}) {
       walk_(term);
     }
     walk_(product.left);

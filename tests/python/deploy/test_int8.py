@@ -47,7 +47,7 @@ def test_nothing_to_quantise_is_said():
 
 def test_other_schemes_are_refused():
     with pytest.raises(ValueError, match="must be 'int8'"):
-        firesteel.load(VISION, quantize="int4")
+        firesteel.load(VISION, quantize="int2")
     assert "must be 'int8'" in command("run", VISION, "--quantize", "q4", status=2).stderr
 
 
@@ -98,4 +98,4 @@ def test_torchaos_graph_runs_in_integer_products(capfd, monkeypatch):
     ):
         # A sum that lies near a tie may be rounded to the next step.
         assert_same(program()(x), module(x), tolerance=0.01)
-        assert len(re.findall(r"of (pairs|\w+_quads)", capfd.readouterr().err)) == 3
+        assert len(re.findall(r"by \w+\([24]\) over", capfd.readouterr().err)) == 3

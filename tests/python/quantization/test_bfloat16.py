@@ -61,6 +61,22 @@ def test_positions_keep_their_digits():
     )
 
 
+@torch.no_grad()
+def test_the_precision_of_matrices_is_followed_from_call_to_call():
+    model, x = nn.Linear(64, 48), torch.randn(80, 64)
+    exact, by_option = model(x), compiled(copy.deepcopy(model), precision="bfloat16")(x)
+    fast, results = compiled(model), {}
+    try:
+        for precision in ("medium", "high", "highest"):
+            torch.set_float32_matmul_precision(precision)
+            results[precision] = fast(x)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert torch.equal(results["medium"], by_option)
+    assert error_of(results["high"], exact) < 2e-5
+    assert error_of(results["highest"], exact) < 1e-6
+
+
 def gradients(model, run, x):
     loss = run(x).float().square().sum()
     return torch.cat([part.flatten() for part in torch.autograd.grad(loss, [*model.parameters()])])

@@ -41,6 +41,18 @@ def test_linear_layers_stay_near_their_floats(dtype):
     check_near(perceptron().to(dtype), *inputs, products=2, dynamic=True)
 
 
+@torch.no_grad()
+def test_int4_is_nearer_than_rounding_by_each_groups_peak():
+    layer, x = nn.Linear(256, 96, bias=False), torch.randn(40, 256)
+    nn.init.normal_(layer.weight)
+    groups = layer.weight.unflatten(1, (-1, 32))
+    scales = groups.gather(2, groups.abs().argmax(2, keepdim=True)) / -8
+    by_peak = x @ ((groups / scales).round().clamp(-8, 7) * scales).flatten(1).T
+    options = {"quantize": "int4", "fallback": False}
+    error = error_of(torch.compile(layer, backend="firesteel", options=options)(x), layer(x))
+    assert 0.03 < error < 0.97 * error_of(by_peak, layer(x))
+
+
 def test_convolutions_stay_near_their_floats():
     model = nn.Sequential(
         nn.Conv2d(3, 64, 3),
@@ -62,6 +74,7 @@ def test_convolutions_stay_near_their_floats():
         (300, 1e3),
         (1, 1e-4),
         (300, 0.0),
+        (300, 1e-15),
         (1, torch.inf),
         (1, torch.nan),
     ],
@@ -153,7 +166,7 @@ def test_a_graph_that_needs_gradients_keeps_its_floats():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"quantize": "int4"}, "must be 'int8', not 'int4'"),
+        ({"quantize": "int2"}, "must be 'int8' or 'int4', not 'int2'"),
         ({"quantize": True}, "must be 'int8'"),
         ({"quantize": "int8", "freeze": False}, "'freeze' cannot be False"),
     ],

@@ -3,6 +3,7 @@
 #include "backends/cpu/attention/attention_schedule.h"
 #include "backends/cpu/attention/head_copy.h"
 #include "backends/cpu/attention/query_panel.h"
+#include "backends/cpu/attention/rounded_head.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -33,7 +34,10 @@ class AttentionGenerator {
         queries_(panel_.matrix(form.depth.extent)),
         scores_(panel_.matrix(key_block_)),
         mask_room_(panel_.mask_room(key_block_)),
-        results_(panel_.matrix(form.width.extent)) {}
+        results_(panel_.matrix(form.width.extent)) {
+    if (!form.attributes.instruction.empty())
+      rounded_.emplace(emitter, form, panel_, !has_one_block_);
+  }
 
   Workload run() {
     vector_ir::Builder& builder = emitter_.builder();
@@ -45,10 +49,7 @@ class AttentionGenerator {
     const Size tasks = for_each_task(emitter_, loops, [&] {
       const Register number = emitter_.index(panel.counter);
       builder.branch(equal(number, 0) | ~has_head.get(), [&] {
-        key_copy_.refresh();
-        value_copy_.refresh();
-        if (!scores_inline_) keys_.locate();
-        values_.locate();
+        prepare_head();
         if (form_.is_causal()) may_skip.set(is_head_finite());
       });
       has_head.set(1);
@@ -70,19 +71,42 @@ class AttentionGenerator {
     return test.holds();
   }
 
-  void score(const Span& keys) const {
-    if (scores_inline_) {
-      panel_.score_inline(key_copy_.term(), keys, queries_, scores_);
+  void prepare_head() const {
+    if (rounded_) {
+      rounded_->refresh();
       return;
     }
-    keys_.multiply(keys,
-                   has_one_block_ && !form_.is_causal() ? std::optional(key_.extent) : std::nullopt,
-                   whole(emitter_, form_.depth), queries_, scores_);
+    key_copy_.refresh();
+    value_copy_.refresh();
+    if (!scores_inline_) keys_.locate();
+    values_.locate();
+  }
+
+  void weigh_values(const Span& keys) const {
+    if (rounded_) {
+      rounded_->pair_rows(scores_, keys.limit - keys.first);
+      rounded_->weigh_values(keys, scores_, results_);
+    } else {
+      values_.multiply(whole(emitter_, form_.width), form_.width.extent, keys, scores_, results_);
+    }
+  }
+
+  void score(const Span& keys) const {
+    const std::optional<Size> count =
+        has_one_block_ && !form_.is_causal() ? std::optional(key_.extent) : std::nullopt;
+    if (rounded_) {
+      rounded_->score(keys, count, queries_, scores_);
+    } else if (scores_inline_) {
+      panel_.score_inline(key_copy_.term(), keys, queries_, scores_);
+    } else {
+      keys_.multiply(keys, count, whole(emitter_, form_.depth), queries_, scores_);
+    }
   }
 
   void emit_task(const Span& queries, Register may_skip) {
     const Span width = whole(emitter_, form_.width);
     panel_.pack(panel_.scaled_queries(), form_.depth, queries, queries_);
+    if (rounded_) rounded_->pair_rows(queries_, emitter_.index(form_.depth.extent));
     if (!has_one_block_) {
       panel_.for_each_vector(width.limit, [&](Register row, int i) {
         store(panel_.at(results_, row, i), panel_.filled(0));
@@ -108,7 +132,7 @@ class AttentionGenerator {
           store(panel_.at(results_, row, i), panel_.load_at(results_, row, i) * shrink[i]);
         });
       }
-      values_.multiply(width, form_.width.extent, keys, scores_, results_);
+      weigh_values(keys);
     };
     if (has_one_block_) {
       emit_block(emitter_.builder().index(0));
@@ -138,6 +162,7 @@ class AttentionGenerator {
   Register scores_;
   QueryPanel::MaskRoom mask_room_;
   Register results_;
+  std::optional<RoundedHead> rounded_;
 };
 
 }  // namespace

@@ -38,14 +38,17 @@ std::int64_t keys_in_a_block(const Problem& problem, const TileShape& shape) {
   return whole_units(cached / 3, shape);
 }
 
+// Rounded keys and values have a copy of their own.
 bool has_scattered_keys(const Problem& problem) {
   const loop::Attention& form = attention_of(problem);
-  return HeadCopy::brings_rows_closer(form.keys, form.key, form.depth, problem.target);
+  return form.attributes.instruction.empty() &&
+         HeadCopy::brings_rows_closer(form.keys, form.key, form.depth, problem.target);
 }
 
 bool has_scattered_values(const Problem& problem) {
   const loop::Attention& form = attention_of(problem);
-  return HeadCopy::brings_rows_closer(form.values, form.key, form.width, problem.target);
+  return form.attributes.instruction.empty() &&
+         HeadCopy::brings_rows_closer(form.values, form.key, form.width, problem.target);
 }
 
 AttentionSchedule attention_with(const Problem& problem, int vectors) {

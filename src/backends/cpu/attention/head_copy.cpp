@@ -8,16 +8,12 @@
 #include "ir/loop/layout.h"
 
 namespace firesteel::cpu {
-namespace {
 
-// An odd number of cache lines, which reaches every set.
-Size pitch_for(const Size& columns, DType dtype, const Target& target) {
+Size HeadCopy::pitch_for(const Size& columns, DType dtype, const Target& target) {
   const std::int64_t in_a_line = target.cache_line_bytes / byte_size(dtype);
   if (provably_at_most(columns, in_a_line)) return columns;
   return (ceil_divide(columns, in_a_line) / 2 * 2 + 1) * in_a_line;
 }
-
-}  // namespace
 
 bool HeadCopy::brings_rows_closer(const loop::TermRef& original, const loop::Loop& row,
                                   const loop::Loop& column, const Target& target) {

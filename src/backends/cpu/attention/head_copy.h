@@ -9,6 +9,8 @@ namespace firesteel::cpu {
 
 class HeadCopy {
  public:
+  // From row to row of a copy: an odd number of cache lines, which reaches every set.
+  static Size pitch_for(const Size& columns, DType dtype, const Target& target);
   static bool brings_rows_closer(const loop::TermRef& original, const loop::Loop& row,
                                  const loop::Loop& column, const Target& target);
 

@@ -20,18 +20,19 @@ constexpr int kInlineSums = 8;
 }  // namespace
 
 PanelProduct::PanelProduct(Emitter& emitter, TermRef left, const Loop& row, const Loop& step,
-                           TileShape shape, bool adds)
+                           TileShape shape, bool adds, const DotInstruction& dot)
     : emitter_(emitter),
       left_(std::move(left)),
       row_(row),
       step_(step),
       work_{.shape = shape,
             .dtype = left_->dtype,
-            .right_dtype = left_->dtype,
+            .right_dtype = dot.length() == 1 ? left_->dtype : DType::Int32,
             .left_stride = stride_along(left_->offset(), step.counter).value_or(0),
             .right_stride = shape.width(),
             .even_runs = step.extent.known_divisor() % 2 == 0,
-            .adds = adds},
+            .adds = adds,
+            .dot = &dot},
       tile_(emitter, work_),
       rows_(emitter.scratch(DType::Int64, row.extent + shape.rows)),
       start_(emitter.scratch(DType::Int64, 1)) {}
@@ -60,7 +61,8 @@ void PanelProduct::multiply(const Span& rows, const std::optional<Size>& row_cou
     const Register first = tiles.first_row(tile);
     const Register sums = offset(result, first * work_.shape.width());
     if (work_.adds) tile_.set_earlier(sums);
-    tile_.call(tiles, tile, offset(rows_, rows.first + first), panel, sums);
+    tile_.call(tiles, tile, offset(rows_, rows.first + first), retype(panel, work_.right_dtype),
+               sums);
   });
 }
 

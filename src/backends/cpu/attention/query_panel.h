@@ -18,7 +18,7 @@ class PanelProduct {
  public:
   // It must be made outside every loop.
   PanelProduct(Emitter& emitter, loop::TermRef left, const loop::Loop& row, const loop::Loop& step,
-               TileShape shape, bool adds);
+               TileShape shape, bool adds, const DotInstruction& dot = multiply_add_instruction());
 
   // Lists where the rows are. It must be called again when a counter outside them has changed.
   void locate() const;

@@ -50,7 +50,8 @@ bool holds(const DotInstruction& dot, Factors factors) {
     case Factors::BFloat16: return dot.right == BFloat16;
     case Factors::Int16: return dot.right == Int16;
     case Factors::AnyBytes: return is_integer(dot.right) && dot.form != ThroughInt16;
-    case Factors::ChosenBytes: return dot.right == Int8;
+    case Factors::ChosenBytes:
+    case Factors::Nibbles: return dot.right == Int8;
   }
   return false;
 }
@@ -81,12 +82,15 @@ Register in_plain_arithmetic(const DotInstruction& dot, Register left, Register 
 
 class DotWriter {
  public:
-  DotWriter(const DotInstruction& dot, const Target& target)
-      : dot_(dot), is_real_(target.has_feature(dot.feature)) {}
+  DotWriter(const DotInstruction& dot, const Target& target, bool takes_nibbles)
+      : dot_(dot),
+        is_real_(target.has_feature(dot.feature)),
+        swaps_(takes_nibbles && dot.left == UInt8) {}
 
   Register add(Register sums, Register left, Register right) const {
     if (dot_.form == MultiplyAdd) return multiply_add(left, right, sums);
     left = splat(left, right.lanes());
+    if (swaps_) std::swap(left, right);
     if (!can_call(dot_.intrinsic)) return in_plain_arithmetic(dot_, left, right, sums);
     const Register a = relane(left, dot_.left);
     const Register b = relane(right, dot_.right);
@@ -96,6 +100,7 @@ class DotWriter {
 
   Register sums_of_pairs(Register left, Register right) const {
     left = splat(left, right.lanes());
+    if (swaps_) std::swap(left, right);
     if (!can_call(dot_.intrinsic)) {
       return in_plain_arithmetic(dot_, relane(left, Int16), relane(right, Int16));
     }
@@ -122,6 +127,7 @@ class DotWriter {
 
   const DotInstruction& dot_;
   bool is_real_;
+  bool swaps_;  // So that the unsigned numbers are where the instruction takes them.
 };
 
 }  // namespace
@@ -146,6 +152,7 @@ std::optional<Dot> choose_dot(Factors factors, const Target& target) {
              .left = best->left,
              .right = best->right,
              .length = best->length(),
+             .cost = cost_of_a_number(*best, target),
              .limit = best->form == ThroughInt16 ? kLimitOfInt16 : 0};
 }
 
@@ -166,8 +173,8 @@ int registers_for_operands(const DotInstruction& dot, int vectors, const Target&
 }
 
 void add_dots(const DotInstruction& dot, const Target& target, const LeftWord& left,
-              RightWords right, std::span<const vector_ir::Variable> sums) {
-  const DotWriter writer(dot, target);
+              RightWords right, std::span<const vector_ir::Variable> sums, bool takes_nibbles) {
+  const DotWriter writer(dot, target, takes_nibbles);
   const std::size_t count = right[0].size();
   const Register first = left(0);
   if (dot.form != ThroughInt16) {

@@ -14,7 +14,7 @@
 
 #include "backends/target/target.h"
 #include "backends/vector_ir/builder.h"
-#include "ir/graph/product_format.h"
+#include "ir/graph/dot.h"
 
 namespace firesteel::cpu {
 
@@ -62,8 +62,10 @@ using LeftWord = std::function<vector_ir::Register(int step)>;
 using RightWords = std::span<const std::vector<vector_ir::Register>>;
 
 // Adds the products with the right operand's register i to sums[i]. On a target that only emulates
-// the instruction, this writes its meaning in plain arithmetic.
+// the instruction, this writes its meaning in plain arithmetic. If it `takes_nibbles`, the left
+// bytes are signed and the right ones below 16.
 void add_dots(const DotInstruction& dot, const Target& target, const LeftWord& left,
-              RightWords right, std::span<const vector_ir::Variable> sums);
+              RightWords right, std::span<const vector_ir::Variable> sums,
+              bool takes_nibbles = false);
 
 }  // namespace firesteel::cpu

@@ -10,14 +10,15 @@ LeftRows::LeftRows(Emitter& emitter, const ProductPlan& plan, const Size& most_r
       room_(most_rows + plan.shape.rows),
       runs_(iterations(plan.run_loops())),
       entries_(room_ * (plan.is_padded() ? runs_ : 1)) {
-  const int parts = plan.has_groups() ? 2 : 1;
-  const Register starts = emitter.scratch(DType::Int64, parts * runs_);
-  const Register rows = emitter.scratch(DType::Int64, parts * entries_);
-  parts_.push_back({plan.left, rows, starts, plan.is_padded() ? make_zeros() : Register{}});
-  if (plan.has_groups()) {
-    parts_.push_back({plan.left_scale, offset(rows, emitter.index(entries_)),
-                      offset(starts, emitter.index(runs_)),
-                      emitter.builder().zeros(plan.left_scale->dtype)});
+  for (const loop::TermRef& term : {plan.left, plan.left_scale, plan.left_sum}) {
+    if (term) parts_.push_back({.term = term, .zeros = emitter.builder().zeros(term->dtype)});
+  }
+  if (plan.is_padded()) parts_[0].zeros = make_zeros();
+  const Register starts = emitter.scratch(DType::Int64, std::ssize(parts_) * runs_);
+  const Register rows = emitter.scratch(DType::Int64, std::ssize(parts_) * entries_);
+  for (int i = 0; i < std::ssize(parts_); ++i) {
+    parts_[i].rows = offset(rows, emitter.index(i * entries_));
+    parts_[i].starts = offset(starts, emitter.index(i * runs_));
   }
 }
 

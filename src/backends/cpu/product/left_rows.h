@@ -1,7 +1,7 @@
 // Tells register tiles where a product's left operand is: the address of each row of a task, and
 // the start of each run. A run is one pass through the last depth loop, such as one tap of a
 // convolution. With padding, each run has its own addresses, and those in the padding lead to
-// zeros. The left scales of a product in groups are listed in the same way.
+// zeros. The left scales and sums of a product in groups are listed in the same way.
 #pragma once
 
 #include <vector>
@@ -24,7 +24,7 @@ class LeftRows {
   vector_ir::Register table(vector_ir::Register position, const Span& depth) const;
 
  private:
-  // The numbers, or their scales.
+  // The numbers, their scales or their sums.
   struct Part {
     loop::TermRef term;
     vector_ir::Register rows;

@@ -35,10 +35,8 @@ TileWork work_of(const ProductPlan& plan, const Target& target) {
       .even_runs = run.extent.known_divisor() % 2 == 0,
       .rows_change = plan.is_padded(),
       .adds = plan.splits_depth(),
-      .dot = plan.dot};
-  if (plan.has_groups()) {
-    work.groups = {plan.format.group / plan.dot->length(), plan.format.left_zero};
-  }
+      .dot = plan.dot,
+      .format = plan.format};
   if (plan.prefetch == Prefetch::Stream) {
     const Size lines =
         ceil_divide(2 * plan.panel_row_bytes(),

@@ -97,7 +97,7 @@ const Term& stored(const TermRef& operand) {
 }
 
 TileShape ProductLoops::tile_for(const Size& columns, const Target& target) const {
-  return choose_tile(columns, right->dtype, target, *dot);
+  return choose_tile(columns, right->dtype, target, *dot, format.has_nibbles);
 }
 
 TileShape ProductLoops::tile_of(const ProductSchedule& schedule, const Target& target) const {
@@ -155,7 +155,7 @@ ProductLoops flatten_product(const Problem& problem) {
                     .right = product.dot ? as_words(product.right, *product.dot) : product.right,
                     .format = product.format,
                     .right_scale = product.right_scale,
-                    .right_sum = product.right_sum,
+                    .right_sum = product.format.left_zero != 0 ? product.group_sum : nullptr,
                     .counter_count = kernel.counter_count};
   loop::Loops rows;
   for (const Loop& loop : std::span(kernel.loops).first(kernel.loops.size() - 1)) {
@@ -175,6 +175,7 @@ ProductLoops flatten_product(const Problem& problem) {
   flat.left = flatten(product.dot ? at(product.left, product.dot->counter, 0) : product.left);
   if (flat.has_groups()) {
     flat.left_scale = flatten(product.left_scale);
+    if (product.format.right_zero != 0) flat.left_sum = flatten(product.group_sum);
     // Only whole groups may be set apart as a block of the depth.
     if (flat.depth.size() == 1) flat.depth.insert(flat.depth.begin(), flat.new_loop(1));
   }

@@ -19,6 +19,7 @@ struct ProductLoops {
   loop::TermRef right;  // All of them, as one word.
   ProductFormat format;
   loop::TermRef left_scale;
+  loop::TermRef left_sum;
   loop::TermRef right_scale;
   loop::TermRef right_sum;
   Replacement from_row;  // Gives the counters that `row` stands for.

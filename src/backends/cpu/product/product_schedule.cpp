@@ -190,7 +190,8 @@ class Chooser {
       schedule.streamed_panels = ceil_divide(panels_, strips).constant();
       schedule.steps_in_turn = kStreamsOfAStrip;
     } else if (product_.has_groups()) {
-      schedule.steps_in_turn = 1;
+      schedule.steps_in_turn =
+          std::max<std::int64_t>(kMostStepsInATurn / typical(product_.inner_depth()), 1);
     } else if (schedule.streams == Streams::Panels) {
       // Tiles take steps in pairs.
       const Size pairs = ceil_divide(FewRows::kBytesInATurn, 2 * product_.panel_row_bytes());

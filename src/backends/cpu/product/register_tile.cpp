@@ -43,7 +43,7 @@ class TileWriter {
 
   vector_ir::Function write() && {
     const Register zero = builder_.constant({work_.sum_dtype(), lanes_}, std::int64_t{0});
-    if (work_.groups) {
+    if (has_groups()) {
       // The registers go to a group's integer sums, so the scaled ones stay in memory.
       for (int i = 0; i < sum_count_; ++i) store(place_of_sum(i), work_.adds ? earlier(i) : zero);
       emit_runs();
@@ -69,6 +69,7 @@ class TileWriter {
   Register field(int position) { return load(offset(header(), position)); }
   bool left_is_dense() const { return work_.left_stride == length(); }
   bool right_is_dense() const { return work_.right_stride == work_.shape.width(); }
+  bool has_groups() const { return work_.format.group > 0; }
   int length() const { return work_.dot->length(); }
 
   Register place_of_sum(int i) { return offset(argument(3, work_.sum_dtype()), i * lanes_); }
@@ -78,8 +79,11 @@ class TileWriter {
 
   std::string name() const {
     const std::string instruction = length() == 1 ? "" : text("_{}", work_.dot->name);
-    const std::string groups =
-        work_.groups ? text("_groups{}_zero{}", work_.groups->steps, work_.groups->left_zero) : "";
+    const ProductFormat& format = work_.format;
+    const std::string groups = has_groups()
+                                   ? text("_groups{}_{}_{}{}", format.group, format.left_zero,
+                                          format.right_zero, format.has_nibbles ? "_nibbles" : "")
+                                   : "";
     return text("tile_{}x{}_{}_{}{}{}_{:d}{:d}{:d}{:d}{:d}{}", height_, work_.shape.width(),
                 name_of(work_.dtype), name_of(work_.right_dtype), instruction, groups,
                 left_is_dense(), right_is_dense(), work_.even_runs, work_.rows_change, work_.adds,
@@ -113,21 +117,23 @@ class TileWriter {
       const Register table = work_.rows_change ? offset(first_rows, run * pitch) : first_rows;
       std::vector<Register> rows(height_);
       for (int i = 0; i < height_; ++i) rows[i] = load_address(table, i, work_.dtype);
-      if (work_.groups) start_group(run);
+      if (has_groups()) start_group(run, table, entry);
       const int unroll = work_.even_runs ? 2 : 1;
-      const Register steps = work_.groups ? builder_.index(work_.groups->steps) : run_length;
+      const int group = work_.format.group / work_.format.right_numbers_in_an_element();
+      const Register steps = has_groups() ? builder_.index(group / length()) : run_length;
       builder_.loop(0, steps, unroll, [&](Register done) {
         const Step first{rows, start + (done * left_stride_), right.get()};
         prefetch_for(unroll, ahead);
-        for (int i = 0; i < unroll; i += work_.dot->steps()) {
+        for (int i = 0; i < unroll; i += work_.format.has_nibbles ? 1 : work_.dot->steps()) {
+          if (work_.format.has_nibbles) {
+            emit_nibbles(after(first, i));
+            continue;
+          }
           emit_step(after(first, i), std::span(sums_).subspan(i * (sums_.size() - sum_count_)));
         }
         right.set(after(first, unroll).right);
       });
-      if (work_.groups) {
-        scale_group(run, offset(table, field(kToScaleRows)),
-                    load(offset(entry, field(kToScaleStarts))));
-      }
+      if (has_groups()) scale_group(run, table, entry);
     });
   }
 
@@ -164,6 +170,26 @@ class TileWriter {
     }
   }
 
+  // The low and the high halves of the bytes are two steps, half a group apart on the left.
+  void emit_nibbles(const Step& step) const {
+    std::array<std::vector<Register>, 2> halves;
+    for (const Register word : right_words(step)) {
+      for (int half = 0; half < 2; ++half)
+        halves.at(half).push_back((word >> (4 * half)) & 0x0f0f0f0f);
+    }
+    for (int half = 0; half < 2; half += work_.dot->steps()) {
+      std::span<const vector_ir::Variable> sums = sums_;
+      for (const Register row : step.rows) {
+        const auto left = [&](int next) {
+          const Register position = step.position + ((half + next) * work_.format.group / 2);
+          return load(retype(offset(row, position), DType::Int32));
+        };
+        add_dots(*work_.dot, target_, left, std::span(halves).subspan(half), sums, true);
+        sums = sums.subspan(work_.shape.vectors);
+      }
+    }
+  }
+
   // The group's row of what the right operand has for each group and column.
   std::vector<Register> of_group(int position, DType stored, DType wide, Register run) {
     // These are far shorter than the weights, whose stream would leave them behind.
@@ -181,24 +207,36 @@ class TileWriter {
     return vectors;
   }
 
-  // sum((left - zero) * right) = sum(left * right) - zero * sum(right)
-  void start_group(Register run) {
-    std::vector<Register> starts(work_.shape.vectors,
-                                 builder_.constant({DType::Int32, lanes_}, std::int64_t{0}));
-    if (const int zero = work_.groups->left_zero; zero != 0) {
-      starts = of_group(kRightSums, kDtypeOfGroupSums, DType::Int32, run);
-      for (Register& start : starts) start = start * -zero;
-    }
-    for (int i = 0; i < sum_count_; ++i) sums_.emplace_back(starts[i % starts.size()]);
+  // For each row, its scale (part 1) or its sum (part 2) in the run that has this table and entry.
+  std::vector<Register> of_rows(int part, DType dtype, Register table, Register entry) {
+    const Register rows = offset(table, field(kToScaleRows) * part);
+    const Register position = load(offset(entry, field(kToScaleStarts) * part));
+    std::vector<Register> places(height_);
+    for (int i = 0; i < height_; ++i) places[i] = offset(load_address(rows, i, dtype), position);
+    return places;
   }
 
-  void scale_group(Register run, Register scale_rows, Register position) {
+  // sum((a - zero) * b) = sum(a * b) - zero * sum(b)
+  void start_group(Register run, Register table, Register entry) {
+    const int vectors = work_.shape.vectors;
+    std::vector starts(sum_count_, builder_.constant({DType::Int32, lanes_}, std::int64_t{0}));
+    if (const int zero = work_.format.left_zero; zero != 0) {
+      const std::vector<Register> sums = of_group(kRightSums, kDtypeOfGroupSums, DType::Int32, run);
+      for (int i = 0; i < sum_count_; ++i) starts[i] = sums[i % vectors] * -zero;
+    } else if (work_.format.right_zero != 0) {
+      std::vector<Register> sums = of_rows(2, kDtypeOfGroupSums, table, entry);
+      for (Register& sum : sums) sum = widened(load(sum), DType::Int32) * -work_.format.right_zero;
+      for (int i = 0; i < sum_count_; ++i) starts[i] = splat(sums[i / vectors], lanes_);
+    }
+    for (const Register start : starts) sums_.emplace_back(start);
+  }
+
+  void scale_group(Register run, Register table, Register entry) {
     const std::vector<Register> right_scales =
         of_group(kRightScales, kDtypeOfRightScales, DType::Float32, run);
     int i = 0;
-    for (int row = 0; row < height_; ++row) {
-      const Register left_scale =
-          load(offset(load_address(scale_rows, row, DType::Float32), position));
+    for (const Register place : of_rows(1, DType::Float32, table, entry)) {
+      const Register left_scale = load(place);
       for (const Register right_scale : right_scales) {
         const Register scaled = convert(sums_[i].get(), DType::Float32) * right_scale;
         store(place_of_sum(i), multiply_add(scaled, left_scale, load(place_of_sum(i), lanes_)));
@@ -225,7 +263,7 @@ DType TileWork::word_dtype() const { return dot->length() == 1 ? dtype : DType::
 
 DType TileWork::sum_dtype() const {
   if (dot->length() == 1) return dtype;
-  return groups || is_float(dtype) ? DType::Float32 : DType::Int32;
+  return format.group > 0 || is_float(dtype) ? DType::Float32 : DType::Int32;
 }
 
 int product_lanes(DType dtype, const Target& target) {
@@ -233,7 +271,7 @@ int product_lanes(DType dtype, const Target& target) {
 }
 
 TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
-                      const DotInstruction& dot) {
+                      const DotInstruction& dot, bool has_nibbles) {
   const int lanes = product_lanes(dtype, target);
   const bool roomy = target.vector_registers >= 32;
   int vectors = roomy ? 4 : 2;
@@ -246,7 +284,10 @@ TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
     }
     if (needed == 1) vectors = 1;
   }
-  const int spare = target.vector_registers - registers_for_operands(dot, vectors, target);
+  // The mask, and the other halves unless the instruction takes both at once.
+  const int unpacking = has_nibbles ? 1 + (dot.steps() == 1 ? vectors : 0) : 0;
+  const int spare =
+      target.vector_registers - registers_for_operands(dot, vectors, target) - unpacking;
   return {std::clamp(spare / vectors, 1, kMostRows), vectors, lanes};
 }
 

@@ -25,7 +25,8 @@ int product_lanes(DType dtype, const Target& target);
 // It does not depend on the rows, so that packed weights serve any number of them. Nor does its
 // width depend on the instruction.
 TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
-                      const DotInstruction& dot = multiply_add_instruction());
+                      const DotInstruction& dot = multiply_add_instruction(),
+                      bool has_nibbles = false);
 
 // Rows shared evenly among as few tiles as can hold them.
 class RowTiles {
@@ -46,12 +47,6 @@ class RowTiles {
   std::vector<int> heights_;
 };
 
-// Each run is a group, whose exact sum is scaled as ir/graph/product_format.h says.
-struct TileGroups {
-  int steps;
-  int left_zero;
-};
-
 // The sum goes over runs of equal length, counted in steps. Within a run, each left row advances by
 // a fixed stride. The right operand advances by one stride throughout.
 struct TileWork {
@@ -65,7 +60,7 @@ struct TileWork {
   bool adds = false;          // To earlier sums.
   int prefetches_a_pair = 0;  // Cache lines, for each two steps.
   const DotInstruction* dot = &multiply_add_instruction();
-  std::optional<TileGroups> groups;
+  ProductFormat format;  // If it has groups, each run is one.
 
   // Of what one lane takes from each operand in a step.
   DType word_dtype() const;
@@ -82,7 +77,8 @@ class TileCaller {
                 vector_ir::Register pitch) const;
   void set_prefetch(vector_ir::Register address, vector_ir::Register bytes_a_step) const;
   void set_earlier(vector_ir::Register sums) const;
-  // With groups. The left scales have their own rows and starts, so many entries after the others.
+  // With groups. The left scales have their own rows and starts, so many entries after the others,
+  // and the left sums as many again.
   void set_left_scales(vector_ir::Register to_rows, vector_ir::Register to_starts) const;
   // The right scales and sums have a row of the tile's width for each run.
   void set_right_scales(vector_ir::Register scales, vector_ir::Register sums) const;

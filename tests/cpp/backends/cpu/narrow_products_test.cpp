@@ -13,8 +13,10 @@
 #include "compiler/optimize.h"
 #include "harness/compare.h"
 #include "harness/random.h"
+#include "ir/graph/print.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/quantize.h"
+#include "passes/rewrite/use_bfloat16.h"
 #include "support/text.h"
 
 namespace firesteel::harness {
@@ -102,10 +104,12 @@ void expect_exact(const Example& example, DType right) {
 }
 
 // The bytes are near the floats, and the code gives just what the bytes do.
-void expect_quantized(Example example, const Machine& machine, double of_floats, double of_bytes) {
-  example.graph = rewrite::mark_for_quantization(example.graph).graph;
+void expect_quantized(Example example, const Machine& machine, double of_floats, double of_bytes,
+                      int bits = 8) {
+  example.graph = rewrite::mark_for_quantization(example.graph, bits).graph;
   const Graph bytes = rewrite::quantize_marked(
-      example.graph, cpu::choose_dot(Factors::ChosenBytes, machine.target).value());
+      example.graph, cpu::choose_dot(Factors::ChosenBytes, machine.target).value(),
+      cpu::choose_dot(Factors::Nibbles, machine.target).value());
   const std::vector<Outcome> floats = outcomes_of(example, example.graph, of_floats);
   for (std::size_t i = 0; i < floats.size(); ++i) {
     const Call& call = example.calls[i];
@@ -171,6 +175,40 @@ TEST(Quantized, AHeadShrugsOffAHugeInputThatAllColumnsWeighAlike) {
       where(shaping::unsqueeze(is_first, 1), 1.0 / 1024, example.floats({32, 260}, kWeights));
   output(matmul(where(is_first, 4096, example.floats({2, 32})), weights));
   expect_quantized(example, 0.02, 0.01);
+}
+
+TEST(Nibbles, ServeAnyRowsAndRaggedGroups) {
+  Example example(3);
+  const Size rows = example.parameter({1, 5, 11}, 1, 11);
+  output(matmul(example.floats({rows, 100}), example.floats({100, 70}, kWeights)));
+  for (const Machine& machine : machines_for(DType::Int8))
+    expect_quantized(example, machine, 0.1, 1e-5, 4);
+}
+
+TEST(Nibbles, AreStreamedForFewRows) {
+  Example example;
+  output(matmul(example.floats({2, 150}), example.floats({150, 530}, kWeights)));
+  expect_quantized(example, with_tiny_caches(machines().back()), 0.1, 1e-5, 4);
+}
+
+TEST(Nibbles, HoldSixteenLevelsExactly) {
+  Example example;
+  const Value levels = cast(coordinates(example.graph, {64, 16}, 0) & 15, DType::Float32) - 8;
+  const Value scales = example.floats({1, 16}, {.frozen = true, .fill = Fill{-2, 2, true}});
+  output(matmul(example.floats({2, 64}, {.fill = Fill{3, 3}}), levels * scales));
+  expect_quantized(example, machines().back(), 1e-5, 1e-5, 4);
+}
+
+TEST(Nibbles, SpareSmallLayersAndHeads) {
+  Example example;
+  const Value x = example.floats({1, 64});
+  for (const int columns : {16, 128, 128, 512})
+    output(matmul(x, example.floats({64, columns}, kWeights)));
+  std::vector<int> bits;
+  for (const Node& node : rewrite::mark_for_quantization(example.graph, 4).graph.nodes) {
+    if (node.primitive == Primitive::MatMul) bits.push_back(format_in(node.attributes).wanted_bits);
+  }
+  EXPECT_EQ(bits, (std::vector{8, 4, 4, 8}));
 }
 
 Value dequantized(Example& example, DType dtype, const Shape& shape, const Shape& varying,
@@ -249,6 +287,50 @@ TEST(BFloat16, ServesConvolutions) {
       expect_exact(example, DType::BFloat16);
     }
   }
+}
+
+TEST(BFloat16, SumsTheGradientOfWeightsOverTheBatchAndThePixels) {
+  Example example;
+  const Value image = transpose(halves(example, {3, 10, 6, 7}), 0, 1);
+  const Value upstream = transpose(halves(example, {3, 20, 6, 7}), 0, 1);
+  output(convolution(image, upstream, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}));
+  expect_exact(example, DType::BFloat16);
+}
+
+TEST(BFloat16, AttentionRoundsWhatItMultiplies) {
+  for (const bool causal : {false, true}) {
+    Example example(3);
+    const Size keys = example.parameter({1, 37, 150}, 1, 150);
+    const Value query = example.floats({2, 71, 48});
+    const Value key = example.floats({2, keys, 48});
+    output(attention(query, key, example.floats({2, keys, 21}), {}, 0.125, causal));
+    const Graph exact = example.graph;
+    for (const Machine& machine : machines_for(DType::BFloat16)) {
+      example.graph = rewrite::use_bfloat16(
+          exact, cpu::choose_dot(Factors::BFloat16, machine.target), Rounding::All);
+      EXPECT_NE(to_string(example.graph), to_string(exact));
+      Tally tally;
+      compiled_for(machine)(example, outcomes_of(example, exact, 0.008), tally);
+      EXPECT_GT(tally.compared, 0);
+    }
+  }
+}
+
+TEST(BFloat16, ThreeTermsKeepSixteenDigitsAndInfinities) {
+  Example example;
+  const Value is_first = equal(reshape(iota(example.graph, 64 * 21), {64, 21}), 0);
+  const Value x =
+      where(is_first, std::numeric_limits<double>::infinity(), example.floats({64, 21}));
+  output(matmul(x, example.floats({21, 20}, kWeights)));
+  const Machine machine = machines_for(DType::BFloat16)[0];
+  Dot dot = cpu::choose_dot(Factors::BFloat16, machine.target).value();
+  const Graph exact = example.graph;
+  dot.cost = 0.5;
+  EXPECT_TRUE(
+      instructions_in(rewrite::use_bfloat16(exact, dot, Rounding::MatricesInThreeTerms)).empty());
+  dot.cost = 0.1;
+  example.graph = rewrite::use_bfloat16(exact, dot, Rounding::MatricesInThreeTerms);
+  expect_narrow_product(example, exact, 3e-5, machine);
 }
 
 TEST(BFloat16, IsLeftToFloat32WhereThatIsQuicker) {

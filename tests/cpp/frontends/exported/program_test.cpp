@@ -82,7 +82,7 @@ TEST(LoadOptions, AQuantisationThatCannotBeHadIsAnError) {
   const auto loading = [](const char* scheme) {
     return [=] { Program(ARCHIVES "/2.14/vision.pt2", LoadOptions{1, scheme}); };
   };
-  EXPECT_THAT(loading("int4"), ThrowsMessage<Error>(HasSubstr("must be 'int8'")));
+  EXPECT_THAT(loading("int2"), ThrowsMessage<Error>(HasSubstr("must be 'int8'")));
   EXPECT_THAT(loading("int8"), ThrowsMessage<Error>(HasSubstr("nothing to quantise")));
 }
 
