@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "firesteel/compile.h"
+#include "frontends/cpp/argument_guards.h"
 #include "frontends/cpp/session.h"
 #include "ir/graph/verify.h"
 #include "ir/reference/array.h"
@@ -17,45 +18,6 @@ namespace {
 
 // Checking new sizes takes microseconds for each operator, so the verdicts are kept.
 constexpr std::size_t kMostBindings = 4096;
-
-// A size, a stride or a SymInt of the arguments: a constant, or a symbol times 1 or -1.
-struct Slot {
-  std::int64_t number;
-  int symbol = -1;
-
-  explicit Slot(const Size& size) : number(size.constant()) {
-    if (size.is_constant()) return;
-    number = size.monomials()[0].coefficient;
-    symbol = size.monomials()[0].factors[0]->id;
-  }
-
-  // A symbol whose value is still 0 takes this one.
-  bool admits(std::int64_t given, std::vector<std::int64_t>& values) const {
-    if (symbol < 0) return given == number;
-    if (!may_be_symbol(given) || given * number < 0) return false;
-    if (values[symbol] == 0) values[symbol] = given * number;
-    return values[symbol] == given * number;
-  }
-};
-
-struct TensorGuard {
-  Type type;
-  Shape strides;            // None for a contiguous tensor.
-  std::vector<Slot> slots;  // The sizes, and then the strides.
-
-  bool admits(const Tensor& tensor, std::vector<std::int64_t>& values) const {
-    const std::vector<std::int64_t>& shape = Access::shape(tensor);
-    const auto [data, given_strides] = Access::memory(tensor);
-    // One that has been moved from has neither axes nor, perhaps, an address.
-    if (tensor.dtype() != type.dtype || shape.size() != type.shape.size() ||
-        given_strides.size() != strides.size() || (shape.empty() && data == nullptr)) {
-      return false;
-    }
-    const Slot* slot = slots.data();
-    const auto fits = [&](std::int64_t number) { return (slot++)->admits(number, values); };
-    return std::ranges::all_of(shape, fits) && std::ranges::all_of(given_strides, fits);
-  }
-};
 
 std::string describe(const Word& word) {
   return word.kind == Word::Kind::Real ? text("{}", std::bit_cast<double>(word.bits))
@@ -78,9 +40,7 @@ std::string explain_words(const std::vector<Word>& now, const std::vector<Word>&
 struct Version {
   const void* types = nullptr;
   std::vector<Word> words;
-  std::vector<TensorGuard> tensors;
-  std::vector<Slot> integers;
-  std::size_t symbol_count = 0;
+  ArgumentGuards guards;
   std::vector<Assumption> assumptions;
 
   Graph graph;
@@ -106,34 +66,8 @@ struct Version {
     if (given_types != types) return refuse([] { return "the arguments have other C++ types"; });
     if (arguments.words != words)
       return refuse([&] { return explain_words(arguments.words, words); });
-    values.assign(symbol_count, 0);
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      if (tensors[i].admits(*arguments.tensors[i], values)) continue;
-      return refuse([&] { return explain_tensor(i, *arguments.tensors[i], values); });
-    }
-    for (std::size_t i = 0; i < integers.size(); ++i) {
-      const std::int64_t given = Access::value(*arguments.integers[i]);
-      if (integers[i].admits(given, values)) continue;
-      return refuse([&] { return text("SymInt {} of the arguments has changed to {}", i, given); });
-    }
-    return true;
-  }
-
-  std::string explain_tensor(std::size_t position, const Tensor& tensor,
-                             SymbolValues values) const {
-    const auto strided = [](const Shape& strides) {
-      return strides.empty() ? "" : " with the strides " + to_string(strides);
-    };
-    const TensorGuard& guard = tensors[position];
-    std::string reason = text("{} is {}{}, and was {}{}", labels[position], cpp::describe(tensor),
-                              strided(constant_shape(Access::memory(tensor).strides)),
-                              to_string(guard.type), strided(guard.strides));
-    for (std::size_t symbol = 0; symbol < values.size(); ++symbol) {
-      if (std::ranges::count(guard.slots, symbol, &Slot::symbol) == 0) continue;
-      reason += values[symbol] == 0 ? text("; s{} is at least 2", symbol)
-                                    : text("; s{} is now {}", symbol, values[symbol]);
-    }
-    return reason;
+    const std::optional<int> misfit = guards.find_misfit(arguments, values);
+    return !misfit || refuse([&] { return guards.explain(*misfit, arguments, values, labels); });
   }
 
   // Why the graph is not right for these values of the symbols, or nothing.
@@ -196,21 +130,21 @@ class VersionTracer final : public Tracer {
     for (int i = 0; i < std::ssize(arguments.tensors); ++i) {
       Tensor& tensor = *arguments.tensors[i];
       std::uint64_t key = mix(mix(0, i), tensor.dim());
-      TensorGuard& guard = version_.tensors.emplace_back(TensorGuard{{tensor.dtype()}});
+      auto& [type, strides] =
+          traced_.tensors.emplace_back(TracedArguments::Layout{{tensor.dtype()}});
       for (const std::int64_t size : Access::shape(tensor)) {
-        guard.slots.emplace_back(guard.type.shape.emplace_back(symbolic(size, ++key)));
+        type.shape.push_back(symbolic(size, ++key));
       }
       for (const std::int64_t stride : Access::memory(tensor).strides) {
-        guard.slots.emplace_back(guard.strides.emplace_back(symbolic(stride, ++key)));
+        strides.push_back(symbolic(stride, ++key));
       }
-      tensor = trace.handle(trace.add_input(tensor, guard.type.shape, guard.strides, false,
-                                            label_of_tensor(owners, i)),
-                            here);
+      tensor = trace.handle(
+          trace.add_input(tensor, type.shape, strides, false, label_of_tensor(owners, i)), here);
       held_tensors_.push_back(tensor);
     }
     for (SymInt* const integer : arguments.integers) {
-      const Size size = symbolic(Access::value(*integer), version_.integers.size());
-      version_.integers.emplace_back(size);
+      const Size size = symbolic(Access::value(*integer), traced_.integers.size());
+      traced_.integers.push_back(size);
       held_integers_.push_back(*integer = trace.symbolic(size));
     }
   }
@@ -240,10 +174,10 @@ class VersionTracer final : public Tracer {
     // A tensor that has been moved from is the cheapest to copy.
     for (Tensor* const tensor : results.tensors) const Tensor dropped = std::move(*tensor);
     version_.pattern = std::move(pattern);
-    version_.symbol_count = symbols.values().size();
+    version_.guards = ArgumentGuards(traced_, static_cast<int>(symbols.values().size()));
     version_.assumptions = symbols.assumptions();
     version_.graph = substituted(std::move(ending.graph), symbols.replacements());
-    version_.captured.assign(ending.inputs.begin() + std::ssize(version_.tensors),
+    version_.captured.assign(ending.inputs.begin() + std::ssize(traced_.tensors),
                              ending.inputs.end());
     version_.labels = std::move(ending.labels);
     version_.places = std::move(ending.places);
@@ -251,7 +185,7 @@ class VersionTracer final : public Tracer {
     const auto binding =
         std::make_shared<const Binding>(version_.graph, version_.places, symbols.values());
     version_.bindings[{symbols.values().begin(), symbols.values().end()}] = binding;
-    if (version_.symbol_count == 0) version_.only_binding = binding;
+    if (symbols.values().empty()) version_.only_binding = binding;
   }
 
  private:
@@ -265,6 +199,7 @@ class VersionTracer final : public Tracer {
   Version& version_;
   Versions& versions_;
   Session session_;
+  TracedArguments traced_;
   // So that nothing else comes to have their identities.
   std::vector<Tensor> held_tensors_;
   std::vector<SymInt> held_integers_;
