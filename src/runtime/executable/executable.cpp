@@ -48,16 +48,16 @@ void Invocation::compute_prepared(int threads, const ReadWeight& read_weight) {
   if (plan.steps.empty()) return;
   const std::vector<int> last = last_uses(plan);
   const Allocation workspace(program.workspace_bytes({}, threads));
-  std::vector<void*> arguments(arguments_.begin(), arguments_.begin() + plan.argument_count);
+  std::vector<void*> addresses(arguments().begin(), arguments().begin() + plan.argument_count);
   std::map<int, Tensor> borrowed;
   for (int step = 0; step < std::ssize(plan.steps); ++step) {
     for (const Place& place : plan.steps[step].buffers) {
       const bool is_input =
           place.kind == Place::Kind::Argument && std::cmp_less(place.index, input_count());
-      if (!read_weight || !is_input || arguments[place.index] != nullptr) continue;
-      arguments[place.index] = (borrowed[place.index] = read_weight(place.index)).data();
+      if (!read_weight || !is_input || addresses[place.index] != nullptr) continue;
+      addresses[place.index] = (borrowed[place.index] = read_weight(place.index)).data();
     }
-    program.run_in(workspace.data(), step, step + 1, arguments, {}, threads);
+    program.run_in(workspace.data(), step, step + 1, addresses, {}, threads);
     std::erase_if(borrowed, [&](const auto& weight) { return last[weight.first] == step; });
   }
 }
@@ -67,10 +67,10 @@ void Invocation::run(std::span<const std::int64_t> symbols, int threads,
   const Program& program = executable_->main_;
   const std::size_t step_count = program.plan().steps.size();
   if (listener || !executable_->log_) {
-    return program.run_in(workspace, 0, step_count, arguments_, symbols, threads, listener);
+    return program.run_in(workspace, 0, step_count, arguments(), symbols, threads, listener);
   }
   std::vector<double> seconds(step_count);
-  program.run_in(workspace, 0, step_count, arguments_, symbols, threads, step_timer(seconds));
+  program.run_in(workspace, 0, step_count, arguments(), symbols, threads, step_timer(seconds));
   executable_->log_(program.plan(), seconds);
 }
 

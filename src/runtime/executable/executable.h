@@ -2,6 +2,7 @@
 // these.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -62,17 +63,17 @@ class Executable {
 class Invocation {
  public:
   explicit Invocation(const Executable& executable)
-      : executable_(&executable), arguments_(executable.main_.plan().argument_count) {}
+      : executable_(&executable), count_(executable.main_.plan().argument_count) {
+    if (count_ > few_.size()) many_.resize(count_);
+  }
 
   // All of the graph's: the signature's weights, its inputs and the seed.
-  std::span<void*> inputs() { return std::span(arguments_).first(input_count()); }
-  const void* input(int position) const { return arguments_[position]; }
+  std::span<void*> inputs() { return arguments().first(input_count()); }
+  const void* input(int position) const { return arguments()[position]; }
   std::span<void*> prepared() {
-    return std::span(arguments_).subspan(input_count(), executable_->prepared_.size());
+    return arguments().subspan(input_count(), executable_->prepared_.size());
   }
-  std::span<void*> outputs() {
-    return std::span(arguments_).last(executable_->signature_.outputs.size());
-  }
+  std::span<void*> outputs() { return arguments().last(executable_->signature_.outputs.size()); }
 
   // These two set `prepared` from the store, and hold it against other threads. Both take an
   // element for each of `frozen_inputs`. The first is quick, and says whether the store had them.
@@ -88,13 +89,19 @@ class Invocation {
            std::byte* workspace = nullptr) const;
 
  private:
+  std::span<void*> arguments() { return many_.empty() ? std::span(few_.data(), count_) : many_; }
+  std::span<void* const> arguments() const {
+    return many_.empty() ? std::span(few_.data(), count_) : many_;
+  }
   std::size_t input_count() const {
-    return arguments_.size() - executable_->prepared_.size() -
-           executable_->signature_.outputs.size();
+    return count_ - executable_->prepared_.size() - executable_->signature_.outputs.size();
   }
 
   const Executable* executable_;
-  std::vector<void*> arguments_;
+  std::size_t count_;
+  // An allocation would be a twentieth of a small call.
+  std::array<void*, 8> few_{};
+  std::vector<void*> many_;
   std::shared_ptr<const PreparedWeights> held_;
 };
 

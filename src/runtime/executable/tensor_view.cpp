@@ -2,16 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/tensor/indirect.h"
 #include "support/dtype.h"
 
 namespace firesteel::runtime {
-
-TensorView view_of(const Tensor& tensor) {
-  const auto [data, strides] = tensor_api::Access::memory(tensor);
-  return {static_cast<std::byte*>(data), tensor.dtype(), tensor_api::Access::shape(tensor),
-          strides};
-}
 
 Extent extent_of(const TensorView& view) {
   return extent_of(view.data, byte_size(view.dtype), view.shape, view.strides);
@@ -32,6 +25,15 @@ Extent extent_of(const void* data, int element_bytes, std::span<const std::int64
 }
 
 std::vector<std::pair<int, int>> find_overlaps(std::span<const Use> uses) {
+  // Among so few, trying every pair is quicker than an allocation.
+  constexpr std::size_t kFew = 8;
+  const auto meets_another = [&](const Use& write) {
+    return write.is_written && std::ranges::any_of(uses, [&](const Use& use) {
+             return &use != &write && use.extent.overlaps(write.extent);
+           });
+  };
+  if (uses.size() <= kFew && std::ranges::none_of(uses, meets_another)) return {};
+
   struct Write {
     Extent extent;
     int position;

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "firesteel/tensor.h"
+#include "runtime/tensor/indirect.h"
 
 namespace firesteel::runtime {
 
@@ -20,7 +20,11 @@ struct TensorView {
 };
 
 // The tensor must be in memory.
-TensorView view_of(const Tensor& tensor);
+inline TensorView view_of(const Tensor& tensor) {
+  using tensor_api::Access;
+  const auto [data, strides] = Access::memory(tensor);
+  return {static_cast<std::byte*>(data), tensor.dtype(), Access::shape(tensor), strides};
+}
 
 // The addresses from a tensor's lowest element to the end of its highest. Both are 0 if it has
 // none.

@@ -11,7 +11,7 @@ namespace {
 TEST(FindOverlaps, AgreesWithTryingEveryPair) {
   std::mt19937 random(1);
   for (int round = 0; round < 200; ++round) {
-    std::vector<Use> uses(random() % 8);
+    std::vector<Use> uses(random() % 12);
     for (Use& use : uses) {
       const std::uintptr_t begin = 1 + (random() % 30);
       const std::uintptr_t bytes = random() % 12;
