@@ -27,8 +27,12 @@ from benchmarks.workload import relative_error
 
 PROMPTS, NEW_TOKENS, CACHE = (24, 128), 128, 256
 STATIC: dict[str, Any] = {"cache_implementation": "static", "max_cache_len": CACHE}
-INT8, LLAMA_CPP = "firesteel_int8", "llama_cpp"
-OPTIONS: dict[str, dict[str, Any]] = {FROZEN: {"freeze": True}, INT8: {"quantize": "int8"}}
+INT8, INT4, LLAMA_CPP = "firesteel_int8", "firesteel_int4", "llama_cpp"
+OPTIONS: dict[str, dict[str, Any]] = {
+    FROZEN: {"freeze": True},
+    INT8: {"quantize": "int8"},
+    INT4: {"quantize": "int4"},
+}
 # Of the first logits, relative L2. It catches nonsense; the loss in quality is measured elsewhere.
 INT8_TOLERANCE = 0.2
 # A call takes seconds, so fewer rounds than usual are as steady.
@@ -59,7 +63,7 @@ def run(request: Request) -> Rows:
     torch.compiler.reset()
     model: Any = models.load("llama").model
     peers = [name for name in request.compilers if name == INDUCTOR_FROZEN]
-    writers = {name: _Writer(model, name) for name in (EAGER, *peers, FROZEN, INT8)}
+    writers = {name: Writer(model, name) for name in (EAGER, *peers, FROZEN, INT8)}
     rounds = max(request.rounds // ROUNDS_IN_ONE, 1)
     with tempfile.TemporaryDirectory(prefix="firesteel-bench-") as folder:
         converted = Path(folder, "model.gguf") if llama_cpp.is_installed() else None
@@ -98,7 +102,7 @@ def _compile(model: Any, name: str, **settings: Any) -> Callable[..., Any]:
     return compiled
 
 
-class _Writer:
+class Writer:
     """One contestant. It notes how long each decode step takes."""
 
     def __init__(self, model: Any, name: str) -> None:
@@ -134,7 +138,7 @@ def _generate(model: Any, prompt: Tensor, tokens: int, **settings: Any) -> Any:
     )
 
 
-def _warm_up(writers: dict[str, _Writer], prompt: Tensor) -> None:
+def _warm_up(writers: dict[str, Writer], prompt: Tensor) -> None:
     from torch._inductor import config
 
     def logits(name: str) -> list[Tensor]:
@@ -155,7 +159,7 @@ def _warm_up(writers: dict[str, _Writer], prompt: Tensor) -> None:
 
 
 def _measure(
-    writers: dict[str, _Writer], converted: Path | None, length: int, rounds: int
+    writers: dict[str, Writer], converted: Path | None, length: int, rounds: int
 ) -> tuple[Row, Row]:
     """The times of `generate` and of a decode step."""
     prompt = models.tokens(length, writers[EAGER].vocabulary)

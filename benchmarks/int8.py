@@ -22,7 +22,7 @@ from benchmarks.report import RATIO, Column, Request, Row, Rows, add_ratio, tabu
 from benchmarks.timing import take_turns
 from benchmarks.workload import Workload, relative_error
 
-TIMED = ("bert", "resnet50")
+TIMED = ("bert", "vit", "resnet50")
 LANGUAGE_MODELS = {
     "SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "GPT-2": "openai-community/gpt2",
@@ -93,7 +93,7 @@ def _speed(name: str, request: Request) -> Row:
     if errors["error"] > LARGEST_ERROR:
         raise RuntimeError(f"{name} in int8 differs from eager by {errors['error']:.2f}")
     # Its makers advise dynamic quantisation for transformers, and not for convolutions.
-    if ONNX_RUNTIME in request.compilers and name == "bert":
+    if ONNX_RUNTIME in request.compilers and name != "resnet50":
         calls[ONNX_RUNTIME] = _fastest_onnx_runtime(workload, request.rounds)
         errors["peer_error"] = relative_error(calls[ONNX_RUNTIME](), expected)
     row = take_turns(calls, request.rounds) | errors
@@ -128,23 +128,29 @@ def _paragraphs() -> list[str]:
     return list(dict.fromkeys(" ".join(piece.split()) for piece in prose if "***" not in piece))
 
 
-def _perplexity(source: str) -> Row:
+def load_with_text(source: str) -> tuple[Any, list[torch.Tensor]]:
+    """A pretrained language model, and windows of tokens."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
     text = "\n\n".join(_paragraphs())
     tokens = AutoTokenizer.from_pretrained(source)(text, verbose=False).input_ids
     starts = range(0, len(tokens) - WINDOW_TOKENS, len(tokens) // WINDOWS)
-    windows = [torch.tensor([tokens[at : at + WINDOW_TOKENS]]) for at in starts[:WINDOWS]]
+    return model, [torch.tensor([tokens[at : at + WINDOW_TOKENS]]) for at in starts[:WINDOWS]]
 
-    def measure(compiled: Any) -> float:
-        losses = [
-            nn.functional.cross_entropy(compiled(ids, use_cache=False).logits[0, :-1], ids[0, 1:])
-            for ids in windows
-        ]
-        return math.exp(torch.stack(losses).mean())
 
-    row = {name: perplexity for name, _, perplexity in _both_forms(model, measure)}
+def perplexity(model: Any, windows: list[torch.Tensor]) -> float:
+    losses = [
+        nn.functional.cross_entropy(model(ids, use_cache=False).logits[0, :-1], ids[0, 1:])
+        for ids in windows
+    ]
+    return math.exp(torch.stack(losses).mean())
+
+
+def _perplexity(source: str) -> Row:
+    model, windows = load_with_text(source)
+    forms = _both_forms(model, partial(perplexity, windows=windows))
+    row = {name: figure for name, _, figure in forms}
     return row | {"change": row["int8"] / row["float32"] - 1}
 
 

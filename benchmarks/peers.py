@@ -62,7 +62,7 @@ class Forms:
         def write(path: Path) -> None:
             logging.getLogger("torch.onnx").setLevel(logging.ERROR)
             try:
-                torch.onnx.export(self._exported, (), path, verbose=False, external_data=False)
+                torch.onnx.export(self.exported, (), path, verbose=False, external_data=False)
             except torch.onnx.OnnxExporterError:  # The older exporter takes some that this cannot.
                 torch.onnx.export(_Flat(self.workload).eval(), self.inputs, path, dynamo=False)
 
@@ -83,14 +83,14 @@ class Forms:
         """Straight from PyTorch, which keeps attention as one operator."""
 
         def write(path: Path) -> None:
-            converted = _openvino().convert_model(self._exported)
+            converted = _openvino().convert_model(self.exported)
             converted.reshape({at: list(tensor.shape) for at, tensor in enumerate(self.inputs)})
             _openvino().save_model(converted, path, compress_to_fp16=False)
 
         return self._kept("model.xml", write)
 
     @functools.cached_property
-    def _exported(self) -> torch.export.ExportedProgram:
+    def exported(self) -> torch.export.ExportedProgram:
         with torch.no_grad():
             return torch.export.export(_Flat(self.workload).eval(), self.inputs)
 
