@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "support/real_bits.h"
 #include "support/text.h"
 
 namespace firesteel {
@@ -26,6 +27,10 @@ int FormulaWriter::add_atom(const AtomRef& atom) {
   Kind kind = Kind::FloorDivide;
   if (atom->kind == Atom::Kind::Minimum) kind = Kind::Minimum;
   if (atom->kind == Atom::Kind::Maximum) kind = Kind::Maximum;
+  if (atom->kind >= Atom::Kind::ToReal) {
+    kind = static_cast<Kind>(static_cast<int>(Kind::ToReal) +
+                             static_cast<int>(real_step_of(atom->kind)));
+  }
   const int left = add(atom->left);
   const int position = intern(kind, left, add(atom->right));
   atom_positions_.emplace(atom, position);

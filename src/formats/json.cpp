@@ -12,7 +12,7 @@ namespace {
 template <typename Kind>
 const Kind& expect_kind(const Json& json, std::string_view wanted) {
   constexpr std::array kNames = {"null",     "a boolean", "an integer", "a real number",
-                                 "a string", "an array",  "an object"};
+                                 "a string", "an array",  "an object",  "a larger integer"};
   if (const Kind* value = std::get_if<Kind>(&json.value)) return *value;
   refuse("its JSON is malformed: it has ", kNames[json.value.index()], " where ", wanted,
          " belongs");
@@ -25,7 +25,7 @@ class JsonBuilder {
   bool boolean(bool value) { return add({value}); }
   bool number_integer(std::int64_t value) { return add({value}); }
   bool number_unsigned(std::uint64_t value) {
-    if (value > std::numeric_limits<std::int64_t>::max()) return add({static_cast<double>(value)});
+    if (value > std::numeric_limits<std::int64_t>::max()) return add({value});
     return add({static_cast<std::int64_t>(value)});
   }
   bool number_float(double value, const std::string& /*spelling*/) { return add({value}); }
@@ -85,6 +85,7 @@ std::string spell_scalar(const nlohmann::json& scalar) {
 bool Json::boolean() const { return expect_kind<bool>(*this, "a boolean"); }
 std::int64_t Json::integer() const { return expect_kind<std::int64_t>(*this, "a 64-bit integer"); }
 double Json::real() const {
+  if (is<std::uint64_t>()) return static_cast<double>(std::get<std::uint64_t>(value));
   return is<std::int64_t>() ? static_cast<double>(integer())
                             : expect_kind<double>(*this, "a number");
 }
@@ -122,7 +123,7 @@ Json parse_json(std::string_view text) {
 std::string to_string(const Json& json) {
   if (json.is<bool>()) return json.boolean() ? "true" : "false";
   if (json.is<std::int64_t>()) return std::to_string(json.integer());
-  if (json.is<double>()) return spell_scalar(json.real());
+  if (json.is<double>() || json.is<std::uint64_t>()) return spell_scalar(json.real());
   if (json.is<std::string>()) return spell_scalar(json.string());
   std::string items;
   if (json.is<Json::Array>()) {

@@ -15,7 +15,10 @@ struct Json {
   struct Member;
   using Object = std::vector<Member>;  // In the order of the text.
 
-  std::variant<std::monostate, bool, std::int64_t, double, std::string, Array, Object> value;
+  // An integer is unsigned only from 2^63 on.
+  std::variant<std::monostate, bool, std::int64_t, double, std::string, Array, Object,
+               std::uint64_t>
+      value;
 
   template <typename Kind>
   bool is() const {

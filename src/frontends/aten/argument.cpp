@@ -1,8 +1,18 @@
 #include "frontends/aten/argument.h"
 
+#include <algorithm>
+
 #include "support/text.h"
 
 namespace firesteel::aten {
+
+bool has_symbols(const Argument& argument) {
+  if (const auto* size = std::get_if<Size>(&argument)) return !size->is_constant();
+  if (const auto* list = std::get_if<List>(&argument))
+    return std::ranges::any_of(*list, has_symbols);
+  const auto* const tensor = std::get_if<Tensor>(&argument);
+  return tensor != nullptr && !std::ranges::all_of(tensor->shape(), &Size::is_constant);
+}
 
 std::string to_string(const Argument& argument) {
   if (const auto* flag = std::get_if<bool>(&argument)) return *flag ? "True" : "False";

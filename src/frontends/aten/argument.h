@@ -49,6 +49,9 @@ struct Argument : std::variant<std::monostate, bool, Size, double, RunTimeNumber
   using variant::variant;
 };
 
+// Whether it is or holds a size, or a tensor with a size, that is no constant.
+bool has_symbols(const Argument& argument);
+
 // Such as "float32[2, s0]" or "[1, 2]".
 std::string to_string(const Argument& argument);
 

@@ -42,6 +42,8 @@ struct Context {
   // Applied once nothing can refuse the call any more.
   std::vector<std::pair<Tensor, Value>> writes;
   std::function<List(const Call&)> record;
+  // Set where the sizes decide whether the result shows the first argument's memory: gives when.
+  std::function<Size()> shares_memory;
 
   // How a composite operator calls others, named as in the table.
   Tensors apply_all(std::string_view name, List arguments) const;

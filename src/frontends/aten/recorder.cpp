@@ -2,19 +2,26 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <unordered_map>
 
+#include "frontends/aten/aliasing.h"
 #include "frontends/aten/binding.h"
+#include "frontends/aten/branches.h"
 #include "frontends/aten/table.h"
 #include "frontends/aten/tensor.h"
+#include "ir/graph/verify.h"
 
 namespace firesteel::aten {
 
 struct Recording {
   DType default_dtype;
-  Graph graph;
+  RecordedGraph graph;
   std::vector<std::shared_ptr<Storage>> inputs;
   RandomState random;
-  std::vector<std::pair<Size, Size>> assumed_equal;
+  Branches branches;
+  UncertainAliases aliases;
+  std::vector<SizeCondition> assumptions;
+  std::unordered_multimap<std::uint64_t, Size> assumed;  // The same by their hashes.
 };
 
 namespace {
@@ -22,11 +29,6 @@ namespace {
 bool may_match(const Shape& a, const Shape& b) {
   return std::ranges::equal(a, b,
                             [](const Size& x, const Size& y) { return x.hint() == y.hint(); });
-}
-
-// The same sizes may have two forms, such as min(s0, 512) here and s0 where PyTorch has guarded.
-Value with_sizes_spelled(Value x, const Shape& shape) {
-  return slice(x, Shape(x.rank(), 0), Shape(x.rank(), 1), shape);
 }
 
 Value conform(Value x, const Expected* expected) {
@@ -44,14 +46,26 @@ Tensor as_view(const Tensor& base, Value value, const Expected* expected) {
   return view;
 }
 
-Tensor as_result(const Overload& overload, const Argument& first, Value value,
+// Whether eager's reshape of `base` to `value` is a view.
+bool reshapes_in_place(Context& context, const Tensor& base, Value value) {
+  if (layout_of(view_of(base, value), true)) return true;
+  const std::optional<Layout> layout = layout_of(base, true);
+  if (!layout) return false;
+  context.shares_memory = [shape = base.shape(), strides = layout->strides, after = value.shape()] {
+    return is_viewable(shape, strides, after);
+  };
+  return is_viewable(at_hints(base.shape()), at_hints(layout->strides), at_hints(value.shape())) ==
+         1;
+}
+
+Tensor as_result(Context& context, const Overload& overload, const Argument& first, Value value,
                  const Expected* expected) {
   const Kind kind = overload.form == Form::Copy ? Kind::Plain : overload.entry->kind;
   bool aliases = kind == Kind::View;
   if (kind == Kind::ViewOrCopy) {
     aliases = expected != nullptr && expected->aliases
                   ? *expected->aliases
-                  : layout_of(view_of(to_tensor(first), value), true).has_value();
+                  : reshapes_in_place(context, to_tensor(first), value);
   }
   if (aliases) return as_view(to_tensor(first), value, expected);
   return new_tensor(conform(value, expected),
@@ -70,7 +84,7 @@ void write_result(Context& context, const Tensor& target, Value value) {
 // What storages held before a call, oldest first, so that a call that is refused can be undone.
 using Journal = std::vector<std::pair<std::shared_ptr<Storage>, Value>>;
 
-void commit_writes(const Context& context, Journal& journal) {
+void commit_writes(Recording& recording, const Context& context, Journal& journal) {
   for (const auto& [target, value] : context.writes) {
     // All elements at one address get the same value only if every element does.
     support(!overlaps_itself(base_of(target)) && (known(value) || !overlaps_itself(target)),
@@ -79,19 +93,30 @@ void commit_writes(const Context& context, Journal& journal) {
     journal.emplace_back(storage, storage->value);
     const Value contents = with_sizes_spelled(to(value, target.dtype()), target.shape());
     storage->value = storage_after_write(target, tracked(context.call, contents));
+    recording.aliases.note_write(target);
   }
 }
 
-void note_spellings(Recording& recording, const Result& result, const Expected* expected) {
-  const auto* value = std::get_if<Value>(&result);
-  const auto* tensor = std::get_if<Tensor>(std::get_if<Argument>(&result));
-  if (expected == nullptr || (value == nullptr && tensor == nullptr)) return;
-  const Shape ours = value != nullptr ? value->shape() : tensor->shape();
-  const Shape& theirs = expected->type.shape;
-  for (std::size_t axis = 0; axis < std::min(ours.size(), theirs.size()); ++axis) {
-    const std::pair sizes(ours[axis], theirs[axis]);
-    if (sizes.first != sizes.second && std::ranges::count(recording.assumed_equal, sizes) == 0) {
-      recording.assumed_equal.push_back(sizes);
+bool is_assumed(const Recording& recording, const Size& holds) {
+  const auto [begin, end] = recording.assumed.equal_range(holds.hash());
+  return holds == 1 ||
+         std::any_of(begin, end, [&](const auto& old) { return old.second == holds; });
+}
+
+void keep(Recording& recording, SizeCondition condition) {
+  if (is_assumed(recording, condition.holds)) return;
+  recording.assumed.emplace(condition.holds.hash(), condition.holds);
+  recording.assumptions.push_back(std::move(condition));
+}
+
+void note_reads(Recording& recording, const List& arguments) {
+  for (const Argument& argument : arguments) {
+    if (const auto* list = std::get_if<List>(&argument)) note_reads(recording, *list);
+    const auto* const tensor = std::get_if<Tensor>(&argument);
+    if (tensor == nullptr) continue;
+    for (SizeCondition& needed :
+         recording.aliases.conditions_to_read(tensor->state().storage.get())) {
+      keep(recording, std::move(needed));
     }
   }
 }
@@ -101,7 +126,9 @@ List record(Recording& recording, const Call& call, Journal& journal);
 List record_one(Recording& recording, const Overload& overload, const Call& call,
                 Journal& journal) {
   const List arguments = bind_arguments(overload, call);
-  Context context{recording.graph, call, recording.random, recording.default_dtype};
+  note_reads(recording, arguments);
+  Context context{recording.graph, call, recording.random,
+                  call.default_dtype.value_or(recording.default_dtype)};
   context.record = [&](Call inner) {
     const std::string name = full_name(inner.name);
     inner.name = name;
@@ -120,27 +147,32 @@ List record_one(Recording& recording, const Overload& overload, const Call& call
         result = tensor->value();
       }
     }
-    note_spellings(recording, result, expected);
     if (const auto* value = std::get_if<Value>(&result)) {
       if (in_place || overload.form == Form::Out) {
         returned.push_back(in_place ? arguments.front() : arguments.back());
         write_result(context, to_tensor(returned.back()), *value);
       } else {
         returned.emplace_back(
-            as_result(overload, arguments.front(), tracked(call, *value), expected));
+            as_result(context, overload, arguments.front(), tracked(call, *value), expected));
       }
     } else if (const auto* tensor = std::get_if<Tensor>(&std::get<Argument>(result))) {
       // An operator that returns its very argument leaves its gradient as it is.
-      returned.emplace_back(overload.form == Form::Copy
-                                ? as_result(overload, {}, tracked(call, tensor->value()), expected)
-                                : as_view(*tensor, tensor->value(), expected));
+      returned.emplace_back(
+          overload.form == Form::Copy
+              ? as_result(context, overload, {}, tracked(call, tensor->value()), expected)
+              : as_view(*tensor, tensor->value(), expected));
     } else {
       returned.push_back(std::get<Argument>(result));
     }
   }
   support(call.expected.empty() || returned.empty() || call.expected.size() == returned.size(),
           "this number of results");
-  commit_writes(context, journal);
+  if (context.shares_memory && has_symbols(arguments.front())) {
+    recording.aliases.add(to_tensor(arguments.front()), to_tensor(returned.at(0)),
+                          context.shares_memory,
+                          recording.graph.sources[recording.graph.current_source]);
+  }
+  commit_writes(recording, context, journal);
   return returned;
 }
 
@@ -157,7 +189,7 @@ List record_each(Recording& recording, const Overload& overload, const Call& cal
   }
   List returned;
   for (std::size_t i = 0; i < count; ++i) {
-    Call single{.name = call.name, .no_grad = call.no_grad};
+    Call single{.name = call.name, .no_grad = call.no_grad, .default_dtype = call.default_dtype};
     for (const Argument& argument : arguments) {
       const auto* list = std::get_if<List>(&argument);
       single.arguments.push_back(list != nullptr ? (*list)[i] : argument);
@@ -177,6 +209,28 @@ List record(Recording& recording, const Call& call, Journal& journal) {
                                               : record_one(recording, *overload, call, journal);
 }
 
+// Keeps what the call that has just been lowered into the nodes from `first` on has assumed.
+void keep_assumptions(Recording& recording, const Call& call, std::size_t first) {
+  RecordedGraph& graph = recording.graph;
+  const std::string source = graph.sources[graph.current_source];
+  // An idle branch may break its operators' own rules. Those of its nodes keep it inside memory.
+  if (recording.branches.is_recording()) {
+    for (const auto& [holds, reason] : std::exchange(graph.assumed, {})) {
+      require_when_run(truth(size_value(graph, holds)), ErrorKind::Runtime, reason);
+    }
+  }
+  const auto keyword_has_symbols = [](const auto& keyword) { return has_symbols(keyword.second); };
+  if (std::ranges::any_of(call.arguments, has_symbols) ||
+      std::ranges::any_of(call.keywords, keyword_has_symbols)) {
+    for (const Node& node : std::span(graph.nodes).subspan(first)) {
+      for (SizeCondition& needed : size_conditions(graph, node)) graph.assume(std::move(needed));
+    }
+  }
+  for (const auto& [holds, reason] : std::exchange(graph.assumed, {})) {
+    keep(recording, {holds, text("of {} ({})", source, reason)});
+  }
+}
+
 std::string describe(const Call& call) {
   std::string arguments =
       join(call.arguments, [](const Argument& item) { return to_string(item); });
@@ -188,8 +242,10 @@ std::string describe(const Call& call) {
 
 }  // namespace
 
-Recorder::Recorder(DType default_dtype)
-    : recording_(std::make_unique<Recording>(Recording{default_dtype})) {}
+Recorder::Recorder(DType default_dtype, Caller caller)
+    : recording_(std::make_unique<Recording>(Recording{default_dtype})) {
+  recording_->graph.runs_at_hints = caller == Caller::Program;
+}
 Recorder::Recorder(Recorder&& other) noexcept = default;
 Recorder& Recorder::operator=(Recorder&& other) noexcept = default;
 Recorder::~Recorder() = default;
@@ -219,20 +275,22 @@ Tensor Recorder::literal(Type type, Bytes data) {
 List Recorder::call(const Call& call) {
   Graph& graph = recording_->graph;
   const std::size_t check_count = graph.checks.size();
-  const std::size_t assumption_count = recording_->assumed_equal.size();
+  const std::size_t node_count = graph.nodes.size();
   const RandomState random = recording_->random;
   Journal journal;
   const auto refuse = [&](ErrorKind kind, std::string_view reason) {
     for (; !journal.empty(); journal.pop_back())
       journal.back().first->value = journal.back().second;
     graph.checks.resize(check_count);
-    recording_->assumed_equal.resize(assumption_count);
+    recording_->graph.assumed.clear();
     recording_->random = random;
     return Error(kind, text("{}: {}", describe(call), reason));
   };
   graph.set_source(text("{}{}{}", call.name, call.source.empty() ? "" : " at ", call.source));
   try {
-    return record(*recording_, call, journal);
+    List results = record(*recording_, call, journal);
+    keep_assumptions(*recording_, call, node_count);
+    return results;
   } catch (const Error& error) {
     throw refuse(error.kind(), error.what());
   } catch (const std::out_of_range&) {
@@ -250,6 +308,10 @@ Tensor Recorder::call_one(std::string_view name, List arguments) {
   return to_tensor(results[0]);
 }
 
+List Recorder::cond(const Cond& cond) {
+  return recording_->branches.record(cond.predicate.value(), cond);
+}
+
 Graph Recorder::finish(const std::vector<Returned>& outputs) {
   Graph& graph = recording_->graph;
   for (const Returned& returned : outputs) output(returned.tensor.value(), returned.strides);
@@ -263,13 +325,22 @@ Graph Recorder::finish(const std::vector<Returned>& outputs) {
     graph.nodes[seed->id].attributes = InputAttributes{std::ssize(graph.inputs)};
     graph.inputs.push_back({seed->id, {}});
   }
-  return std::move(graph);
+  return recording_->branches.silenced(std::move(graph));
 }
 
 bool Recorder::has_seed() const { return recording_->random.seed.has_value(); }
 
-const std::vector<std::pair<Size, Size>>& Recorder::assumed_equal() const {
-  return recording_->assumed_equal;
+std::vector<SizeCondition> Recorder::assumptions() const {
+  std::vector<SizeCondition> all = recording_->assumptions;
+  const auto append = [&](const std::vector<SizeCondition>& conditions) {
+    all.insert(all.end(), conditions.begin(), conditions.end());
+  };
+  // The caller goes on to read its inputs, and a program any tensor.
+  for (const auto& input : recording_->inputs) {
+    append(recording_->aliases.conditions_to_read(input.get()));
+  }
+  if (recording_->graph.runs_at_hints) append(recording_->aliases.all_conditions());
+  return all;
 }
 
 bool has_operator(std::string_view name) { return operator_table().find(name).has_value(); }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -18,6 +19,7 @@
 
 #include "frontends/aten/argument.h"
 #include "ir/graph/graph.h"
+#include "ir/size/truth.h"
 
 namespace firesteel::aten {
 
@@ -46,6 +48,29 @@ struct Call {
   std::vector<std::optional<Expected>> expected;
   std::string_view source;  // Such as "model.py:12".
   bool no_grad = false;     // No gradient passes through its results or through what it writes.
+  std::optional<DType> default_dtype;  // If it is not the recorder's.
+};
+
+// torch.cond. Only the branch that is taken writes or faults.
+struct Cond {
+  // Makes the calls of a branch, and gives its results: tensors, numbers or None.
+  using Body = std::function<List()>;
+
+  Tensor predicate;  // A bool without axes.
+  List operands;     // All that the branches may write or pass a gradient to.
+  Body if_true;
+  Body if_false;
+  std::string_view source;
+  bool has_gradient = false;  // Whether the graph will be differentiated.
+};
+
+// Where the calls come from.
+enum class Caller : std::uint8_t {
+  // PyTorch has accepted them, and the hints are mere examples.
+  PyTorch,
+  // Nobody has checked them, and the graph runs first at the hints, so a call that is wrong there
+  // is refused. The tensors outlive the graph.
+  Program,
 };
 
 struct Returned {
@@ -58,7 +83,7 @@ struct Recording;
 class Recorder {
  public:
   // `default_dtype` is torch.get_default_dtype().
-  explicit Recorder(DType default_dtype = DType::Float32);
+  explicit Recorder(DType default_dtype = DType::Float32, Caller caller = Caller::PyTorch);
   Recorder(Recorder&& other) noexcept;
   Recorder& operator=(Recorder&& other) noexcept;
   ~Recorder();
@@ -83,6 +108,8 @@ class Recorder {
   List call(std::string_view name, List arguments);
   // For an operator whose one result is a tensor.
   Tensor call_one(std::string_view name, List arguments);
+  // The results of the branch that is taken, as far as both give some. They must have equal sizes.
+  List cond(const Cond& cond);
 
   // Ends the recording. Each output is written to memory of its own, even if it is an input or a
   // view: a front end that must keep the aliasing returns the base and makes the view itself.
@@ -92,9 +119,10 @@ class Recorder {
   // all the others: an int64 without axes, which should be a fresh random number on each run.
   Graph finish(const std::vector<Returned>& outputs);
   bool has_seed() const;
-  // Sizes of results that Call::expected spells otherwise than the lowering did, as (ours, theirs).
-  // A front end without PyTorch's guards must check on each run that they are equal.
-  const std::vector<std::pair<Size, Size>>& assumed_equal() const;
+  // All that the calls so far have assumed of the parameters. Where these hold, the graph stays
+  // inside its tensors and gives eager's results. A front end must check them before each run,
+  // unless Dynamo's guards do. Each text is such as "of aten.add.Tensor at model.py:3 (s0 == s1)".
+  std::vector<SizeCondition> assumptions() const;
 
  private:
   std::unique_ptr<Recording> recording_;

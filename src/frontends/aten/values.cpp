@@ -7,8 +7,7 @@
 namespace firesteel::aten {
 namespace {
 
-// A symbolic size that is 1 where the other is not can only broadcast, so the front end that
-// accepted the call has made sure that it is always 1.
+// A symbolic size that is 1 where the other is not can only broadcast.
 bool is_stretched(const Size& size, const Size& other) {
   return !size.is_constant() && size.hint() == 1 && other.hint() != 1;
 }
@@ -20,7 +19,7 @@ Value expose_stretched(Value x, const Shape& target) {
        ++size, ++other) {
     if (is_stretched(*size, *other)) *size = 1;
   }
-  return slice(x, Shape(x.rank(), 0), Shape(x.rank(), 1), shape);
+  return with_sizes_spelled(x, shape);
 }
 
 Value index_within(Value index, const Size& size, bool wraps, ErrorKind fault) {
@@ -132,6 +131,14 @@ Axes wrap_axes(const Integers& axes, int rank) {
   return rank == 0 ? Axes{} : wrapped;
 }
 
+void require_images(Value x, int spatial, bool needs_channels) {
+  require(x.rank() == spatial + 1 || x.rank() == spatial + 2, "the input needs {} or {} dimensions",
+          spatial + 1, spatial + 2);
+  const int first = x.rank() - spatial - (needs_channels ? 1 : 0);
+  require_sizes(x, has_elements(sub_shape(x.shape(), first, x.rank())),
+                "only the batch may be empty");
+}
+
 Shape per_axis(Shape sizes, int count) {
   if (sizes.size() == 1) return Shape(count, sizes[0]);
   require(std::ssize(sizes) == count, "expected 1 or {} numbers, not {}", count, to_string(sizes));
@@ -163,6 +170,12 @@ void expose_stretched_axes(Values& values) {
   if (values.size() < 2) return;
   const Shape shape = broadcast_shape(values);
   for (Value& value : values) value = expose_stretched(value, shape);
+}
+
+Value with_sizes_spelled(Value x, const Shape& shape) {
+  if (x.node().type.shape == shape) return x;
+  require_shape(x, shape, "a tensor of the shape " + to_string(x.shape()));
+  return slice(x, Shape(x.rank(), 0), Shape(x.rank(), 1), shape);
 }
 
 Values indices_along(Value index, int axis) {

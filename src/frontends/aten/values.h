@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "frontends/aten/assumptions.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/shaping.h"
 #include "support/text.h"
@@ -21,7 +22,7 @@ using Integers = std::vector<std::int64_t>;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-// Refuses arguments that PyTorch would refuse.
+// Refuses arguments that PyTorch would refuse. For sizes there is require_sizes.
 template <typename... Args>
 void require(bool holds, fmt::format_string<const Args&...> pattern, const Args&... arguments) {
   if (!holds) fail<Args...>(ErrorKind::Invalid, pattern, arguments...);
@@ -75,18 +76,21 @@ inline Value with_slope(Value y, Value x, Operand slope) { return with_slopes(y,
 int wrap_axis(std::int64_t axis, int rank);
 // Sorted, and without the axis that a tensor without axes only pretends to have.
 Axes wrap_axes(const Integers& axes, int rank);
-// 1 if `size` is above zero, else 0: a branch on a size that needs no guard.
-inline Size is_positive(const Size& size) { return min(max(size, 0), 1); }
+// Refuses all but [channels, sizes...] and a batch of such, where only the batch may be empty.
+void require_images(Value x, int spatial, bool needs_channels = true);
 // Lets one number stand for the same on each of `count` axes.
 Shape per_axis(Shape sizes, int count);
 
 // Views.
 
-// As broadcast, which also stretches a symbolic size that PyTorch has found to be 1.
+// As broadcast, which also stretches a symbolic size whose hint is 1, and assumes that it stays 1.
 Value stretch(Value x, const Shape& shape);
 Shape broadcast_shape(const Values& values);
-// Turns into the constant 1 each symbolic size that PyTorch stretches when it broadcasts `values`.
+// Turns into the constant 1 each such size that broadcasting `values` together stretches.
 void expose_stretched_axes(Values& values);
+
+// `x` with its sizes in the forms of `shape`, such as s0 for min(s0, 512). They are assumed equal.
+Value with_sizes_spelled(Value x, const Shape& shape);
 
 // Indexing.
 

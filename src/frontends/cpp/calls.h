@@ -1,8 +1,5 @@
-// Records ATen calls whose sizes may be symbols.
-//
-// The table lets sizes pass that merely may be equal, and settles a few things by their hints: it
-// counts on PyTorch's guards. There are none here. So each such call is also rehearsed with plain
-// numbers, which throws the caller's mistakes, and must give the same shapes.
+// Records ATen calls whose sizes may be symbols. Where the table refuses the symbols, it gets their
+// values at hand, so a mistake is told in the caller's own numbers.
 #pragma once
 
 #include <functional>
@@ -19,9 +16,8 @@ aten::List changed(aten::List arguments, const std::function<void(aten::Argument
 
 class CallRecorder {
  public:
-  // If `guards`, all that later values of the symbols must fulfil becomes an assumption.
-  CallRecorder(aten::Recorder& recorder, Graph& graph, Symbols& symbols, bool guards)
-      : recorder_(recorder), graph_(graph), symbols_(symbols), guards_(guards) {}
+  CallRecorder(aten::Recorder& recorder, Symbols& symbols)
+      : recorder_(recorder), symbols_(symbols) {}
 
   // `general` is `arguments` with more numbers left to run time. If the table cannot lower that, it
   // gets `arguments`, and then their values at hand.
@@ -30,13 +26,11 @@ class CallRecorder {
 
  private:
   std::optional<aten::List> attempt(const std::string& name, const aten::List& arguments,
-                                    const std::string& source, const aten::List& rehearsed);
+                                    const std::string& source);
   aten::List fixed(const aten::List& arguments, bool tensors_too, const std::string& reason);
 
   aten::Recorder& recorder_;
-  Graph& graph_;
   Symbols& symbols_;
-  bool guards_;
 };
 
 // A contiguous tensor that shares memory with no other.

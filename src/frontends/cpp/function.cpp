@@ -9,14 +9,13 @@
 #include "firesteel/compile.h"
 #include "frontends/cpp/argument_guards.h"
 #include "frontends/cpp/session.h"
-#include "ir/graph/verify.h"
 #include "ir/reference/array.h"
 #include "support/message.h"
 
 namespace firesteel::cpp {
 namespace {
 
-// Checking new sizes takes microseconds for each operator, so the verdicts are kept.
+// Checking and binding new sizes takes microseconds, so the outcomes are kept.
 constexpr std::size_t kMostBindings = 4096;
 
 std::string describe(const Word& word) {
@@ -79,7 +78,6 @@ struct Version {
       for (const Assumption& assumption : assumptions) {
         if (!assumption.holds(values)) return explain(assumption.text);
       }
-      verify(substituted(graph, constant_shape(values)));
     } catch (const Error& error) {
       return explain(text("others: {}", error.what()));
     }

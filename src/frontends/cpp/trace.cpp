@@ -120,8 +120,10 @@ std::vector<Tensor> Binding::results(std::span<const Tensor* const> inputs,
 
 Trace::Trace(bool guards)
     : id_(next_trace_id()),
+      guards_(guards),
+      recorder_(DType::Float32, aten::Caller::Program),
       graph_(graph_of(recorder_)),
-      calls_(recorder_, *graph_, symbols_, guards) {}
+      calls_(recorder_, symbols_) {}
 
 Trace::~Trace() {
   for (const std::shared_ptr<Traced>& traced : live_handles()) traced->settle(std::nullopt);
@@ -279,6 +281,13 @@ Ending Trace::end(std::span<const aten::Tensor> wanted, bool final) {
       return view.layout_at(values).has_value();
     };
     symbols_.assume({has_strides, "strides that give a view which it returns"});
+  }
+
+  if (guards_) {
+    for (const SizeCondition& condition : recorder_.assumptions()) {
+      symbols_.assume({[=](SymbolValues values) { return evaluate(condition.holds, values) != 0; },
+                       "the condition " + condition.text});
+    }
   }
 
   Graph graph = *graph_;

@@ -145,6 +145,7 @@ class Trace {
   aten::Tensor add_source(Source source);
 
   std::uint64_t id_;
+  bool guards_;
   aten::Recorder recorder_;
   Graph* graph_;
   Symbols symbols_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "support/text.h"
 
@@ -34,10 +35,29 @@ Fraction bounded(Fraction fraction) {
   int count = 0;
   count_atoms(fraction.numerator, count);
   count_atoms(fraction.denominator, count);
+  if (fraction.real) count_atoms(fraction.real->bits(), count);
   return fraction;
 }
 
+// With its excess back in the numerator, which may overflow.
+Fraction folded(Fraction x) {
+  constexpr std::int64_t kHalf = std::int64_t{1} << 62;
+  const Size half = Size(std::exchange(x.excess, 0)) * kHalf * x.denominator;
+  x.numerator = x.numerator + half + half;
+  return x;
+}
+
+RealSize real_of(const Fraction& x) {
+  if (x.real) return *x.real;
+  return x.denominator == 1 ? RealSize(x.numerator)
+                            : RealSize(x.numerator) / RealSize(x.denominator);
+}
+
+// An integer with the sign of `x`.
+Size sign_of(const RealSize& x) { return x.floor() + x.ceil(); }
+
 Size truth_of(const Fraction& x) {
+  if (x.real) return is_unequal(sign_of(*x.real), 0);
   const Range range = x.numerator.range();
   return range.low >= 0 && range.high <= 1 ? x.numerator : 1 - is_equal(x.numerator, 0);
 }
@@ -45,7 +65,7 @@ Size truth_of(const Fraction& x) {
 Fraction quotient_of(const Fraction& a, const Fraction& b) {
   const Size sign = b.numerator.range().high < 0 ? -1 : 1;
   const Size denominator = sign * b.numerator * a.denominator;
-  if (!provably_nonnegative(denominator)) inexpressible("a divisor of unknown sign");
+  if (!provably_nonnegative(denominator)) return {.real = real_of(a) / real_of(b)};
   const std::int64_t constant = denominator.is_constant() ? denominator.constant() : 0;
   return {sign * a.numerator * b.denominator, denominator,
           constant == 0 || kFinestDenominator % constant != 0};
@@ -63,8 +83,18 @@ Fraction power_of(const Fraction& base, const Size& exponent) {
 }
 
 Fraction calculate_unary(std::string_view operation, const Fraction& x) {
-  const auto& [above, below, is_rounded] = x;
   if (operation == "pos" || operation == "float") return x;
+  if (operation == "sqrt") return {.real = real_of(x).square_root()};
+  if (x.real) {
+    if (operation == "neg") return {.real = -*x.real};
+    if (operation == "floor") return {x.real->floor()};
+    if (operation == "ceil") return {x.real->ceil()};
+    if (operation == "trunc") return {x.real->trunc()};
+    inexpressible(text("{} of a float", operation));
+  }
+  const Size& above = x.numerator;
+  const Size& below = x.denominator;
+  const bool is_rounded = x.is_rounded;
   if (operation == "neg") return {-above, below, is_rounded};
   if (operation == "abs") return {max(above, -above), below, is_rounded};
   if (operation == "not_") return {1 - truth_of(x)};
@@ -80,17 +110,49 @@ std::optional<Size> compare(std::string_view operation, const Size& a, const Siz
   if (operation == "ne") return 1 - is_equal(a, b);
   if (operation == "le") return is_at_most(a, b);
   if (operation == "ge") return is_at_most(b, a);
-  if (operation == "lt") return is_at_most(a + 1, b);
-  if (operation == "gt") return is_at_most(b + 1, a);
+  if (operation == "lt") return is_less(a, b);
+  if (operation == "gt") return is_less(b, a);
   return std::nullopt;
 }
 
+Fraction calculate_on_reals(std::string_view operation, const Fraction& x, const Fraction& y) {
+  const RealSize a = real_of(x);
+  const RealSize b = real_of(y);
+  if (operation == "add") return {.real = a + b};
+  if (operation == "sub") return {.real = a + -b};
+  if (operation == "mul") return {.real = a * b};
+  if (operation == "truediv") return {.real = a / b};
+  if (const auto truth = compare(operation, sign_of(a + -b), 0)) return {*truth};
+  inexpressible(text("{} of floats", operation));
+}
+
+// Nothing unless it keeps the excess apart.
+std::optional<Fraction> calculate_near_limit(std::string_view operation, const Fraction& x,
+                                             const Fraction& y) {
+  if (x.real || y.real || x.denominator != 1 || y.denominator != 1) return std::nullopt;
+  if (operation == "add")
+    return Fraction{.numerator = x.numerator + y.numerator, .excess = x.excess + y.excess};
+  if (operation == "sub")
+    return Fraction{.numerator = x.numerator - y.numerator, .excess = x.excess - y.excess};
+  const auto truth = x.excess == y.excess ? compare(operation, x.numerator, y.numerator)
+                                          : compare(operation, x.excess, y.excess);
+  return truth ? std::optional(Fraction{*truth}) : std::nullopt;
+}
+
 Fraction calculate_binary(std::string_view operation, const Fraction& x, const Fraction& y) {
+  if (x.excess != 0 || y.excess != 0) {
+    const auto result = calculate_near_limit(operation, x, y);
+    return result ? *result : calculate_binary(operation, folded(x), folded(y));
+  }
+  if (operation == "pow" && !y.real && y.numerator * 2 == y.denominator) {
+    return calculate_unary("sqrt", x);
+  }
+  if (x.real || y.real) return calculate_on_reals(operation, x, y);
   const Size a = x.numerator * y.denominator;
   const Size b = y.numerator * x.denominator;
   const Size below = x.denominator * y.denominator;
   if (const auto truth = compare(operation, a, b)) return {*truth};
-  if (x.is_rounded || y.is_rounded) inexpressible("arithmetic on a rounded float");
+  if (x.is_rounded || y.is_rounded) return calculate_on_reals(operation, x, y);
   if (operation == "add") return {a + b, below};
   if (operation == "sub") return {a - b, below};
   if (operation == "mul") return {x.numerator * y.numerator, below};
@@ -111,17 +173,18 @@ Fraction calculate_binary(std::string_view operation, const Fraction& x, const F
 
 }  // namespace
 
-const Size& Fraction::integer() const {
-  if (denominator != 1) inexpressible("a fraction in place of an integer");
-  return numerator;
+Size Fraction::integer() const {
+  if (real || denominator != 1) inexpressible("a fraction in place of an integer");
+  return folded(*this).numerator;
 }
 
-Size is_at_most(const Size& a, const Size& b) {
-  if (provably_at_most(a, b)) return 1;
-  return provably_less(b, a) ? 0 : min(max(b - a + 1, 0), 1);
+Fraction fraction_of(std::uint64_t integer) {
+  constexpr std::uint64_t kLimit = std::uint64_t{1} << 63;
+  // Any size that has to be compared with a number this close is far below it.
+  constexpr std::uint64_t kClose = std::uint64_t{1} << 32;
+  if (integer < kLimit - kClose) return {static_cast<std::int64_t>(integer)};
+  return {.numerator = static_cast<std::int64_t>(integer - kLimit), .excess = 1};
 }
-
-Size is_equal(const Size& a, const Size& b) { return min(is_at_most(a, b), is_at_most(b, a)); }
 
 Fraction fraction_of(double real) {
   for (std::int64_t denominator = 1; denominator <= kFinestDenominator; denominator *= 2) {
@@ -130,14 +193,16 @@ Fraction fraction_of(double real) {
       return {static_cast<std::int64_t>(scaled), denominator};
     }
   }
-  inexpressible(text("the factor {}", real));
+  return {.real = RealSize(real)};
 }
 
 Fraction calculate(std::string_view operation, std::span<const Fraction> operands) {
   if (operands.empty()) inexpressible(operation);
-  if (operands.size() == 1) return bounded(calculate_unary(operation, operands[0]));
+  if (operands.size() == 1)
+    return bounded(
+        calculate_unary(operation, operation == "pos" ? operands[0] : folded(operands[0])));
   if (operation == "ite" && operands.size() == 3) {
-    const Size& otherwise = operands[2].integer();
+    const Size otherwise = operands[2].integer();
     return bounded({otherwise + (truth_of(operands[0]) * (operands[1].integer() - otherwise))});
   }
   Fraction result = operands[0];

@@ -44,7 +44,7 @@ constexpr auto kInfixes = std::to_array<Infix>({{"or", "or_", 1},
 
 // Each operation with the functions that stand for it, between spaces.
 constexpr auto kFunctions = std::to_array<std::pair<std::string_view, std::string_view>>(
-    {{"pos", " Integer Identity "},
+    {{"pos", " Integer Identity cast_symbool_to_symint_guardless "},
      {"add", " Add "},
      {"mul", " Mul "},
      {"floordiv", " FloorDiv CleanDiv "},
@@ -59,6 +59,7 @@ constexpr auto kFunctions = std::to_array<std::pair<std::string_view, std::strin
      {"floor", " floor FloorToInt math.floor "},
      {"ceil", " ceiling CeilToInt math.ceil "},
      {"trunc", " TruncToInt TruncToFloat math.trunc int torch.sym_int "},
+     {"sqrt", " OpaqueUnaryFn_sqrt torch._sym_sqrt math.sqrt "},
      {"float", " ToFloat float torch.sym_float "},
      {"eq", " Equality Eq "},
      {"ne", " Unequality Ne "},
@@ -138,14 +139,14 @@ class ExpressionParser {
 
   Fraction number(std::string_view& digits) const {
     const char* const end = digits.data() + digits.size();
-    std::int64_t integer = 0;
+    std::uint64_t integer = 0;
     double real = 0;
     const auto as_integer = std::from_chars(digits.data(), end, integer);
     const auto as_real = std::from_chars(digits.data(), end, real);
     if (as_real.ec != std::errc{}) unreadable();
     digits.remove_prefix(as_real.ptr - digits.data());
     const bool is_whole = as_integer.ptr == as_real.ptr && as_integer.ec == std::errc{};
-    return is_whole ? Fraction{integer} : fraction_of(real);
+    return is_whole ? fraction_of(integer) : fraction_of(real);
   }
 
   Fraction conditional() {
@@ -222,8 +223,27 @@ class ExpressionParser {
     return input;
   }
 
+  // Piecewise(ExprCondPair(a, condition), ..., ExprCondPair(z, true)), after its opening bracket.
+  Fraction piecewise() {
+    std::vector<std::pair<Fraction, Fraction>> cases;
+    for (bool more = true; more; more = take(",")) {
+      expect("ExprCondPair(");
+      Fraction value = conditional();
+      expect(",");
+      cases.emplace_back(std::move(value), conditional());
+      expect(")");
+    }
+    expect(")");
+    Fraction result = cases.back().first;
+    for (auto earlier = cases.rbegin() + 1; earlier != cases.rend(); ++earlier) {
+      result = calculate_on("ite", {earlier->second, earlier->first, result});
+    }
+    return result;
+  }
+
   // The opening bracket has been taken.
   Fraction function(const std::string& name) {
+    if (name == "Piecewise") return piecewise();
     if (name == "Symbol" || name == "Float") {
       const std::string contents = quoted();
       take_characters(rest_.find(')'));  // Assumptions, or a precision.

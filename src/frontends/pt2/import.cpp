@@ -148,7 +148,7 @@ class Importer {
     const Json& argument = details[kind == "constant_input" ? "value" : "arg"];
     const Name name = name_in(argument);
     Leaf& leaf = description_.input_leaves.emplace_back();
-    GuardedInput& guarded = guarded_.emplace_back();
+    GuardedInput& guarded = guarded_.emplace_back(GuardedInput{.name = name.name});
     if (name.kind == Name::Kind::Constant) {
       leaf.constant = constant_of(scope_.read(argument).value_or(aten::Argument{}));
       if (const auto* number = std::get_if<std::int64_t>(&leaf.constant)) guarded.number = *number;
@@ -262,10 +262,8 @@ class Importer {
   }
 
   Graph finish_graph() {
-    for (const auto& [ours, theirs] : recorder_.assumed_equal()) {
-      symbols_.require(is_equal(ours, theirs),
-                       text("{} == {}", to_string(ours), to_string(theirs)));
-    }
+    for (const auto& [holds, description] : recorder_.assumptions())
+      symbols_.require(holds, description);
     Graph graph = recorder_.finish(returned_);
     runtime::Signature& signature = description_.signature;
     signature.has_seed = recorder_.has_seed();
@@ -274,8 +272,7 @@ class Importer {
       input.strides = contiguous_strides(graph.nodes[input.node].type.shape);
     }
     for (const Update& update : graph.updates) note_written(update.input);
-    require_views_inside(graph, symbols_);
-    return nodes_.branches().empty() ? graph : silence_idle_branches(graph, nodes_.branches());
+    return graph;
   }
 
   void note_written(int input) {
@@ -297,7 +294,7 @@ class Importer {
   void finish_description() {
     runtime::Signature& signature = description_.signature;
     signature.symbols = symbols_.list();
-    for (const Requirement& requirement : symbols_.requirements()) {
+    for (const SizeCondition& requirement : symbols_.requirements()) {
       signature.conditions.push_back({formulas_.add(requirement.holds), requirement.text});
     }
     signature.formulas = std::move(formulas_).finish();

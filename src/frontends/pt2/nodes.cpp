@@ -95,6 +95,20 @@ std::optional<aten::List> read_operands(std::span<const Json> inputs, const Scop
   return operands;
 }
 
+// An integer from 2^63 on has been read as a float. Among integers alone it wraps, as in eager.
+void wrap_unsigned_scalars(aten::Call& call, std::span<const Json> inputs) {
+  const auto is_float_tensor = [](const aten::Argument& argument) {
+    const auto* const tensor = std::get_if<aten::Tensor>(&argument);
+    return tensor != nullptr && is_float(tensor->dtype());
+  };
+  if (call.default_dtype || std::ranges::any_of(call.arguments, is_float_tensor)) return;
+  for (std::size_t i = 0; i < call.arguments.size(); ++i) {
+    const Json* const integer = inputs[i]["arg"].find("as_int");
+    if (integer == nullptr || !integer->is<std::uint64_t>()) continue;
+    call.arguments[i] = Size(static_cast<std::int64_t>(std::get<std::uint64_t>(integer->value)));
+  }
+}
+
 // Autocast leaves float64 alone. Returns whether anything changed.
 bool cast_floats(aten::Recorder& recorder, aten::Argument& argument, DType dtype) {
   bool changed = false;
@@ -157,7 +171,7 @@ NodeRecorder::Results NodeRecorder::record_operator(const Node& node, const Scop
     }
   }
   // An assertion on sizes is checked before anything runs.
-  if (node.target == "aten._assert_scalar.default" && call.arguments.size() == 2 && !taken_) {
+  if (node.target == "aten._assert_scalar.default" && call.arguments.size() == 2 && !in_branch_) {
     const auto* const holds = std::get_if<Size>(&call.arguments.front());
     const auto* const message = std::get_if<std::string>(&call.arguments.back());
     if (holds != nullptr && message != nullptr) {
@@ -170,6 +184,11 @@ NodeRecorder::Results NodeRecorder::record_operator(const Node& node, const Scop
         output.kind == Name::Kind::Tensor ? scope.description(output) : nullptr;
     call.expected.push_back(meta != nullptr ? symbols_.describe(*meta) : std::nullopt);
   }
+  // The file does not say what the default dtype was, but where that matters the result has it.
+  if (!call.expected.empty() && call.expected[0] && is_float(call.expected[0]->type.dtype)) {
+    call.default_dtype = call.expected[0]->type.dtype;
+  }
+  wrap_unsigned_scalars(call, node.inputs);
   if (trainable_ != nullptr) refuse_hidden_write(call);
   return call_with_autocast(std::move(call));
 }
@@ -281,42 +300,20 @@ NodeRecorder::Results NodeRecorder::record_cond(const Node& node, const Scope& s
     return record_region(size->constant() != 0 ? if_true : if_false, operands);
   }
 
-  const aten::Tensor holds = number_to_tensor(recorder_, *predicate, DType::Bool);
-  const Results first = record_branch(if_true, *operands, holds);
-  Results results =
-      record_branch(if_false, *operands, recorder_.call_one("aten.logical_not.default", {holds}));
-  if (!first || !results) return std::nullopt;
-  for (std::size_t i = 0; i < results->size(); ++i) {
-    const auto* const a = i < first->size() ? std::get_if<aten::Tensor>(&(*first)[i]) : nullptr;
-    const auto* const b = std::get_if<aten::Tensor>(&(*results)[i]);
-    if (a == nullptr || b == nullptr || a->shape() != b->shape()) {
-      fail(ErrorKind::Unsupported, "its branches must give tensors of the same sizes");
-    }
-    (*results)[i] = recorder_.call_one("aten.where.self", {holds, *a, *b});
-  }
-  return results;
-}
-
-NodeRecorder::Results NodeRecorder::record_branch(const Json& graph, aten::List operands,
-                                                  const aten::Tensor& taken) {
-  const std::optional<aten::Tensor> outer = taken_;
-  taken_ = outer ? recorder_.call_one("aten.logical_and.default", {*outer, taken}) : taken;
-  for (aten::Argument& operand : operands) {
-    // Selecting here keeps a NaN in the idle branch's derivative out of the gradient.
-    const auto* const tensor = std::get_if<aten::Tensor>(&operand);
-    if (trainable_ != nullptr && tensor != nullptr && is_float(tensor->dtype())) {
-      const aten::Tensor one = number_to_tensor(recorder_, 1.0, tensor->dtype());
-      operand = recorder_.call_one("aten.where.self", {*taken_, *tensor, one});
-    }
-  }
-  const Value flag = taken_->value();
-  const auto node_count = [&] { return static_cast<NodeId>(flag.graph->nodes.size()); };
-  const std::size_t position = branches_.size();
-  branches_.push_back({flag.id, node_count(), node_count()});
-  Results results = record_region(graph, operands);
-  branches_[position].end = node_count();
-  taken_ = outer;
-  return results;
+  bool is_complete = true;
+  const auto body = [&](const Json& graph) {
+    return [&, branch = &graph] {
+      const bool outer = std::exchange(in_branch_, true);
+      Results results = record_region(*branch, operands);
+      in_branch_ = outer;
+      is_complete = is_complete && results.has_value();
+      return std::move(results).value_or(aten::List{});
+    };
+  };
+  aten::List results =
+      recorder_.cond({number_to_tensor(recorder_, *predicate, DType::Bool), *operands,
+                      body(if_true), body(if_false), node.source, trainable_ != nullptr});
+  return is_complete ? Results(std::move(results)) : std::nullopt;
 }
 
 NodeRecorder::Results NodeRecorder::record_region(const Json& graph, const Results& operands) {

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "frontends/aten/recorder.h"
-#include "frontends/pt2/branches.h"
 #include "frontends/pt2/scope.h"
 #include "frontends/pt2/symbols.h"
 
@@ -33,7 +32,6 @@ class NodeRecorder {
   void record(const io::Json& graph, Scope& scope);
 
   const Lacks& lacks() const { return lacks_; }
-  const std::vector<Branch>& branches() const { return branches_; }
 
  private:
   struct Node;
@@ -48,7 +46,6 @@ class NodeRecorder {
   Results record_number(const Node& node, const Scope& scope);
   Results record_wrapper(const Node& node, const Scope& scope);
   Results record_cond(const Node& node, const Scope& scope);
-  Results record_branch(const io::Json& graph, aten::List operands, const aten::Tensor& taken);
   Results record_region(const io::Json& graph, const Results& operands);
 
   aten::Recorder& recorder_;
@@ -57,8 +54,7 @@ class NodeRecorder {
   std::vector<bool> carries_gradient_;  // For the graph's nodes so far.
   bool no_grad_ = false;
   int depth_ = 0;
-  std::optional<aten::Tensor> taken_;  // Whether the branch that is being recorded counts.
-  std::vector<Branch> branches_;
+  bool in_branch_ = false;
   Lacks lacks_;
 };
 

@@ -123,6 +123,7 @@ std::optional<aten::Argument> Scope::read_tagged(std::string_view tag, const Jso
   if (tag == "as_name") return value_of(value.string());
   if (tag == "as_none") return aten::Argument{};
   if (tag == "as_bool") return value.boolean();
+  if (tag == "as_int" && value.is<std::uint64_t>()) return value.real();
   if (tag == "as_int") return Size(value.integer());
   if (tag == "as_float") return read_real(value);
   if (tag == "as_string") return value.string();

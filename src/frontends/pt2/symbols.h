@@ -21,11 +21,6 @@ struct GivenSize {
   int axis;  // Or runtime::Symbol::kValue.
 };
 
-struct Requirement {
-  Size holds;  // 1 or 0.
-  std::string text;
-};
-
 class Symbols {
  public:
   // Makes each symbol in `given` a parameter of the recorder. No symbol for a size is taken to be
@@ -42,7 +37,7 @@ class Symbols {
   std::optional<aten::Expected> describe(const io::Json& meta);
 
   void require(const Size& holds, std::string text);
-  const std::vector<Requirement>& requirements() const { return requirements_; }
+  const std::vector<SizeCondition>& requirements() const { return requirements_; }
 
  private:
   void define(aten::Recorder& recorder, const GivenSize& given, const io::Json& ranges,
@@ -53,7 +48,7 @@ class Symbols {
   std::vector<runtime::Symbol> list_;
   std::unordered_map<std::string, Size> by_name_;
   std::unordered_map<std::string, std::optional<Size>> parsed_;
-  std::vector<Requirement> requirements_;
+  std::vector<SizeCondition> requirements_;
   std::set<std::string> required_;
 };
 

@@ -15,7 +15,10 @@ bool may_match(const Shape& a, const Shape& b) {
 
 class NodeChecker {
  public:
-  NodeChecker(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
+  // With `conditions`, the rules for sizes are listed there and not tested.
+  NodeChecker(const Graph& graph, const Node& node,
+              std::vector<SizeCondition>* conditions = nullptr)
+      : graph_(graph), node_(node), conditions_(conditions) {}
 
   void check() const {
     for (const NodeId id : node_.operands) {
@@ -34,6 +37,9 @@ class NodeChecker {
     }
     require(std::ranges::none_of(shape(), [](auto& size) { return size.range().high < 0; }),
             "a size is negative");
+    if (conditions_ != nullptr) {
+      for (const Size& size : shape()) list_at_most(0, size);
+    }
     const bool by_result = count() == 0 || node_.primitive == Primitive::Select ||
                            format_in(node_.attributes).is_narrow();
     require(admits(own.domain, by_result ? node_.type.dtype : operand(0).dtype),
@@ -63,6 +69,35 @@ class NodeChecker {
     fail(ErrorKind::Invalid, "{}({}) -> {}: {}{}", facts(node_.primitive).name,
          join(node_.operands, show), types_of(node_), breach,
          source.empty() ? "" : " (from " + source + ")");
+  }
+
+  bool may_equal(const Size& a, const Size& b) const {
+    if (conditions_ == nullptr) return !provably_different(a, b);
+    if (a != b) conditions_->push_back({is_equal(a, b), to_string(a) + " == " + to_string(b)});
+    return true;
+  }
+
+  bool may_match(const Shape& a, const Shape& b) const {
+    return std::ranges::equal(a, b, [&](auto& x, auto& y) { return may_equal(x, y); });
+  }
+
+  // It need not hold where `part` is empty.
+  void list_at_most(const Size& a, const Size& b, const Shape& part = {}) const {
+    if (provably_at_most(a, b)) return;
+    conditions_->push_back(
+        {either(is_at_most(a, b), 1 - has_elements(part)), to_string(a) + " <= " + to_string(b)});
+  }
+
+  // Whether `part` has to be held against its bounds.
+  bool may_reach_outside(const Shape& part) const {
+    return conditions_ != nullptr || provably_less(0, product(part));
+  }
+
+  bool may_lie_inside(const Size& index, const Size& size, const Shape& part) const {
+    if (conditions_ == nullptr) return !provably_less(index, 0) && !provably_at_most(size, index);
+    list_at_most(0, index, part);
+    list_at_most(index + 1, size, part);
+    return true;
   }
 
   void check_elementwise() const {
@@ -105,12 +140,12 @@ class NodeChecker {
     require(part.size() == whole.size() && starts.size() == whole.size() &&
                 steps.size() == whole.size(),
             "the ranks differ");
-    if (!provably_less(0, product(part))) return;
+    if (!may_reach_outside(part)) return;
     for (std::size_t axis = 0; axis < whole.size(); ++axis) {
       const Size& first = starts[axis];
+      if (first == 0 && steps[axis] == 1 && part[axis] == whole[axis]) continue;
       for (const Size& end : {first, first + steps[axis] * (part[axis] - 1)}) {
-        require(!provably_less(end, 0) && !provably_at_most(whole[axis], end),
-                "the region is out of bounds");
+        require(may_lie_inside(end, whole[axis], part), "the region is out of bounds");
       }
     }
   }
@@ -118,9 +153,10 @@ class NodeChecker {
   void check_window() const {
     const auto& [axis, step, dilation] = node_.get<WindowAttributes>();
     require(node_.type.rank() == operand(0).rank() + 1, "it adds one axis");
-    if (!provably_less(0, product(shape()))) return;
+    if (!may_reach_outside(shape())) return;
     const Size last = step * (shape()[axis] - 1) + dilation * (shape().back() - 1);
-    require(!provably_at_most(operand(0).shape[axis], last), "the last window is out of bounds");
+    require(may_lie_inside(last, operand(0).shape[axis], shape()),
+            "the last window is out of bounds");
   }
 
   void check_indices(int first, const Shape& index_shape) const {
@@ -186,7 +222,7 @@ class NodeChecker {
                 attributes.dilations.size() == spatial,
             "the ranks differ");
     const std::int64_t groups = attributes.groups;
-    require(groups > 0 && !provably_different(shape()[1] % groups, 0) &&
+    require(groups > 0 && may_equal(shape()[1] % groups, 0) &&
                 may_match({operand(0).shape[0], operand(0).shape[1], shape()[1]},
                           {shape()[0], operand(1).shape[1] * groups, operand(1).shape[0]}),
             "the channels do not fit");
@@ -244,7 +280,7 @@ class NodeChecker {
     Shape expected = first.shape;
     switch (primitive) {
       case Primitive::Reshape:
-        require(!provably_different(product(first.shape), product(shape())), "the sizes differ");
+        require(may_equal(product(first.shape), product(shape())), "the sizes differ");
         return;
       case Primitive::Permute:
         require(std::ssize(axes) == first.rank(), "each axis must appear once");
@@ -301,11 +337,18 @@ class NodeChecker {
 
   const Graph& graph_;
   const Node& node_;
+  std::vector<SizeCondition>* conditions_;
 };
 
 }  // namespace
 
 void verify(const Graph& graph, const Node& node) { NodeChecker(graph, node).check(); }
+
+std::vector<SizeCondition> size_conditions(const Graph& graph, const Node& node) {
+  std::vector<SizeCondition> conditions;
+  NodeChecker(graph, node, &conditions).check();
+  return conditions;
+}
 
 void verify(const Graph& graph) {
   const auto require = [](bool holds, std::string_view breach) {

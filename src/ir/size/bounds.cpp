@@ -162,6 +162,7 @@ Range Size::range() const {
 Range range_of(Atom::Kind kind, const Size& left, const Size& right) {
   Range a = left.range();
   const Range b = right.range();
+  if (is_real(kind)) return range_of_real(kind, a, b);
   if (kind == Atom::Kind::Minimum) return {std::min(a.low, b.low), std::min(a.high, b.high)};
   if (kind == Atom::Kind::Maximum) return {std::max(a.low, b.low), std::max(a.high, b.high)};
   if (b.low < 0 && !provably_nonnegative(right)) return kUnbounded;

@@ -58,6 +58,7 @@ std::uint64_t counters_in(const Size& size) {
 }
 
 std::int64_t apply(Atom::Kind kind, std::int64_t left, std::int64_t right) {
+  if (is_real(kind)) return apply_real(kind, left, right);
   if (kind == Atom::Kind::FloorDivide) return floor_divide(left, right);
   return kind == Atom::Kind::Minimum ? std::min(left, right) : std::max(left, right);
 }
@@ -132,6 +133,7 @@ std::string show(const AtomRef& atom) {
     const bool simple = size.is_constant() || size.as_atom() != nullptr;
     return simple ? to_string(size) : "(" + to_string(size) + ")";
   };
+  if (is_real(atom->kind)) return show_real(*atom);
   switch (atom->kind) {
     case Atom::Kind::Parameter: return "s" + std::to_string(atom->id);
     case Atom::Kind::Counter: return "i" + std::to_string(atom->id);
@@ -173,6 +175,7 @@ Size make_atom(Atom::Kind kind, const Size& left, const Size& right) {
 }
 
 Size combine(Atom::Kind kind, const Size& left, const Size& right) {
+  if (is_real(kind)) return combine_real(kind, left, right);
   if (kind == Atom::Kind::FloorDivide) return left / right;
   return kind == Atom::Kind::Minimum ? min(left, right) : max(left, right);
 }

@@ -4,12 +4,18 @@
 #include <string>
 
 #include "support/error.h"
+#include "support/real_bits.h"
 
 namespace firesteel::runtime {
 namespace {
 
 // Returns whether the result fits.
 bool combine(Formula::Kind kind, std::int64_t a, std::int64_t b, std::int64_t& result) {
+  if (kind >= Formula::Kind::ToReal) {
+    const auto real = take_real_step(real_step_of(kind), a, b);
+    result = real.value_or(0);
+    return real.has_value();
+  }
   switch (kind) {
     case Formula::Kind::Add: return !__builtin_add_overflow(a, b, &result);
     case Formula::Kind::Multiply: return !__builtin_mul_overflow(a, b, &result);

@@ -77,8 +77,8 @@ CLI::Option* add_repeated(CLI::App& app, const char* flags, std::vector<std::str
 void add_timing_options(CLI::App& command, Request& request) {
   CLI::Option* const given = add_repeated(command, "-i,--input", request.inputs, "[NAME=]FILE",
                                           "Inputs as for run, in place of generated ones");
-  add_repeated(command, "--size", request.sizes, "SYMBOL=N",
-               "A dynamic size, as inspect names it (default: as in the export's example)")
+  add_repeated(command, "--size", request.sizes, "NAME=N",
+               "A dynamic size, such as s0 or input_ids.1 (default: as in the export's example)")
       ->excludes(given);
   command.add_option("--runs", request.runs, "How many calls to time (default: for about 2 s)")
       ->check(CLI::Range(1, 100'000'000).description(""));

@@ -1,7 +1,9 @@
 #include "tools/cli/timed_call.h"
 
+#include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <functional>
 #include <random>
 #include <utility>
 
@@ -12,17 +14,47 @@
 namespace firesteel::cli {
 namespace {
 
+// Such as s0, and x.1 for axis 1 of the input x.
+std::vector<std::string> names_of_symbol(const runtime::Signature& signature,
+                                         std::size_t position) {
+  std::vector<std::string> names = {text("s{}", position)};
+  const runtime::Symbol& symbol = signature.symbols[position];
+  if (symbol.axis == runtime::Symbol::kValue) names.push_back(signature.inputs[symbol.input].name);
+  for (const runtime::Port& port : signature.inputs) {
+    for (std::size_t axis = 0; axis < port.shape.size(); ++axis) {
+      if (port.shape[axis].text == names[0]) names.push_back(text("{}.{}", port.name, axis));
+    }
+  }
+  return names;
+}
+
+std::size_t find_symbol(const runtime::Signature& signature, const std::string& argument) {
+  const std::string name = argument.substr(0, argument.find('='));
+  if (name.empty() || name == argument)
+    throw UsageError(text("--size {} must be NAME=N", argument));
+  std::vector<std::string> choices;
+  for (std::size_t position = 0; position < signature.symbols.size(); ++position) {
+    const std::vector<std::string> names = names_of_symbol(signature, position);
+    if (std::ranges::count(names, name) > 0) return position;
+    choices.push_back(join(names, std::identity(), " or "));
+  }
+  if (choices.empty()) throw UsageError(text("--size {}: the model has no dynamic size", argument));
+  // PyTorch saves no Dim's name, but the only dynamic size is the only one that it can mean.
+  const bool is_ours = name.find('.') != std::string::npos ||
+                       (name.size() > 1 && name[0] == 's' &&
+                        name.find_first_not_of("0123456789", 1) == std::string::npos);
+  if (choices.size() == 1 && !is_ours) return 0;
+  throw UsageError(text("--size {}: {}the model's dynamic sizes are {}", argument,
+                        is_ours ? "" : "torch.export.save does not keep the names of Dims, and ",
+                        join(choices, std::identity(), "; ")));
+}
+
 std::vector<std::int64_t> choose_symbols(std::span<const std::string> arguments,
                                          const runtime::Signature& signature) {
   std::vector<std::int64_t> values;
   for (const runtime::Symbol& symbol : signature.symbols) values.push_back(symbol.example);
   for (const std::string& argument : arguments) {
-    std::size_t position = 0;
-    while (position < values.size() && !argument.starts_with(text("s{}=", position))) ++position;
-    if (position == values.size()) {
-      throw UsageError(text("--size {}: the model has {} dynamic sizes, which inspect lists",
-                            argument, values.size()));
-    }
+    const std::size_t position = find_symbol(signature, argument);
     const char* const end = argument.data() + argument.size();
     const auto [stop, problem] =
         std::from_chars(argument.data() + argument.find('=') + 1, end, values[position]);

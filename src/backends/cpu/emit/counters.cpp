@@ -38,6 +38,21 @@ Register floor_divide(const Atom& division, Register dividend, Register divisor)
   return positive ? floored : select(equal(divisor, 0), 0, floored);
 }
 
+// See ir/size/real.h.
+Register real_step(Atom::Kind kind, Register left, Register right) {
+  const auto real = [](Register bits) { return bitcast(bits, DType::Float64); };
+  const auto bits = [](Register real) { return bitcast(real, DType::Int64); };
+  switch (kind) {
+    case Atom::Kind::ToReal: return bits(convert(left, DType::Float64));
+    case Atom::Kind::RealAdd: return bits(real(left) + real(right));
+    case Atom::Kind::RealMultiply: return bits(real(left) * real(right));
+    case Atom::Kind::RealDivide: return bits(real(left) / real(right));
+    case Atom::Kind::RealRoot: return bits(sqrt(real(left)));
+    case Atom::Kind::RealFloor: return convert(floor(real(left)), DType::Int64);
+    default: return convert(ceil(real(left)), DType::Int64);
+  }
+}
+
 }  // namespace
 
 Counters::Counters(vector_ir::Builder& builder, Register parameters, int parameter_count)
@@ -117,6 +132,7 @@ Register Counters::evaluate(const AtomRef& atom, vector_ir::Type type) const {
   }
   const Register left = evaluate(atom->left, type);
   const Register right = evaluate(atom->right, type);
+  if (atom->kind >= Atom::Kind::ToReal) return real_step(atom->kind, left, right);
   if (atom->kind == Atom::Kind::FloorDivide) return floor_divide(*atom, left, right);
   return atom->kind == Atom::Kind::Minimum ? min(left, right) : max(left, right);
 }

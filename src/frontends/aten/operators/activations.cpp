@@ -39,7 +39,7 @@ Value mish(Value x) { return x * tanh(with_slope(log1p(exp(x)), x, sigmoid(x)));
 Value glu(Value x, std::int64_t dim) {
   require(x.rank() > 0, "it needs a dimension to halve");
   const int axis = wrap_axis(dim, x.rank());
-  require(!provably_different(x.size(axis) % 2, 0), "the halved dimension must be even");
+  require_sizes(x, is_equal(x.size(axis) % 2, 0), "the halved dimension must be even");
   const Size half = x.size(axis) / 2;
   return narrow(x, axis, 0, half) * sigmoid(narrow(x, axis, half, half));
 }

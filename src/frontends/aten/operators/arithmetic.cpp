@@ -10,9 +10,9 @@ Value scaled(Value x, Value factor) { return known(factor) == 1 ? x : times(x, f
 // Eager raises for a zero divisor even where nothing reads the quotient.
 Value nonzero_divisor(Value a, Value b) {
   if (is_float(b.dtype()) || known(b).value_or(0) != 0) return b;
-  const bool has_elements = provably_less(0, product(a.shape()));
-  require_when_run(truth(has_elements ? b : broadcast(b, broadcast_shape({a, b}))),
-                   ErrorKind::Runtime, "ZeroDivisionError");
+  const bool is_filled = provably_less(0, product(a.shape()));
+  require_when_run(truth(is_filled ? b : broadcast(b, broadcast_shape({a, b}))), ErrorKind::Runtime,
+                   "ZeroDivisionError");
   return b;
 }
 

@@ -12,9 +12,10 @@ Value shared_heads(Value x, Value query) {
   if (x.rank() < 3 || query.rank() < 3) return x;
   const Size heads = x.size(x.rank() - 3);
   const Size wanted = query.size(query.rank() - 3);
-  return heads == 1 || heads.hint() == wanted.hint()
-             ? x
-             : repeat_elements(x, x.rank() - 3, wanted / heads);
+  if (heads == 1 || decide(x, is_equal(heads, wanted), "the heads are shared as in the example"))
+    return x;
+  require_sizes(x, is_equal(wanted % heads, 0), "the query's heads must divide among the others");
+  return repeat_elements(x, x.rank() - 3, wanted / heads);
 }
 
 struct Scoring {
@@ -66,6 +67,8 @@ Value scaled_dot_product(Context& context, Value query, Value key, Value value,
                          std::optional<Raw> mask, Scalar probability, bool causal,
                          const OptionalTerm& scale, bool grouped) {
   if (grouped) {
+    require(query.rank() >= 3 && key.rank() >= 3 && value.rank() >= 3,
+            "enable_gqa needs a dimension of heads");
     key = shared_heads(key, query);
     value = shared_heads(value, query);
   }
@@ -75,6 +78,8 @@ Value scaled_dot_product(Context& context, Value query, Value key, Value value,
 // Also gives the logarithm of each softmax's denominator, in float32 for 16-bit floats.
 Values flash_attention(Context& context, Value query, Value key, Value value, Scalar probability,
                        bool causal, std::optional<Raw> mask, const OptionalTerm& scale) {
+  require(query.rank() == 4 && key.rank() == 4 && value.rank() == 4,
+          "query, key and value need 4 dimensions");
   const Scoring scoring = scoring_of(query, shared_heads(key, query), mask, causal, scale);
   const Value result =
       to(attend(context, scoring, shared_heads(value, query), probability), context.dtype);

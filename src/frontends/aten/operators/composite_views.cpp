@@ -1,5 +1,6 @@
 // Operators that only choose a view or a rearrangement. An exported program holds them whole.
 #include <algorithm>
+#include <array>
 
 #include "frontends/aten/families.h"
 
@@ -86,6 +87,25 @@ Tensors split_into(Context& context, const Tensor& x, std::int64_t count, std::i
   return split_at(context, x, ends, dim);
 }
 
+// hsplit, vsplit and dsplit.
+template <int Axis>
+void add_split_along(Table& table, std::string_view name) {
+  static constexpr auto kAxisOf = [](const Tensor& x) {
+    require(x.rank() >= std::array{2, 1, 3}[Axis], "the input has too few dimensions");
+    return std::min(Axis, x.rank() - 1);
+  };
+  table.add(text("{}.array", name), "self, indices", Keep,
+            [](Context& context, const Tensor& x, const Shape& indices) {
+              return split_at(context, x, indices, kAxisOf(x));
+            });
+  table.add(text("{}.int", name), "self, sections", Keep,
+            [](Context& context, const Tensor& x, std::int64_t count) {
+              require_sizes(x.value(), is_equal(x.shape()[kAxisOf(x)] % count, 0),
+                            "the dimension must divide into the sections");
+              return split_into(context, x, count, kAxisOf(x));
+            });
+}
+
 Value wrap_around(Value x, const Shape& amounts) {
   for (std::size_t i = 0; i + 1 < amounts.size(); i += 2) {
     const int axis = x.rank() - 1 - static_cast<int>(i / 2);
@@ -94,6 +114,7 @@ Value wrap_around(Value x, const Shape& amounts) {
     const Size& after = amounts[i + 1];
     support(provably_nonnegative(before) && provably_nonnegative(after),
             "negative circular padding");
+    require_sizes(x, is_at_most(max(before, after), size), "the padding wraps around twice");
     x = cat({narrow(x, axis, size - before, before), x, narrow(x, axis, 0, after)}, axis);
   }
   return x;
@@ -126,7 +147,7 @@ Tensor take_along_dim(Context& context, const Tensor& x, const Tensor& indices,
   const auto stretched = [&](const Tensor& y, const Tensor& other) {
     Shape shape = y.shape();
     for (int i = 0; i < y.rank(); ++i) {
-      if (i != axis && shape[i] == 1) shape[i] = other.shape()[i];
+      if (i != axis && other.shape()[i] != 1) shape[i] = other.shape()[i];
     }
     return context.apply("expand", {y, list_of(shape)});
   };
@@ -139,13 +160,23 @@ Tensor take_along_dim(Context& context, const Tensor& x, const Tensor& indices,
 template <int Rank>
 void add_at_least(Table& table) {
   table.view(text("atleast_{}d", Rank), "self", at_least<Rank>);
+  table.add(text("atleast_{}d.Sequence", Rank), "tensors", Keep,
+            [](Context& context, Tensors tensors) {
+              for (Tensor& tensor : tensors)
+                tensor = context.apply(text("atleast_{}d", Rank), {tensor});
+              return tensors;
+            });
 }
 
 void add_views_of_one(Table& table) {
   table.view("positive real conj resolve_conj resolve_neg conj_physical", "self",
              [](Value x) { return x; });
   table.view("mT mH adjoint", "self", [](Value x) { return move_dims(x, {-1}, {-2}); });
-  table.view("numpy_T matrix_H", "self", reverse_dims);
+  table.view("numpy_T", "self", reverse_dims);
+  table.view("matrix_H", "self", [](Value x) {
+    require(x.rank() == 0 || x.rank() == 2, "it needs a matrix");
+    return reverse_dims(x);
+  });
   table.view("movedim.int movedim.intlist moveaxis.int moveaxis.intlist",
              "self, source, destination", move_dims);
   table.view("broadcast_to", "self, size",
@@ -184,6 +215,9 @@ void add_composite_views(Table& table) {
   });
   table.add("tensor_split.indices", "self, indices, dim=0", Keep, split_at);
   table.add("tensor_split.sections", "self, sections, dim=0", Keep, split_into);
+  add_split_along<0>(table, "vsplit");
+  add_split_along<1>(table, "hsplit");
+  add_split_along<2>(table, "dsplit");
   table.add("hstack", "tensors", Join, stack_along<1, 1>);
   table.add("vstack row_stack", "tensors", Join, stack_along<2, 0>);
   table.add("dstack", "tensors", Join, stack_along<3, 2>);

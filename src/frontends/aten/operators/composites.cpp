@@ -64,7 +64,10 @@ Value instance_norm(Value x, OptionalValue scale, OptionalValue shift, OptionalV
       own_statistics != running_mean.has_value() && own_statistics != running_variance.has_value(),
       "updating the running statistics");
   require(x.rank() >= 2, "the input needs at least 2 dimensions");
-  const auto per_channel = [&](Value vector) { return along(vector, 1, x.rank()); };
+  const auto per_channel = [&](Value vector) {
+    require_shape(vector, {x.size(1)}, "each vector");
+    return along(vector, 1, x.rank());
+  };
   Value result = own_statistics ? normalize(x, axis_range(2, x.rank()), epsilon)
                                 : (x - per_channel(*running_mean)) *
                                       per_channel(1 / sqrt(*running_variance + epsilon));
@@ -84,13 +87,86 @@ Tensors functional_batch_norm(Context& context, std::string_view name, List argu
   return results;
 }
 
+Value is_close(Value a, Value b, double relative, double absolute, bool equal_nan) {
+  Value close = equal(a, b);
+  if (equal_nan) close = close | (is_nan(a) & is_nan(b));
+  if (relative == 0 && absolute == 0) return close;
+  const DType real = is_float(a.dtype()) ? a.dtype() : DType::Float32;
+  const Value gap = abs(to(a, real) - to(b, real));
+  return close | ((gap < kInfinity) & (gap <= absolute + abs(relative * to(b, real))));
+}
+
+// Axis i of the result runs over the blocks, one for each element of `a`, and within them.
+Value kronecker(Value a, Value b) {
+  const int rank = std::max(a.rank(), b.rank());
+  a = along(a, rank - a.rank(), rank);
+  b = along(b, rank - b.rank(), rank);
+  Shape blocks;
+  Shape within;
+  Shape shape;
+  for (int axis = 0; axis < rank; ++axis) {
+    blocks = joined(blocks, {a.size(axis), 1});
+    within = joined(within, {1, b.size(axis)});
+    shape.push_back(a.size(axis) * b.size(axis));
+  }
+  return reshape(times(reshape(a, blocks), reshape(b, within)), shape);
+}
+
 using Any = const Argument&;
+
+void add_shorthands(Table& table) {
+  table.add("isclose", "self, other, rtol=1e-05, atol=1e-08, equal_nan=False", Same, is_close);
+  table.add("kron", "self, other", Promote, kronecker);
+  table.elementwise("float_power.Tensor_Tensor float_power.Tensor_Scalar float_power.Scalar",
+                    "self, exponent", Keep, [](Term x, Term exponent) {
+                      return pow(to(x.value, DType::Float64), to(exponent.value, DType::Float64));
+                    });
+  table.elementwise("isreal", "self", Keep, [](Value x) { return ~truth(zeros_like(x)); });
+  table.add(
+      "sum_to_size", "self, size", Keep, [](Context& context, const Tensor& x, const Shape& shape) {
+        const int added = x.rank() - static_cast<int>(shape.size());
+        List dims;
+        for (int axis = 0; axis < x.rank(); ++axis) {
+          if (axis < added || (shape[axis - added] == 1 && x.shape()[axis] != 1))
+            dims.emplace_back(Size(axis));
+        }
+        const Tensor total = dims.empty() ? x : context.apply("sum.dim_IntList", {x, dims, true});
+        require_sizes(x.value(), is_same_shape(sub_shape(total.shape(), added, x.rank()), shape),
+                      "the size does not broadcast to the input's");
+        return context.apply("view", {total, List(shape.begin(), shape.end())});
+      });
+  table.add("rrelu", "self, lower=0.125, upper=0.3333333333333333, training=False, generator=None",
+            Keep, [](Context& context, Any x, Any low, Any high, Any training) {
+              return context.apply("rrelu_with_noise",
+                                   {x, context.apply("empty_like", {x}), low, high, training});
+            });
+  table.add("msort", "self", Keep,
+            [](Context& context, Any x) { return context.apply("sort", {x, Size(0)}); });
+  table.add("nanmean", "self, dim=None, keepdim=False, dtype=None", Keep,
+            [](Context& context, Any x, Any dims, Any keepdim, Any dtype) {
+              const Tensor counts = context.apply(
+                  "sum.dim_IntList", {context.apply("eq.Tensor", {x, x}), dims, keepdim});
+              return context.apply("div.Tensor",
+                                   {context.apply("nansum", {x, dims, keepdim, dtype}), counts});
+            });
+  table.add("diagflat", "self, offset=0", Keep, [](Context& context, Any x, Any offset) {
+    return context.apply("diag_embed", {context.apply("flatten.using_ints", {x}), offset});
+  });
+  for (const char* name : {"var", "std", "var_mean", "std_mean"}) {
+    table.add(name, "self, unbiased=True", Keep, [](Context& context, Any x, Any unbiased) {
+      const std::string_view own = context.call.name;
+      return context.apply_all(text("{}.dim", own.substr(0, own.rfind('.'))),
+                               {x, Argument{}, unbiased});
+    });
+  }
+}
 
 void add_layers(Table& table) {
   table.elementwise("selu", "self", Keep, [](Context& context, Any x) {
     return context.apply("elu", {x, 1.6732632423543772, 1.0507009873554805});
   });
   table.add("prelu", "self, weight", Keep, [](Context& context, const Tensor& x, Any weights) {
+    require(to_tensor(weights).rank() <= 1, "the weight must be a vector");
     List shape(x.rank(), Size(1));
     if (x.rank() > 1) shape[1] = Size(-1);
     return context.apply("_prelu_kernel", {x, context.apply("reshape", {weights, shape})});
@@ -116,18 +192,6 @@ void add_layers(Table& table) {
               return functional_batch_norm(context, "_batch_norm_with_update",
                                            {x, scale, shift, mean, variance, momentum, epsilon});
             });
-  table.add(
-      "embedding_bag.padding_idx",
-      "weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, "
-      "include_last_offset, padding_idx",
-      Keep,
-      [](Context& context, const Tensor& weights, Any indices, Any offsets, Any scale, Any mode,
-         Any sparse, Any factors, Any include_last, std::optional<std::int64_t> padding) {
-        const Size row =
-            padding && *padding < 0 ? weights.shape().at(0) + *padding : Size(padding.value_or(-1));
-        return context.apply_all("_embedding_bag", {weights, indices, offsets, scale, mode, sparse,
-                                                    factors, include_last, row});
-      });
 }
 
 void add_formulas(Table& table) {
@@ -158,12 +222,6 @@ void add_formulas(Table& table) {
     table.synonym(text("{}.dim", name), text("{}.correction", name),
                   "self, dim, unbiased=True, keepdim=False");
   }
-  table.add("var", "self, unbiased=True", Keep, [](Context& context, Any x, Any unbiased) {
-    return context.apply("var.dim", {x, Argument{}, unbiased});
-  });
-  table.add("std", "self, unbiased=True", Keep, [](Context& context, Any x, Any unbiased) {
-    return context.apply("std.dim", {x, Argument{}, unbiased});
-  });
 }
 
 }  // namespace
@@ -171,6 +229,7 @@ void add_formulas(Table& table) {
 void add_composites(Table& table) {
   add_layers(table);
   add_formulas(table);
+  add_shorthands(table);
 }
 
 }  // namespace firesteel::aten

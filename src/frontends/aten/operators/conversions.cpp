@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "frontends/aten/aliasing.h"
 #include "frontends/aten/families.h"
 #include "frontends/aten/tensor.h"
 
@@ -8,31 +9,41 @@ namespace {
 
 using MemoryFormat = std::optional<std::string>;
 
-bool has_format(const Tensor& x, const MemoryFormat& format) {
+// The axes from the outermost in memory. Nothing if the format is for another rank.
+std::optional<Axes> order_of(const std::string& format, int rank) {
+  Axes order = axis_range(0, rank);
+  if (!format.starts_with("channels_last")) return order;
+  if (rank != (format.ends_with("3d") ? 5 : 4)) return std::nullopt;
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+Size has_format(const Tensor& x, const std::string& format) {
+  const auto layout = layout_of(x, true);
+  const auto order = order_of(format, x.rank());
+  return layout && order ? is_dense(x.shape(), layout->strides, *order) : 0;
+}
+
+// The same at the hints, which leaves the question for other sizes to the recorder.
+bool keeps_format(Context& context, const Tensor& x, const MemoryFormat& format) {
   if (!format || format->starts_with("preserve")) return true;
   const auto layout = layout_of(x, true);
-  if (!layout) return false;
-  Axes order = axis_range(0, x.rank());
-  if (format->starts_with("channels_last")) {
-    if (x.rank() != (format->ends_with("3d") ? 5 : 4)) return false;
-    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  }
-  Size step = 1;
-  for (int i = x.rank() - 1; i >= 0; --i) {
-    const Size& size = x.shape()[order[i]];
-    if (size != 1 && layout->strides[order[i]] != step) return product(x.shape()) == 0;
-    step = step * size;
-  }
-  return true;
+  const auto order = order_of(*format, x.rank());
+  if (!layout || !order) return false;
+  context.shares_memory = [shape = x.shape(), strides = layout->strides, order] {
+    return is_dense(shape, strides, *order);
+  };
+  return is_dense(at_hints(x.shape()), at_hints(layout->strides), *order) == 1;
 }
 
 // The tensor itself if it already is what is asked for.
-Result convert_tensor(const Context& context, const Tensor& x, OptionalDType dtype, bool copy,
+Result convert_tensor(Context& context, const Tensor& x, OptionalDType dtype, bool copy,
                       const MemoryFormat& format) {
+  require(!format || order_of(*format, x.rank()), "the memory format is for another rank");
   const Expected* expected = context.expected();
   const bool told = expected != nullptr && expected->aliases.has_value();
   const bool unchanged = !copy && dtype.value_or(x.dtype()) == x.dtype() &&
-                         (told ? *expected->aliases : has_format(x, format));
+                         (told ? *expected->aliases : keeps_format(context, x, format));
   if (unchanged) return Argument(x);
   return to(x.value(), dtype.value_or(x.dtype()));
 }
@@ -40,7 +51,7 @@ Result convert_tensor(const Context& context, const Tensor& x, OptionalDType dty
 Value copy(Value target, Value source) { return filled(target, target.shape(), source); }
 
 Argument item(Value x) {
-  require(!provably_different(product(x.shape()), 1), "it needs a tensor of one element");
+  require_sizes(x, is_equal(product(x.shape()), 1), "it needs a tensor of one element");
   DType dtype = is_float(x.dtype()) ? DType::Float64 : DType::Int64;
   if (x.dtype() == DType::Bool) dtype = DType::Bool;
   return RunTimeNumber{to(reshape(x, {}), dtype)};
@@ -60,7 +71,8 @@ void assert_holds(Value condition, const std::string& message) {
 Argument resize(const Tensor& x, const Shape& shape, const MemoryFormat& format) {
   const Size count = product(shape);
   support((!format || format->starts_with("contiguous")) && layout_of(x) &&
-              has_format(x, "contiguous_format") && provably_at_most(count, product(x.shape())),
+              has_format(x, "contiguous_format") == 1 &&
+              provably_at_most(count, product(x.shape())),
           "a resize that grows or reorders a tensor");
   return view_of(x, reshape(narrow(flatten(x.value()), 0, 0, count), shape));
 }
@@ -109,9 +121,10 @@ void add_queries(Table& table) {
   table.add("sym_storage_offset", "self", Keep,
             [](const Tensor& x) { return Argument(known_layout(x).offset); });
   table.add("sym_is_contiguous", "self, memory_format='contiguous_format'", Keep,
-            [](const Tensor& x, const MemoryFormat& format) {
+            [](const Tensor& x, const std::string& format) {
               known_layout(x);
-              return Argument(has_format(x, format));
+              return Argument(
+                  decide(x.value(), has_format(x, format), "the layout is as in the example"));
             });
   // Hints to PyTorch's compiler. An exported program asserts the same bounds with _assert_scalar.
   table.add("sym_constrain_range sym_constrain_range_for_size", "size, min=None, max=None", Keep,

@@ -42,10 +42,18 @@ std::optional<Size> size_of(Value number) {
 
 Size range_length(const Context& context, Value start, Value end, Value step) {
   require(known(step) != 0, "the step must not be zero");
-  if (const Expected* expected = context.expected()) return expected->type.shape.at(0);
-  if (const auto by = size_of(step); by && size_of(start) && size_of(end)) {
-    return -((*size_of(start) - *size_of(end)) / *by);
+  if (const auto by = size_of(step)) {
+    require_sizes(step, is_unequal(*by, 0), "the step must not be zero");
+    if (size_of(start) && size_of(end)) {
+      const Size span = *size_of(end) - *size_of(start);
+      require_sizes(step,
+                    either(both(is_less(0, *by), is_at_most(0, span)),
+                           both(is_less(*by, 0), is_at_most(span, 0))),
+                    "the bounds do not fit the step");
+      if (context.expected() == nullptr) return -(-span / *by);
+    }
   }
+  if (const Expected* expected = context.expected()) return expected->type.shape.at(0);
   support(known(start) && known(end) && known(step), "a range whose length is not known");
   const double length = std::ceil((*known(end) - *known(start)) / *known(step));
   require(length >= 0 && length < 0x1p62, "the bounds do not fit the step");

@@ -63,8 +63,8 @@ Labelled simplified(Labelled x) {
       ++axis;
       continue;
     }
-    require(!provably_different(x.value.size(first), x.value.size(axis)),
-            "a repeated subscript needs equal sizes");
+    require_sizes(x.value, is_equal(x.value.size(first), x.value.size(axis)),
+                  "a repeated subscript needs equal sizes");
     x.value = move_axis(diagonal(x.value, 0, first, axis), x.value.rank() - 2, first);
     x.labels.erase(x.labels.begin() + axis);
   }
@@ -187,7 +187,9 @@ void add_einsum(Table& table) {
             });
   table.add("tensordot", "self, other, dims_self, dims_other", Same, tensordot);
   table.add("inner", "self, other", Promote, [](Value a, Value b) {
-    return a.rank() == 0 || b.rank() == 0 ? times(a, b) : tensordot(a, b, {-1}, {-1});
+    if (a.rank() == 0 || b.rank() == 0) return times(a, b);
+    require_sizes(a, is_equal(a.shape().back(), b.shape().back()), "the last sizes must be equal");
+    return tensordot(a, b, {-1}, {-1});
   });
   table.add("outer ger", "self, vec2", Promote, [](Value a, Value b) {
     require(a.rank() == 1 && b.rank() == 1, "it needs two vectors");

@@ -43,7 +43,9 @@ Values gradients_of(Context& outer, std::string_view name, Keywords keywords,
       std::get<Value>(lower(*overload.entry, context, bind_arguments(overload, call)).at(0));
   outer.graph.checks.resize(check_count);
 
-  const bool same_count = product(upstream.shape()).hint() == product(result.shape()).hint();
+  const bool same_count =
+      decide(result, is_equal(product(upstream.shape()), product(result.shape())),
+             "the gradient broadcasts as in the example");
   const autodiff::Seed seed{
       result, same_count ? reshape(upstream, result.shape()) : stretch(upstream, result.shape())};
   if (kept_result) kept_result = reshape(widen(*kept_result), result.shape());

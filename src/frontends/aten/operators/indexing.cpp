@@ -54,9 +54,10 @@ Value put_under_mask(Value x, const IndexList& list, Value values, bool accumula
   support(std::ranges::count_if(list, [](const auto& index) { return index.has_value(); }) == 1 &&
               count_along(values, leading) == 1,
           "a mask that selects an unknown number of elements");
+  require_shape(**mask, sub_shape(x.shape(), first, x.rank() - trailing), "the mask");
   values = squeeze(values, leading);
   const Value chosen = accumulate ? to(plus(widen(x), widen(values)), x.dtype()) : values;
-  return where(along(truth(**mask), first, x.rank()), chosen, x);
+  return where(along(truth(**mask), first, x.rank()), stretch(chosen, x.shape()), x);
 }
 
 Value combine_at(Value x, Value updates, const Values& indices, std::optional<Primitive> combiner) {
@@ -95,6 +96,12 @@ Values element_indices(Value x, std::int64_t dim, Value index) {
   const int axis = wrap_axis(dim, x.rank());
   require(with_an_axis(index).rank() == x.rank(),
           "the index needs as many dimensions as the tensor");
+  for (int other = 0; other < index.rank(); ++other) {
+    if (other == axis) continue;
+    require_sizes(
+        x, either(is_at_most(index.size(other), x.size(other)), 1 - has_elements(index.shape())),
+        "the index must not be longer than the tensor in dimension {}", other);
+  }
   return indices_along(checked_index(with_an_axis(index), x.size(axis), ErrorKind::Runtime), axis);
 }
 
@@ -129,6 +136,16 @@ Value reduce_at(Value x, Value updates, const Values& indices, const std::string
   return reshape(to(mean, x.dtype()), x.shape());
 }
 
+// For the index_* operators.
+Value reduce_slices(Value x, std::int64_t dim, Value index, Value source,
+                    const std::string& reduction, bool include_self = true) {
+  const Values indices = slice_indices(x, dim, index, ErrorKind::Index);
+  Shape shape = with_an_axis(x).shape();
+  shape[wrap_axis(dim, x.rank())] = product(index.shape());
+  require_shape(with_an_axis(source), shape, "the source");
+  return reduce_at(x, source, indices, reduction, include_self);
+}
+
 Value scatter_along(Value x, std::int64_t dim, Value index, Value source,
                     const std::string& reduction = "", bool include_self = true) {
   require(source.dtype() == x.dtype(), "self and src must have one dtype");
@@ -154,6 +171,8 @@ Value index_fill(Value x, std::int64_t dim, Raw index, Scalar filler) {
 Value flat_index(Value x, Value index) { return wrapped_index(index, product(x.shape())); }
 
 Value put(Value x, Raw index, Value source, bool accumulate) {
+  require_sizes(x, is_equal(product(index.shape()), product(source.shape())),
+                "the source needs one element for each index");
   return reshape(combine_at(flatten(x), flatten(source), {flat_index(x, flatten(index))},
                             sum_if(accumulate, x.dtype())),
                  x.shape());
@@ -214,7 +233,8 @@ Value masked_index(Value x, Raw mask, const IndexList& list, Scalar filler) {
 }
 
 Value embedding_renorm(Value weights, Raw indices, Scalar limit, double order) {
-  const Value rows = wrapped_index(flatten(indices), weights.shape().at(0));
+  require(weights.rank() == 2, "weight must have 2 dimensions");
+  const Value rows = wrapped_index(flatten(indices), weights.size(0));
   const Value chosen = take(weights, 0, rows);
   const Value norm = vector_norm(chosen, order, {1});
   return scatter(weights, where(norm > limit, chosen * (limit / (norm + 1e-7)), chosen),
@@ -224,7 +244,7 @@ Value embedding_renorm(Value weights, Raw indices, Scalar limit, double order) {
 // Results: the bags, each index's bag, the size of each bag, and where each maximum came from.
 Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, Unused /*scale*/,
                      std::int64_t mode, Unused /*sparse*/, OptionalValue factors,
-                     bool include_last_offset, std::optional<std::int64_t> padding) {
+                     bool include_last_offset, const std::optional<Size>& padding) {
   require(weights.rank() == 2 && offsets.rank() == 1, "weight or offsets has the wrong rank");
   const Value rows = checked_index(flatten(indices), weights.size(0), ErrorKind::Runtime);
   const Size bags = offsets.size(0) - (include_last_offset ? 1 : 0);
@@ -236,13 +256,15 @@ Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, 
   const Value bag = scan(narrow(marks, 0, 0, rows.size(0)), Primitive::Add, 0) - 1;
   // What belongs to no bag goes to a spare one.
   const Value spare = size_like(bag, bags);
-  const Value target = where(equal(rows, padding.value_or(-1)) | (bag < 0), spare, bag);
+  const Value target =
+      where(equal(rows, size_like(rows, padding.value_or(-1))) | (bag < 0), spare, bag);
   const auto collect = [&](Value items, Primitive combiner) {
     const Value start =
         filled(items, {bags + 1, items.size(1)}, identity_of(combiner, items.dtype()));
     return scatter(start, items, indices_across(start, 0, target), combiner);
   };
   Value items = take(weights, 0, rows);
+  if (factors) require_shape(flatten(*factors), rows.shape(), "per_sample_weights");
   if (factors) items = items * unsqueeze(flatten(*factors), 1);
   const Value counts = collect(filled(rows, {rows.size(0), 1}, 1), Primitive::Add);
   Value result = collect(items, mode == 2 ? Primitive::Maximum : Primitive::Add);
@@ -287,6 +309,31 @@ void add_reads(Table& table) {
             "weight, indices, offsets, scale_grad_by_freq=False, mode=0, sparse=False, "
             "per_sample_weights=None, include_last_offset=False, padding_idx=-1",
             Same, embedding_bag);
+  table.add("embedding_bag",
+            "weight, indices, offsets, scale_grad_by_freq=False, mode=0, sparse=False, "
+            "per_sample_weights=None, include_last_offset=False",
+            Same,
+            [](Context& context, Value weights, Raw indices, Raw offsets, Unused, std::int64_t mode,
+               Unused, OptionalValue factors, bool include_last) {
+              return embedding_bag(context, weights, indices, offsets, {}, mode, {}, factors,
+                                   include_last, {});
+            });
+  // Here a negative padding_idx counts from the end.
+  table.add("embedding_bag.padding_idx",
+            "weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, "
+            "include_last_offset, padding_idx",
+            Same,
+            [](Context& context, Value weights, Raw indices, Raw offsets, Unused, std::int64_t mode,
+               Unused, OptionalValue factors, bool include_last, std::optional<Size> padding) {
+              if (padding) {
+                const Size rows = weights.shape().at(0);
+                require_sizes(weights, both(is_at_most(-rows, *padding), is_less(*padding, rows)),
+                              "padding_idx is out of range");
+                padding = *padding + rows * is_positive(-*padding);
+              }
+              return embedding_bag(context, weights, indices, offsets, {}, mode, {}, factors,
+                                   include_last, padding);
+            });
 }
 
 void add_slice_writes(Table& table) {
@@ -301,18 +348,17 @@ void add_slice_writes(Table& table) {
             });
   table.add("index_copy", "self, dim, index, source", Keep,
             [](Value x, std::int64_t dim, Raw index, Value source) {
-              return reduce_at(x, source, slice_indices(x, dim, index, ErrorKind::Index), "");
+              return reduce_slices(x, dim, index, source, "");
             });
   table.add("index_add", "self, dim, index, source, alpha=1", Same,
             [](Value x, std::int64_t dim, Raw index, Value source, Scalar alpha) {
-              return reduce_at(x, known(alpha) == 1 ? source : times(source, alpha),
-                               slice_indices(x, dim, index, ErrorKind::Index), "sum");
+              return reduce_slices(x, dim, index, known(alpha) == 1 ? source : times(source, alpha),
+                                   "sum");
             });
   table.add("index_reduce", "self, dim, index, source, reduce, include_self=True", Same,
             [](Value x, std::int64_t dim, Raw index, Value source, const std::string& reduction,
                bool include_self) {
-              return reduce_at(x, source, slice_indices(x, dim, index, ErrorKind::Index), reduction,
-                               include_self);
+              return reduce_slices(x, dim, index, source, reduction, include_self);
             });
   table.add("index_fill.int_Scalar index_fill.int_Tensor", "self, dim, index, value", Keep,
             index_fill);

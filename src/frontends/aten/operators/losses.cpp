@@ -13,12 +13,17 @@ Value reduced(Value losses, std::int64_t reduction) {
   return reshape(reduction == kMean ? mean(losses, axes) : sum(losses, axes), {});
 }
 
-Value weighted(Value x, OptionalValue weights) { return weights ? x * *weights : x; }
+Value weighted(Value x, OptionalValue weights) {
+  return weights ? x * stretch(*weights, x.shape()) : x;
+}
 
 Value difference(Value a, Value b) {
   const Shape shape = broadcast_shape({a, b});
   return stretch(a, shape) - stretch(b, shape);
 }
+
+// As clamp_min, which passes the gradient at 0 on.
+Value at_least_zero(Value x) { return gated(maximum(x, 0), x >= 0, x); }
 
 Value smooth_l1(Value x, Value target, std::int64_t reduction, Scalar beta) {
   require(!(known(beta).value_or(0) < 0), "beta must not be negative");
@@ -38,7 +43,7 @@ Value binary_cross_entropy(Value x, Value target, OptionalValue weights, std::in
                    "all elements of input should be between 0 and 1");
   require_when_run((target >= 0) & (target <= 1), ErrorKind::Runtime,
                    "all elements of target should be between 0 and 1");
-  target = reshape(target, x.shape());
+  require_shape(target, x.shape(), "the target");
   constexpr double kLowestLog = -100;
   const Value losses =
       (target - 1) * maximum(log1p(-x), kLowestLog) - target * maximum(log(x), kLowestLog);
@@ -49,6 +54,7 @@ Value binary_cross_entropy(Value x, Value target, OptionalValue weights, std::in
 
 Value binary_cross_entropy_of_logits(Value x, Value target, OptionalValue weights,
                                      OptionalValue positive_weights, std::int64_t reduction) {
+  require_shape(target, x.shape(), "the target");
   Value likelihood = log_sigmoid(x);
   if (positive_weights) likelihood = likelihood * ((*positive_weights - 1) * target + 1);
   return reduced(weighted((1 - target) * x - likelihood, weights), reduction);
@@ -61,6 +67,10 @@ Values negative_log_likelihood(Value x, Raw target, OptionalValue weights, std::
   if (single) x = unsqueeze(x, 0);
   const Value labels = to_long(single ? reshape(target, {1}) : target);
   require(labels.rank() + 1 == x.rank(), "the target needs one dimension fewer than the input");
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + 1);
+  require_shape(labels, shape, "the target");
+  if (weights) require_shape(*weights, {x.size(1)}, "the weight");
   const Value counted = not_equal(labels, ignored.value);
   const Value classes = checked_index(where(counted, labels, 0), x.size(1), ErrorKind::Index);
   const Value shares =
@@ -84,12 +94,14 @@ Value cross_entropy(Value x, Raw target, OptionalValue weights, std::int64_t red
   const double fixed = known(smoothing).value_or(0.5);
   require(fixed >= 0 && fixed <= 1, "label_smoothing must be in [0, 1]");
   const int axis = x.rank() == 1 ? 0 : 1;
+  if (weights) require_shape(*weights, {x.size(axis)}, "the weight");
   const Value logs = log_softmax(x, axis);
   const Value weighted_logs = weights ? logs * along(*weights, axis, x.rank()) : logs;
   const Value spread = smoothing / size_like(x, x.size(axis));
   if (is_float(target.dtype())) {
-    require(target.rank() == x.rank(), "probabilities need the shape of the input");
+    require_shape(target, x.shape(), "a target of probabilities");
     support(product(x.shape()) != 0, "an empty input");
+    require_sizes(x, is_at_most(1, x.size(axis)), "there must be a class");
     const Value chances = to(target, x.dtype()) * (1 - smoothing) + spread;
     return reduced(-squeeze(sum(weighted_logs * chances, {axis}), {axis}), reduction);
   }
@@ -107,6 +119,9 @@ Value multi_margin(Value x, Raw target, std::int64_t power, Scalar margin, Optio
                    std::int64_t reduction) {
   require(power == 1 || power == 2, "p must be 1 or 2");
   x = as_rows(x);
+  require_sizes(x, is_at_most(1, x.size(1)), "there must be a class");
+  require_shape(with_an_axis(target), {x.size(0)}, "the target");
+  if (weights) require_shape(with_an_axis(*weights), {x.size(1)}, "the weight");
   const Value labels = checked_index(unsqueeze(flatten(target), 1), x.size(1), ErrorKind::Runtime);
   const Value excess = margin - take_along(x, 1, labels) + x;
   Value terms = power == 1 ? excess : square(excess);
@@ -117,8 +132,10 @@ Value multi_margin(Value x, Raw target, std::int64_t power, Scalar margin, Optio
 
 // Each row of `target` lists classes up to its first -1. Also gives which classes are listed.
 Values multilabel_margin(Value x, Raw target, std::int64_t reduction) {
+  require_shape(with_an_axis(target), with_an_axis(x).shape(), "the target");
   const Shape batch = x.rank() == 2 ? Shape{x.size(0)} : Shape{};
   x = as_rows(x);
+  require_sizes(x, is_at_most(1, x.size(1)), "there must be a class");
   const Value labels = checked_index(as_rows(target) + 1, x.size(1) + 1, ErrorKind::Runtime) - 1;
   const Value listed = scan(labels >= 0, Primitive::Minimum, 1);
   const Value classes = maximum(labels, 0);
@@ -142,7 +159,7 @@ void add_losses(Table& table) {
   table.add("huber_loss", "self, target, reduction=1, delta=1.0", Promote, huber);
   table.add("soft_margin_loss", "self, target, reduction=1", First,
             [](Value x, Value target, std::int64_t reduction) {
-              return reduced(log1p(exp(-x * target)), reduction);
+              return reduced(log1p(exp(-x * stretch(target, x.shape()))), reduction);
             });
   table.add("binary_cross_entropy", "self, target, weight=None, reduction=1", First,
             binary_cross_entropy);
@@ -169,6 +186,23 @@ void add_losses(Table& table) {
   table.add("multi_margin_loss", "self, target, p=1, margin=1, weight=None, reduction=1", Same,
             multi_margin);
   table.add("multilabel_margin_loss_forward", "self, target, reduction", Same, multilabel_margin);
+  table.add("multilabel_margin_loss", "self, target, reduction=1", Same,
+            [](Value x, Raw target, std::int64_t reduction) {
+              return multilabel_margin(x, target, reduction)[0];
+            });
+  table.add("margin_ranking_loss", "input1, input2, target, margin=0.0, reduction=1", Promote,
+            [](Value a, Value b, Value target, Scalar margin, std::int64_t reduction) {
+              require(a.rank() == b.rank() && a.rank() == target.rank(),
+                      "all need as many dimensions");
+              return reduced(at_least_zero(-target * (a - b) + margin), reduction);
+            });
+  table.add("hinge_embedding_loss", "self, target, margin=1.0, reduction=1", First,
+            [](Value x, Raw target, Scalar margin, std::int64_t reduction) {
+              const Value label = widen(target);
+              return reduced(where(not_equal(label, 1), at_least_zero(margin - x), 0) +
+                                 where(not_equal(label, -1), x, 0),
+                             reduction);
+            });
 }
 
 }  // namespace firesteel::aten

@@ -11,6 +11,12 @@ Value affine(Value x, OptionalValue scale, OptionalValue shift, int axis) {
   return shift ? x + along(*shift, axis, x.rank()) : x;
 }
 
+void require_shapes(std::initializer_list<OptionalValue> parameters, const Shape& shape) {
+  for (const OptionalValue& parameter : parameters) {
+    if (parameter) require_shape(*parameter, shape, "each parameter and statistic");
+  }
+}
+
 Value inverse_deviation(Value variance, Value epsilon) { return 1 / sqrt(variance + epsilon); }
 
 // The statistics of a 16-bit input stay in float32 if the parameters are.
@@ -29,6 +35,8 @@ Values with_statistics(Context& context, Value result, Value mean, Value inverse
 Axes trailing_axes(Value x, const Shape& shape) {
   const int first = x.rank() - static_cast<int>(shape.size());
   require(first >= 0 && !shape.empty(), "normalized_shape does not fit the input");
+  require_sizes(x, is_same_shape(sub_shape(x.shape(), first, x.rank()), shape),
+                "normalized_shape must be the last sizes of the input");
   return axis_range(first, x.rank());
 }
 
@@ -42,6 +50,7 @@ Axes all_but_channels(Value x) {
 Value layer_norm(Value x, const Shape& shape, OptionalValue scale, OptionalValue shift,
                  Scalar epsilon) {
   const Axes axes = trailing_axes(x, shape);
+  require_shapes({scale, shift}, shape);
   return affine(normalize(x, axes, epsilon), scale, shift, axes[0]);
 }
 
@@ -55,25 +64,31 @@ Values native_layer_norm(Context& context, Value x, const Shape& shape, Optional
 
 Value rms_norm(Value x, const Shape& shape, OptionalValue scale, std::optional<Scalar> epsilon) {
   const Axes axes = trailing_axes(x, shape);
+  require_shapes({scale}, shape);
   const Value small = epsilon ? *epsilon : number_like(x, epsilon_of(x.dtype()));
   return affine(x * inverse_deviation(mean(square(x), axes), small), scale, {}, axes[0]);
 }
 
 Value in_groups(Value x, const Size& groups) {
-  require(x.rank() >= 2 && groups.hint() > 0,
-          "the input needs channels, and groups must be positive");
+  require(x.rank() >= 2, "the input needs at least 2 dimensions");
+  require_sizes(x, both(is_at_most(1, groups), is_equal(x.size(1) % groups, 0)),
+                "the channels must divide into the groups");
+  require_sizes(x, has_elements(sub_shape(x.shape(), 1, x.rank())), "only the batch may be empty");
   return regroup(x, 1, 2, {groups, x.size(1) / groups});
 }
 
 Value group_norm(Value x, const Size& groups, OptionalValue scale, OptionalValue shift,
                  Scalar epsilon) {
   const Value normal = normalize(in_groups(x, groups), axis_range(2, x.rank() + 1), epsilon);
+  require_shapes({scale, shift}, {x.size(1)});
   return affine(reshape(normal, x.shape()), scale, shift, 1);
 }
 
 Values native_group_norm(Context& context, Value x, OptionalValue scale, OptionalValue shift,
-                         Unused /*batch*/, Unused /*channels*/, Unused /*area*/, const Size& groups,
-                         Scalar epsilon) {
+                         const Size& batch, const Size& channels, const Size& area,
+                         const Size& groups, Scalar epsilon) {
+  require_sizes(x, is_equal(product(x.shape()), batch * channels * area),
+                "N, C and HxW must be the input's");
   const Value grouped = in_groups(x, groups);
   const Axes axes = axis_range(2, grouped.rank());
   const auto [average, spread] = moments(grouped, axes);
@@ -91,6 +106,10 @@ Values batch_norm(Context& context, Value x, OptionalValue scale, OptionalValue 
                   const OptionalTensor& running_mean, const OptionalTensor& running_variance,
                   bool training, Scalar momentum, Scalar epsilon) {
   const Axes axes = all_but_channels(x);
+  for (const OptionalTensor& running : {running_mean, running_variance}) {
+    if (running) require_shapes({running->value()}, {x.size(1)});
+  }
+  require_shapes({scale, shift}, {x.size(1)});
   if (!training) {
     require(running_mean && running_variance, "evaluation needs the running statistics");
     Value factor = inverse_deviation(to(running_variance->value(), x.dtype()), epsilon);
@@ -102,13 +121,22 @@ Values batch_norm(Context& context, Value x, OptionalValue scale, OptionalValue 
     return with_statistics(context, result, nothing, nothing, {0});
   }
   const auto [average, spread] = moments(x, axes);
-  if (product(x.shape()) != 0) {
+  if ((running_mean || running_variance) &&
+      decide(x, has_elements(x.shape()), "an empty input leaves the statistics alone")) {
     update_running(context, running_mean, average, momentum);
     const Value count = size_like(x, count_along(x, axes));
     update_running(context, running_variance, spread * (count / (count - 1)), momentum);
   }
   return with_statistics(context, affine(normalize(x, axes, epsilon), scale, shift, 1), average,
                          inverse_deviation(spread, epsilon), {x.size(1)});
+}
+
+Values native_batch_norm(Context& context, Value x, OptionalValue scale, OptionalValue shift,
+                         const OptionalTensor& running_mean, const OptionalTensor& running_variance,
+                         bool training, Scalar momentum, Scalar epsilon) {
+  if (training) require_sizes(x, has_elements(x.shape()), "the input must not be empty");
+  return batch_norm(context, x, scale, shift, running_mean, running_variance, training, momentum,
+                    epsilon);
 }
 
 template <bool Training, bool Reserve>
@@ -200,13 +228,13 @@ void add_batch_norms(Table& table) {
       });
   table.add("native_batch_norm _native_batch_norm_legit",
             "input, weight, bias, running_mean, running_var, training, momentum, eps", First,
-            batch_norm);
-  table.add("_native_batch_norm_legit.no_stats", "input, weight, bias, training, momentum, eps",
-            First,
-            [](Context& context, Value x, OptionalValue scale, OptionalValue shift, bool training,
-               Scalar momentum, Scalar epsilon) {
-              return batch_norm(context, x, scale, shift, {}, {}, training, momentum, epsilon);
-            });
+            native_batch_norm);
+  table.add(
+      "_native_batch_norm_legit.no_stats", "input, weight, bias, training, momentum, eps", First,
+      [](Context& context, Value x, OptionalValue scale, OptionalValue shift, bool training,
+         Scalar momentum, Scalar epsilon) {
+        return native_batch_norm(context, x, scale, shift, {}, {}, training, momentum, epsilon);
+      });
   constexpr std::string_view kFixedMode =
       "input, weight, bias, running_mean, running_var, momentum, eps";
   table.add("_native_batch_norm_legit_no_training", kFixedMode, First,

@@ -6,7 +6,8 @@ namespace {
 // Windows over the last axes of a tensor.
 class Sliding {
  public:
-  Sliding(int spatial, const Shape& shape, const Shape& kernel, const Shape& strides,
+  // `x` is any value of the call.
+  Sliding(Value x, int spatial, const Shape& shape, const Shape& kernel, const Shape& strides,
           const Shape& padding, const Shape& dilations, bool ceil_mode)
       : sizes_(sub_shape(shape, static_cast<int>(shape.size()) - spatial,
                          static_cast<int>(shape.size()))),
@@ -16,14 +17,28 @@ class Sliding {
         dilations_(per_axis(dilations, spatial)),
         ceil_mode_(ceil_mode) {
     for (int i = 0; i < spatial; ++i) {
-      require(kernel_[i].hint() > 0 && strides_[i].hint() > 0 && dilations_[i].hint() > 0,
-              "kernel size, stride and dilation must be positive");
+      require_sizes(x, has_elements({kernel_[i], strides_[i], dilations_[i]}),
+                    "kernel size, stride and dilation must be positive");
       const Size room = sizes_[i] + 2 * padding_[i] - reach(i);
       // A last window that would start in the padding is left out.
       counts_.push_back(1 + (ceil_mode ? min(ceil_divide(room, strides_[i]),
                                              (sizes_[i] + padding_[i] - 1) / strides_[i])
                                        : room / strides_[i]));
+      require_sizes(x, is_at_most(0, padding_[i]), "the padding must not be negative");
     }
+    require_sizes(x, has_elements(counts_), "the kernel is larger than the input");
+  }
+
+  // Pooling also asks that each window hold an element of the image.
+  static Sliding for_pooling(Value x, int spatial, const Shape& kernel, const Shape& strides,
+                             const Shape& padding, const Shape& dilations, bool ceil_mode) {
+    require_images(x, spatial);
+    Sliding sliding(x, spatial, x.shape(), kernel, strides, padding, dilations, ceil_mode);
+    for (int i = 0; i < spatial; ++i) {
+      require_sizes(x, is_at_most(sliding.padding_[i], sliding.reach(i) / 2),
+                    "the padding must be at most half of the kernel");
+    }
+    return sliding;
   }
 
   int spatial() const { return static_cast<int>(sizes_.size()); }
@@ -128,7 +143,8 @@ Values maxima_and_places(Value windows, Value places, const Axes& axes) {
 template <int Spatial>
 Values max_pool_with_indices(Value x, const Shape& kernel, const Shape& strides,
                              const Shape& padding, const Shape& dilations, bool ceil_mode) {
-  const Sliding sliding(Spatial, x.shape(), kernel, strides, padding, dilations, ceil_mode);
+  const auto sliding =
+      Sliding::for_pooling(x, Spatial, kernel, strides, padding, dilations, ceil_mode);
   const Value windows = sliding.windows(x, lowest(x.dtype()));
   return maxima_and_places(windows, sliding.places(*x.graph), last_axes(windows, Spatial));
 }
@@ -136,7 +152,8 @@ Values max_pool_with_indices(Value x, const Shape& kernel, const Shape& strides,
 template <int Spatial>
 Value max_pool(Value x, const Shape& kernel, const Shape& strides, const Shape& padding,
                const Shape& dilations, bool ceil_mode) {
-  const Sliding sliding(Spatial, x.shape(), kernel, strides, padding, dilations, ceil_mode);
+  const auto sliding =
+      Sliding::for_pooling(x, Spatial, kernel, strides, padding, dilations, ceil_mode);
   const Value windows = sliding.windows(x, lowest(x.dtype()));
   return maxima(windows, sliding.places(*x.graph), last_axes(windows, Spatial));
 }
@@ -144,7 +161,11 @@ Value max_pool(Value x, const Shape& kernel, const Shape& strides, const Shape& 
 template <int Spatial>
 Value average_pool(Value x, const Shape& kernel, const Shape& strides, const Shape& padding,
                    bool ceil_mode, bool count_padding, const std::optional<Size>& divisor) {
-  const Sliding sliding(Spatial, x.shape(), kernel, strides, padding, {1}, ceil_mode);
+  const auto sliding = Sliding::for_pooling(x, Spatial, kernel, strides, padding, {1}, ceil_mode);
+  for (int i = 0; Spatial == 3 && i < Spatial; ++i) {
+    require_sizes(x, is_at_most(sliding.kernel()[i], x.size(x.rank() - Spatial + i)),
+                  "the kernel is larger than the input");
+  }
   const Value windows = sliding.windows(x, 0);
   return fold(windows, Primitive::Add, last_axes(windows, Spatial)) /
          (divisor ? size_like(x, *divisor) : sliding.divisor(x, count_padding));
@@ -154,6 +175,7 @@ Value average_pool(Value x, const Shape& kernel, const Shape& strides, const Sha
 Value unpool(Value x, Value places, const Shape& sizes, std::optional<Primitive> combiner) {
   const int first = x.rank() - static_cast<int>(sizes.size());
   const Shape leading = sub_shape(x.shape(), 0, first);
+  require_shape(places, x.shape(), "the indices");
   places = checked_index(merge_axes(places, first, x.rank()), product(sizes), ErrorKind::Runtime);
   const Value flat =
       scatter(filled(x, joined(leading, {product(sizes)}), 0), merge_axes(x, first, x.rank()),
@@ -197,8 +219,9 @@ template <int Spatial>
 Value adaptive_average_pool(Value x, const Shape& output_size) {
   const Shape counts = per_axis(output_size, Spatial);
   const int first = x.rank() - Spatial;
-  require(first >= 0, "the input has too few dimensions");
+  require(first >= 0 && (Spatial > 1 || first == 1 || first == 2), "the input has the wrong rank");
   if (counts == Shape(Spatial, 1)) return mean(x, last_axes(x, Spatial));
+  require_images(x, Spatial, Spatial == 3);
   for (int axis = first; axis < x.rank(); ++axis) {
     const Size& count = counts[axis - first];
     const Value bins = binned(x, axis, count);
@@ -217,6 +240,7 @@ template <int Spatial>
 Values adaptive_max_pool(Value x, const Shape& output_size) {
   const Shape counts = per_axis(output_size, Spatial);
   const int first = x.rank() - Spatial;
+  require_images(x, Spatial);
   const Shape sizes = sub_shape(x.shape(), first, x.rank());
   Value places = reshape(iota(*x.graph, product(sizes)), sizes);
   Axes within_bins;
@@ -237,12 +261,15 @@ Values fractional_max_pool(Value x, const Shape& kernel_size, const Shape& outpu
   const int first = x.rank() - Spatial;
   const int rank = x.rank() + Spatial;
   require(samples.rank() == 3 && (first == 1 || first == 2), "the input has the wrong rank");
+  require_images(x, Spatial);
   samples = first == 1 ? select(samples, 0, 0) : narrow(samples, 0, 0, x.size(0));
   Values indices;
   for (int axis = 0; axis < first; ++axis) indices.push_back(along(positions(x, axis), 0, rank));
   Value places = number_like(indices[0], 0);
   for (int i = 0; i < Spatial; ++i) {
     const Size size = x.size(first + i);
+    require_sizes(x, is_at_most(counts[i] + kernel[i] - (Spatial == 2 ? 1 : 0), size),
+                  "the kernel is too large for the input");
     const Value sample = along(select(samples, first, Spatial == 2 ? 1 - i : i), 0, rank);
     const Value slot = along(iota(*x.graph, counts[i]), first + i, rank);
     const Value step = size_like(x, size - kernel[i]) / size_like(x, max(counts[i] - 1, 1));
@@ -259,9 +286,10 @@ Values fractional_max_pool(Value x, const Shape& kernel_size, const Shape& outpu
 // [..., channels, height, width] to [..., channels * taps, windows]
 Value image_to_columns(Value x, const Shape& kernel, const Shape& dilations, const Shape& padding,
                        const Shape& strides) {
+  require_images(x, 2);
   const int channels = x.rank() - 3;
   const Value windows =
-      Sliding(2, x.shape(), kernel, strides, padding, dilations, false).windows(x, 0);
+      Sliding(x, 2, x.shape(), kernel, strides, padding, dilations, false).windows(x, 0);
   const Value listed =
       move_axis(merge_axes(windows, channels + 1, channels + 3), channels + 1, channels + 3);
   return merge_axes(listed, channels, channels + 3);
@@ -269,7 +297,8 @@ Value image_to_columns(Value x, const Shape& kernel, const Shape& dilations, con
 
 Value columns_to_image(Value x, const Shape& sizes, const Shape& kernel, const Shape& dilations,
                        const Shape& padding, const Shape& strides) {
-  const Sliding sliding(2, sizes, kernel, strides, padding, dilations, false);
+  const Sliding sliding(x, 2, sizes, kernel, strides, padding, dilations, false);
+  require_images(x, 1);
   const int channels = x.rank() - 2;
   const Size taps = product(sliding.kernel());
   x = regroup(x, channels, channels + 1, {x.shape().at(channels) / taps, taps});
@@ -325,6 +354,7 @@ void add_pooling(Table& table) {
               return average_pool<1>(x, kernel, strides, padding, ceil_mode, count_padding, {});
             });
   constexpr auto kUnpool = [](Value x, Raw places, const Shape& sizes) {
+    require_images(x, static_cast<int>(sizes.size()), x.rank() == std::ssize(sizes) + 2);
     return unpool(x, places, sizes, {});
   };
   table.add("max_unpool2d", "self, indices, output_size", Keep, kUnpool);

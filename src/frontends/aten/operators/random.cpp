@@ -129,7 +129,8 @@ Value multinomial(Context& context, Value weights, const Size& count, bool repla
   require_when_run(sum(weights, {axis}) > 0, ErrorKind::Runtime,
                    "invalid multinomial distribution (sum of probabilities <= 0)");
   if (!replacement) {
-    require(!provably_less(weights.size(axis), count), "too many samples without replacement");
+    require_sizes(weights, is_at_most(count, weights.size(axis)),
+                  "too many samples without replacement");
     return argsort(weights / draw_exponential(context, weights.shape(), weights.dtype()), axis,
                    true, count);
   }

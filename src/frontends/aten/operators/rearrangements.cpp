@@ -7,7 +7,18 @@ namespace {
 
 Value join_along(Values pieces, int axis) {
   const Value first = pieces.at(0);
-  std::erase_if(pieces, [&](Value piece) { return axis < piece.rank() && piece.size(axis) == 0; });
+  std::erase_if(pieces, [&](Value piece) {
+    if (axis >= piece.rank() || piece.size(axis) != 0) return false;
+    Shape shape = first.shape();
+    shape.at(axis) = 0;
+    require_shape(piece, shape, "an empty piece");
+    return true;
+  });
+  if (!pieces.empty() && first != pieces[0]) {
+    Shape shape = first.shape();
+    shape.at(axis) = pieces[0].shape().at(axis);
+    require_shape(pieces[0], shape, "each piece");
+  }
   return pieces.empty() ? first : concatenate(pieces, axis);
 }
 
@@ -19,9 +30,10 @@ Value stack(Values pieces, std::int64_t dim) {
 
 // Pads each tensor to a multiple of `chunks` along `dim`, and joins the chunks of one number.
 Value chunk_cat(Values pieces, std::int64_t dim, const Size& chunks) {
-  require(chunks.hint() > 0, "num_chunks must be positive");
+  require_sizes(pieces.at(0), is_at_most(1, chunks), "num_chunks must be positive");
   const int axis = wrap_axis(dim, pieces.at(0).rank());
   for (Value& piece : pieces) {
+    require_sizes(piece, has_elements(piece.shape()), "no tensor may be empty");
     Shape after(piece.rank(), 0);
     after.at(axis) = -piece.shape().at(axis) % chunks;
     piece = pad(piece, Shape(piece.rank(), 0), after, 0);
@@ -183,6 +195,17 @@ Value constant_pad(Value x, const Shape& amounts, Scalar filler) {
 
 template <bool Reflect>
 Value edge_pad(Value x, const Shape& amounts) {
+  require_images(x, static_cast<int>(amounts.size() / 2));
+  Size has_result = Reflect ? 0 : 1;
+  for (std::size_t i = 0; i + 1 < amounts.size(); i += 2) {
+    const Size size = x.size(x.rank() - 1 - static_cast<int>(i / 2));
+    const Size is_left = is_at_most(1, amounts[i] + size + amounts[i + 1]);
+    has_result = Reflect ? either(has_result, is_left) : both(has_result, is_left);
+    if (!Reflect) continue;
+    require_sizes(x, is_less(max(amounts[i], amounts[i + 1]), size),
+                  "the padding must be smaller than the input");
+  }
+  require_sizes(x, has_result, "the padding leaves nothing");
   return pad_axes(x, amounts, [&](const Shape& before, const Shape& after) {
     for (int axis = 0; axis < x.rank(); ++axis) {
       const auto border = [&](const Size& edge, const Size& mirror_start, const Size& length) {

@@ -52,7 +52,8 @@ Value average(Value x, const Integers& dims, bool keepdim, OptionalDType wanted)
 template <Primitive Extreme>
 Value extreme(Value x, const Integers& dims, bool keepdim) {
   const Axes axes = axes_of(x, dims);
-  require(count_along(x, axes) != 0, "a reduced dimension must not be empty");
+  for (const int axis : axes)
+    require_sizes(x, is_at_most(1, x.size(axis)), "a reduced dimension must not be empty");
   return kept_if(keepdim, reduce(x, Extreme, axes), axes);
 }
 
@@ -158,6 +159,8 @@ Value renorm(Value x, const Order& order, std::int64_t dim, Scalar limit) {
 }
 
 Value pairwise_distances(Value a, Value b, const Order& order) {
+  require(a.rank() >= 2 && b.rank() >= 2, "both need at least 2 dimensions");
+  require_sizes(a, is_equal(a.shape().back(), b.shape().back()), "both need as many columns");
   const Value differences = unsqueeze(a, a.rank() - 1) - unsqueeze(b, b.rank() - 2);
   const int last = differences.rank() - 1;
   return squeeze(norm_of_order(differences, order, {last}), {last});
@@ -165,7 +168,8 @@ Value pairwise_distances(Value a, Value b, const Order& order) {
 
 // The pairs i < j in order. Counted from the end, the rows hold 1, 2, 3, ... pairs.
 Value distances_within(Value x, const Order& order) {
-  const Size rows = x.shape().at(0);
+  require(x.rank() == 2, "it needs a matrix");
+  const Size rows = x.size(0);
   const Value back = reverse(iota(*x.graph, rows * (rows - 1) / 2), 0);
   const Value row = to_long((sqrt(to(back * 8 + 1, DType::Float64)) - 1) * 0.5);
   const Value last = size_like(back, rows - 1);
@@ -192,8 +196,10 @@ void add_totals(Table& table) {
   table.add("mean.dim", "self, dim, keepdim=False, dtype=None", Keep, average);
   table.add("mean", "self, dtype=None", Keep,
             [](Value x, OptionalDType dtype) { return average(x, {}, false, dtype); });
-  table.add("trace", "self", Keep,
-            [](Value x) { return accumulate<sum_combiner>(diagonal(x, 0, 0, 1), {}, false, {}); });
+  table.add("trace", "self", Keep, [](Value x) {
+    require(x.rank() == 2, "it needs a matrix");
+    return accumulate<sum_combiner>(diagonal(x, 0, 0, 1), {}, false, {});
+  });
   table.add("count_nonzero", "self, dim=None", Keep, count_nonzero);
   table.add("count_nonzero.dim_IntList", "self, dim", Keep, count_nonzero);
   table.add("logsumexp", "self, dim, keepdim=False", ToFloat,
@@ -224,7 +230,15 @@ void add_spreads_and_norms(Table& table) {
   table.add("var_mean.correction", kParameters, Same, spread_and_mean<false>);
   table.add("std_mean.correction", kParameters, Same, spread_and_mean<true>);
   table.add("var.dim", "self, dim, unbiased=True, keepdim=False", Same, spread<false>);
-  table.add("linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", Keep, norm);
+  table.add(
+      "linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", Keep,
+      [](Value x, const Order& order, const Integers& dims, bool keepdim, OptionalDType dtype) {
+        if (const double p = order ? known(order->value).value_or(2) : 2; p < 0 || p == kInfinity) {
+          require_sizes(x, is_at_most(1, count_along(x, axes_of(x, dims))),
+                        "this norm has no value for an empty dimension");
+        }
+        return norm(x, order, dims, keepdim, dtype);
+      });
   table.add("norm.ScalarOpt_dim_dtype", "self, p, dim, keepdim, dtype", Keep, norm);
   table.add("norm.ScalarOpt_dim", "self, p, dim, keepdim=False", Keep,
             [](Value x, const Order& order, const Integers& dims, bool keepdim) {
@@ -249,8 +263,10 @@ void add_spreads_and_norms(Table& table) {
 
 // In two passes, which keeps it accurate when the mean is large.
 Value variance(Value x, const Axes& axes, Operand correction) {
-  return sum(square(x - mean(x, axes)), axes) /
-         maximum(size_like(x, count_along(x, axes)) - correction, 0);
+  const Size count = count_along(x, axes);
+  Value freedom = maximum(size_like(x, count) - correction, 0);
+  if (!provably_less(0, count)) freedom = freedom * size_like(x, is_positive(count));
+  return sum(square(x - mean(x, axes)), axes) / freedom;
 }
 
 Value log_sum_exp(Value x, const Axes& axes) {

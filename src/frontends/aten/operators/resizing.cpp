@@ -4,6 +4,7 @@
 
 #include "frontends/aten/families.h"
 #include "frontends/aten/tensor.h"
+#include "ir/size/real.h"
 
 namespace firesteel::aten {
 namespace {
@@ -49,9 +50,13 @@ Value sample(Value x, const Resize& resize, Value index) {
   return take(x, resize.axis, clamp(index, 0, size_like(index, resize.from - 1)));
 }
 
+std::int64_t repeats_at_hints(const Resize& resize) {
+  return resize.to.hint() / std::max<std::int64_t>(resize.from.hint(), 1);
+}
+
 // Whether every source element just repeats, even with the step rounded to float32.
 bool repeats_evenly(const Resize& resize) {
-  const Size ratio = resize.to.hint() / std::max<std::int64_t>(resize.from.hint(), 1);
+  const Size ratio = repeats_at_hints(resize);
   const auto whole = static_cast<double>(ratio.constant());
   return resize.to == resize.from * ratio && resize.factor.value_or(whole) == whole &&
          static_cast<float>(1 / whole) * whole >= 1;
@@ -69,8 +74,7 @@ Size ignores_factor(const Tensor& image, const Shape& sizes) {
 }
 
 Value nearest(Value x, const Resize& resize, bool exact, const Size& ignore_factor) {
-  if (repeats_evenly(resize))
-    return repeat_elements(x, resize.axis, resize.to.hint() / resize.from.hint());
+  if (repeats_evenly(resize)) return repeat_elements(x, resize.axis, repeats_at_hints(resize));
   const Value index = iota(*x.graph, resize.to);
   const bool wide = x.dtype() == DType::Float64;
   const Value real = to(index, wide ? DType::Float64 : DType::Float32);
@@ -138,9 +142,10 @@ Value resize_image(const Tensor& image, Filter filter, const Shape& sizes, bool 
   require(image.rank() == std::ssize(sizes) + 2, "the input needs {} dimensions", sizes.size() + 2);
   support(is_nearest(filter) || is_float(image.dtype()), "interpolating integers");
   Value x = is_nearest(filter) ? image.value() : widen(image.value());
+  require_images(x, x.rank() - 2);
   for (int i = static_cast<int>(sizes.size()) - 1; i >= 0; --i) {
     const Resize resize{i + 2, x.size(i + 2), sizes[i], factors.at(i), align_corners};
-    require(resize.from.hint() > 0 && resize.to.hint() > 0, "sizes must be positive");
+    require_sizes(x, has_elements({resize.from, resize.to}), "sizes must be positive");
     switch (filter) {
       case Filter::Nearest: x = nearest(x, resize, false, ignores_factor(image, sizes)); break;
       case Filter::NearestExact: x = nearest(x, resize, true, 0); break;
@@ -161,8 +166,8 @@ Size scaled_size(const Context& context, const Size& size, double factor, int ax
   const double numerator = factor * kDenominator;
   if (numerator == std::floor(numerator))
     return size * static_cast<std::int64_t>(numerator) / kDenominator;
-  support(context.expected() != nullptr, "this scale factor on a symbolic size");
-  return context.expected()->type.shape.at(axis);
+  if (context.expected() != nullptr) return context.expected()->type.shape.at(axis);
+  return (RealSize(size) * RealSize(factor)).trunc();
 }
 
 template <Filter Which>

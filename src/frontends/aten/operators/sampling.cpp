@@ -83,9 +83,12 @@ Value sample_grid(Value image, Value grid, std::int64_t interpolation, std::int6
   require(
       interpolation >= 0 && interpolation <= (rank == 4 ? 2 : 1) && outside >= 0 && outside <= 2,
       "the interpolation or padding mode is unknown");
+  require_sizes(image,
+                is_same_shape({grid.size(0), grid.size(rank - 1)}, {image.size(0), rank - 2}),
+                "the grid needs the input's batch, and a coordinate for each of its dimensions");
   std::vector<std::vector<Tap>> taps;
   for (int axis = 2; axis < rank; ++axis) {
-    require(image.size(axis) != 0, "the image must not be empty");
+    require_sizes(image, is_at_most(1, image.size(axis)), "the image must not be empty");
     const ImageAxis along_image{size_like(image, image.size(axis)), static_cast<Outside>(outside),
                                 align_corners};
     const Value coordinate = unsqueeze(select(grid, rank - 1, rank - 1 - axis), 1);
@@ -99,6 +102,7 @@ Value sample_grid(Value image, Value grid, std::int64_t interpolation, std::int6
 Value affine_grid(Value theta, const Shape& shape, bool align_corners) {
   const int rank = static_cast<int>(shape.size());
   require(theta.rank() == 3 && (rank == 4 || rank == 5), "it needs 2-D or 3-D transforms");
+  require_shape(theta, {shape[0], rank - 2, rank - 1}, "theta");
   const auto column = [&](int j) { return regroup(select(theta, 2, j), 1, 1, Shape(rank - 2, 1)); };
   Value grid = column(rank - 2);
   for (int axis = 2; axis < rank; ++axis) {

@@ -10,7 +10,7 @@ Values first_sorted(Value x, const std::optional<Size>& count, std::int64_t dim,
   const int axis = wrap_axis(dim, x.rank());
   if (x.rank() == 0) return {x, to_long(zeros_like(x))};
   const Size length = count.value_or(x.size(axis));
-  require(!provably_less(x.size(axis), length), "k is out of range");
+  require_sizes(x, is_at_most(length, x.size(axis)), "k is out of range");
   const Value order = argsort(x, axis, descending, length);
   return {take_along(x, axis, order), order};
 }
@@ -20,7 +20,7 @@ template <typename Choose>
 Values order_statistic(Value x, std::int64_t dim, bool keepdim, Choose choose) {
   const int axis = wrap_axis(dim, x.rank());
   if (x.rank() == 0) return {x, to_long(zeros_like(x))};
-  require(x.size(axis) != 0, "the dimension must not be empty");
+  require_sizes(x, is_at_most(1, x.size(axis)), "the dimension must not be empty");
   Values results = first_sorted(x, {}, axis, false);
   Shape shape = x.shape();
   shape[axis] = 1;
@@ -32,10 +32,10 @@ Values order_statistic(Value x, std::int64_t dim, bool keepdim, Choose choose) {
 }
 
 Values kth_value(Value x, const Size& k, std::int64_t dim, bool keepdim) {
-  return order_statistic(x, dim, keepdim, [&](Value sorted, int axis) {
-    require(!provably_less(k, 1) && !provably_less(sorted.size(axis), k), "k is out of range");
-    return size_value(*x.graph, k - 1);
-  });
+  const Size size = with_an_axis(x).size(wrap_axis(dim, x.rank()));
+  require_sizes(x, both(is_at_most(1, k), is_at_most(k, size)), "k is out of range");
+  return order_statistic(
+      x, dim, keepdim, [&](Value /*sorted*/, int /*axis*/) { return size_value(*x.graph, k - 1); });
 }
 
 // The lower of the two middle elements. NaNs sort last.
@@ -75,6 +75,11 @@ Value search(Value sequence, Value x, bool as_int32, bool right,
              const std::optional<std::string>& side, std::optional<Raw> sorter) {
   require(sequence.rank() > 0, "the boundaries need a dimension");
   const int axis = sequence.rank() - 1;
+  if (axis > 0) {
+    require(x.rank() == sequence.rank(), "the values need as many dimensions as the boundaries");
+    require_shape(x, joined(sub_shape(sequence.shape(), 0, axis), {x.size(axis)}), "the values");
+  }
+  if (sorter) require_shape(*sorter, sequence.shape(), "the sorter");
   if (sorter)
     sequence =
         take_along(sequence, axis, checked_index(*sorter, sequence.size(axis), ErrorKind::Runtime));

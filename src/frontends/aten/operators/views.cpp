@@ -12,9 +12,12 @@ Size from_either_end(const Size& index, const Size& size) {
   return index + size * is_positive(-index);
 }
 
-Size index_into(const Size& index, const Size& size) {
-  require(!provably_less(index, -size) && !provably_at_most(size, index),
-          "index {} is out of range for a dimension of size {}", to_string(index), to_string(size));
+Size index_into(Value x, const Size& index, const Size& size) {
+  const Size inside = both(is_at_most(-size, index), is_less(index, size));
+  if (inside != 1) {
+    require_sizes(x, inside, "index {} is out of range for a dimension of size {}",
+                  to_string(index), to_string(size));
+  }
   return from_either_end(index, size);
 }
 
@@ -23,13 +26,13 @@ int real_axis(Value x, std::int64_t dim) {
   return wrap_axis(dim, x.rank());
 }
 
-// Fills in a -1.
-Shape complete_shape(Shape shape, const Size& count) {
+// Fills in a -1, with the size that `spelled` has there if that is given.
+Shape complete_shape(Value x, Shape shape, const Size& count, const Shape* spelled = nullptr) {
   const auto missing = std::ranges::find(shape, Size(-1));
   if (missing != shape.end()) {
     *missing = 1;
-    require(product(shape) != 0, "the size -1 is ambiguous next to a size 0");
-    *missing = count / product(shape);
+    require_sizes(x, has_elements(shape), "the size -1 is ambiguous next to a size 0 or below");
+    *missing = spelled != nullptr ? (*spelled)[missing - shape.begin()] : count / product(shape);
   }
   return shape;
 }
@@ -37,9 +40,13 @@ Shape complete_shape(Shape shape, const Size& count) {
 // PyTorch's spelling of the sizes is simpler where its guards tell it that a division is exact.
 Value reshape_to(Context& context, Value x, const Shape& shape) {
   const Expected* expected = context.expected();
-  return reshape(x, expected != nullptr && expected->type.shape.size() == shape.size()
-                        ? expected->type.shape
-                        : complete_shape(shape, product(x.shape())));
+  if (expected == nullptr || expected->type.shape.size() != shape.size()) {
+    return reshape(x, complete_shape(x, shape, product(x.shape())));
+  }
+  const Shape& spelled = expected->type.shape;
+  require_sizes(x, is_same_shape(complete_shape(x, shape, 0, &spelled), spelled),
+                "the sizes are those that PyTorch found");
+  return reshape(x, spelled);
 }
 
 Value flatten_range(Value x, std::int64_t first_dim, std::int64_t last_dim) {
@@ -51,12 +58,16 @@ Value flatten_range(Value x, std::int64_t first_dim, std::int64_t last_dim) {
 
 Value unflatten(Value x, std::int64_t dim, const Shape& sizes) {
   const int axis = real_axis(x, dim);
-  return regroup(x, axis, axis + 1, complete_shape(sizes, x.size(axis)));
+  const Shape parts = complete_shape(x, sizes, x.size(axis));
+  require_sizes(x, is_equal(product(parts), x.size(axis)),
+                "the sizes must multiply to the dimension's");
+  return regroup(x, axis, axis + 1, parts);
 }
 
-// Whether a symbolic size is 1 decides the rank, so the front end has had to fix it.
 Value squeeze_ones(Value x, Axes axes) {
-  std::erase_if(axes, [&](int axis) { return x.size(axis).hint() != 1; });
+  std::erase_if(axes, [&](int axis) {
+    return !decide(x, is_equal(x.size(axis), 1), "the same sizes are 1 as in the example");
+  });
   return squeeze(x, axes);
 }
 
@@ -84,7 +95,7 @@ Value slice_dim(Value x, std::int64_t dim, const OptionalSize& start, const Opti
                 const Size& step, const Expected* expected = nullptr) {
   const int axis = real_axis(x, dim);
   Size size = x.size(axis);
-  require(!provably_at_most(step, 0), "the step must be positive");
+  require_sizes(x, is_at_most(1, step), "the step must be positive");
   // Python's "to the end" is the largest int64, which must not enter any sum.
   constexpr std::int64_t kBeyond = std::int64_t{1} << 60;
   const auto bound = [&](const Size& index) {
@@ -94,15 +105,27 @@ Value slice_dim(Value x, std::int64_t dim, const OptionalSize& start, const Opti
   };
   const Size first = bound(start.value_or(0));
   const Size stride = step.is_constant() ? min(step, kBeyond) : step;
-  const Size length = expected != nullptr && expected->type.rank() == x.rank()
-                          ? expected->type.shape[axis]
-                          : ceil_divide(max(bound(end.value_or(size)) - first, 0), stride);
+  Size length = ceil_divide(max(bound(end.value_or(size)) - first, 0), stride);
+  if (expected != nullptr && expected->type.rank() == x.rank()) {
+    require_sizes(x, is_equal(length, expected->type.shape[axis]), "the slice is not cut short");
+    length = expected->type.shape[axis];
+  }
   return narrow(x, axis, first, length, length == 1 ? 1 : stride);
+}
+
+Value narrow_dim(Value x, std::int64_t dim, const Size& start, const Size& length) {
+  const int axis = real_axis(x, dim);
+  const Size size = x.size(axis);
+  require_sizes(x, both(is_at_most(-size, start), is_at_most(start, size)),
+                "the start is out of range");
+  const Size first = from_either_end(start, size);
+  require_sizes(x, is_at_most(first + length, size), "the end is out of range");
+  return narrow(x, axis, first, length);
 }
 
 Value select_dim(Value x, std::int64_t dim, const Size& index) {
   const int axis = real_axis(x, dim);
-  return select(x, axis, index_into(index, x.size(axis)));
+  return select(x, axis, index_into(x, index, x.size(axis)));
 }
 
 Values split_with_sizes(Value x, const Shape& sizes, std::int64_t dim) {
@@ -113,16 +136,15 @@ Values split_with_sizes(Value x, const Shape& sizes, std::int64_t dim) {
     pieces.push_back(narrow(x, axis, start, size));
     start = start + size;
   }
-  require(!provably_different(start, x.size(axis)), "the sizes must add up to {}",
-          to_string(x.size(axis)));
+  require_sizes(x, is_equal(start, x.size(axis)), "the sizes must add up to {}",
+                to_string(x.size(axis)));
   return pieces;
 }
 
-// The number of results is fixed, so the front end has had to fix it for symbolic sizes too.
 Values split(Value x, const Size& length, std::int64_t dim) {
   const Size size = x.size(real_axis(x, dim));
-  require(length.hint() > 0 || size.hint() == 0, "split_size must be positive");
-  const std::int64_t count = std::max<std::int64_t>(ceil_divide(size, length).hint(), 1);
+  require_sizes(x, either(is_at_most(1, length), is_equal(size, 0)), "split_size must be positive");
+  const std::int64_t count = fix_size(x, max(ceil_divide(size, length), 1), "the number of pieces");
   Shape sizes(count, length);
   sizes.back() = size - length * (count - 1);
   return split_with_sizes(x, sizes, dim);
@@ -131,21 +153,23 @@ Values split(Value x, const Size& length, std::int64_t dim) {
 Values chunk(Value x, std::int64_t chunks, std::int64_t dim) {
   require(chunks > 0, "chunks must be positive");
   const Size size = x.size(real_axis(x, dim));
-  return size == 0 ? Values(chunks, x) : split(x, ceil_divide(size, chunks), dim);
+  if (decide(x, is_equal(size, 0), "an empty dimension splits otherwise")) return Values(chunks, x);
+  return split(x, ceil_divide(size, chunks), dim);
 }
 
 Values unbind(Value x, std::int64_t dim) {
   const int axis = real_axis(x, dim);
   Values pieces;
-  for (std::int64_t i = 0; i < x.size(axis).hint(); ++i) pieces.push_back(select(x, axis, i));
+  const std::int64_t count = fix_size(x, x.size(axis), "the number of pieces");
+  for (std::int64_t i = 0; i < count; ++i) pieces.push_back(select(x, axis, i));
   return pieces;
 }
 
 Value unfold(Value x, std::int64_t dim, const Size& length, const Size& step) {
   const int axis = wrap_axis(dim, x.rank());
   if (x.rank() == 0) return narrow(with_an_axis(x), 0, 0, length);
-  require(!provably_less(x.size(axis), length) && !provably_at_most(step, 0),
-          "the window must fit and the step must be positive");
+  require_sizes(x, both(is_at_most(length, x.size(axis)), is_at_most(1, step)),
+                "the window must fit and the step must be positive");
   return window(x, axis, (x.size(axis) - length) / step + 1, length, step, 1);
 }
 
@@ -174,7 +198,7 @@ Value strided_view(Value memory, const Shape& shape, const Shape& strides, const
   if (product(shape) == 0) return reshape(narrow(memory, 0, 0, 0), shape);
   Size span = 1;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    require(!provably_less(strides[axis], 0), "strides must not be negative");
+    require_sizes(memory, is_at_most(0, strides[axis]), "strides must not be negative");
     span = span + (shape[axis] - 1) * strides[axis];
   }
   support(provably_nonnegative(offset) && provably_at_most(offset + span, memory.size(0)),
@@ -202,11 +226,13 @@ Value as_strided_scatter(const Tensor& x, Raw source, const Shape& shape, const 
   const Tensor copy = new_tensor(base_of(x).value(), layout_of(base_of(x)));
   const Tensor original = view_of(copy, x.value());
   const Tensor part = to_tensor(as_strided(original, shape, strides, offset));
+  require_shape(source, shape, "src");
   copy.state().storage->value = storage_after_write(part, to(source, x.dtype()));
   return original.value();
 }
 
 Value scatter_into(Value base, Value view, Value source) {
+  require_shape(source, view.shape(), "src");
   return replace_view(base, view, stretch(to(source, base.dtype()), view.shape()));
 }
 
@@ -242,11 +268,7 @@ void add_parts(Table& table) {
                 const OptionalSize& end, const Size& step) {
                return slice_dim(x, dim, start, end, step, context.expected());
              });
-  table.view("narrow", "self, dim, start, length",
-             [](Value x, std::int64_t dim, const Size& start, const Size& length) {
-               const int axis = real_axis(x, dim);
-               return narrow(x, axis, from_either_end(start, x.size(axis)), length);
-             });
+  table.view("narrow", "self, dim, start, length", narrow_dim);
   table.view("select.int", "self, dim, index", select_dim);
   table.view("split.Tensor unsafe_split.Tensor", "self, split_size, dim=0", split);
   table.view("split_with_sizes unsafe_split_with_sizes", "self, split_sizes, dim=0",

@@ -111,6 +111,44 @@ TEST_F(SymbolicSizes, ASliceClampsAtEverySize) {
   }
 }
 
+bool holds_at(const Recorder& recorder, const Integers& values) {
+  return std::ranges::all_of(recorder.assumptions(), [&](const SizeCondition& condition) {
+    return evaluate(condition.holds, values) != 0;
+  });
+}
+
+TEST_F(SymbolicSizes, WhatPrimitivesAndOperatorsNeedIsRecorded) {
+  const Tensor a = recorder.input({DType::Float32, {recorder.parameter({0, 100}, 8)}});
+  const Tensor b = recorder.input({DType::Float32, {recorder.parameter({0, 100}, 8)}});
+  call("aten.add.Tensor", {a, b});
+  EXPECT_TRUE(holds_at(recorder, {0, 0}));
+  EXPECT_FALSE(holds_at(recorder, {3, 4}));
+  call("aten.max.default", {a});
+  EXPECT_FALSE(holds_at(recorder, {0, 0}));
+  EXPECT_TRUE(holds_at(recorder, {1, 1}));
+  call("aten.squeeze.default", {a});
+  EXPECT_FALSE(holds_at(recorder, {1, 1}));
+  recorder.call("aten.split.Tensor", {b, Size(3)});
+  for (std::int64_t n = 2; n < 12; ++n) EXPECT_EQ(holds_at(recorder, {n, n}), n > 6 && n <= 9) << n;
+}
+
+TEST_F(SymbolicSizes, ARefusedCallAssumesNothing) {
+  const Tensor x = recorder.input({DType::Float32, {recorder.parameter({0, 100}, 8)}});
+  const Call call{"aten.max.default", {x}, {}, {Expected{{DType::Int64, {}}}}};
+  EXPECT_THROW(recorder.call(call), Error);
+  recorder.call("aten.neg.default", {x});
+  EXPECT_THAT(recorder.assumptions(), testing::IsEmpty());
+}
+
+TEST_F(SymbolicSizes, AProgramsCallMustBeRightAtTheHints) {
+  recorder = Recorder(DType::Float32, Caller::Program);
+  const Tensor a = recorder.input({DType::Float32, {recorder.parameter({2, 100}, 8)}});
+  const Tensor b = recorder.input({DType::Float32, {recorder.parameter({2, 100}, 9)}});
+  EXPECT_THAT([&] { call("aten.add.Tensor", {a, b}); }, raises(ErrorKind::Invalid, "s1 == s0"));
+  EXPECT_THAT([&] { call("aten.select.int", {a, Size(0), Size(8)}); },
+              raises(ErrorKind::Invalid, "out of range"));
+}
+
 TEST(Table, KnowsTheFormsThatFollowFromAnEntry) {
   for (const char* name : {"aten.add.Tensor", "aten.add_.Tensor", "aten.add.out",
                            "aten.view_copy.default", "aten._foreach_add_.List"}) {

@@ -118,6 +118,18 @@ TEST_P(EitherWay, WhatASizeDecidesIsNotCarriedOver) {
     EXPECT_TRUE(agree(f(counting({n})), body(counting({n})))) << n;
 }
 
+TEST_P(EitherWay, AReshapeIsAViewOrACopyAsTheSizesHaveIt) {
+  const auto body = [](const Tensor& x) {
+    const Tensor y = x.slice(0, 1) * 1;
+    y.t().reshape({-1}).add_(1);
+    return y;
+  };
+  const auto f = compile(body, options({.dynamic = true}));
+  for (const int n : {4, 2, 5, 2}) {
+    EXPECT_EQ(f(counting({n, 3}))[0][0].item(), n == 2 ? 5 : 4) << n;
+  }
+}
+
 TEST_P(EitherWay, WritesAndViewsReachTheCaller) {
   const auto f = compile(
       [](const Tensor& x) {

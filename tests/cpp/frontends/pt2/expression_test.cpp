@@ -44,10 +44,26 @@ TEST(Expression, FollowsPython) {
   EXPECT_EQ(value_of("(L['x'][0].y.size()[2] % 4) == 2"), 1);
 }
 
+TEST(Expression, RoundsFloatsAsPythonDoes) {
+  EXPECT_EQ(value_of("int(0.7 * (a + 23))"), 21);
+  EXPECT_EQ(value_of("math.trunc(0.7 * torch.sym_float(a + 83))"), 62);
+  EXPECT_EQ(value_of("int(b * 0.7)"), -2);
+  EXPECT_EQ(value_of("math.ceil(a / 0.3 - 0.1)"), 24);
+  EXPECT_EQ(value_of("int(1 / (a * a) * 49)"), 0);
+  EXPECT_EQ(value_of("int((a + 9) ** 0.5) + (a / b < -2.3) + (a * 0.1 == 0.7)"), 5);
+}
+
+TEST(Expression, ComparesWithTheLargestInt64) {
+  EXPECT_EQ(value_of("(a - 1) // 2 <= 9223372036854775807 + (-1) * ((a - 1) // 2)"), 1);
+  EXPECT_EQ(value_of("9223372036854775807 - b < a"), 0);
+  EXPECT_EQ(value_of("9223372036854775807 - a < 9223372036854775807"), 1);
+  EXPECT_EQ(value_of("min(9223372036854775807, a)"), 7);
+}
+
 TEST(Expression, RefusesWhatItCannotComputeExactly) {
   for (const char* expression :
-       {"", "a +", "a b", "open('f')", "int(a * 0.3)", "int(a / 3 * 3)", "a / 2", "a / b > 1",
-        "2 ** a", "a & 3", "9223372036854775807 * 2", "(a + b + 1) ** 60"}) {
+       {"", "a +", "a b", "open('f')", "a * 0.3", "a / 2", "int(a / (b + 3.0) * 0.1)", "2 ** a",
+        "a & 3", "9223372036854775807 * 2", "(a + b + 1) ** 60"}) {
     EXPECT_THROW(value_of(expression), Error) << expression;
   }
 }
