@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <utility>
 
+#include "ir/graph/shaping.h"
+#include "passes/rewrite/embeddings.h"
 #include "passes/rewrite/frozen.h"
 #include "passes/rewrite/rebuild.h"
 #include "passes/rewrite/round_to_bytes.h"
@@ -60,18 +64,35 @@ class WeightFinder {
 
   // Their shape before any broadcast, if that operand is weights.
   const Shape* weights(const Node& product, int side) const {
-    NodeId id = product.operands[side];
-    if (graph_.nodes[id].primitive == Primitive::Broadcast) id = graph_.nodes[id].operands[0];
+    const NodeId id = below_broadcast(product.operands[side]);
     return frozen_[id] && reads_input_[id] ? &graph_.nodes[id].type.shape : nullptr;
   }
 
+  Origin origin(const Node& product, int side) const {
+    return origin_of(graph_, {below_broadcast(product.operands[side]), summed_axes(product)[side]});
+  }
+
+  // The table that a node reads, if it is an embedding's and bytes would make it smaller.
+  std::optional<Origin> table(NodeId id) const {
+    const std::optional<Origin> found = table_read_by(graph_, id);
+    if (!found || !frozen_[found->node]) return std::nullopt;
+    const Size& depth = graph_.nodes[found->node].type.shape[found->axis];
+    return depth.constant() >= kBytesInAGroup / 2 ? found : std::nullopt;
+  }
+
  private:
+  NodeId below_broadcast(NodeId id) const {
+    const Node& node = graph_.nodes[id];
+    return node.primitive == Primitive::Broadcast ? node.operands[0] : id;
+  }
+
   const Graph& graph_;
   std::vector<bool> frozen_;
   std::vector<bool> reads_input_;
 };
 
-bool is_marked(const Node& node) { return format_in(node.attributes).wanted_bits > 0; }
+int bits_of(const Node& node) { return format_in(node.attributes).wanted_bits; }
+bool is_marked(const Node& node) { return bits_of(node) > 0; }
 
 // A product with weights.
 struct Layer {
@@ -98,6 +119,115 @@ std::int64_t fewest_weights_for_nibbles(const std::vector<Layer>& layers) {
   return 0;
 }
 
+// Calls `visit` with the name of each tensor, and a reference to it.
+template <typename Visit>
+void for_each_part(RoundedWeights& weights, Visit visit) {
+  visit(weights.groups.zero == 0 ? "bytes" : "nibbles", weights.groups.numbers);
+  visit("scales", weights.groups.scales);
+  if (!weights.balance) return;
+  visit("spread", weights.balance->spread);
+  visit("centre", weights.balance->centre);
+  visit("share", weights.balance->share);
+}
+
+// Rewrites marked products and lookups. Weights are rounded once, however many of those read them.
+class Quantizer {
+ public:
+  Quantizer(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles,
+            std::vector<PartNames>* listed)
+      : graph_(graph),
+        finder_(graph),
+        of_bytes_(of_bytes),
+        of_nibbles_(of_nibbles),
+        listed_(listed) {
+    for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+      const std::optional<int> side = marked_side(id);
+      if (!side) continue;
+      multiplied_.insert(finder_.origin(graph.nodes[id], *side));
+      has_nibbles_ = has_nibbles_ || bits_of(graph.nodes[id]) == 4;
+    }
+  }
+
+  std::optional<Value> rewrite(NodeId id, std::span<const Value> operands) {
+    const Node& node = graph_.nodes[id];
+    if (const std::optional<Origin> table = has_nibbles_ ? finder_.table(id) : std::nullopt) {
+      return cast(look_up(*table, operands[0], operands[1]), node.type.dtype);
+    }
+    const std::optional<int> side = marked_side(id);
+    if (!side) return std::nullopt;
+    const Key key{finder_.origin(node, *side), bits_of(node)};
+    if (*side == 1) return multiply(node, key, operands[0], without_broadcast(operands[1]));
+    const Value x = turned(operands[1]);
+    const Value weights = turned(without_broadcast(operands[0]));
+    const Node mirrored = matmul(x, weights).node();
+    return turned(multiply(mirrored, key, x, weights));
+  }
+
+ private:
+  using Key = std::pair<Origin, int>;  // With the bits.
+
+  std::optional<int> marked_side(NodeId id) const {
+    return is_marked(graph_.nodes[id]) ? finder_.side_of(id) : std::nullopt;
+  }
+
+  // A file or a table takes bytes that suit no instruction in particular.
+  bool rounds_for_any_instruction() const { return listed_ != nullptr || has_nibbles_; }
+
+  const RoundedWeights& rounded(const Key& key, Value weights, int axis, bool balances) {
+    const auto [entry, is_new] = rounded_.try_emplace(key);
+    RoundedWeights& result = entry->second;
+    if (!is_new) return result;
+    const Dot dot = rounds_for_any_instruction() ? Dot{} : of_bytes_;
+    result = key.second == 4 ? RoundedWeights{round_to_nibbles(weights, axis)}
+                             : round_to_bytes(weights, axis, balances, dot);
+    if (listed_ == nullptr) return result;
+    PartNames& names = listed_->emplace_back();
+    for_each_part(result, [&](std::string_view name, Value& part) {
+      const int last = part.rank() - 1;
+      const Value in_file = shaping::move_axis(part, axis, last);
+      output(in_file);
+      names.push_back(name);
+      part = shaping::move_axis(in_file, last, axis);
+    });
+    return result;
+  }
+
+  Value multiply(const Node& product, const Key& key, Value x, Value weights) {
+    const int rank = weights.rank();
+    const int axis = summed_axes(product)[1];
+    const bool is_matmul = product.primitive == Primitive::MatMul;
+    int unit_axes = 0;
+    while (is_matmul && unit_axes < axis && weights.size(unit_axes) == 1) ++unit_axes;
+    RoundedWeights right =
+        rounded(key, shaping::squeeze(weights, shaping::axis_range(0, unit_axes)), axis - unit_axes,
+                is_matmul && is_like_a_vocabulary(weights.size(axis), weights.size(rank - 1)));
+    for_each_part(right, [&](std::string_view, Value& part) {
+      part = shaping::along(part, unit_axes, rank);
+    });
+    if (key.second == 4) return product_of_nibbles(product, x, right.groups, of_nibbles_);
+    if (rounds_for_any_instruction()) right.groups = within_limit(right.groups, axis, of_bytes_);
+    return product_of_bytes(product, x, right, of_bytes_);
+  }
+
+  // `index` repeats each row's position along its last axis.
+  Value look_up(const Origin& origin, Value table, Value index) {
+    const Size depth = table.size(1);
+    const bool balances =
+        multiplied_.contains(origin) && is_like_a_vocabulary(depth, table.size(0));
+    return columns_of_bytes(rounded({origin, 8}, turned(cast(table, DType::Float32)), 0, balances),
+                            depth, shaping::select(index, index.rank() - 1, 0));
+  }
+
+  const Graph& graph_;
+  WeightFinder finder_;
+  Dot of_bytes_;
+  Dot of_nibbles_;
+  std::vector<PartNames>* listed_;
+  std::set<Origin> multiplied_;
+  bool has_nibbles_ = false;
+  std::map<Key, RoundedWeights> rounded_;
+};
+
 }  // namespace
 
 std::string_view nothing_to_quantize() {
@@ -109,6 +239,10 @@ std::string_view nothing_to_quantize() {
 Marked mark_for_quantization(const Graph& graph, int bits) {
   Marked marked{simplify(graph)};
   const WeightFinder finder(marked.graph);
+  std::set<Origin> tables;
+  for (NodeId id = 0; id < std::ssize(marked.graph.nodes); ++id) {
+    if (const std::optional<Origin> table = finder.table(id)) tables.insert(*table);
+  }
   std::vector<Layer> layers;
   for (NodeId id = 0; id < std::ssize(marked.graph.nodes); ++id) {
     const std::optional<int> side = finder.side_of(id);
@@ -118,6 +252,7 @@ Marked mark_for_quantization(const Graph& graph, int bits) {
     const int last = node.type.rank() - 1;
     layers.push_back({id, product(shape).constant(),
                       node.primitive == Primitive::MatMul &&
+                          !tables.contains(finder.origin(node, *side)) &&
                           !is_like_a_vocabulary(shape[last - *side], shape[last - 1 + *side])});
   }
   const std::int64_t fewest = fewest_weights_for_nibbles(layers);
@@ -130,23 +265,13 @@ Marked mark_for_quantization(const Graph& graph, int bits) {
   return marked;
 }
 
-Graph quantize_marked(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles) {
+Graph quantize_marked(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles,
+                      std::vector<PartNames>* listed) {
   if (std::ranges::none_of(graph.nodes, is_marked)) return graph;
-  const WeightFinder finder(graph);
-  return rebuild(
-      graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
-        const Node& node = graph.nodes[id];
-        const std::optional<int> side = is_marked(node) ? finder.side_of(id) : std::nullopt;
-        if (!side) return std::nullopt;
-        const bool has_nibbles = format_in(node.attributes).wanted_bits == 4;
-        const auto multiply = has_nibbles ? product_of_nibbles : product_of_bytes;
-        const Dot& dot = has_nibbles ? of_nibbles : of_bytes;
-        if (*side == 1) return multiply(node, operands[0], without_broadcast(operands[1]), dot);
-        const Value x = turned(operands[1]);
-        const Value weights = turned(without_broadcast(operands[0]));
-        const Node mirrored = matmul(x, weights).node();
-        return turned(multiply(mirrored, x, weights, dot));
-      });
+  Quantizer quantizer(graph, of_bytes, of_nibbles, listed);
+  return rebuild(graph, [&](Graph&, NodeId id, std::span<const Value> operands) {
+    return quantizer.rewrite(id, operands);
+  });
 }
 
 }  // namespace firesteel::rewrite

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "ir/graph/dot.h"
 #include "ir/graph/graph.h"
@@ -27,7 +28,15 @@ struct Marked {
 // With 4 `bits`, the layers whose accuracy is cheapest to keep still get 8.
 Marked mark_for_quantization(const Graph& graph, int bits = 8);
 
-// The instructions are the back end's for Factors::ChosenBytes and Factors::Nibbles.
-Graph quantize_marked(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles);
+// Of the tensors that one operand's weights are rounded to.
+using PartNames = std::vector<std::string_view>;
+
+// The instructions are the back end's for Factors::ChosenBytes and Factors::Nibbles. If any product
+// has nibbles, the tables of embeddings become bytes too.
+//
+// With `listed`, those tensors are added to the outputs, each with its summed axis last, and do not
+// depend on the instructions.
+Graph quantize_marked(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles,
+                      std::vector<PartNames>* listed = nullptr);
 
 }  // namespace firesteel::rewrite

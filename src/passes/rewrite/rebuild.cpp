@@ -73,10 +73,11 @@ Graph rebuild(const Graph& old, const Rewrite& rewrite) {
     for (NodeId& operand : fresh.nodes.emplace_back(node).operands) operand = new_ids[operand];
   }
   fresh.current_source = 0;
-  fresh.outputs = old.outputs;
+  const std::vector<Output> added = std::exchange(fresh.outputs, old.outputs);
   fresh.updates = old.updates;
   fresh.checks = old.checks;
   renumber_boundary(fresh, new_ids);
+  fresh.outputs.insert(fresh.outputs.end(), added.begin(), added.end());
   return remove_dead_nodes(std::move(fresh));
 }
 

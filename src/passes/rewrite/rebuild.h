@@ -16,7 +16,7 @@ using Rewrite = std::function<std::optional<Value>(Graph& fresh, NodeId old_id,
                                                    std::span<const Value> new_operands)>;
 
 // Calls `rewrite` on each live node but the inputs, in order. Every input keeps its position. The
-// result holds no dead node.
+// result holds no dead node. Outputs that `rewrite` adds come after the old ones.
 Graph rebuild(const Graph& old, const Rewrite& rewrite);
 
 // Which nodes a root depends on. Inputs always count.

@@ -1,6 +1,8 @@
 #include "passes/rewrite/round_to_bytes.h"
 
 #include <limits>
+#include <tuple>
+#include <utility>
 
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/round_groups.h"
@@ -42,15 +44,6 @@ Grouped round_weights(Value groups, const Dot& dot) {
   return {to_byte(groups * (1 / cast(scale, DType::Float32)), 0, DType::Int8), scale};
 }
 
-Value rounded_product(const Node& product, Value x, Value weights, const Dot& dot) {
-  const auto [left_axis, right_axis] = summed_axes(product);
-  const Grouped left = in_groups(x, left_axis, kBytesInAGroup,
-                                 [&](Value groups) { return round_activations(groups, dot.left); });
-  const Grouped right = in_groups(weights, right_axis, kBytesInAGroup,
-                                  [&](Value groups) { return round_weights(groups, dot); });
-  return grouped_product(product, left, right, dot);
-}
-
 Value median_of_rows(Value x) {
   const int last = x.rank() - 1;
   const Size middle = x.size(last) / 2;
@@ -75,16 +68,25 @@ Value usual_outputs(Value weights) {
 //
 // An output gives up only its own projection on the common weights, so none is left with more to
 // round than it had.
-Value balanced_product(const Node& product, Value x, Value weights, const Dot& dot) {
-  const int last = x.rank() - 1;
+std::pair<Value, Balance> balanced(Value weights) {
+  const int last = weights.rank() - 1;
   const auto [centre, variance] = moments(usual_outputs(weights), {last});
   // The floor keeps the squares below within range.
   const Value spread = sqrt(variance) + 0x1p-14;
   const Value own = weights * (1 / spread);
   const Value common = centre * (1 / spread);
   const Value share = sum(own * common, {last - 1}) / (sum(common * common, {last - 1}) + kTiny);
-  return rounded_product(product, x * turned(spread), own - share * common, dot) +
-         sum(x * turned(centre), {last}) * share;
+  return {own - share * common, {spread, centre, share}};
+}
+
+// x[positions], whose other axes are carried over.
+Value rows_at(Value x, Value positions) {
+  const int rank = positions.rank() + x.rank() - 1;
+  std::vector<Value> indices = {shaping::along(positions, 0, rank)};
+  for (int axis = 1; axis < x.rank(); ++axis) {
+    indices.push_back(shaping::along(iota(*x.graph, x.size(axis)), rank - x.rank() + axis, rank));
+  }
+  return gather(x, indices);
 }
 
 }  // namespace
@@ -93,11 +95,45 @@ bool is_like_a_vocabulary(const Size& depth, const Size& columns) {
   return provably_at_most(depth * kColumnsOfAVocabulary, columns);
 }
 
-Value product_of_bytes(const Node& product, Value x, Value weights, const Dot& dot) {
-  const int last = x.rank() - 1;
-  const bool is_wide = product.primitive == Primitive::MatMul &&
-                       is_like_a_vocabulary(x.size(last), weights.size(last));
-  return (is_wide ? balanced_product : rounded_product)(product, x, weights, dot);
+RoundedWeights round_to_bytes(Value weights, int axis, bool balances, const Dot& dot) {
+  RoundedWeights rounded;
+  if (balances) std::tie(weights, rounded.balance) = balanced(weights);
+  rounded.groups = in_groups(weights, axis, kBytesInAGroup,
+                             [&](Value groups) { return round_weights(groups, dot); });
+  return rounded;
+}
+
+Grouped within_limit(const Grouped& bytes, int axis, const Dot& dot) {
+  if (dot.limit == 0) return bytes;
+  const int rank = bytes.scales.rank();
+  const Value scales = shaping::unsqueeze(shaping::move_axis(bytes.scales, axis, rank - 1), rank);
+  return in_groups(cast(bytes.numbers, DType::Float32), axis, kBytesInAGroup, [&](Value groups) {
+    return round_weights(groups * cast(scales, DType::Float32), dot);
+  });
+}
+
+Value product_of_bytes(const Node& product, Value x, const RoundedWeights& weights,
+                       const Dot& dot) {
+  const int axis = summed_axes(product)[0];
+  const std::optional<Balance>& balance = weights.balance;
+  const Grouped left = in_groups(balance ? x * turned(balance->spread) : x, axis, kBytesInAGroup,
+                                 [&](Value groups) { return round_activations(groups, dot.left); });
+  const Value sums = grouped_product(product, left, weights.groups, dot);
+  return balance ? sums + sum(x * turned(balance->centre), {axis}) * balance->share : sums;
+}
+
+Value columns_of_bytes(const RoundedWeights& matrix, const Size& depth, Value positions) {
+  const Value scales = shaping::unsqueeze(turned(matrix.groups.scales), 2);
+  const Value bytes =
+      regroup(turned(matrix.groups.numbers), 1, 2, {scales.size(1), kBytesInAGroup});
+  const Value groups = cast(rows_at(bytes, positions), DType::Float32) *
+                       cast(rows_at(scales, positions), DType::Float32);
+  const int last = positions.rank();
+  const Value columns = narrow(shaping::merge_axes(groups, last, last + 2), last, 0, depth);
+  if (!matrix.balance) return columns;
+  const auto& [spread, centre, share] = *matrix.balance;
+  return columns * shaping::flatten(spread) +
+         rows_at(turned(share), positions) * shaping::flatten(centre);
 }
 
 }  // namespace firesteel::rewrite

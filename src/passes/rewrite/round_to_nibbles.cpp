@@ -52,13 +52,16 @@ Grouped round_weights(Value groups) {
 
 }  // namespace
 
-Value product_of_nibbles(const Node& product, Value x, Value weights, const Dot& dot) {
-  const auto [left_axis, right_axis] = summed_axes(product);
+Grouped round_to_nibbles(Value weights, int axis) {
+  Grouped rounded = in_groups(weights, axis, kNibblesInAGroup, round_weights);
+  rounded.zero = kZero;
+  return rounded;
+}
+
+Value product_of_nibbles(const Node& product, Value x, const Grouped& weights, const Dot& dot) {
   const auto round_signed = [](Value groups) { return round_activations(groups, DType::Int8); };
-  Grouped right = in_groups(weights, right_axis, kNibblesInAGroup, round_weights);
-  right.zero = kZero;
-  return grouped_product(product, in_groups(x, left_axis, kNibblesInAGroup, round_signed), right,
-                         dot);
+  const Grouped left = in_groups(x, summed_axes(product)[0], kNibblesInAGroup, round_signed);
+  return grouped_product(product, left, weights, dot);
 }
 
 }  // namespace firesteel::rewrite
