@@ -92,7 +92,7 @@ void log_times(std::string_view what, std::span<const StageTime> times) {
 }
 
 GeneratedGraph generate_graph(const Graph& graph, const Options& options, const std::string& prefix,
-                              Details* details) {
+                              Details* details, rewrite::StoredWeights* stored) {
   const Backend& backend = *options.backend;
   const CostModel& costs = backend.cost_model();
   Stopwatch stopwatch;
@@ -101,7 +101,7 @@ GeneratedGraph generate_graph(const Graph& graph, const Options& options, const 
                                      ? rewrite::mark_for_quantization(graph, options.weight_bits)
                                      : rewrite::Marked{graph};
   const rewrite::Split split =
-      rewrite::split_frozen(optimize(marked.graph, costs, options.rounding));
+      rewrite::split_frozen(optimize(marked.graph, costs, options.rounding, stored));
   stopwatch.lap("rewrite");
 
   const loop::Program main = make_kernels(split.main, costs);

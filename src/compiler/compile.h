@@ -28,6 +28,9 @@ void log_times(std::string_view what, std::span<const StageTime> times);
 
 struct Details;
 class Module;
+namespace rewrite {
+struct StoredWeights;
+}
 
 struct CompiledGraph {
   // Arguments: the graph's inputs, the prepared values, the graph's outputs.
@@ -59,9 +62,11 @@ struct GeneratedGraph {
   int quantized_products = 0;
 };
 
-// The symbols start with `prefix`. `details`, if given, is filled in.
+// The symbols start with `prefix`. `details` and `stored`, if given, are filled in. The
+// plans then take the stored parts before the graph's inputs.
 GeneratedGraph generate_graph(const Graph& graph, const Options& options,
-                              const std::string& prefix = "", Details* details = nullptr);
+                              const std::string& prefix = "", Details* details = nullptr,
+                              rewrite::StoredWeights* stored = nullptr);
 
 // May be called from several threads at once.
 CompiledGraph compile(const Graph& graph, const Options& options = {});

@@ -13,15 +13,18 @@
 
 namespace firesteel {
 
-Graph optimize(const Graph& graph, const CostModel& costs, Rounding rounding) {
+Graph optimize(const Graph& graph, const CostModel& costs, Rounding rounding,
+               rewrite::StoredWeights* stored) {
   Graph result = rewrite::simplify(graph);
   result = rewrite::fuse_dequantization(result, *costs.dot_for(Factors::AnyBytes),
                                         *costs.dot_for(Factors::Int16));
   result = rewrite::recognize_attention(result);
   result = rewrite::unroll_reductions(result);
   result = rewrite::expand_composites(result);
-  result = rewrite::quantize_marked(result, *costs.dot_for(Factors::ChosenBytes),
-                                    *costs.dot_for(Factors::Nibbles));
+  const Dot of_bytes = *costs.dot_for(Factors::ChosenBytes);
+  const Dot of_nibbles = *costs.dot_for(Factors::Nibbles);
+  result = stored == nullptr ? rewrite::quantize_marked(result, of_bytes, of_nibbles)
+                             : rewrite::quantize_for_storage(result, of_bytes, of_nibbles, *stored);
   result = rewrite::orient_products(result);
   result = rewrite::use_bfloat16(result, costs.dot_for(Factors::BFloat16), rounding);
   result = rewrite::use_winograd(result, costs);

@@ -93,20 +93,6 @@ Graph extract(const Graph& graph, NodeId root, std::vector<int>& sources) {
   return part;
 }
 
-Graph make_prepare(Graph graph, const std::vector<bool>& frozen, std::span<const NodeId> stored) {
-  graph.outputs.clear();
-  graph.updates.clear();
-  graph.checks.clear();
-  graph.parameter_count = 0;
-  for (Input& input : graph.inputs) {
-    if (frozen[input.node]) continue;
-    graph.nodes[input.node].type.shape.clear();
-    input = {input.node};
-  }
-  for (const NodeId id : stored) output({&graph, id});
-  return remove_dead_nodes(std::move(graph));
-}
-
 Graph make_main(Graph graph, std::span<const NodeId> stored) {
   for (const NodeId id : stored) {
     Node& node = graph.nodes[id];
@@ -119,10 +105,25 @@ Graph make_main(Graph graph, std::span<const NodeId> stored) {
 
 }  // namespace
 
+Graph graph_of_frozen(Graph graph, std::span<const NodeId> values) {
+  const std::vector<bool> frozen = frozen_nodes(graph);
+  graph.outputs.clear();
+  graph.updates.clear();
+  graph.checks.clear();
+  graph.parameter_count = 0;
+  for (Input& input : graph.inputs) {
+    if (frozen[input.node]) continue;
+    graph.nodes[input.node].type.shape.clear();
+    input = {input.node};
+  }
+  for (const NodeId id : values) output({&graph, id});
+  return remove_dead_nodes(std::move(graph));
+}
+
 Split split_frozen(const Graph& graph, std::span<const NodeId> must_store) {
   const std::vector<bool> frozen = frozen_nodes(graph);
   const std::vector<NodeId> stored = choose_stored(graph, frozen, must_store);
-  Split split{make_main(graph, stored), make_prepare(graph, frozen, stored)};
+  Split split{make_main(graph, stored), graph_of_frozen(graph, stored)};
   for (const NodeId id : stored) {
     split.recipes.push_back(to_string(extract(graph, id, split.sources.emplace_back())));
   }

@@ -26,6 +26,9 @@ struct Split {
   std::vector<std::string> recipes;
 };
 
+// Gives these frozen nodes, as Split::prepare does.
+Graph graph_of_frozen(Graph graph, std::span<const NodeId> values);
+
 // Frozen nodes that are in `must_store` or are materialized are prepared whenever `main` reads
 // them.
 Split split_frozen(const Graph& graph, std::span<const NodeId> must_store = {});

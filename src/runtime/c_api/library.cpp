@@ -90,8 +90,9 @@ class Contents {
   Contents() {
     const runtime::KernelFunction* function = firesteel_embedded.functions;
     for (Variant& variant : package.variants) {
-      for (runtime::Step& step : variant.code.main.steps) step.function = *function++;
-      for (runtime::Step& step : variant.code.prepare.steps) step.function = *function++;
+      for (Plan* plan : {&variant.code.main, &variant.code.prepare, &variant.rounding}) {
+        for (Step& step : plan->steps) step.function = *function++;
+      }
     }
     for (const Port& port : package.signature.inputs) inputs.push_back(describe(port));
     for (const Port& port : package.signature.outputs) outputs.push_back(describe(port));
@@ -152,8 +153,10 @@ const Variant& choose_variant() {
              "without --cpu, or with --cpu sse2");
 }
 
+// `name` stands for the weights in messages.
 template <typename Open>
-firesteel_status load_model(const void* weights, prefix_model** model, Open open) {
+firesteel_status load_model(const void* weights, const char* name, prefix_model** model,
+                            Open open) {
   if (model != nullptr) *model = nullptr;
   if (model == nullptr || weights == nullptr) {
     return report(FIRESTEEL_INVALID_ARGUMENT, "the weights or the place for the model is NULL");
@@ -163,10 +166,14 @@ firesteel_status load_model(const void* weights, prefix_model** model, Open open
       guard(FIRESTEEL_UNSUPPORTED_CPU, [&] { variant = &choose_variant(); });
   if (status != FIRESTEEL_OK) return status;
   return guard(FIRESTEEL_BAD_WEIGHTS, [&] {
-    const Signature& signature = Contents::get().package.signature;
-    *model = new prefix_model{
-        std::make_shared<const Model>(signature, variant->code, open(signature.weights), 1),
-        variant->cpu.c_str()};
+    const Package& package = Contents::get().package;
+    const ReadWeight read = io::about_file(name, [&] {
+      return open_weights(open(), package.signature.weights, package.quantization,
+                          variant->rounding);
+    });
+    *model =
+        new prefix_model{std::make_shared<const Model>(package.signature, variant->code, read, 1),
+                         variant->cpu.c_str()};
   });
 }
 
@@ -285,18 +292,14 @@ const firesteel_port* prefix_output(std::size_t position) {
 }
 
 firesteel_status prefix_load(const char* weights_path, prefix_model** model) {
-  return load_model(weights_path, model, [&](std::span<const Weight> weights) {
-    return io::about_file(weights_path,
-                          [&] { return open_weights(io::Source::open(weights_path), weights); });
-  });
+  return load_model(weights_path, weights_path, model,
+                    [&] { return io::Source::open(weights_path); });
 }
 
 firesteel_status prefix_load_from_memory(const void* weights, std::size_t bytes,
                                          prefix_model** model) {
-  return load_model(weights, model, [&](std::span<const Weight> wanted) {
-    const io::Source source({static_cast<const char*>(weights), bytes});
-    return io::about_file("the weights", [&] { return open_weights(source, wanted); });
-  });
+  return load_model(weights, "the weights", model,
+                    [&] { return io::Source({static_cast<const char*>(weights), bytes}); });
 }
 
 const char* prefix_cpu(const prefix_model* model) { return model != nullptr ? model->cpu : ""; }

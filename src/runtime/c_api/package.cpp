@@ -11,13 +11,17 @@ namespace {
 // The members of each structure. A binding names them all, so adding one fails to compile here.
 
 auto members(Package& whole) {
-  auto& [signature, variants, single_threaded] = whole;
-  return std::tie(signature, variants, single_threaded);
+  auto& [signature, variants, single_threaded, quantization] = whole;
+  return std::tie(signature, variants, single_threaded, quantization);
+}
+auto members(Quantization& whole) {
+  auto& [scheme, rounded_count, replaced] = whole;
+  return std::tie(scheme, rounded_count, replaced);
 }
 auto members(Variant& whole) {
-  auto& [cpu, code] = whole;
+  auto& [cpu, code, rounding] = whole;
   auto& [main, prepare, prepared] = code;
-  return std::tie(cpu, main, prepare, prepared);
+  return std::tie(cpu, main, prepare, prepared, rounding);
 }
 auto members(PreparedValue& whole) {
   auto& [bytes, sources, recipe] = whole;

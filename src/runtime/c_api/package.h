@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/c_api/weights_file.h"
 #include "runtime/executable/model.h"
 
 namespace firesteel::runtime {
@@ -14,12 +15,14 @@ namespace firesteel::runtime {
 struct Variant {
   std::string cpu;  // One of kCpuNames.
   Code code;        // Its steps have no functions.
+  Plan rounding;    // For a quantised library that is given floats.
 };
 
 struct Package {
   Signature signature;
   std::vector<Variant> variants;  // The fastest first.
   bool single_threaded = false;
+  Quantization quantization;
 };
 
 std::string encode(const Package& package);
@@ -29,7 +32,7 @@ Package decode(std::string_view bytes);
 struct Embedded {
   const char* package;
   std::size_t package_bytes;
-  // For each step of each variant, those of `main` before those of `prepare`.
+  // For each step of each variant, those of `main`, then `prepare`, then `rounding`.
   const runtime::KernelFunction* functions;
 };
 

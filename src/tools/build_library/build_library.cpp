@@ -7,7 +7,9 @@
 #include <filesystem>
 
 #include "backends/backend.h"
+#include "compiler/round_weights.h"
 #include "formats/output_file.h"
+#include "passes/rewrite/store_rounded.h"
 #include "runtime/c_api/package.h"
 #include "runtime/c_api/weights_file.h"
 #include "runtime/tensor/tensors.h"
@@ -41,31 +43,77 @@ Toolchain find_toolchain(const std::string& architecture, const std::string& lin
                package, architecture)};
 }
 
-// The object files of the kernels, and of what describes them.
-Words compile_model(const exported::ExportedModel& exported, const BuildOptions& options,
-                    const Words& cpus, const Toolchain& toolchain) {
+// Puts the rounded tensors before the weights that the package has.
+void add_rounded(runtime::Package& package, const rewrite::StoredWeights& stored, int bits) {
+  if (stored.parts.empty()) return;
+  std::vector<runtime::Weight>& weights = package.signature.weights;
+  std::vector<runtime::Weight> rounded;
+  for (const auto& [source, suffix, type] : stored.parts) {
+    rounded.push_back({weights[source].name + suffix, type.dtype});
+    for (const Size& size : type.shape) rounded.back().shape.push_back(size.constant());
+  }
+  weights.insert(weights.begin(), rounded.begin(), rounded.end());
+  const auto count = static_cast<int>(rounded.size());
+  package.quantization = {text("int{}", bits), count};
+  for (const int input : stored.replaced) package.quantization.replaced.push_back(count + input);
+}
+
+struct CompiledModel {
+  runtime::Package package;
+  rewrite::StoredWeights stored;
+  Words objects;  // The files of the kernels, and of what describes them.
+};
+
+CompiledModel compile_model(const exported::ExportedModel& exported, const BuildOptions& options,
+                            const Words& cpus, const Toolchain& toolchain) {
   runtime::Package package{exported.description().signature, {}, options.single_threaded};
+  rewrite::StoredWeights stored;
   Words objects;
   Words step_functions;
+  const auto add_code = [&](const GeneratedGraph& generated) {
+    for (const std::string& object : generated.code->compile(options.compile_threads)) {
+      objects.push_back(toolchain.write(text("kernels_{}.o", objects.size()), object));
+    }
+    for (const UnlinkedPlan* part : {&generated.main, &generated.prepare}) {
+      std::ranges::copy(part->symbols, std::back_inserter(step_functions));
+    }
+  };
   for (const std::string& cpu : cpus) {
     options.progress(text("compiling for {}", cpu));
     Options for_cpu = exported.options();
     for_cpu.backend = backend_for(named_target(cpu));
-    const GeneratedGraph generated = generate_graph(exported.graph(), for_cpu, cpu + "_");
-    for (const std::string& object : generated.code->compile(options.compile_threads)) {
-      objects.push_back(toolchain.write(text("kernels_{}.o", objects.size()), object));
+    const std::vector<rewrite::StoredPart> parts_of_others = stored.parts;
+    const GeneratedGraph generated =
+        generate_graph(exported.graph(), for_cpu, cpu + "_", nullptr, &stored);
+    if (cpu != cpus.front() && stored.parts != parts_of_others) {
+      fail(ErrorKind::Internal, "the code for {} needs other weights than the rest", cpu);
     }
+    add_code(generated);
     package.variants.push_back(
         {cpu, {generated.main.plan, generated.prepare.plan, generated.prepared}});
-    for (const UnlinkedPlan* part : {&generated.main, &generated.prepare}) {
-      std::ranges::copy(part->symbols, std::back_inserter(step_functions));
-    }
+    if (stored.parts.empty()) continue;
+    const GeneratedGraph rounding = generate_rounding(stored.rounding, *for_cpu.backend, cpu + "_");
+    add_code(rounding);
+    package.variants.back().rounding = rounding.main.plan;
   }
+  add_rounded(package, stored, exported.options().weight_bits);
   const std::string source =
       toolchain.write("model.c", c_definitions(encode(package), step_functions));
   objects.push_back(toolchain.path_of("model.o"));
   toolchain.run_driver({"-c", "-fPIC", "-x", "c", source, "-o", objects.back()});
-  return objects;
+  return {std::move(package), std::move(stored), std::move(objects)};
+}
+
+// By their positions in the package. They are rounded here, whichever CPUs the library is for.
+runtime::ReadWeight weights_to_write(exported::ExportedModel& exported, const CompiledModel& model,
+                                     int threads) {
+  runtime::ReadWeight read = [&](int position) { return exported.read_weight(position); };
+  if (model.stored.parts.empty()) return read;
+  Options here = with_environment(exported.options());
+  here.compile_threads = threads;
+  return runtime::with_rounded(
+      std::span(model.package.signature.weights).first(model.stored.parts.size()),
+      compile_rounding(model.stored.rounding, here), std::move(read), threads);
 }
 
 std::string runtime_for(const std::string& architecture, const BuildOptions& options,
@@ -154,8 +202,10 @@ class OutputFolder {
   }};
 };
 
-std::vector<Built::File> write_files(exported::ExportedModel& exported, const BuildOptions& options,
-                                     const std::string& library_name, std::string_view library) {
+std::vector<Built::File> write_files(const runtime::Package& package,
+                                     const runtime::ReadWeight& read_weight,
+                                     const BuildOptions& options, const std::string& library_name,
+                                     std::string_view library) {
   const OutputFolder folder(options.folder);
   std::vector<Built::File> written;
   std::deque<io::OutputFile> files;
@@ -169,13 +219,14 @@ std::vector<Built::File> write_files(exported::ExportedModel& exported, const Bu
     });
   };
   const std::string& name = options.name;
-  const runtime::Signature& signature = exported.description().signature;
+  const runtime::Signature& signature = package.signature;
   add_file("library", library_name, [&](const auto& write) { write(library); });
   add_file("header", name + ".h", [&](const auto& write) { write(c_header(name, signature)); });
   add_file("weights", name + ".safetensors", [&](const auto& write) {
-    const runtime::WeightsLayout layout = runtime::lay_out_weights(signature.weights);
+    const runtime::WeightsLayout layout =
+        runtime::lay_out_weights(signature.weights, package.quantization);
     write(layout.header);
-    for (const int position : layout.order) write(io::bytes_of(exported.read_weight(position)));
+    for (const int position : layout.order) write(io::bytes_of(read_weight(position)));
   });
   io::OutputFile::commit_all(files);
   return written;
@@ -193,14 +244,16 @@ Built build_library(exported::ExportedModel& exported, const BuildOptions& optio
          architecture);
   }
 
-  Words objects = compile_model(exported, options, cpus, toolchain);
+  const CompiledModel model = compile_model(exported, options, cpus, toolchain);
+  Words objects = model.objects;
   objects.push_back(runtime_for(architecture, options, toolchain));
   options.progress("linking");
   const std::string library_name = link_library(objects, options.name, options.kind, toolchain);
   const io::Source library = io::Source::open(toolchain.path_of("library"));
 
   options.progress("writing the weights");
-  return {write_files(exported, options, library_name, library.bytes()), cpus};
+  const runtime::ReadWeight read = weights_to_write(exported, model, options.compile_threads);
+  return {write_files(model.package, read, options, library_name, library.bytes()), cpus};
 }
 
 }  // namespace firesteel::library

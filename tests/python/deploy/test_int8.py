@@ -7,6 +7,7 @@ import numpy
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
+from built import Library
 from exporting import CONSUMERS, DATA, VISION, assert_same, command, execute, save
 from test_libraries import link, on_x86
 from torch import nn
@@ -66,11 +67,9 @@ def in_whole_bytes(x, weights):
 
 
 @on_x86
-def test_a_library_for_aarch64_uses_dot_products_where_they_are(perceptron, tmp_path, monkeypatch):
+def test_a_library_for_aarch64_uses_dot_products_where_they_are(perceptron, tmp_path):
     path, x, *_ = perceptron
-    with monkeypatch.context() as patch:
-        patch.setenv("FIRESTEEL_CPU", "sse2")
-        without_dots = firesteel.load(path, quantize="int8")(x)
+    without_dots = Library(path, tmp_path / "sse2", "--quantize", "int8", "--cpu", "sse2")(x)
     with_dots = in_whole_bytes(torch.tensor(x), torch.export.load(path).state_dict)
     command("build", path, "--quantize", "int8", "--cpu", "aarch64", "-o", tmp_path)
     source = CONSUMERS / "run_perceptron.c"

@@ -93,8 +93,8 @@ def test_weights_that_do_not_fit_are_refused(shared, tmp_path):
     refused("lacks the weight")
     safetensors.numpy.save_file(weights, path)
     refused("lacks firesteel_weights_version")
-    safetensors.numpy.save_file(weights, path, {"firesteel_weights_version": "2"})
-    refused("version 2 of the weights format")
+    safetensors.numpy.save_file(weights, path, {"firesteel_weights_version": "3"})
+    refused("version 3 of the weights format")
     weights["head.bias"] = weights["head.bias"][:1]
     safetensors.numpy.save_file(weights, path, {"firesteel_weights_version": "1"})
     refused(r"'head.bias' is float32\[1\], not float32\[2\]")

@@ -1,0 +1,45 @@
+"""Builds a library of one input and one float32 output, and calls it in this process."""
+
+import ctypes
+
+import numpy
+from exporting import command
+
+BAD_WEIGHTS = 2
+DTYPES = {"int64": 5, "float32": 8}
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("bytes", ctypes.c_size_t),
+        ("dtype", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+    )
+
+
+class Library:
+    def __init__(self, archive, folder, *options):
+        command("build", archive, "--output", folder, "--name", "net", *options)
+        self.weights = folder / "net.safetensors"
+        self.c = ctypes.CDLL(folder / "libnet.so")
+        self.c.net_last_error.restype = ctypes.c_char_p
+
+    def __call__(self, x, weights=None):
+        """Raises ValueError if the file `weights` is refused."""
+        c, model, context = self.c, ctypes.c_void_p(), ctypes.c_void_p()
+        if status := c.net_load(bytes(weights or self.weights), ctypes.byref(model)):
+            assert status == BAD_WEIGHTS
+            raise ValueError(c.net_last_error().decode(errors="replace"))
+        shape = (ctypes.c_int64 * x.ndim)(*x.shape)
+        given, y = Tensor(x.ctypes.data, x.nbytes, DTYPES[x.dtype.name], x.ndim, shape), Tensor()
+        one = ctypes.c_size_t(1)
+        assert c.net_context_create(model, 1, ctypes.byref(context)) == 0
+        status = c.net_run(context, ctypes.byref(given), one, ctypes.byref(y), one)
+        assert status == 0, c.net_last_error()
+        result = numpy.frombuffer(ctypes.string_at(y.data, y.bytes), "float32")
+        result = result.reshape(y.shape[: y.rank])
+        c.net_context_free(context)
+        c.net_free(model)
+        return result
