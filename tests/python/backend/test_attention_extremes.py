@@ -36,6 +36,9 @@ WRITTEN = {
 FUSED = {
     "mask": lambda q, k, v, hidden: F.scaled_dot_product_attention(q, k, v, ~hidden),
     "is_causal": lambda q, k, v, _: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+    "is_causal_narrow": lambda q, k, v, _: F.scaled_dot_product_attention(
+        q, k, v[..., :5], is_causal=True
+    ),
     "causal_mask": lambda q, k, v, hidden: F.scaled_dot_product_attention(
         q, k, v, ~later_keys(hidden)
     ),
@@ -99,8 +102,9 @@ def test_gradients(attend):
         if tensors[1][..., 1, :].isinf().any():
             continue
         leaves = [tensor.requires_grad_() for tensor in tensors]
-        upstream = torch.randn(1, 2, 70, 8)
-        expected = torch.autograd.grad(attend(*leaves, hidden), leaves, upstream)
+        result = attend(*leaves, hidden)
+        upstream = torch.randn_like(result)
+        expected = torch.autograd.grad(result, leaves, upstream)
         actual = torch.autograd.grad(compiled(*leaves, hidden), leaves, upstream)
         for ours, theirs in zip(actual, expected, strict=True):
             # Which of NaN and infinity a sum of infinities gives depends on its order.

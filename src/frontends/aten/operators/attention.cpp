@@ -56,6 +56,16 @@ Scoring scoring_of(Value query, Value key, std::optional<Raw> mask, bool causal,
 
 Value attend(Context& context, const Scoring& scoring, Value value, Value probability) {
   if (known(probability) == 0) {
+    // Eager has no fused kernel for values of another width. It then adds a mask to the scores,
+    // which does not hide a NaN.
+    const int last = scoring.query.rank() - 1;
+    if (scoring.causal && !scoring.bias &&
+        provably_different(scoring.query.size(last), value.size(value.rank() - 1))) {
+      const Value is_seen = positions(scoring.query, last - 1) >=
+                            iota(context.graph, scoring.key.size(scoring.key.rank() - 2));
+      return attention(scoring.query, scoring.key, value,
+                       where(is_seen, number_like(value, 0), -kInfinity), scoring.scale, false);
+    }
     return attention(scoring.query, scoring.key, value, scoring.bias, scoring.scale,
                      scoring.causal);
   }
