@@ -6,13 +6,26 @@
 namespace firesteel::autodiff {
 namespace {
 
+// Perhaps in another view, and with a bias.
+bool is_product(Value x, bool may_have_bias = true) {
+  const Node& node = x.node();
+  if (node.primitive == Primitive::MatMul || node.primitive == Primitive::Convolution) return true;
+  const bool adds_bias = may_have_bias && node.primitive == Primitive::Add;
+  return (adds_bias || facts(node.primitive).family == Family::View) &&
+         is_product({x.graph, node.operands[0]}, may_have_bias && !adds_bias);
+}
+
 Value gaussian(Value x) { return exp(-(x * x)) * (2 * std::numbers::inv_sqrtpi); }
 
 // For y = f(x), with upstream g.
 Value unary_gradient(Primitive primitive, Value x, Value y, Value g) {
   switch (primitive) {
     case Primitive::Materialize:
-    case Primitive::Cast: return cast(g, compute_type(x.dtype()));
+    case Primitive::Cast:
+      // Other gradients keep their digits. This one is rounded as in eager, so that the backward
+      // products are of bfloat16 too.
+      if (y.dtype() == DType::BFloat16 && is_product(x)) g = cast(g, DType::BFloat16);
+      return cast(g, compute_type(x.dtype()));
     case Primitive::Negate: return -g;
     case Primitive::Abs: return g * (cast(x > 0, x.dtype()) - cast(x < 0, x.dtype()));
     case Primitive::Floor:
