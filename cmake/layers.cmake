@@ -24,7 +24,8 @@ firesteel_layer(support LINKS fmt::fmt-header-only Threads::Threads)
 
 firesteel_layer(runtime/plan ON support LINKS Threads::Threads ${CMAKE_DL_LIBS})
 firesteel_layer(runtime/tensor ON support)
-firesteel_layer(formats ON runtime/tensor LINKS ${FIRESTEEL_DEFLATE} nlohmann_json::nlohmann_json)
+firesteel_layer(formats ON runtime/tensor LINKS ${FIRESTEEL_DEFLATE})
+target_link_libraries(firesteel_formats PUBLIC nlohmann_json::nlohmann_json)
 firesteel_layer(runtime/executable ON runtime/plan runtime/tensor)
 firesteel_layer(runtime/c_api ON runtime/executable formats)
 

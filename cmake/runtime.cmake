@@ -4,7 +4,7 @@
 set(folder ${PROJECT_BINARY_DIR}/shipped)
 file(GLOB shipped CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/runtime/*/*
      src/support/*.h src/support/dtype.cpp src/support/number.cpp
-     src/formats/file_kind.* src/formats/json.* src/formats/safetensors.* src/formats/source.*)
+     src/formats/file_kind.* src/formats/json* src/formats/safetensors.* src/formats/source.*)
 
 set(unit "#define FIRESTEEL_EXPORT\n")
 foreach(name IN LISTS shipped)

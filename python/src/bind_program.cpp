@@ -152,13 +152,9 @@ class SharedRunner {
 // (kind, keys, children)
 nb::tuple tuple_of(const pt2::Tree& tree) {
   constexpr std::array kKinds = {"leaf", "tuple", "list", "namedtuple", "mapping"};
-  nb::list keys;
-  for (const io::Json& key : tree.keys) {
-    keys.append(key.is<std::string>() ? nb::cast(key.string()) : nb::cast(key.integer()));
-  }
   nb::list children;
   for (const pt2::Tree& child : tree.children) children.append(tuple_of(child));
-  return nb::make_tuple(kKinds[static_cast<int>(tree.kind)], keys, children);
+  return nb::make_tuple(kKinds[static_cast<int>(tree.kind)], tree.keys, children);
 }
 
 // (port, is_number, constant) for each

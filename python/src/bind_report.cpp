@@ -75,7 +75,7 @@ void bind_report(nb::module_& module) {
   nb::class_<report::Report>(module, "Report")
       .def("summary", report::summarize)
       .def("page", report::render_page, unlocked)
-      .def("json", [](const report::Report& made) { return to_string(io::Json{to_json(made)}); });
+      .def("json", report::to_json);
   module.def("profile", profile);
   module.def("make_report", make_report);
   module.def("measure_limits", measure_limits, unlocked);

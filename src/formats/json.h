@@ -1,53 +1,40 @@
-// JSON values. This header keeps the JSON library's own out of the rest of the project.
+// nlohmann/json, set up for files that may be malformed: whatever it objects to is an Error.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <variant>
-#include <vector>
+
+#include "formats/json_fwd.h"
+
+namespace firesteel::io {
+[[noreturn]] void refuse_json(std::string_view cause);
+}  // namespace firesteel::io
+
+#define JSON_THROW_USER(exception) ::firesteel::io::refuse_json((exception).what())
+#define JSON_ASSERT(holds) ((holds) ? void() : ::firesteel::io::refuse_json(#holds))
+#include <nlohmann/json.hpp>
 
 namespace firesteel::io {
 
-// Each accessor throws if the value is of another kind.
-struct Json {
-  using Array = std::vector<Json>;
-  struct Member;
-  using Object = std::vector<Member>;  // In the order of the text.
-
-  // An integer is unsigned only from 2^63 on.
-  std::variant<std::monostate, bool, std::int64_t, double, std::string, Array, Object,
-               std::uint64_t>
-      value;
-
-  template <typename Kind>
-  bool is() const {
-    return std::holds_alternative<Kind>(value);
-  }
-  bool boolean() const;
-  std::int64_t integer() const;
-  double real() const;  // Also of an integer.
-  const std::string& string() const;
-  const Array& array() const;
-  const Object& object() const;
-
-  // Null for a member that is absent or null. Takes time in proportion to the number of members.
-  const Json* find(std::string_view key) const;
-  const Json& operator[](std::string_view key) const;
-  // The one member of an object that stands for a tagged union.
-  const Member& only_member() const;
-};
-
-struct Json::Member {
-  std::string key;
-  Json value;
-};
-
-constexpr std::size_t kMostJsonBytes = std::size_t{256} << 20;
-constexpr std::size_t kMostJsonDepth = 200;
-
+// Within the limits of json_fwd.h.
 Json parse_json(std::string_view text);
-// On one line. Numbers that are not finite become null.
-std::string to_string(const Json& json);
+
+// Where the library would truncate a number, or take a scalar for a list of one, these throw.
+std::int64_t as_integer(const Json& json);
+const std::string& as_string(const Json& json);
+const Json::array_t& as_array(const Json& json);
+const Json::object_t& as_object(const Json& json);
+
+// Null for a member that is absent or null.
+const Json* find_member(const Json& json, const std::string& key);
+// The tag and the value of an object that stands for a union.
+const Json::object_t::value_type& only_member(const Json& json);
+
+// On one line. Bytes that are not UTF-8 are replaced, and numbers that are not finite become null.
+template <typename AnyJson>
+std::string dump(const AnyJson& json) {
+  return json.dump(-1, ' ', false, AnyJson::error_handler_t::replace);
+}
 
 }  // namespace firesteel::io

@@ -25,7 +25,7 @@ struct SafetensorsEntry {
 using Metadata = std::map<std::string, std::string>;
 
 struct Safetensors {
-  std::vector<SafetensorsEntry> entries;  // In the order of the header.
+  std::vector<SafetensorsEntry> entries;  // They are read in the order of their names.
   Metadata metadata;
 };
 

@@ -1,5 +1,6 @@
 // The program's JSON, which no checksum shields here, over the weights of real archives.
 
+#include "formats/json.h"
 #include "frontends/pt2/import.h"
 #include "fuzzer.h"
 

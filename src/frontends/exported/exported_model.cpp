@@ -58,8 +58,7 @@ ExportedModel::ExportedModel(const std::string& path, Progress progress, Options
       progress_(std::move(progress)),
       options_(std::move(options)),
       archive_(timed("opening", [&] { return pt2::Archive(io::Source::open(path)); })),
-      imported_(timed("reading",
-                      [&] { return pt2::import_program(archive_.read_program(), archive_); })) {
+      imported_(timed("reading", [&] { return pt2::import_program(archive_); })) {
   if (!options_.quantize || !description().lacks.empty()) return;
   const rewrite::Marked marked = rewrite::mark_for_quantization(imported_.graph);
   quantized_ = {marked.products, marked.weights};
@@ -102,7 +101,7 @@ std::size_t ExportedModel::loss_output() const {
 }
 
 pt2::Imported ExportedModel::read_for_gradients() {
-  pt2::Imported imported = pt2::import_program(archive_.read_program(), archive_, true);
+  pt2::Imported imported = pt2::import_program(archive_, true);
   pt2::require_no_lacks(imported.description.lacks);
   return imported;
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "formats/file_kind.h"
+#include "formats/json.h"
 #include "frontends/pt2/other_files.h"
 #include "runtime/tensor/tensors.h"
 #include "support/text.h"
@@ -15,11 +16,11 @@ constexpr std::string_view kMarker = "archive_format";
 constexpr std::string_view kModels = "models/";
 constexpr std::string_view kJson = ".json";
 
-std::int64_t read_fixed(const io::Json& size) { return size["as_int"].integer(); }
+std::int64_t read_fixed(const io::Json& size) { return io::as_integer(size.at("as_int")); }
 
 std::vector<std::int64_t> read_all_fixed(const io::Json& sizes) {
   std::vector<std::int64_t> values;
-  for (const io::Json& size : sizes.array()) values.push_back(read_fixed(size));
+  for (const io::Json& size : io::as_array(sizes)) values.push_back(read_fixed(size));
   return values;
 }
 
@@ -42,7 +43,7 @@ std::int64_t elements_spanned(const StoredTensor& stored) {
 }  // namespace
 
 DType read_dtype(const io::Json& code) {
-  switch (const std::int64_t number = code.integer()) {
+  switch (const std::int64_t number = io::as_integer(code)) {
     case 1: return DType::UInt8;
     case 2: return DType::Int8;
     case 3: return DType::Int16;
@@ -135,17 +136,19 @@ void Archive::list_tensors(const std::string& kind) {
          kind);
   }
   const io::Json config = io::parse_json(read(list).bytes());
-  for (const auto& [name, payload] : config["config"].object()) payloads_[name] = {folder, payload};
+  for (const auto& [name, payload] : io::as_object(config.at("config"))) {
+    payloads_[name] = {folder, std::make_shared<const io::Json>(payload)};
+  }
 }
 
 io::Json Archive::read_program() const {
   const io::Source source = read(text("{}{}{}", kModels, model_, kJson));
   const auto loan = source.borrow();
   io::Json program = io::parse_json(source.bytes());
-  const io::Json& version = program["schema_version"];
-  if (const std::int64_t major = version["major"].integer(); major != kSchemaMajor) {
+  const io::Json& version = program.at("schema_version");
+  if (const std::int64_t major = io::as_integer(version.at("major")); major != kSchemaMajor) {
     fail(ErrorKind::Unsupported, "its schema version is {}.{}, and this Firesteel reads {}.x. {}",
-         major, version["minor"].integer(), kSchemaMajor,
+         major, io::as_integer(version.at("minor")), kSchemaMajor,
          major > kSchemaMajor ? "Update Firesteel, or export with an older PyTorch"
                               : "Export the model again with PyTorch 2.9 or later");
   }
@@ -158,16 +161,16 @@ StoredTensor Archive::find_tensor(const std::string& name) const {
     fail(ErrorKind::Invalid, "the archive is corrupt: it lacks the weight '{}'", name);
   }
   const auto& [folder, payload] = found->second;
-  if (payload["use_pickle"].boolean()) {
+  if (payload->at("use_pickle").get<bool>()) {
     fail(ErrorKind::Unsupported,
          "the weight '{}' is pickled, and Firesteel never unpickles. PyTorch does that to tensor "
          "subclasses, such as quantised weights: make it a plain tensor before exporting",
          name);
   }
-  const io::Json& meta = payload["tensor_meta"];
-  StoredTensor stored{folder + payload["path_name"].string(), read_dtype(meta["dtype"]),
-                      read_all_fixed(meta["sizes"]), read_all_fixed(meta["strides"]),
-                      read_fixed(meta["storage_offset"])};
+  const io::Json& meta = payload->at("tensor_meta");
+  StoredTensor stored{folder + io::as_string(payload->at("path_name")),
+                      read_dtype(meta.at("dtype")), read_all_fixed(meta.at("sizes")),
+                      read_all_fixed(meta.at("strides")), read_fixed(meta.at("storage_offset"))};
   const std::int64_t needed = elements_spanned(stored) * byte_size(stored.dtype);
   const std::uint64_t available = entry(stored.entry).size;
   if (needed > 0 && available == 0) {

@@ -4,11 +4,12 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "firesteel/tensor.h"
-#include "formats/json.h"
+#include "formats/json_fwd.h"
 #include "formats/zip.h"
 
 namespace firesteel::pt2 {
@@ -47,7 +48,8 @@ class Archive {
   io::Source file_;
   std::map<std::string, io::ZipEntry> entries_;  // By name below the root folder.
   std::string model_;
-  std::map<std::string, std::pair<std::string, io::Json>> payloads_;  // Folder and description.
+  // The folder and the description of each weight.
+  std::map<std::string, std::pair<std::string, std::shared_ptr<const io::Json>>> payloads_;
   std::map<std::string, io::Source> verified_;
 };
 

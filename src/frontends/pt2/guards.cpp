@@ -5,6 +5,7 @@
 #include <exception>
 #include <functional>
 
+#include "formats/json.h"
 #include "support/text.h"
 
 namespace firesteel::pt2 {
@@ -77,16 +78,17 @@ void require_guards(const io::Json& guards, std::span<const GuardedInput> inputs
       [&](const InputProperty& wanted) {
         return read_property(find_input(inputs, wanted.path), wanted);
       }};
-  for (const io::Json& guard : guards.array()) {
+  for (const io::Json& guard : io::as_array(guards)) {
     try {
-      symbols.require(parse_expression(guard.string(), names).integer(), guard.string());
+      symbols.require(parse_expression(io::as_string(guard), names).integer(),
+                      io::as_string(guard));
     } catch (const AboutLayout&) {
       continue;
     } catch (const Error& error) {
       fail(error.kind(),
            "the model was exported on the condition {}, which cannot be checked: {}. Export it "
            "with fixed sizes there",
-           guard.string().substr(0, 300), error.what());
+           io::as_string(guard).substr(0, 300), error.what());
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "compiler/formula_writer.h"
+#include "formats/json.h"
 #include "frontends/pt2/guards.h"
 #include "frontends/pt2/numbers.h"
 #include "support/text.h"
@@ -46,12 +47,12 @@ std::string output_name(const Path& path, std::set<std::string>& taken) {
   return name;
 }
 
-std::vector<GivenSize> find_given_sizes(const Json::Array& specs, const Scope& scope) {
+std::vector<GivenSize> find_given_sizes(const Json::array_t& specs, const Scope& scope) {
   std::vector<GivenSize> given;
   int input = 0;
   for (const Json& spec : specs) {
-    const Json* const user = spec.find("user_input");
-    const Name name = user != nullptr ? name_in((*user)["arg"]) : Name{};
+    const Json* const user = io::find_member(spec, "user_input");
+    const Name name = user != nullptr ? name_in(user->at("arg")) : Name{};
     if (name.kind == Name::Kind::Constant) continue;
     const Json* const description = scope.description(name);
     if (description == nullptr ||
@@ -62,7 +63,7 @@ std::vector<GivenSize> find_given_sizes(const Json::Array& specs, const Scope& s
       given.push_back({description, input, runtime::Symbol::kValue});
     } else {
       int axis = 0;
-      for (const Json& size : (*description)["sizes"].array())
+      for (const Json& size : io::as_array(description->at("sizes")))
         given.push_back({&size, input, axis++});
     }
     ++input;
@@ -76,20 +77,20 @@ class Importer {
            std::int64_t smallest_size)
       : archive_(archive),
         program_(program),
-        module_(program["graph_module"]),
-        input_specs_(module_["signature"]["input_specs"].array()),
-        scope_(module_["graph"]),
-        symbols_(recorder_, find_given_sizes(input_specs_, scope_), program["range_constraints"],
+        module_(program.at("graph_module")),
+        input_specs_(io::as_array(module_.at("signature").at("input_specs"))),
+        scope_(module_.at("graph")),
+        symbols_(recorder_, find_given_sizes(input_specs_, scope_), program.at("range_constraints"),
                  smallest_size),
         nodes_(recorder_, symbols_, for_gradients ? &description_.trainable : nullptr),
         formulas_(static_cast<int>(symbols_.list().size())) {}
 
   Imported run() && {
     description_.trees = read_call_trees(module_);
-    for (const Json& spec : input_specs_) add_weight(spec.only_member());
-    for (const Json& spec : input_specs_) add_input(spec.only_member());
+    for (const Json& spec : input_specs_) add_weight(spec);
+    for (const Json& spec : input_specs_) add_input(spec);
     add_guards();
-    nodes_.record(module_["graph"], scope_);
+    nodes_.record(module_.at("graph"), scope_);
     description_.lacks = nodes_.lacks();
     add_outputs();
     Graph graph = description_.lacks.empty() ? finish_graph() : Graph{};
@@ -108,11 +109,12 @@ class Importer {
     return port;
   }
 
-  void add_weight(const Json::Member& spec) {
-    const char* const key = weight_name_key(spec.key);
+  void add_weight(const Json& spec) {
+    const auto& [kind, details] = io::only_member(spec);
+    const char* const key = weight_name_key(kind);
     if (key == nullptr) return;
-    const std::string& name = spec.value[key].string();
-    const Name placeholder{Name::Kind::Tensor, spec.value["arg"]["name"].string()};
+    const std::string& name = io::as_string(details.at(key));
+    const Name placeholder{Name::Kind::Tensor, io::as_string(details.at("arg").at("name"))};
     const StoredTensor stored = archive_.find_tensor(name);
     // Tied weights are one tensor under two names.
     const auto [entry, is_new] = weight_positions_.try_emplace(stored, weights_.size());
@@ -123,7 +125,7 @@ class Importer {
       description_.signature.weights.push_back({name, stored.dtype, stored.shape});
       description_.stored.push_back(stored);
       const Json* const meta = scope_.description(placeholder);
-      if (spec.key == "parameter" && meta != nullptr && (*meta)["requires_grad"].boolean()) {
+      if (kind == "parameter" && meta != nullptr && meta->at("requires_grad").get<bool>()) {
         description_.trainable.push_back(static_cast<int>(entry->second));
       }
     }
@@ -131,21 +133,22 @@ class Importer {
     writable_.emplace(std::pair("weight", name), weights_[entry->second]);
   }
 
-  void add_input(const Json::Member& spec) {
-    const auto& [kind, details] = spec;
+  void add_input(const Json& spec) {
+    const auto& [kind, details] = io::only_member(spec);
     if (weight_name_key(kind) != nullptr) return;
     if (kind == "token" || kind == "custom_obj") {
       if (kind == "custom_obj") {
         fail(ErrorKind::Unsupported,
              "it holds the pickled object '{}', and Firesteel never unpickles. Export the model "
              "without custom classes",
-             details["custom_obj_name"].string());
+             io::as_string(details.at("custom_obj_name")));
       }
       // Only operators with effects, which are then reported as lacking, read a token.
-      scope_.define({Name::Kind::Tensor, details["arg"]["name"].string()}, std::nullopt);
+      scope_.define({Name::Kind::Tensor, io::as_string(details.at("arg").at("name"))},
+                    std::nullopt);
       return;
     }
-    const Json& argument = details[kind == "constant_input" ? "value" : "arg"];
+    const Json& argument = details.at(kind == "constant_input" ? "value" : "arg");
     const Name name = name_in(argument);
     Leaf& leaf = description_.input_leaves.emplace_back();
     GuardedInput& guarded = guarded_.emplace_back(GuardedInput{.name = name.name});
@@ -187,7 +190,7 @@ class Importer {
     std::ranges::move(leaf_paths(description_.trees.keywords), std::back_inserter(paths));
     if (paths.size() != guarded_.size()) corrupt_program("its two lists of inputs differ");
     for (std::size_t i = 0; i < paths.size(); ++i) guarded_[i].path = std::move(paths[i]);
-    const Json* const guards = program_.find("guards_code");
+    const Json* const guards = io::find_member(program_, "guards_code");
     if (guards != nullptr && !symbols_.list().empty()) require_guards(*guards, guarded_, symbols_);
   }
 
@@ -195,18 +198,18 @@ class Importer {
     const std::vector<Path> paths = leaf_paths(description_.trees.outputs);
     std::set<std::string> taken;
     std::vector<std::pair<aten::Tensor, aten::Argument>> writes;
-    for (const Json& spec : module_["signature"]["output_specs"].array()) {
-      const auto& [kind, details] = spec.only_member();
+    for (const Json& spec : io::as_array(module_.at("signature").at("output_specs"))) {
+      const auto& [kind, details] = io::only_member(spec);
       const std::size_t position = description_.output_leaves.size();
       if (kind == "user_output" && position < paths.size()) {
-        add_output(details["arg"], output_name(paths[position], taken));
+        add_output(details.at("arg"), output_name(paths[position], taken));
       } else if (kind.ends_with("_mutation")) {
         const std::string owner = kind.substr(0, kind.rfind('_'));
-        const auto target = writable_.find(
-            {owner == "user_input" ? "input" : "weight", details[owner + "_name"].string()});
+        const auto target = writable_.find({owner == "user_input" ? "input" : "weight",
+                                            io::as_string(details.at(owner + "_name"))});
         if (target == writable_.end()) corrupt_program("it writes to a tensor that it lacks");
         // A copy, since the value may be a view of what another write changes.
-        if (const auto value = scope_.value_of(details["arg"]["name"].string())) {
+        if (const auto value = scope_.value_of(io::as_string(details.at("arg").at("name")))) {
           writes.emplace_back(target->second, recorder_.call_one("aten.clone.default", {*value}));
         }
       } else if (kind != "token") {
@@ -248,12 +251,12 @@ class Importer {
     if (meta == nullptr) return {std::move(label), dtype_of_number(name.kind)};
     Type type;
     try {
-      type.dtype = read_dtype((*meta)["dtype"]);
+      type.dtype = read_dtype(meta->at("dtype"));
     } catch (const Error&) {
       label += " (of an unsupported dtype)";
     }
     runtime::Port port{std::move(label), type.dtype};
-    for (const Json& item : (*meta)["sizes"].array()) {
+    for (const Json& item : io::as_array(meta->at("sizes"))) {
       const std::optional<Size> size = symbols_.size(item);
       port.shape.push_back(size ? make_port("", {type.dtype, {*size}}).shape[0]
                                 : runtime::Dimension{formulas_.add(0), "?", 0, Range().high});
@@ -298,18 +301,18 @@ class Importer {
       signature.conditions.push_back({formulas_.add(requirement.holds), requirement.text});
     }
     signature.formulas = std::move(formulas_).finish();
-    const Json& version = program_["schema_version"];
+    const Json& version = program_.at("schema_version");
     description_.schema_version =
-        text("{}.{}", version["major"].integer(), version["minor"].integer());
-    if (const Json* torch = program_.find("torch_version")) {
-      description_.torch_version = torch->string();
+        text("{}.{}", io::as_integer(version.at("major")), io::as_integer(version.at("minor")));
+    if (const Json* torch = io::find_member(program_, "torch_version")) {
+      description_.torch_version = io::as_string(*torch);
     }
   }
 
   const Archive& archive_;
   const Json& program_;
   const Json& module_;
-  const Json::Array& input_specs_;
+  const Json::array_t& input_specs_;
   Description description_;
   aten::Recorder recorder_;
   Scope scope_;
@@ -326,10 +329,14 @@ class Importer {
 
 }  // namespace
 
+Imported import_program(const Archive& archive, bool for_gradients) {
+  return import_program(archive.read_program(), archive, for_gradients);
+}
+
 Imported import_program(const Json& program, const Archive& archive, bool for_gradients) {
   // Export takes no size to be 0 or 1, and yet allows both. Most operators need no such assumption;
   // for those that do, the ranges shrink.
-  const bool is_dynamic = !program["range_constraints"].object().empty();
+  const bool is_dynamic = !io::as_object(program.at("range_constraints")).empty();
   for (std::int64_t smallest_size = is_dynamic ? 0 : 2;; ++smallest_size) {
     const bool is_last = smallest_size == 2;
     try {

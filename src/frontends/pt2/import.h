@@ -40,9 +40,9 @@ struct Imported {
   Graph graph;  // Empty if an operator is lacking.
 };
 
-// `program` is what the archive's read_program gives.
-Imported import_program(const io::Json& program, const Archive& archive,
-                        bool for_gradients = false);
+Imported import_program(const Archive& archive, bool for_gradients = false);
+// With `program` in the place of the archive's own.
+Imported import_program(const io::Json& program, const Archive& archive, bool for_gradients);
 
 // Throws an Error that lists them all, if there are any.
 void require_no_lacks(const Lacks& lacks);

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "formats/json.h"
 #include "frontends/aten/tensor.h"
 #include "frontends/pt2/numbers.h"
 #include "support/text.h"
@@ -24,12 +25,12 @@ namespace {
 
 // The last frame that is not PyTorch's own, from lines like: File "a/model.py", line 12, in forward
 std::string source_of(const Json& node) {
-  const Json* const trace = node["metadata"].find("stack_trace");
+  const Json* const trace = io::find_member(node.at("metadata"), "stack_trace");
   if (trace == nullptr) return "";
   constexpr std::string_view kFile = "File \"";
   constexpr std::string_view kLine = "\", line ";
   std::string source;
-  std::string_view rest = trace->string();
+  std::string_view rest = io::as_string(*trace);
   for (std::size_t start = 0; (start = rest.find(kFile)) != std::string_view::npos;) {
     rest.remove_prefix(start + kFile.size());
     const std::size_t end = rest.find(kLine);
@@ -45,9 +46,9 @@ std::string source_of(const Json& node) {
 
 // The path of the innermost module, from entries like "key,encoder.0,class" with ";" between them.
 std::string_view module_of(const Json& node) {
-  const Json* const stack = node["metadata"].find("nn_module_stack");
-  if (stack == nullptr || !stack->is<std::string>()) return "";
-  std::string_view entry = stack->string();
+  const Json* const stack = io::find_member(node.at("metadata"), "nn_module_stack");
+  if (stack == nullptr || !stack->is_string()) return "";
+  std::string_view entry = io::as_string(*stack);
   entry = entry.substr(0, entry.rfind(','));
   const std::size_t comma = entry.rfind(',');
   return comma == std::string_view::npos ? "" : entry.substr(comma + 1);
@@ -55,13 +56,13 @@ std::string_view module_of(const Json& node) {
 
 std::string target_of(const Json& node) {
   constexpr std::string_view kPrefix = "torch.ops.";
-  const std::string& target = node["target"].string();
+  const std::string& target = io::as_string(node.at("target"));
   return target.starts_with(kPrefix) ? target.substr(kPrefix.size()) : target;
 }
 
 const Json* graph_in(const Json& input) {
-  const Json* const region = input["arg"].find("as_graph");
-  return region != nullptr ? &(*region)["graph"] : nullptr;
+  const Json* const region = io::find_member(input.at("arg"), "as_graph");
+  return region != nullptr ? &region->at("graph") : nullptr;
 }
 
 // Regions whose operators say all that matters. Autocast shows in the dtypes of their results.
@@ -86,7 +87,7 @@ bool is_in_place(std::string_view target) {
 std::optional<aten::List> read_operands(std::span<const Json> inputs, const Scope& scope) {
   aten::List operands;
   for (const Json& input : inputs) {
-    const std::optional<aten::Argument> value = scope.read(input["arg"]);
+    const std::optional<aten::Argument> value = scope.read(input.at("arg"));
     if (!value) return std::nullopt;
     const auto* const list = std::get_if<aten::List>(&*value);
     if (list == nullptr) operands.push_back(*value);
@@ -103,9 +104,9 @@ void wrap_unsigned_scalars(aten::Call& call, std::span<const Json> inputs) {
   };
   if (call.default_dtype || std::ranges::any_of(call.arguments, is_float_tensor)) return;
   for (std::size_t i = 0; i < call.arguments.size(); ++i) {
-    const Json* const integer = inputs[i]["arg"].find("as_int");
-    if (integer == nullptr || !integer->is<std::uint64_t>()) continue;
-    call.arguments[i] = Size(static_cast<std::int64_t>(std::get<std::uint64_t>(integer->value)));
+    const Json* const integer = io::find_member(inputs[i].at("arg"), "as_int");
+    if (integer == nullptr || !is_past_int64(*integer)) continue;
+    call.arguments[i] = Size(static_cast<std::int64_t>(integer->get<std::uint64_t>()));
   }
 }
 
@@ -124,8 +125,8 @@ bool cast_floats(aten::Recorder& recorder, aten::Argument& argument, DType dtype
 }  // namespace
 
 void NodeRecorder::record(const Json& graph, Scope& scope) {
-  for (const Json& json : graph["nodes"].array()) {
-    const Node node{target_of(json), json["inputs"].array(), names_in(json["outputs"]),
+  for (const Json& json : io::as_array(graph.at("nodes"))) {
+    const Node node{target_of(json), io::as_array(json.at("inputs")), names_in(json.at("outputs")),
                     source_of(json), module_of(json)};
     Results results;
     try {
@@ -161,13 +162,13 @@ NodeRecorder::Results NodeRecorder::record_operator(const Node& node, const Scop
   aten::Call call{.name = node.target, .source = source};
   call.no_grad = no_grad_;
   for (const Json& input : node.inputs) {
-    std::optional<aten::Argument> value = scope.read(input["arg"]);
+    std::optional<aten::Argument> value = scope.read(input.at("arg"));
     if (!value) return std::nullopt;
-    const Json* const kind = input.find("kind");
-    if (kind != nullptr && kind->integer() == kPositional && call.keywords.empty()) {
+    const Json* const kind = io::find_member(input, "kind");
+    if (kind != nullptr && io::as_integer(*kind) == kPositional && call.keywords.empty()) {
       call.arguments.push_back(std::move(*value));
     } else {
-      call.keywords.emplace_back(input["name"].string(), std::move(*value));
+      call.keywords.emplace_back(io::as_string(input.at("name")), std::move(*value));
     }
   }
   // An assertion on sizes is checked before anything runs.
@@ -276,7 +277,7 @@ NodeRecorder::Results NodeRecorder::record_wrapper(const Node& node, const Scope
   }
   const bool outer = no_grad_;
   if (trainable_ != nullptr && node.target.ends_with("set_grad_enabled")) {
-    no_grad_ = !node.inputs[0]["arg"]["as_bool"].boolean();
+    no_grad_ = !node.inputs[0].at("arg").at("as_bool").get<bool>();
   }
   Results results = record_region(*graph_in(*region), operands);
   no_grad_ = outer;
@@ -290,7 +291,7 @@ NodeRecorder::Results NodeRecorder::record_cond(const Node& node, const Scope& s
   }
   const Json& if_true = *graph_in(node.inputs[1]);
   const Json& if_false = *graph_in(node.inputs[2]);
-  const std::optional<aten::Argument> predicate = scope.read(node.inputs[0]["arg"]);
+  const std::optional<aten::Argument> predicate = scope.read(node.inputs[0].at("arg"));
   const Results operands = read_operands(node.inputs.subspan(3), scope);
   if (!predicate || !operands) {
     record_region(if_true, std::nullopt);
@@ -317,7 +318,7 @@ NodeRecorder::Results NodeRecorder::record_cond(const Node& node, const Scope& s
 }
 
 NodeRecorder::Results NodeRecorder::record_region(const Json& graph, const Results& operands) {
-  const std::vector<Name> inputs = names_in(graph["inputs"]);
+  const std::vector<Name> inputs = names_in(graph.at("inputs"));
   if (operands && operands->size() != inputs.size()) {
     fail(ErrorKind::Invalid, "the program is corrupt: a region takes {} values and is given {}",
          inputs.size(), operands->size());
@@ -333,7 +334,7 @@ NodeRecorder::Results NodeRecorder::record_region(const Json& graph, const Resul
   record(graph, scope);
   --depth_;
   aten::List results;
-  for (const Json& output : graph["outputs"].array()) {
+  for (const Json& output : io::as_array(graph.at("outputs"))) {
     std::optional<aten::Argument> value = scope.read(output);
     if (!value) return std::nullopt;
     results.push_back(std::move(*value));

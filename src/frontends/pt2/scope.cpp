@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "formats/json.h"
 #include "frontends/pt2/archive.h"
 #include "support/text.h"
 
@@ -27,34 +28,37 @@ bool holds_union(std::string_view tag) {
 }
 
 double read_real(const Json& value) {
-  if (!value.is<std::string>()) return value.real();
+  if (!value.is_string()) return value.get<double>();
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (value.string() == "Infinity") return kInfinity;
-  if (value.string() == "-Infinity") return -kInfinity;
-  return value.string() == "NaN" ? std::numeric_limits<double>::quiet_NaN() : value.real();
+  if (io::as_string(value) == "Infinity") return kInfinity;
+  if (io::as_string(value) == "-Infinity") return -kInfinity;
+  return io::as_string(value) == "NaN" ? std::numeric_limits<double>::quiet_NaN()
+                                       : value.get<double>();
 }
 
 std::string read_memory_format(const Json& code) {
   constexpr std::array kFormats = {"contiguous_format", "channels_last", "channels_last_3d",
                                    "preserve_format"};
-  if (code.integer() < 1 || code.integer() > std::ssize(kFormats)) {
-    fail(ErrorKind::Unsupported, "memory format number {} is not supported", code.integer());
+  if (io::as_integer(code) < 1 || io::as_integer(code) > std::ssize(kFormats)) {
+    fail(ErrorKind::Unsupported, "memory format number {} is not supported", io::as_integer(code));
   }
-  return kFormats[code.integer() - 1];
+  return kFormats[io::as_integer(code) - 1];
 }
 
 void collect_names(std::string_view tag, const Json& value, std::vector<Name>& names) {
   if (const auto inner = item_tag(tag)) {
-    for (const Json& item : value.array()) collect_names(*inner, item, names);
+    for (const Json& item : io::as_array(value)) collect_names(*inner, item, names);
   } else if (tag == "as_tensor") {
-    names.push_back({Name::Kind::Tensor, value["name"].string()});
+    names.push_back({Name::Kind::Tensor, io::as_string(value.at("name"))});
   } else if (!holds_union(tag)) {
     names.emplace_back();
-  } else if (const auto& [inner_tag, inner_value] = value.only_member(); inner_tag != "as_name") {
+  } else if (const auto& [inner_tag, inner_value] = io::only_member(value);
+             inner_tag != "as_name") {
     collect_names(inner_tag, inner_value, names);
   } else {
     const Name::Kind other = tag == "as_sym_bool" ? Name::Kind::Truth : Name::Kind::Real;
-    names.push_back({tag == "as_sym_int" ? Name::Kind::Integer : other, inner_value.string()});
+    names.push_back(
+        {tag == "as_sym_int" ? Name::Kind::Integer : other, io::as_string(inner_value)});
   }
 }
 
@@ -62,17 +66,21 @@ void collect_names(std::string_view tag, const Json& value, std::vector<Name>& n
 
 std::vector<Name> names_in(const Json& arguments) {
   std::vector<Name> names;
-  for (const Json& argument : arguments.array()) {
-    collect_names(argument.only_member().key, argument.only_member().value, names);
+  for (const Json& argument : io::as_array(arguments)) {
+    collect_names(io::only_member(argument).first, io::only_member(argument).second, names);
   }
   return names;
 }
 
 Name name_in(const Json& argument) {
   std::vector<Name> names;
-  collect_names(argument.only_member().key, argument.only_member().value, names);
+  collect_names(io::only_member(argument).first, io::only_member(argument).second, names);
   if (names.size() != 1) fail(ErrorKind::Invalid, "the program is corrupt: a value is a list");
   return names[0];
+}
+
+bool is_past_int64(const Json& number) {
+  return number.is_number_unsigned() && !std::in_range<std::int64_t>(number.get<std::uint64_t>());
 }
 
 DType dtype_of_number(Name::Kind kind) {
@@ -82,7 +90,7 @@ DType dtype_of_number(Name::Kind kind) {
 
 Scope::Scope(const Json& graph) {
   for (const char* table : {"tensor_values", "sym_int_values", "sym_bool_values"}) {
-    for (const auto& [name, description] : graph[table].object())
+    for (const auto& [name, description] : io::as_object(graph.at(table)))
       descriptions_[name] = &description;
   }
 }
@@ -105,13 +113,13 @@ const Json* Scope::description(const Name& name) const {
 }
 
 std::optional<aten::Argument> Scope::read(const Json& argument) const {
-  return read_tagged(argument.only_member().key, argument.only_member().value);
+  return read_tagged(io::only_member(argument).first, io::only_member(argument).second);
 }
 
 std::optional<aten::Argument> Scope::read_tagged(std::string_view tag, const Json& value) const {
   if (const auto inner = item_tag(tag)) {
     aten::List items;
-    for (const Json& item : value.array()) {
+    for (const Json& item : io::as_array(value)) {
       std::optional<aten::Argument> known = read_tagged(*inner, item);
       if (!known) return std::nullopt;
       items.push_back(std::move(*known));
@@ -119,17 +127,17 @@ std::optional<aten::Argument> Scope::read_tagged(std::string_view tag, const Jso
     return items;
   }
   if (holds_union(tag)) return read(value);
-  if (tag == "as_tensor") return value_of(value["name"].string());
-  if (tag == "as_name") return value_of(value.string());
+  if (tag == "as_tensor") return value_of(io::as_string(value.at("name")));
+  if (tag == "as_name") return value_of(io::as_string(value));
   if (tag == "as_none") return aten::Argument{};
-  if (tag == "as_bool") return value.boolean();
-  if (tag == "as_int" && value.is<std::uint64_t>()) return value.real();
-  if (tag == "as_int") return Size(value.integer());
+  if (tag == "as_bool") return value.get<bool>();
+  if (tag == "as_int" && is_past_int64(value)) return value.get<double>();
+  if (tag == "as_int") return Size(io::as_integer(value));
   if (tag == "as_float") return read_real(value);
-  if (tag == "as_string") return value.string();
+  if (tag == "as_string") return io::as_string(value);
   if (tag == "as_scalar_type") return read_dtype(value);
   if (tag == "as_memory_format") return read_memory_format(value);
-  if (tag == "as_layout") return std::string(value.integer() == 7 ? "strided" : "sparse");
+  if (tag == "as_layout") return std::string(io::as_integer(value) == 7 ? "strided" : "sparse");
   // A program that was exported on an accelerator runs here just as well.
   if (tag == "as_device") return std::string("cpu");
   fail(ErrorKind::Unsupported, "an argument of the kind {} is not supported", tag);

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "formats/json.h"
+#include "formats/json_fwd.h"
 #include "frontends/aten/argument.h"
 
 namespace firesteel::pt2 {
@@ -23,6 +23,8 @@ struct Name {
 // What a list of Arguments names, with lists flattened.
 std::vector<Name> names_in(const io::Json& arguments);
 Name name_in(const io::Json& argument);
+// An integer from 2^63 on.
+bool is_past_int64(const io::Json& number);
 // What holds a Python number of this kind.
 DType dtype_of_number(Name::Kind kind);
 

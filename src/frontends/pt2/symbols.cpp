@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "formats/json.h"
 #include "frontends/pt2/archive.h"
 #include "runtime/tensor/tensors.h"
 #include "support/text.h"
@@ -14,9 +15,11 @@ constexpr std::int64_t kTypicalSize = 16;
 
 Range declared_range(const io::Json& ranges, const std::string& name) {
   Range range;
-  if (const io::Json* declared = ranges.find(name)) {
-    if (const io::Json* low = declared->find("min_val")) range.low = low->integer();
-    if (const io::Json* high = declared->find("max_val")) range.high = high->integer();
+  if (const io::Json* declared = io::find_member(ranges, name)) {
+    if (const io::Json* low = io::find_member(*declared, "min_val"))
+      range.low = io::as_integer(*low);
+    if (const io::Json* high = io::find_member(*declared, "max_val"))
+      range.high = io::as_integer(*high);
   }
   if (range.low > range.high) fail(ErrorKind::Invalid, "the range of the size {} is empty", name);
   return range;
@@ -48,14 +51,15 @@ Size Symbols::evaluate(const std::string& expression,
 // Solves size = scale * symbol + offset for a symbol that is still unknown.
 void Symbols::define(aten::Recorder& recorder, const GivenSize& given, const io::Json& ranges,
                      std::int64_t smallest_size, bool derived) {
-  const io::Json* const expression = given.size->find("as_expr");
+  const io::Json* const expression = io::find_member(*given.size, "as_expr");
   if (expression == nullptr) return;
   std::set<std::string> unknown;
   Size trial = Size::parameter(static_cast<int>(list_.size()), {}, 0);
-  const Size size = evaluate((*expression)["expr_str"].string(), [&](const std::string& name) {
-    unknown.insert(name);
-    return trial;
-  });
+  const Size size =
+      evaluate(io::as_string(expression->at("expr_str")), [&](const std::string& name) {
+        unknown.insert(name);
+        return trial;
+      });
   if (unknown.size() != 1 || size.monomials().size() != 1) return;
   const std::int64_t scale = size.monomials()[0].coefficient;
   const std::int64_t offset = size.constant();
@@ -71,10 +75,10 @@ void Symbols::define(aten::Recorder& recorder, const GivenSize& given, const io:
     // there.
     range.low = std::min(std::max(range.low == 2 ? 1 : range.low, smallest_size), range.high);
   }
-  const io::Json* const hint = expression->find("hint");
+  const io::Json* const hint = io::find_member(*expression, "hint");
   std::int64_t example = kTypicalSize;
-  if (hint != nullptr && is_reasonable((*hint)["as_int"].integer())) {
-    example = ((*hint)["as_int"].integer() - offset) / scale;
+  if (hint != nullptr && is_reasonable(io::as_integer(hint->at("as_int")))) {
+    example = (io::as_integer(hint->at("as_int")) - offset) / scale;
   }
   example = std::clamp(example, range.low, range.high);
   by_name_[*unknown.begin()] = recorder.parameter(range, example);
@@ -82,10 +86,10 @@ void Symbols::define(aten::Recorder& recorder, const GivenSize& given, const io:
 }
 
 std::optional<Size> Symbols::size(const io::Json& size) {
-  const auto& [tag, value] = size.only_member();
-  if (tag == "as_int") return value.integer();
-  if (tag == "as_bool") return value.boolean() ? 1 : 0;
-  const auto [entry, is_new] = parsed_.try_emplace(value["expr_str"].string());
+  const auto& [tag, value] = io::only_member(size);
+  if (tag == "as_int") return io::as_integer(value);
+  if (tag == "as_bool") return value.get<bool>() ? 1 : 0;
+  const auto [entry, is_new] = parsed_.try_emplace(io::as_string(value.at("expr_str")));
   try {
     if (is_new) {
       entry->second = evaluate(entry->first, [](const std::string& name) -> Size {
@@ -99,12 +103,12 @@ std::optional<Size> Symbols::size(const io::Json& size) {
 }
 
 std::optional<Shape> Symbols::shape(const io::Json& sizes) {
-  if (sizes.array().size() > io::kMostAxes) {
-    fail(ErrorKind::Invalid, "a tensor has {} axes, and the limit is {}", sizes.array().size(),
-         io::kMostAxes);
+  if (io::as_array(sizes).size() > io::kMostAxes) {
+    fail(ErrorKind::Invalid, "a tensor has {} axes, and the limit is {}",
+         io::as_array(sizes).size(), io::kMostAxes);
   }
   Shape shape;
-  for (const io::Json& item : sizes.array()) {
+  for (const io::Json& item : io::as_array(sizes)) {
     const std::optional<Size> known = size(item);
     if (!known) return std::nullopt;
     shape.push_back(*known);
@@ -114,19 +118,19 @@ std::optional<Shape> Symbols::shape(const io::Json& sizes) {
 
 std::optional<aten::Expected> Symbols::describe(const io::Json& meta) {
   constexpr std::int64_t kStrided = 7;
-  if (meta["layout"].integer() != kStrided) {
+  if (io::as_integer(meta.at("layout")) != kStrided) {
     fail(ErrorKind::Unsupported, "sparse and opaque tensors are not supported");
   }
-  const DType dtype = read_dtype(meta["dtype"]);
-  std::optional<Shape> sizes = shape(meta["sizes"]);
+  const DType dtype = read_dtype(meta.at("dtype"));
+  std::optional<Shape> sizes = shape(meta.at("sizes"));
   if (!sizes) return std::nullopt;
   std::vector<std::int64_t> example;
   for (const Size& item : *sizes) example.push_back(item.hint());
   io::checked_byte_count(dtype, example);
 
   aten::Expected expected{{dtype, std::move(*sizes)}};
-  std::optional<Shape> strides = shape(meta["strides"]);
-  const std::optional<Size> offset = size(meta["storage_offset"]);
+  std::optional<Shape> strides = shape(meta.at("strides"));
+  const std::optional<Size> offset = size(meta.at("storage_offset"));
   if (strides && offset && strides->size() == example.size()) {
     expected.layout = {std::move(*strides), *offset};
   }

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "formats/json.h"
+#include "formats/json_fwd.h"
 #include "frontends/aten/recorder.h"
 #include "frontends/pt2/expression.h"
 #include "runtime/executable/signature.h"

@@ -3,9 +3,10 @@
 
 #include <cstdint>
 #include <string>
+#include <variant>
 #include <vector>
 
-#include "formats/json.h"
+#include "formats/json_fwd.h"
 
 namespace firesteel::pt2 {
 
@@ -18,7 +19,8 @@ struct Tree {
     Mapping,  // A dictionary, a dataclass or another class with named fields.
   };
   Kind kind = Kind::Leaf;
-  std::vector<io::Json> keys;  // One for each child: a string, or an integer such as a position.
+  // One for each child. An integer is a position, or the key of a dictionary.
+  std::vector<std::variant<std::int64_t, std::string>> keys;
   std::vector<Tree> children;
 };
 

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <memory>
 
+#include "formats/json.h"
 #include "frontends/exported/runner.h"
 #include "support/message.h"
 #include "support/text.h"
@@ -13,7 +14,7 @@
 namespace firesteel::cli {
 namespace {
 
-using io::Json;
+using Json = io::OrderedJson;
 
 constexpr double kMeasuredSeconds = 2;
 constexpr std::size_t kFewestRuns = 5;
@@ -82,22 +83,22 @@ Report bench(const Request& request) {
       1e3 * call.first_seconds(), percentile(0), percentile(0.5), percentile(0.9), percentile(0.99),
       percentile(1), seconds.size(), describe_bytes(peak_bytes), describe_bytes(packed_bytes),
       describe_bytes(workspace_bytes));
-  const Json::Object latency = {{"min", {percentile(0)}},
-                                {"p50", {percentile(0.5)}},
-                                {"p90", {percentile(0.9)}},
-                                {"p99", {percentile(0.99)}},
-                                {"max", {percentile(1)}}};
-  report.json = {{"threads", {std::int64_t{context.threads()}}},
-                 {"read_seconds", {read_seconds}},
-                 {"compile_seconds", {stages["compiling"]}},
-                 {"from_cache", {exported->from_cache()}},
-                 {"pack_seconds", {stages["packing"]}},
-                 {"first_call_ms", {1e3 * call.first_seconds()}},
-                 {"runs", {std::ssize(seconds)}},
-                 {"latency_ms", {latency}},
-                 {"peak_bytes", {peak_bytes}},
-                 {"packed_weight_bytes", {packed_bytes}},
-                 {"workspace_bytes", {workspace_bytes}}};
+  const Json latency = {{"min", percentile(0)},
+                        {"p50", percentile(0.5)},
+                        {"p90", percentile(0.9)},
+                        {"p99", percentile(0.99)},
+                        {"max", percentile(1)}};
+  report.json = io::dump(Json{{"threads", context.threads()},
+                              {"read_seconds", read_seconds},
+                              {"compile_seconds", stages["compiling"]},
+                              {"from_cache", exported->from_cache()},
+                              {"pack_seconds", stages["packing"]},
+                              {"first_call_ms", 1e3 * call.first_seconds()},
+                              {"runs", std::ssize(seconds)},
+                              {"latency_ms", latency},
+                              {"peak_bytes", peak_bytes},
+                              {"packed_weight_bytes", packed_bytes},
+                              {"workspace_bytes", workspace_bytes}});
   return report;
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "formats/json.h"
 #include "runtime/executable/context.h"
 #include "support/text.h"
 #include "tools/build_library/build_library.h"
@@ -13,7 +14,7 @@
 namespace firesteel::cli {
 namespace {
 
-using io::Json;
+using Json = io::OrderedJson;
 
 std::string choose_name(const Request& request) {
   std::string name = request.name;
@@ -51,15 +52,16 @@ Report build(const Request& request) {
                              .compile_threads = runtime::thread_count(request.threads),
                              .progress = show_progress});
   Report report;
+  Json json;
   for (const auto& [role, path, bytes] : files) {
     report.lines += text("{} ({})\n", path, describe_bytes(bytes));
-    report.json.emplace_back(role, Json{Json::Object{{"path", {path}}, {"bytes", {bytes}}}});
+    json[role] = {{"path", path}, {"bytes", bytes}};
   }
   report.lines +=
       text("Code for {}; the functions start with {}_.\n", join(cpus, std::identity()), name);
-  Json::Array listed;
-  for (const std::string& cpu : cpus) listed.push_back({cpu});
-  report.json.insert(report.json.end(), {{"name", {name}}, {"cpus", {listed}}});
+  json["name"] = name;
+  json["cpus"] = cpus;
+  report.json = io::dump(json);
   return report;
 }
 

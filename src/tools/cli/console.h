@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include "formats/json.h"
 #include "tools/report/units.h"
 
 namespace firesteel::cli {
@@ -12,7 +11,7 @@ namespace firesteel::cli {
 // What a command has to say, in both forms.
 struct Report {
   std::string lines;
-  io::Json::Object json;
+  std::string json;
 };
 
 // On a terminal, shows the activity until the next thing is printed.

@@ -1,6 +1,7 @@
 #include <exception>
 #include <new>
 
+#include "formats/json.h"
 #include "support/cleanup.h"
 #include "support/error.h"
 #include "support/stack.h"
@@ -28,7 +29,7 @@ int execute(int count, const char* const* words) {
   const auto give_up = [&](const std::string& message, int status) {
     print_message("error", message);
     if (request && request->json) {
-      print_result(to_string(io::Json{io::Json::Object{{"error", {message}}}}) + "\n");
+      print_result(io::dump(io::Json{{"error", message}}) + "\n");
     }
     return status;
   };
@@ -36,7 +37,7 @@ int execute(int count, const char* const* words) {
     request = parse_command_line(count, words);
     if (!request) return 0;
     const Report report = carry_out(*request);
-    print_result(request->json ? to_string(io::Json{report.json}) + "\n" : report.lines);
+    print_result(request->json ? report.json + "\n" : report.lines);
     return 0;
   } catch (const UsageError& error) {
     return give_up(text("{}\nRun 'firesteel --help' or 'firesteel COMMAND --help' for examples.",

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "formats/files.h"
+#include "formats/json.h"
 #include "frontends/exported/convert.h"
 #include "frontends/exported/runner.h"
 #include "support/message.h"
@@ -15,7 +16,7 @@
 namespace firesteel::cli {
 namespace {
 
-using io::Json;
+using Json = io::OrderedJson;
 
 struct Destination {
   std::string path;
@@ -93,7 +94,7 @@ std::string preview(const Tensor& tensor) {
 Report describe_outputs(std::span<const Destination> destinations,
                         std::span<const runtime::Port> ports, std::span<const Tensor> outputs) {
   Report report;
-  Json::Array described;
+  Json described = Json::array();
   std::vector<std::string> unwritten;
   for (int port = 0; port < std::ssize(ports); ++port) {
     const Tensor& tensor = outputs[port];
@@ -105,18 +106,16 @@ Report describe_outputs(std::span<const Destination> destinations,
     report.lines +=
         io::concatenate(ports[port].name, ": ", tensor.dtype(), tensor.shape(),
                         is_written ? " -> " + written->path : " =" + preview(tensor), "\n");
-    Json::Array shape;
-    for (const std::int64_t size : tensor.shape()) shape.push_back({size});
-    described.push_back({Json::Object{{"name", {ports[port].name}},
-                                      {"dtype", {std::string(name_of(tensor.dtype()))}},
-                                      {"shape", {shape}},
-                                      {"file", is_written ? Json{written->path} : Json{}}}});
+    described.push_back({{"name", ports[port].name},
+                         {"dtype", name_of(tensor.dtype())},
+                         {"shape", tensor.shape()},
+                         {"file", is_written ? Json(written->path) : Json()}});
   }
   if (!destinations.empty() && !unwritten.empty()) {
     print_message("note", text("not written: {}. An .npz or .safetensors file takes every output",
                                join(unwritten, std::identity())));
   }
-  report.json = {{"outputs", {described}}};
+  report.json = io::dump(Json{{"outputs", described}});
   return report;
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "compiler/details.h"
+#include "formats/json.h"
 #include "runtime/plan/schedule.h"
 #include "support/text.h"
 #include "tools/report/units.h"
@@ -11,7 +12,7 @@
 namespace firesteel::report {
 namespace {
 
-using io::Json;
+using Json = io::OrderedJson;
 
 constexpr std::size_t kMostGroups = 8;
 constexpr std::size_t kMostNotices = 5;
@@ -68,41 +69,40 @@ std::string list_groups(const Report& report) {
 
 template <typename Item, typename Convert>
 Json array_of(const std::vector<Item>& items, Convert convert) {
-  Json::Array array;
-  for (const Item& item : items) array.push_back({convert(item)});
-  return {std::move(array)};
+  Json array = Json::array();
+  for (const Item& item : items) array.push_back(convert(item));
+  return array;
 }
 
-Json::Object notice_to_json(const Notice& notice) {
-  return {{"what", {notice.what}}, {"source", {notice.source}}};
+Json notice_to_json(const Notice& notice) {
+  return {{"what", notice.what}, {"source", notice.source}};
 }
 
-Json::Object operator_to_json(const Operator& given) {
-  return {{"name", {given.name}}, {"source", {given.source}}};
+Json operator_to_json(const Operator& given) {
+  return {{"name", given.name}, {"source", given.source}};
 }
 
-Json::Object stop_to_json(const Stop& stop) {
-  return {{"reader", stop.reader < 0 ? Json{} : Json{std::int64_t{stop.reader}}},
-          {"reason", {stop.reason}}};
+Json stop_to_json(const Stop& stop) {
+  return {{"reader", stop.reader < 0 ? Json() : Json(stop.reader)}, {"reason", stop.reason}};
 }
 
-Json::Object kernel_to_json(const Kernel& kernel) {
+Json kernel_to_json(const Kernel& kernel) {
   const Usage& usage = kernel.usage;
-  return {{"name", {kernel.name}},
-          {"source", {kernel.source}},
+  return {{"name", kernel.name},
+          {"source", kernel.source},
           {"operators", array_of(kernel.operators, operator_to_json)},
           {"stops", array_of(kernel.stops, stop_to_json)},
-          {"schedule", {kernel.schedule}},
-          {"runs", {std::int64_t{usage.runs}}},
-          {"seconds", {usage.seconds}},
-          {"flops", {usage.flops}},
-          {"bytes", {usage.bytes}},
-          {"share_of_limit", {usage.share_of_limit()}},
-          {"bound", {std::string(name_of(usage.bound()))}},
-          {"is_vectorised", {kernel.is_vectorised}},
-          {"tasks", {kernel.tasks}},
-          {"most_threads", {runtime::most_threads(kernel.tasks, kernel.work)}},
-          {"work", {kernel.work}}};
+          {"schedule", kernel.schedule},
+          {"runs", usage.runs},
+          {"seconds", usage.seconds},
+          {"flops", usage.flops},
+          {"bytes", usage.bytes},
+          {"share_of_limit", usage.share_of_limit()},
+          {"bound", name_of(usage.bound())},
+          {"is_vectorised", kernel.is_vectorised},
+          {"tasks", kernel.tasks},
+          {"most_threads", runtime::most_threads(kernel.tasks, kernel.work)},
+          {"work", kernel.work}};
 }
 
 }  // namespace
@@ -172,23 +172,23 @@ std::string summarize(const Report& report) {
   return report.groups.empty() ? all : all + "\n" + list_groups(report);
 }
 
-Json::Object to_json(const Report& report) {
+std::string to_json(const Report& report) {
   const Subject& subject = report.subject;
-  Json::Object stages;
-  for (const auto& [stage, seconds] : subject.compile_times) stages.push_back({stage, {seconds}});
-  return {{"threads", {std::int64_t{subject.threads}}},
-          {"graphs", {std::int64_t{subject.graph_count}}},
-          {"graph_breaks", array_of(subject.breaks, notice_to_json)},
-          {"fallbacks", array_of(subject.fallbacks, notice_to_json)},
-          {"operators", {std::int64_t{report.operator_count}}},
-          {"vectorised_share", {report.vectorised_share()}},
-          {"arena_bytes", {report.arena_bytes}},
-          {"stage_seconds", {std::move(stages)}},
-          {"call_seconds", {report.call_seconds}},
-          {"kernel_seconds", {report.total.seconds}},
-          {"peak_flops_per_second", {report.limits.flops_per_second}},
-          {"memory_bytes_per_second", {report.limits.memory_bandwidth()}},
-          {"kernels", array_of(report.kernels, kernel_to_json)}};
+  Json stages = Json::object();
+  for (const auto& [stage, seconds] : subject.compile_times) stages[stage] = seconds;
+  return io::dump(Json{{"threads", subject.threads},
+                       {"graphs", subject.graph_count},
+                       {"graph_breaks", array_of(subject.breaks, notice_to_json)},
+                       {"fallbacks", array_of(subject.fallbacks, notice_to_json)},
+                       {"operators", report.operator_count},
+                       {"vectorised_share", report.vectorised_share()},
+                       {"arena_bytes", report.arena_bytes},
+                       {"stage_seconds", stages},
+                       {"call_seconds", report.call_seconds},
+                       {"kernel_seconds", report.total.seconds},
+                       {"peak_flops_per_second", report.limits.flops_per_second},
+                       {"memory_bytes_per_second", report.limits.memory_bandwidth()},
+                       {"kernels", array_of(report.kernels, kernel_to_json)}});
 }
 
 }  // namespace firesteel::report

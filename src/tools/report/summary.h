@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "formats/json.h"
 #include "tools/report/report.h"
 
 namespace firesteel::report {
@@ -17,6 +16,6 @@ std::vector<StageTime> main_stages(const Report& report);
 // Names from the model reach no terminal as commands.
 std::string summarize(const Report& report);
 
-io::Json::Object to_json(const Report& report);
+std::string to_json(const Report& report);
 
 }  // namespace firesteel::report

@@ -38,7 +38,7 @@ std::vector<NamedTensor> samples(Format format) {
   if (format == Format::Npy) return {{"", counting(DType::Int16, {2, 3})}};
   return {{"one \"byte\"", counting(DType::Bool, {})},
           {"wide", counting(DType::Float64, {3})},
-          {"empty", counting(DType::Float16, {2, 0})}};
+          {"zero", counting(DType::Float16, {2, 0})}};
 }
 
 TEST(TensorFiles, ComeBackAsTheyWereWritten) {
@@ -101,11 +101,23 @@ TEST(PublicTensor, RefusesWhatItCannotStandFor) {
               ThrowsMessage<Error>(HasSubstr("holds float32, not float64")));
 }
 
-TEST(Json, KeepsOrderAndWideIntegers) {
-  const std::string text = R"({"b": [9223372036854775807, 0.5, null], "a": {"\n": true}})";
-  EXPECT_EQ(to_string(parse_json(text)), text);
-  EXPECT_THROW(parse_json("9223372036854775808").integer(), Error);
+TEST(Json, WhatIsMalformedOrAmbiguousIsAnError) {
+  const Json json =
+      parse_json(R"({"a": [9223372036854775807, 9223372036854775808, 0.5], "\"[:": 1})");
+  EXPECT_EQ(as_integer(json.at("a").at(0)), 9223372036854775807);
+  EXPECT_THROW(as_integer(json.at("a").at(1)), Error);
+  EXPECT_THROW(as_integer(json.at("a").at(2)), Error);
+  EXPECT_THAT([&] { return json.at("b"); }, ThrowsMessage<Error>(HasSubstr("'b' not found")));
+  EXPECT_THROW(json["b"], Error);
   EXPECT_THROW(parse_json("[1] 2"), Error);
+  EXPECT_THROW(parse_json(R"({"a": 1, "a": 2})"), Error);
+}
+
+TEST(Json, NestsUpToItsLimit) {
+  const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+  EXPECT_TRUE(parse_json(nested(kMostJsonDepth)).is_array());
+  EXPECT_TRUE(parse_json('"' + nested(kMostJsonDepth + 1) + '"').is_string());
+  EXPECT_THROW(parse_json(nested(kMostJsonDepth + 1)), Error);
 }
 
 }  // namespace
