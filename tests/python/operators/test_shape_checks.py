@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 ERRORS = (RuntimeError, IndexError, ValueError)
 
-# Where the table takes more than eager, it broadcasts a size of 1 or reads no element.
+# Here the table takes more than eager: it broadcasts an operand, or has no use for it.
 LENIENT = """diff index_add index_reduce.amax index_reduce.amin index_reduce.mean index_reduce.prod
     index_put _unsafe_masked_index_put_accumulate _softmax_backward_data"""
 EAGER_CRASHES = ("_segment_reduce", "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu")

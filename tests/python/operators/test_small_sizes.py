@@ -10,7 +10,7 @@ import pytest
 import torch
 from agreement import Reference
 from expectations import SKIPS
-from samples import ENTRIES, SEED, Sample, inputs_of, is_selected
+from samples import ENTRIES, SCOPE, SEED, Sample, inputs_of, is_selected
 from torch.export import Dim
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
@@ -172,7 +172,7 @@ def test_an_export_is_right_or_refused(name, tmp_path):
         pytest.skip(SKIPS.get(name, "NumPy has no bfloat16"))
     entry = ENTRIES[name]
     dtypes = [d for d in (torch.float32, torch.int64) if d in entry.supported_dtypes("cpu")]
-    count = 1 if isinstance(entry, UnaryUfuncInfo | BinaryUfuncInfo) else 2
+    count = 1 if SCOPE == "slice" or isinstance(entry, UnaryUfuncInfo | BinaryUfuncInfo) else 2
     outcomes = collections.Counter()
     for sample in choose_samples(name, dtypes[0], count) if dtypes else []:
         outcomes.update(sweep(name, sample, tmp_path / "model.pt2"))
