@@ -1,8 +1,11 @@
-from collections.abc import Iterator
+import gc
+from collections.abc import Callable, Iterator
 
 import pytest
 import torch
 from slices import SLICE
+
+from firesteel._execution.weights import frozen_weights
 
 pytest.register_assert_rewrite("harness", "training_harness")
 
@@ -32,3 +35,11 @@ def fresh_dynamo() -> Iterator[None]:
 def without_gradients() -> Iterator[None]:
     with torch.no_grad():
         yield
+
+
+@pytest.fixture
+def prepared_bytes(fresh_dynamo: None) -> Callable[[], int]:
+    """How much has been prepared from frozen weights since the test began, and is still held."""
+    gc.collect()
+    before = frozen_weights.store.bytes
+    return lambda: frozen_weights.store.bytes - before

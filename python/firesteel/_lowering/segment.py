@@ -12,12 +12,14 @@ from torch._ops import OpOverload
 from torch.utils._sympy import functions
 
 from firesteel import _core
+from firesteel._lowering.int4_layout import int4_layout
 from firesteel._tracing.metadata import DTYPES
 from firesteel._tracing.tape import Call, Integer, Literal, Meta, Slot, Storage, Symbolic, leaves
 
 _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 # A size that depends on the data has no example. This only chooses schedules.
 _UNKNOWN_SIZE_HINT = 64
+_PRODUCT_OF_NIBBLES = torch.ops.aten._weight_int4pack_mm_for_cpu.default
 
 _FOLDS: dict[type, Callable[[_core.Size, _core.Size], _core.Size]] = {
     sympy.Add: operator.add,
@@ -88,10 +90,13 @@ class Segment:
         if call.result is None:
             results = []
         storages = [slot.storage for slot in call.reads]
+        keywords = {name: self._argument(value) for name, value in call.kwargs.items()}
+        if call.operator is _PRODUCT_OF_NIBBLES:
+            keywords |= int4_layout()
         handles = self._recorder.call(
             name_of(call.operator),
             [self._argument(value) for value in call.args],
-            {name: self._argument(value) for name, value in call.kwargs.items()},
+            keywords,
             [
                 self._describe(slot.meta, slot.storage in storages) if type(slot) is Slot else None
                 for slot in results

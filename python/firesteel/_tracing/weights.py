@@ -4,14 +4,21 @@ Dynamo's own mark, for static inputs, promises only an address. It is also on ev
 is a Parameter. So this goes by how the program reached the tensor.
 """
 
+from collections.abc import Collection
+
 import torch
 from torch._dynamo.source import LocalSource, NNModuleSource
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput, SubclassGetAttrAOTInput
 from torch._guards import ChainedSource, Source
-from torch.fx import Node
+from torch.fx import GraphModule, Node
+
+_IS_WEIGHT = "firesteel_is_weight"
 
 
 def is_weight(node: Node) -> bool:
     """Whether a placeholder or an attribute is a module's tensor, or a captured Parameter."""
+    if _IS_WEIGHT in node.meta:
+        return True
     source = _source_of(node)
     while isinstance(source, ChainedSource):
         if isinstance(source, NNModuleSource):
@@ -20,6 +27,16 @@ def is_weight(node: Node) -> bool:
     if source is None or (isinstance(source, LocalSource) and source.is_input):
         return False
     return isinstance(node.meta.get("example_value"), torch.nn.Parameter)
+
+
+def mark_weights(derived: GraphModule, positions: Collection[int]) -> None:
+    """In a graph of AOTAutograd's, marks those arguments of Dynamo's and the tensors in them."""
+    for node in derived.graph.find_nodes(op="placeholder"):
+        origin = node.meta.get("desc")
+        while isinstance(origin, SubclassGetAttrAOTInput):
+            origin = origin.base
+        if isinstance(origin, PlainAOTInput) and origin.idx in positions:
+            node.meta[_IS_WEIGHT] = True
 
 
 def _source_of(node: Node) -> Source | None:

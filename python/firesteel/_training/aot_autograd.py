@@ -19,6 +19,7 @@ from firesteel import _core, _fallback
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
 from firesteel._tracing.metadata import example_of, storage_identity
+from firesteel._tracing.weights import is_weight, mark_weights
 from firesteel._tracing.writes import written_arguments
 from firesteel._training.absent_upstreams import (
     can_pass_absent_upstreams,
@@ -46,16 +47,22 @@ def compile_through_aot_autograd(
             return compile_part(graph)
 
     def compile_stage(stage: GraphModule, inputs: Sequence[object]) -> Runner:
+        weights = _constant_weights(stage, training)
+
+        def compile_derived(graph: GraphModule, _: object) -> Runner:
+            mark_weights(graph, weights)
+            return _boxed(graph, compile_pass)
+
+        route = aot_autograd(
+            fw_compiler=compile_derived,
+            partition_fn=_partition,
+            keep_inference_input_mutations=True,
+        )
         run: Runner = route(stage, inputs)
         passes_none = training and can_pass_absent_upstreams(stage)
         return passing_absent_upstreams(run) if passes_none else run
 
     written, others = _tensor_positions(module)
-    route = aot_autograd(
-        fw_compiler=lambda graph, _: _boxed(graph, compile_pass),
-        partition_fn=_partition,
-        keep_inference_input_mutations=True,
-    )
     try:
         with timed_stage("AOTAutograd"):
             run = compile_in_stages(module, example_inputs, compile_stage)
@@ -78,6 +85,17 @@ def compile_through_aot_autograd(
         return (detour if is_real and _core.any_overlap(*groups) else run)(*args)
 
     return run_unless_overlapping
+
+
+def _constant_weights(module: GraphModule, training: bool) -> set[int]:
+    """The arguments that `freeze` may treat as constants."""
+    return {
+        position
+        for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
+        if isinstance(example := example_of(node), torch.Tensor)
+        and is_weight(node)
+        and not (training and example.requires_grad)
+    }.difference(written_arguments(module))
 
 
 def _tensor_positions(module: GraphModule) -> tuple[list[int], list[int]]:

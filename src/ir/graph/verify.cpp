@@ -242,7 +242,9 @@ class NodeChecker {
     require(format.left_zero == 0 || format.right_zero == 0, "both sides have a zero point");
     require(!format.has_nibbles || (format.group > 0 && node_.primitive == Primitive::MatMul),
             "only a matmul in groups takes nibbles");
-    const std::array dtypes = {DType::Float32, kDtypeOfRightScales, kDtypeOfGroupSums};
+    const bool has_halves = format.group > 0 && is_half(operand(3).dtype);
+    const std::array dtypes = {DType::Float32, has_halves ? operand(3).dtype : DType::Float32,
+                               kDtypeOfGroupSums};
     for (int i = 2; i < count(); ++i) {
       const int side = format.side_of(i);
       Shape groups = operand(side).shape;

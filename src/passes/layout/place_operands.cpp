@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/graph/quantized_weights.h"
 #include "passes/layout/planner.h"
 
 namespace firesteel::loop {
@@ -89,7 +90,12 @@ void LayoutPlanner::place_matmul(NodeId id) {
       format_in(own.attributes).is_narrow() || costs_.wants_contiguous_rows(own.type.shape.back());
   const Placement left =
       strided(own.operands[0], wants_rows ? std::optional(own.type.rank() - 1) : std::nullopt);
-  const std::optional<Placement> right = place_weights(own.operands[1]);
+  std::optional<Placement> right;
+  if (const auto bytes = quantized_weights_of(graph_, own); bytes && is_view_of_memory(*bytes)) {
+    place_tables_in(own.operands[1]);
+  } else {
+    right = place_weights(own.operands[1]);
+  }
   finish_product({.node = id, .operands = {left, right}});
 }
 

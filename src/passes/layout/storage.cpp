@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ir/graph/ops.h"
+#include "ir/graph/quantized_weights.h"
 #include "support/hash.h"
 
 namespace firesteel::loop {
@@ -73,11 +74,12 @@ bool widens_half(const Graph& graph, const Node& node) {
          node.type.dtype == DType::Float32;
 }
 
-// What node `id`, which is asked for with `own`, asks of one of its operands.
-Demand demand_on_operand(const Graph& graph, NodeId id, int position, Demand own) {
+// What node `id`, which is asked for with `own`, asks of one of its operands. If it `widens`, its
+// first operand is in memory in its stead.
+Demand demand_on_operand(const Graph& graph, NodeId id, int position, Demand own, bool widens) {
   const Node& node = graph.nodes[id];
   if (family_of(node) == Family::Elementwise) {
-    own.in_memory = own.in_memory && widens_half(graph, node);
+    own.in_memory = own.in_memory && widens && position == 0;
     return own;
   }
   if (node.primitive == Primitive::Gather && position > 0) {
@@ -157,6 +159,7 @@ Storage choose_storage(const Graph& graph, const CostModel& costs) {
   const auto count = static_cast<NodeId>(graph.nodes.size());
   std::vector<Demand> demands(count);
   std::vector<bool> stored(count);
+  const std::vector<bool> dequantizes = dequantizing_nodes(graph);
   std::uint64_t root_context = 0;
   for (const NodeId root : graph.roots()) demands[root].merge({.context = root_context += 2});
 
@@ -168,12 +171,12 @@ Storage choose_storage(const Graph& graph, const CostModel& costs) {
     const bool computes = family_of(node) == Family::Elementwise ||
                           node.primitive == Primitive::Gather || joins_halves(graph, node, costs);
     const bool wanted = demand.shared || demand.repeated || demand.in_memory;
-    stored[id] = must_store(graph, node, costs) ||
-                 (computes && wanted && !widens_half(graph, node)) ||
+    const bool widens = widens_half(graph, node) || dequantizes[id];
+    stored[id] = must_store(graph, node, costs) || (computes && wanted && !widens) ||
                  (is_padding(graph, node) && demand.in_memory);
     if (stored[id]) demand = {.context = mix(0, id) | 1};
     for (int i = 0; i < std::ssize(node.operands); ++i) {
-      demands[node.operands[i]].merge(demand_on_operand(graph, id, i, demand));
+      demands[node.operands[i]].merge(demand_on_operand(graph, id, i, demand, widens));
     }
   }
 

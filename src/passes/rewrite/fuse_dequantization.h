@@ -1,7 +1,11 @@
-// Static int8: a product of two dequantised operands is taken on their integers, exactly, and
-// scaled afterwards.
+// Keeps what a model has quantised in bytes. A product of two dequantised operands is taken on
+// their integers, exactly, and scaled afterwards:
 //
 //   matmul(float(a - za) * sa, float(b - zb) * sb)   ->   float(matmul(a - za, b - zb)) * sa * sb
+//
+// Frozen weights may have a zero point and a scale for each group. If only the weights are bytes,
+// they get the shortest form that ir/graph/quantized_weights.h describes. A gather picks its bytes
+// first, and dequantises only those.
 #pragma once
 
 #include "ir/graph/dot.h"

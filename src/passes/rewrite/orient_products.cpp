@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/graph/quantized_weights.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/rebuild.h"
 
@@ -68,7 +69,8 @@ Graph orient_products(const Graph& graph) {
       graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
         const Node& node = graph.nodes[id];
         const int rank = node.type.rank();
-        if (format_in(node.attributes).is_narrow()) return std::nullopt;
+        if (format_in(node.attributes).is_narrow() || quantized_weights_of(graph, node))
+          return std::nullopt;
         if (node.primitive == Primitive::MatMul && wanted[id] == rank - 2) {
           return turned(matmul(turned(operands[1]), turned(operands[0])));
         }

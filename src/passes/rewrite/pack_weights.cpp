@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph/products.h"
+#include "ir/graph/quantized_weights.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/frozen.h"
 #include "passes/rewrite/rebuild.h"
@@ -182,7 +183,7 @@ Graph pack_weights(const Graph& graph, const CostModel& costs) {
   return rebuild(graph,
                  [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
                    const Node& node = graph.nodes[id];
-                   if (frozen[id]) return std::nullopt;
+                   if (frozen[id] || quantized_weights_of(graph, node)) return std::nullopt;
                    if (node.primitive == Primitive::MatMul) {
                      return pack_matmul(node, {operands.begin(), operands.end()},
                                         repeats_frozen(graph, frozen, node.operands[1]), costs);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/graph/print.h"
+#include "ir/graph/quantized_weights.h"
 #include "passes/rewrite/frozen.h"
 #include "passes/rewrite/rebuild.h"
 
@@ -46,6 +47,7 @@ bool is_worth_storing(const Graph& graph, const Node& node, std::int64_t source_
 std::vector<NodeId> choose_stored(const Graph& graph, const std::vector<bool>& frozen,
                                   std::span<const NodeId> must_store) {
   const std::vector<std::int64_t> source_bytes = largest_sources(graph, frozen);
+  const std::vector<bool> dequantizes = dequantizing_nodes(graph);
   std::vector<bool> forced(graph.nodes.size());
   for (const NodeId id : must_store) forced[id] = graph.nodes[id].primitive != Primitive::Input;
   std::vector<bool> read_by_main(graph.nodes.size());
@@ -55,8 +57,8 @@ std::vector<NodeId> choose_stored(const Graph& graph, const std::vector<bool>& f
   for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
     if (!read_by_main[id]) continue;
     const Node& node = graph.nodes[id];
-    if (frozen[id] &&
-        (forced[id] || is_materialized(node) || is_worth_storing(graph, node, source_bytes[id]))) {
+    if (frozen[id] && (forced[id] || is_materialized(node) ||
+                       (!dequantizes[id] && is_worth_storing(graph, node, source_bytes[id])))) {
       stored.push_back(id);
     } else {
       for (const NodeId operand : node.operands) read_by_main[operand] = true;

@@ -2,8 +2,9 @@
 //
 //   x + broadcast(exp(w))   ->   prepare: p = exp(w)   main: x + broadcast(p)
 //
-// Views, widening casts and what depends on no frozen input stay in `main`, since storing them
-// would cost more memory traffic than it saves; so do values far larger than their sources.
+// Views, widening casts, a product's dequantisation and what depends on no frozen input stay in
+// `main`, since storing them would cost more memory traffic than it saves; so do values far larger
+// than their sources.
 #pragma once
 
 #include <span>

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ir/graph/products.h"
+#include "ir/graph/quantized_weights.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/frozen.h"
 #include "passes/rewrite/rebuild.h"
@@ -150,7 +151,7 @@ Graph use_bfloat16(const Graph& graph, const std::optional<Dot>& dot, Rounding r
         }
         if ((node.primitive != Primitive::MatMul && node.primitive != Primitive::Convolution) ||
             node.type.dtype != DType::Float32 || format_in(node.attributes).is_narrow() ||
-            frozen[id]) {
+            frozen[id] || quantized_weights_of(graph, node)) {
           return std::nullopt;
         }
         const bool is_frozen = repeats_frozen(graph, frozen, node.operands[1]);

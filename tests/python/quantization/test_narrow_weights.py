@@ -5,16 +5,6 @@ import torch
 from harness import check
 from torch import nn
 
-from firesteel import _core
-
-
-@pytest.fixture
-def allocated(monkeypatch):
-    """The bytes of each value that is prepared from frozen weights."""
-    sizes, allocate = [], _core.Allocation
-    monkeypatch.setattr(_core, "Allocation", lambda size: sizes.append(size) or allocate(size))
-    return sizes
-
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize(
@@ -24,10 +14,10 @@ def allocated(monkeypatch):
         (lambda: nn.Conv2d(64, 192, 3, bias=False), (1, 64, 18, 18)),
     ],
 )
-def test_frozen_halves_stay_halves(allocated, layer, shape, dtype):
+def test_frozen_halves_stay_halves(prepared_bytes, layer, shape, dtype):
     model = layer().to(dtype)
     check(model, (torch.randn(shape, dtype=dtype),), freeze=True, tolerance=0.02)
-    assert allocated == [model.weight.nbytes]
+    assert prepared_bytes() == model.weight.nbytes
 
 
 @pytest.mark.parametrize("rows", [1, 5, 30])
@@ -44,10 +34,10 @@ def test_live_halves_are_not_copied(rows, capfd, monkeypatch):
     ("options", "bytes_each"), [({"freeze": True}, 4), ({"quantize": "int8"}, 17 / 16)]
 )
 @torch.no_grad()
-def test_one_copy_serves_every_number_of_rows(allocated, options, bytes_each):
+def test_one_copy_serves_every_number_of_rows(prepared_bytes, options, bytes_each):
     model = nn.Linear(192, 384, bias=False)
     compiled = torch.compile(model, backend="firesteel", options=options | {"fallback": False})
     for rows in (24, 1, 130, 3):
         x = torch.randn(1, rows, 192)
         torch.testing.assert_close(compiled(x), model(x), rtol=0, atol=0.05)
-    assert allocated == [model.weight.numel() * bytes_each]
+    assert prepared_bytes() == model.weight.numel() * bytes_each

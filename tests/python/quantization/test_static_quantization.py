@@ -43,7 +43,7 @@ class Quantized(nn.Module):
 def test_products_are_taken_on_the_integers(function, weights, shape, freeze, capfd, monkeypatch):
     monkeypatch.setenv("FIRESTEEL_LOG", "loops")
     check(Quantized(function, *weights), (torch.randn(shape),), freeze=freeze, tolerance=1e-5)
-    assert re.search(r"of (pairs|\w+_quads)", capfd.readouterr().err)
+    assert re.search(r"by \w+\(\d+\) over", capfd.readouterr().err)
 
 
 def test_a_depthwise_convolution_is_right_too():

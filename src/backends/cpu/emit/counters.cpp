@@ -73,7 +73,17 @@ void Counters::pop() {
 }
 
 bool Counters::varies(const Size& size) const {
-  return strip_.lanes > 1 && depends_on(size, lane_counter_);
+  if (strip_.lanes == 1 || !depends_on(size, lane_counter_)) return false;
+  if (!strip_.is_aligned) return true;
+  // An aligned strip lies within one group of any multiple of its lanes.
+  const auto differs = [&](const AtomRef& atom) {
+    const bool is_group = atom->kind == Atom::Kind::FloorDivide && atom->left == lane_counter_ &&
+                          atom->right.is_constant() && atom->right.constant() % strip_.lanes == 0;
+    return !is_group && depends_on(Size(atom), lane_counter_);
+  };
+  return std::ranges::any_of(size.monomials(), [&](const Monomial& monomial) {
+    return std::ranges::any_of(monomial.factors, differs);
+  });
 }
 
 std::optional<Size> Counters::lane_stride(const Size& size) const {

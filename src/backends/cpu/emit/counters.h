@@ -13,7 +13,10 @@ namespace firesteel::cpu {
 struct Strip {
   int lanes = 1;
   vector_ir::Register mask;  // The lanes within the loop's extent. Missing if all are.
+  bool is_aligned = false;   // The first value is known to be a multiple of the lanes.
 };
+
+inline Strip aligned_strip(int lanes) { return {.lanes = lanes, .is_aligned = true}; }
 
 class Counters {
  public:

@@ -69,12 +69,17 @@ void pack_panel(Emitter& emitter, const loop::TermRef& term, const Span& depth,
   const int lanes = product_lanes(term->dtype, emitter.target());
   const bool whole_panels = column.extent.known_divisor() % width == 0;
   const Register columns = emitter.index(column.extent);
-  if (runs_along(term, depth.loop.counter) && !runs_along(term, column.counter)) {
+  // Beside such a load there may be others, of the scales of its groups.
+  const bool runs_along_depth = std::ranges::any_of(loads_in(term), [&](const loop::TermRef& load) {
+    return runs_along(load, depth.loop.counter);
+  });
+  if (runs_along_depth && !runs_along(term, column.counter)) {
     const auto read = [&](Register across, Register along, int count) {
       const Register wanted = first_column + across;
       const auto at_column =
           emitter.bind(column.counter, whole_panels ? wanted : min(wanted, columns - 1));
-      const auto at_depth = emitter.bind(depth.loop.counter, depth.first + along, {count});
+      const auto at_depth =
+          emitter.bind(depth.loop.counter, depth.first + along, aligned_strip(count));
       return emitter.wide_value(term);
     };
     const auto write = [&](Register across, Register along, Register elements) {

@@ -77,6 +77,7 @@ Streams FewRows::possible_streams(const TiledProduct& product, bool packs_right)
   if (*step == 1 && product.left_stride() == 1 && depth.extent % product.shape.lanes == 0) {
     return Streams::AlongDepth;
   }
+  if (product.computes_right()) return Streams::None;
   const bool has_whole_panels = product.column.extent % width == 0;
   return has_whole_panels && stride_along(right.offset(), product.column.counter) == Size(1)
              ? Streams::AlongColumns
@@ -187,7 +188,8 @@ void FewRows::multiply_along_depth(const Span& numbers, int height) const {
     for (int i = 0; i < height * streams; ++i) {
       totals.emplace_back(builder.constant({plan_.right->dtype, lanes}, std::int64_t{0}));
     }
-    for_each_strip(emitter_, whole(emitter_, plan_.depth[0]), {lanes, lanes}, [&] {
+    builder.loop(0, emitter_.index(plan_.depth[0].extent), lanes, [&](Register first) {
+      const auto at_depth = emitter_.bind(plan_.depth[0].counter, first, aligned_strip(lanes));
       std::vector<Register> lefts(height);
       for (int i = 0; i < height; ++i) {
         lefts[i] = read(plan_.left, plan_.row, min(first_row + i, rows - 1));

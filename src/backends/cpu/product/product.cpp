@@ -37,6 +37,7 @@ TileWork work_of(const ProductPlan& plan, const Target& target) {
       .adds = plan.splits_depth(),
       .dot = plan.dot,
       .format = plan.format};
+  if (plan.has_groups()) work.right_scale_dtype = plan.right_scale->dtype;
   if (plan.prefetch == Prefetch::Stream) {
     const Size lines =
         ceil_divide(2 * plan.panel_row_bytes(),

@@ -74,7 +74,7 @@ void require_dense_scales(const TiledProduct& product) {
 }
 
 TermRef find_panels(const TiledProduct& product, const loop::Program& program) {
-  if (product.interleaves()) return nullptr;
+  if (product.interleaves() || product.computes_right()) return nullptr;
   const int width = product.shape.width();
   const TermRef panels = in_panels(product, product.right);
   const Term& load = stored(panels);
@@ -109,6 +109,10 @@ TileShape ProductLoops::tile_of(const ProductSchedule& schedule, const Target& t
 
 bool ProductLoops::can_be_repacked() const {
   return !has_groups() && stride_along(stored(right).offset(), column.counter);
+}
+
+bool ProductLoops::computes_right() const {
+  return !(right->is(Primitive::Cast) ? right->operands[0] : right)->is_direct_load();
 }
 
 Size ProductLoops::left_stride() const {

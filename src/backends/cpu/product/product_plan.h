@@ -37,6 +37,8 @@ struct ProductLoops {
   bool has_groups() const { return format.group > 0; }
   // Whether each right word is put together from numbers that lie apart.
   bool interleaves() const { return format.is_narrow() && !right->is_direct_load(); }
+  // Whether the right operand takes more than a cast, which is all that a tile does itself.
+  bool computes_right() const;
   bool is_padded() const { return left->kind != loop::Term::Kind::Load; }
   Size left_stride() const;  // Along the last depth loop.
   // The part of the left operand's offset that the batch decides, if the rows' addresses can be

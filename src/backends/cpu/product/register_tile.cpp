@@ -80,10 +80,11 @@ class TileWriter {
   std::string name() const {
     const std::string instruction = length() == 1 ? "" : text("_{}", work_.dot->name);
     const ProductFormat& format = work_.format;
-    const std::string groups = has_groups()
-                                   ? text("_groups{}_{}_{}{}", format.group, format.left_zero,
-                                          format.right_zero, format.has_nibbles ? "_nibbles" : "")
-                                   : "";
+    const std::string groups =
+        has_groups()
+            ? text("_groups{}_{}_{}_{}{}", format.group, name_of(work_.right_scale_dtype),
+                   format.left_zero, format.right_zero, format.has_nibbles ? "_nibbles" : "")
+            : "";
     return text("tile_{}x{}_{}_{}{}{}_{:d}{:d}{:d}{:d}{:d}{}", height_, work_.shape.width(),
                 name_of(work_.dtype), name_of(work_.right_dtype), instruction, groups,
                 left_is_dense(), right_is_dense(), work_.even_runs, work_.rows_change, work_.adds,
@@ -233,7 +234,7 @@ class TileWriter {
 
   void scale_group(Register run, Register table, Register entry) {
     const std::vector<Register> right_scales =
-        of_group(kRightScales, kDtypeOfRightScales, DType::Float32, run);
+        of_group(kRightScales, work_.right_scale_dtype, DType::Float32, run);
     int i = 0;
     for (const Register place : of_rows(1, DType::Float32, table, entry)) {
       const Register left_scale = load(place);

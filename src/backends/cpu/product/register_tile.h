@@ -61,6 +61,7 @@ struct TileWork {
   int prefetches_a_pair = 0;  // Cache lines, for each two steps.
   const DotInstruction* dot = &multiply_add_instruction();
   ProductFormat format;  // If it has groups, each run is one.
+  DType right_scale_dtype = kDtypeOfRightScales;
 
   // Of what one lane takes from each operand in a step.
   DType word_dtype() const;

@@ -1,5 +1,5 @@
-// The operators that torchao's PT2E flow leaves in a graph. passes/rewrite/fuse_dequantization.h
-// takes a product of dequantised bytes on the integers.
+// The operators that torchao leaves in a graph. passes/rewrite/fuse_dequantization.h takes a
+// product of dequantised bytes on the integers.
 #include "frontends/aten/families.h"
 
 namespace firesteel::aten {
@@ -78,6 +78,53 @@ Values choose_symmetric_parameters(Value x, std::int64_t low, std::int64_t high,
   return {to(scale, DType::Float64), flatten(whole_number(x, dtype == DType::UInt8 ? 128 : 0))};
 }
 
+Value linear_of_bytes(Value x, Raw weights, Value scales) {
+  require(x.rank() == 2 && weights.rank() == 2 && weights.dtype() == DType::Int8,
+          "it needs a matrix of floats and one of int8");
+  return linear(x, to(weights, x.dtype()), {}) * scales;
+}
+
+// `packed` is [blocks, depth, bytes], with two columns in each byte: neighbours, or one from each
+// half of the block. The result is [columns, depth]. The bytes are kept with the depth contiguous,
+// which is how a product of few rows reads them best.
+Value unpack_nibbles(Value packed, bool in_halves) {
+  const int axis = in_halves ? 1 : 2;
+  const Value bytes = unsqueeze(materialize(transpose(packed, 1, 2)), axis);
+  const Value shifts = along(to(iota(*packed.graph, 2), DType::Int32) * 4, axis, bytes.rank());
+  return merge_axes((to(bytes, DType::Int32) >> shifts) & 15, 0, 3);
+}
+
+// A weight is (nibble - 8) * scale + zero. The columns are packed in blocks, whose size and order
+// depend on the CPU that packed them. The last may be short, and then holds neighbours.
+Value linear_of_nibbles(Value x, Raw packed, std::int64_t group, Value scales_and_zeros,
+                        std::optional<std::int64_t> block, bool in_halves) {
+  support(block > 0, "weights that another process packed, in the order of an unknown CPU");
+  require(x.rank() == 2 && packed.rank() == 2 && packed.dtype() == DType::UInt8,
+          "it needs a matrix of floats and one of uint8");
+  const std::string_view reason = "the order of packed weights depends on their shape";
+  const std::int64_t columns = fix_size(x, packed.size(0), reason);
+  const std::int64_t length = 2 * fix_size(x, packed.size(1), reason);
+  require(group > 0 && length % group == 0 && columns % 16 == 0,
+          "the groups must divide the depth, and 16 the columns");
+  require_shape(scales_and_zeros, {length / group, columns, 2}, "qScaleAndZeros");
+  const auto part = [&](std::int64_t first, std::int64_t count, std::int64_t width, bool halves) {
+    const Value bytes =
+        reshape(narrow(packed, 0, first, count), {count / width, length, width / 2});
+    const Value own = transpose(narrow(scales_and_zeros, 1, first, count), 0, 1);
+    const Value scales = narrow(own, 2, 0, 1);
+    const Value offsets = narrow(own, 2, 1, 1) - scales * 8;
+    const Value levels = regroup(unpack_nibbles(bytes, halves), 1, 2, {length / group, group});
+    const Value weights =
+        multiply_add(to(levels, x.dtype()), materialize(scales), materialize(offsets));
+    return linear(x, merge_axes(weights, 1, 3), {});
+  };
+  const std::int64_t rest = columns % *block;
+  const std::int64_t whole = columns - rest;
+  if (rest == 0) return part(0, whole, *block, in_halves);
+  const Value last = part(whole, rest, rest, false);
+  return whole == 0 ? last : concatenate(Values{part(0, whole, *block, in_halves), last}, 1);
+}
+
 }  // namespace
 
 void add_quantization(Table& table) {
@@ -117,6 +164,10 @@ void add_quantization(Table& table) {
   const std::string_view by_range = "input, quant_min, quant_max, eps, dtype";
   add("choose_qparams.tensor", by_range, choose_parameters);
   add("choose_qparams_symmetric.tensor", by_range, choose_symmetric_parameters);
+  table.add("_weight_int8pack_mm", "self, mat2, scales", Same, linear_of_bytes);
+  table.add("_weight_int4pack_mm_for_cpu",
+            "self, mat2, qGroupSize, qScaleAndZeros, block=None, in_halves=False", Same,
+            linear_of_nibbles);
 }
 
 }  // namespace firesteel::aten
