@@ -12,6 +12,7 @@ namespace {
 constexpr int kMostSteps = 16;
 
 bool is_constant(Value x) { return x.node().primitive == Primitive::Constant; }
+bool is_broadcast(Value x) { return x.node().primitive == Primitive::Broadcast; }
 Number number_of(Value constant) { return constant.node().get<ConstantAttributes>().number; }
 
 Value single(Value like, DType dtype, Number number) {
@@ -20,6 +21,13 @@ Value single(Value like, DType dtype, Number number) {
 
 Value without_repeats(Value x) {
   return is_constant(x) ? single(x, x.dtype(), number_of(x)) : without_broadcast(x);
+}
+
+// Sizes that are equal but differ in form would be taken for groups.
+bool is_plainly_broadcast(Value parameter, Value bytes) {
+  return std::ranges::equal(
+      parameter.shape(), bytes.shape(),
+      [](const Size& own, const Size& full) { return own == 1 || own == full; });
 }
 
 // Each holds every difference of two bytes.
@@ -106,19 +114,21 @@ std::optional<Dequantized> recognize(Value x, int steps) {
       !(is_view || scales || primitive == Primitive::Cast || primitive == Primitive::Subtract)) {
     return std::nullopt;
   }
-  std::optional<Dequantized> below = recognize(operand_of(x, 0), steps - 1);
+  const int side =
+      scales && is_broadcast(operand_of(x, 0)) && !is_broadcast(operand_of(x, 1)) ? 1 : 0;
+  std::optional<Dequantized> below = recognize(operand_of(x, side), steps - 1);
   if (!below) return std::nullopt;
   if (is_view) return through_view(Node(x.node()), *below);
   if (primitive == Primitive::Cast) return through_cast(dtype, *below);
   if (below->has_scale()) return std::nullopt;
   if (scales) {
-    below->scale = without_repeats(operand_of(x, 1));
-    return below;
+    below->scale = without_repeats(operand_of(x, 1 - side));
+    return is_plainly_broadcast(below->scale, below->bytes) ? below : std::nullopt;
   }
   if (below->has_zero()) return std::nullopt;
   const std::optional<Value> zero =
       as_zero_point(operand_of(x, 1), below->bytes.dtype(), steps - 1);
-  if (!zero) return std::nullopt;
+  if (!zero || !is_plainly_broadcast(*zero, below->bytes)) return std::nullopt;
   below->zero = *zero;
   return below;
 }

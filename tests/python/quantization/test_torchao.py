@@ -61,7 +61,7 @@ def quantized(config, dtype=torch.float32, depth=DEPTH, columns=COLUMNS):
     return layer
 
 
-def check_layer(layer, dtype=torch.float32, rows=(1, 37), **settings):
+def check_layer(layer, dtype=torch.float32, rows=(37,), **settings):
     calls = [(torch.randn(1, count, layer.in_features, dtype=dtype),) for count in rows]
     return check(layer, *calls, tolerance=2e-5 if dtype == torch.float32 else 0.02, **settings)
 
@@ -107,12 +107,19 @@ def test_weights_alone_are_widened_as_they_are_read(name, dtype, prepared_bytes,
 )
 def test_live_weights_are_not_copied_to_floats(config, prepared_bytes, loops):
     layer = quantized(config)
-    check_layer(layer, rows=(5,))
+    check_layer(layer, rows=(1,))
     assert not holds_floats(loops())
     assert prepared_bytes() == 0
 
 
-@pytest.mark.parametrize("rows", [2, 19])
+@pytest.mark.parametrize(
+    "config", [ON_INTEGERS["int4_in_groups"][0], *(config for config, _ in WEIGHTS_ONLY.values())]
+)
+def test_one_graph_serves_few_rows_and_many(config):
+    check_layer(quantized(config), rows=(2, 7, 37), freeze=True, dynamic=True, graphs=1)
+
+
+@pytest.mark.parametrize("rows", [1, 19])
 @pytest.mark.parametrize(
     "config",
     [
@@ -169,7 +176,7 @@ def test_an_embedding_dequantises_only_its_rows(granularity, dtype, loops):
 @pytest.mark.parametrize("scaled", [False, True])
 def test_bytes_may_lie_along_the_columns(rows, scaled, loops):
     def multiply(x, weights, scales):
-        return x @ (weights.float() * scales if scaled else weights.float())
+        return x @ (scales * weights.float() if scaled else weights.float())
 
     weights = torch.randint(256, (DEPTH, COLUMNS), dtype=torch.uint8)
     check(multiply, (torch.randn(rows, DEPTH) / 999, weights, torch.rand(COLUMNS)), tolerance=2e-5)
