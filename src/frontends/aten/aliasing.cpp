@@ -32,9 +32,10 @@ Size is_viewable(const Shape& shape, const Shape& strides, const Shape& after) {
 Size is_dense(const Shape& shape, const Shape& strides, const Axes& order) {
   Size dense = 1;
   Size step = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    dense = both(dense, either(is_equal(strides[*axis], step), is_equal(shape[*axis], 1)));
-    step = step * shape[*axis];
+  for (std::size_t i = order.size(); i-- > 0;) {
+    const int axis = order[i];
+    dense = both(dense, either(is_equal(strides[axis], step), is_equal(shape[axis], 1)));
+    step = step * shape[axis];
   }
   return either(dense, 1 - has_elements(shape));
 }
