@@ -104,7 +104,9 @@ class Program:
         given = dict(zip(positional, args, strict=False))
         shown = [*positional, "*", *keywords] if keywords else positional
         takes = f"the model takes ({', '.join(map(str, shown))})"
-        if len(args) > len(positional):
+        if len(keywords) == 1 and len(args) == len(names):  # It can be nothing else.
+            given[keywords[0]] = args[-1]
+        elif len(args) > len(positional):
             # The file does not say where forward() has the parameters that export got by keyword.
             advice = ". Give by keyword what export got by keyword" if keywords else ""
             raise TypeError(f"{takes}, but was given {len(args)} arguments by position{advice}")

@@ -89,7 +89,7 @@ def test_arrays_of_any_layout_and_the_usual_wrong_dtypes():
         bias.astype(">f4"),
         torch.from_numpy(bias).t().contiguous().t().requires_grad_(),
     ):
-        assert_same(program(tokens, bias=form), expected)
+        assert_same(program(tokens, form), expected)
     with pytest.warns(UserWarning, match="converted the input") as notices:
         assert_same(program(tokens.astype("int32"), bias=bias.astype("float64")), expected)
     assert [notice.filename for notice in notices] == [__file__] * 2
