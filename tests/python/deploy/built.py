@@ -39,7 +39,7 @@ class Library:
         status = c.net_run(context, ctypes.byref(given), one, ctypes.byref(y), one)
         assert status == 0, c.net_last_error()
         result = numpy.frombuffer(ctypes.string_at(y.data, y.bytes), "float32")
-        result = result.reshape(y.shape[: y.rank])
+        result = result.reshape(y.shape[: y.rank]).copy()
         c.net_context_free(context)
         c.net_free(model)
         return result
