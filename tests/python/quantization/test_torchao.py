@@ -1,5 +1,6 @@
 """Models that torchao's `quantize_` has changed keep their small weights."""
 
+import os
 import re
 
 import pytest
@@ -23,7 +24,7 @@ WEIGHTS = DEPTH * COLUMNS
 ASYMMETRIC = MappingType.ASYMMETRIC
 ALONE = {"set_inductor_config": False}
 DTYPES = [torch.float32, torch.bfloat16]
-ON_BYTES = torch.cpu._is_vnni_supported()
+ON_BYTES = torch.cpu._is_vnni_supported() and "FIRESTEEL_CPU" not in os.environ
 
 # Each with the most bytes that may be prepared for a weight.
 ON_INTEGERS = {
