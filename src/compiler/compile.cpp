@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compiler/autotune.h"
+#include "compiler/check_instructions.h"
 #include "compiler/details.h"
 #include "compiler/machine_code.h"
 #include "compiler/make_kernels.h"
@@ -78,21 +79,11 @@ CompiledGraph load(GeneratedGraph generated, const Options& options) {
   return compiled;
 }
 
-}  // namespace
-
-void log_times(std::string_view what, std::span<const StageTime> times) {
-  if (!logging("time")) return;
-  double total = 0;
-  std::string lines;
-  for (const auto& [stage, seconds] : times) {
-    total += seconds;
-    lines += text("{:10.1f} ms  {}\n", 1e3 * seconds, stage);
-  }
-  write_log(text("firesteel: {} compiled in {:.1f} ms\n{}", what, 1e3 * total, lines));
-}
-
-GeneratedGraph generate_graph(const Graph& graph, const Options& options, const std::string& prefix,
-                              Details* details, rewrite::StoredWeights* stored) {
+// Code that `runs_here` uses only instructions that have passed their check, so the options may get
+// another back end.
+GeneratedGraph generate(const Graph& graph, Options& options, bool runs_here,
+                        const std::string& prefix, Details* details,
+                        rewrite::StoredWeights* stored) {
   const Backend& backend = *options.backend;
   const CostModel& costs = backend.cost_model();
   Stopwatch stopwatch;
@@ -100,8 +91,12 @@ GeneratedGraph generate_graph(const Graph& graph, const Options& options, const 
   const rewrite::Marked marked = options.quantize
                                      ? rewrite::mark_for_quantization(graph, options.weight_bits)
                                      : rewrite::Marked{graph};
-  const rewrite::Split split =
-      rewrite::split_frozen(optimize(marked.graph, costs, options.rounding, stored));
+  const Graph optimized = optimize(marked.graph, costs, options.rounding, stored);
+  if (auto lesser = runs_here ? backend_after_checks(optimized, options) : nullptr) {
+    options.backend = std::move(lesser);
+    return generate(graph, options, runs_here, prefix, details, stored);
+  }
+  const rewrite::Split split = rewrite::split_frozen(optimized);
   stopwatch.lap("rewrite");
 
   const loop::Program main = make_kernels(split.main, costs);
@@ -137,16 +132,42 @@ GeneratedGraph generate_graph(const Graph& graph, const Options& options, const 
 
   generated.times = std::move(stopwatch).finish();
   if (details != nullptr) {
-    *details = {options.backend, count_operators(graph), main, main_schedules, main_launches, code};
+    *details = {options.backend,
+                count_operators(graph),
+                main,
+                main_schedules,
+                main_launches,
+                code,
+                dots_in(optimized, backend)};
   }
   return generated;
+}
+
+}  // namespace
+
+void log_times(std::string_view what, std::span<const StageTime> times) {
+  if (!logging("time")) return;
+  double total = 0;
+  std::string lines;
+  for (const auto& [stage, seconds] : times) {
+    total += seconds;
+    lines += text("{:10.1f} ms  {}\n", 1e3 * seconds, stage);
+  }
+  write_log(text("firesteel: {} compiled in {:.1f} ms\n{}", what, 1e3 * total, lines));
+}
+
+GeneratedGraph generate_graph(const Graph& graph, const Options& options, const std::string& prefix,
+                              Details* details, rewrite::StoredWeights* stored) {
+  Options own = options;
+  return generate(graph, own, /*runs_here=*/false, prefix, details, stored);
 }
 
 CompiledGraph compile(const Graph& graph, const Options& options) {
   const auto details = options.keep_details ? std::make_shared<Details>() : nullptr;
   std::optional<CompiledGraph> compiled;
   with_large_stack([&] {
-    compiled = load(generate_graph(graph, options, "", details.get()), options);
+    Options own = options;
+    compiled = load(generate(graph, own, /*runs_here=*/true, "", details.get(), nullptr), own);
     compiled->details = details;
   });
   return std::move(compiled).value();  // NOLINT(bugprone-unchecked-optional-access)

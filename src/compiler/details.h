@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "compiler/check_instructions.h"
 #include "compiler/schedule_program.h"
 
 namespace firesteel {
@@ -15,6 +16,7 @@ struct Details {
   Schedules schedules;
   std::vector<Launch> launches;  // For each distinct kernel.
   std::shared_ptr<const Module> code;
+  std::vector<DotUse> dots;
 };
 
 }  // namespace firesteel

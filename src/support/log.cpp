@@ -5,10 +5,18 @@
 #include <string>
 
 namespace firesteel {
+namespace {
+
+thread_local int quiet_logs = 0;
+
+}  // namespace
+
+QuietLog::QuietLog() { ++quiet_logs; }
+QuietLog::~QuietLog() { --quiet_logs; }
 
 bool logging(std::string_view topic) {
   const char* const topics = std::getenv("FIRESTEEL_LOG");
-  if (topics == nullptr) return false;
+  if (topics == nullptr || quiet_logs > 0) return false;
   std::string list = "," + std::string(topics) + ",";
   std::erase(list, ' ');
   return list.find("," + std::string(topic) + ",") != std::string::npos;

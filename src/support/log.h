@@ -7,6 +7,15 @@ namespace firesteel {
 
 bool logging(std::string_view topic);
 
+// While one lives, its thread logs no topic: for work that is not the user's.
+class [[nodiscard]] QuietLog {
+ public:
+  QuietLog();
+  QuietLog(const QuietLog&) = delete;
+  QuietLog& operator=(const QuietLog&) = delete;
+  ~QuietLog();
+};
+
 // Whether Linux's perf should be told the names of kernels.
 bool is_profiled();
 

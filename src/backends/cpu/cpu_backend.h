@@ -14,6 +14,8 @@ class CpuBackend : public Backend {
  public:
   explicit CpuBackend(Target target) : target_(std::move(target)), costs_(target_) {}
 
+  const Target& target() const { return target_; }
+
   std::string description() const override;
   std::string identity() const override;
   const CostModel& cost_model() const override { return costs_; }

@@ -5,14 +5,26 @@
 #include <llvm/TargetParser/Host.h>
 
 #include <algorithm>
+#include <utility>
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
 
 #include "backends/llvm/codegen.h"
 
 namespace firesteel::codegen {
 
 Target detect_host() {
+  llvm::StringMap<bool> found = llvm::sys::getHostCPUFeatures();
+#ifdef __aarch64__
+  // LLVM does not look for these on Linux.
+  found["dotprod"] = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  found["i8mm"] = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  found["bf16"] = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+#endif
   std::vector<std::string> features;
-  for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
+  for (const auto& feature : std::as_const(found)) {
     features.push_back((feature.second ? "+" : "-") + feature.first().str());
   }
   std::ranges::sort(features);

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "backends/llvm/codegen.h"
+#include "backends/llvm/tile_emulator.h"
 #include "support/log.h"
 #include "support/text.h"
 
@@ -73,6 +74,7 @@ class CalleeResolver : public llvm::LegacyJITSymbolResolver {
     // A handle also searches what the library depends on, which covers the rest of the C library.
     static void* const maths = dlopen("libm.so.6", RTLD_NOW);
     void* address = find_callee_(name);
+    if (address == nullptr) address = amx::find_operation(name);
     if (address == nullptr) address = dlsym(maths != nullptr ? maths : RTLD_DEFAULT, name.c_str());
     if (address == nullptr) {
       // LLVM would abort on a missing symbol, so it gets some address and the caller an exception.

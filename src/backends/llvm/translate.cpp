@@ -4,10 +4,12 @@
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <vector>
 
 #include "backends/vector_ir/builder.h"
+#include "backends/vector_ir/tiles.h"
 #include "support/text.h"
 
 namespace firesteel::codegen {
@@ -124,14 +126,18 @@ class Translator {
     return llvm::ConstantVector::get(lanes);
   }
 
-  Value* zeros() {
-    constexpr const char* kName = "firesteel.zeros";
-    if (llvm::GlobalVariable* made = module_.getNamedGlobal(kName)) return made;
-    llvm::Type* const type = llvm::ArrayType::get(ir_.getInt8Ty(), vector_ir::Builder::kZeroBytes);
-    auto* global = new llvm::GlobalVariable(module_, type, true, llvm::GlobalValue::PrivateLinkage,
-                                            llvm::Constant::getNullValue(type), kName);
+  // Once in a module.
+  Value* constant_data(const char* name, llvm::Constant* contents) {
+    if (llvm::GlobalVariable* made = module_.getNamedGlobal(name)) return made;
+    auto* global = new llvm::GlobalVariable(module_, contents->getType(), true,
+                                            llvm::GlobalValue::PrivateLinkage, contents, name);
     global->setAlignment(llvm::Align(target_.cache_line_bytes));
     return global;
+  }
+
+  Value* zeros() {
+    llvm::Type* const type = llvm::ArrayType::get(ir_.getInt8Ty(), vector_ir::Builder::kZeroBytes);
+    return constant_data("firesteel.zeros", llvm::Constant::getNullValue(type));
   }
 
   Value* operand(const Instruction& instruction, int position) const {
@@ -324,27 +330,57 @@ class Translator {
 
   Value* call(const Instruction& instruction, const std::string& callee) {
     std::vector<Value*> arguments;
-    std::vector<llvm::Type*> types;
     for (const int id : instruction.operands) {
-      if (id < 0) break;
-      arguments.push_back(values_[id]);
-      types.push_back(values_[id]->getType());
+      if (id >= 0) arguments.push_back(values_[id]);
     }
+    if (callee.starts_with(vector_ir::kTilePrefix)) {
+      const std::string name = callee.substr(vector_ir::kTilePrefix.size());
+      if (name == "ldtilecfg") arguments.push_back(tile_configuration());
+      if (!target_.emulates("amx-bf16") && !target_.emulates("amx-int8")) {
+        return operate_on_tiles("llvm.x86." + name, arguments);
+      }
+    }
+    std::vector<llvm::Type*> types(arguments.size());
+    std::ranges::transform(arguments, types.begin(), &Value::getType);
     llvm::FunctionType* const type =
         llvm::FunctionType::get(register_type(instruction.type), types, false);
     return ir_.CreateCall(module_.getOrInsertFunction(callee, type), arguments);
   }
 
-  Value* call_intrinsic(const Instruction& instruction, const std::string& name) {
+  static intrinsic::ID find_intrinsic(const std::string& name) {
     const intrinsic::ID id = llvm::Function::lookupIntrinsicID(name);
     if (id == intrinsic::not_intrinsic) fail(ErrorKind::Internal, "LLVM has no {}", name);
+    return id;
+  }
+
+  Value* tile_configuration() {
+    using Bytes = std::array<std::uint8_t, sizeof vector_ir::kFullTiles>;
+    const auto bytes = std::bit_cast<Bytes>(vector_ir::kFullTiles);
+    return constant_data("firesteel.tiles", llvm::ConstantDataArray::get(ir_.getContext(), bytes));
+  }
+
+  // These intrinsics name their registers, so LLVM neither allocates nor configures any.
+  Value* operate_on_tiles(const std::string& name, std::vector<Value*> arguments) {
+    llvm::Function* const declared = intrinsic::getDeclaration(&module_, find_intrinsic(name));
+    for (unsigned i = 0; i < arguments.size(); ++i) {
+      arguments[i] = ir_.CreateTrunc(arguments[i], declared->getArg(i)->getType());
+    }
+    return ir_.CreateCall(declared, arguments);
+  }
+
+  Value* call_intrinsic(const Instruction& instruction, const std::string& name) {
+    const intrinsic::ID id = find_intrinsic(name);
     // An intrinsic may declare other lanes than its instruction works on, such as words for bytes.
     const llvm::FunctionType* const declared =
         intrinsic::isOverloaded(id) ? nullptr : intrinsic::getType(ir_.getContext(), id);
     std::vector<Value*> arguments;
     for (unsigned i = 0; Value* const given = operand(instruction, static_cast<int>(i)); ++i) {
-      arguments.push_back(declared != nullptr ? ir_.CreateBitCast(given, declared->getParamType(i))
-                                              : given);
+      const vector_ir::Type type = source_.instructions[instruction.operands.at(i)].type;
+      llvm::Type* const own = type.dtype == DType::BFloat16
+                                  ? with_lanes(ir_.getBFloatTy(), type.lanes)
+                                  : given->getType();
+      arguments.push_back(
+          ir_.CreateBitCast(given, declared != nullptr ? declared->getParamType(i) : own));
     }
     return ir_.CreateIntrinsic(register_type(instruction.type), id, arguments);
   }

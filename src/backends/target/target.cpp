@@ -19,15 +19,17 @@ struct Named {
   std::string_view features;
 };
 
-constexpr std::array<Named, 8> kNamed = {{
+constexpr std::array<Named, 10> kNamed = {{
     {"sse2", "x86-64", "", "+sse2"},
     {"avx2", "x86-64-v3", "sse2", "+avx2,+fma,+f16c"},
     {"avxvnni", "x86-64-v3", "avx2", "+avxvnni"},
     {"avx512", "x86-64-v4", "avx2", "+avx512f,+avx512bw,+avx512dq,+avx512vl"},
     {"avx512vnni", "x86-64-v4", "avx512", "+avx512vnni"},
     {"avx512bf16", "x86-64-v4", "avx512vnni", "+avx512bf16"},
+    {"amx", "x86-64-v4", "avx512bf16", "+amx-tile,+amx-int8,+amx-bf16"},
     {"neon", "generic", "", "+neon"},
     {"neondot", "generic", "neon", "+dotprod"},
+    {"neonmmla", "generic", "neondot", "+i8mm,+bf16"},
 }};
 
 Target describe(std::string triple, std::string cpu, std::string features) {
@@ -71,8 +73,16 @@ Target named_target(std::string_view name) {
          join(target_names(), [](std::string_view valid) { return std::string(valid); }));
   }
   const std::string base = found->base.empty() ? "" : named_target(found->base).features + ",";
-  return describe(text("{}-unknown-linux-gnu", found->cpu == "generic" ? "aarch64" : "x86_64"),
-                  std::string(found->cpu), base + std::string(found->features));
+  Target target =
+      describe(text("{}-unknown-linux-gnu", found->cpu == "generic" ? "aarch64" : "x86_64"),
+               std::string(found->cpu), base + std::string(found->features));
+  // Only Xeons have it, and none with smaller caches.
+  if (name == "amx") {
+    target.is_intel = true;
+    target.level1_bytes = std::int64_t{48} << 10;
+    target.level2_bytes = std::int64_t{2} << 20;
+  }
+  return target;
 }
 
 Target describe_host(std::string triple, std::string cpu, std::string features) {

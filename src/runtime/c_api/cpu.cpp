@@ -4,6 +4,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #else
 #include <sys/auxv.h>
 #endif
@@ -50,7 +52,19 @@ bool has_x86_64_v4() {
 
 }  // namespace
 
+bool may_use_amx() {
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  constexpr int kTileData = 18;               // XFEATURE_XTILEDATA
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
 bool can_run(std::string_view name) {
+  if (name == "amx") {
+    constexpr unsigned kBf16TilesAndInt8 = (1U << 22) | (1U << 24) | (1U << 25);
+    constexpr unsigned kTileState = 0x60000;
+    return can_run("avx512bf16") && has_all(CpuidLeaf(7).edx, kBf16TilesAndInt8) &&
+           has_all(saved_registers(), kTileState) && may_use_amx();
+  }
   if (name == "avx512bf16") {
     constexpr unsigned kAvx512Bf16 = 1U << 5;
     return can_run("avx512vnni") && CpuidLeaf(7).eax >= 1 &&
@@ -70,7 +84,13 @@ bool is_suited(std::string_view name) {
   return can_run(name) && (name != "avx512bf16" || CpuidLeaf(0).ebx != signature_INTEL_ebx);
 }
 #else
+bool may_use_amx() { return false; }
+
 bool can_run(std::string_view name) {
+  if (name == "neonmmla") {
+    constexpr unsigned long kBoth = HWCAP2_I8MM | HWCAP2_BF16;
+    return can_run("neondot") && (getauxval(AT_HWCAP2) & kBoth) == kBoth;
+  }
   return name == "neon" || (name == "neondot" && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
 }
 

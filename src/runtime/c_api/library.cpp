@@ -8,7 +8,9 @@
 #include <array>
 #include <cstdio>
 #include <deque>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <new>
 #include <utility>
 
@@ -90,7 +92,11 @@ class Contents {
   Contents() {
     const runtime::KernelFunction* function = firesteel_embedded.functions;
     for (Variant& variant : package.variants) {
-      for (Plan* plan : {&variant.code.main, &variant.code.prepare, &variant.rounding}) {
+      std::vector plans = {&variant.code.main, &variant.code.prepare, &variant.rounding};
+      for (Check& check : variant.checks) {
+        plans.insert(plans.end(), {&check.code.main, &check.code.prepare});
+      }
+      for (Plan* plan : plans) {
         for (Step& step : plan->steps) step.function = *function++;
       }
     }
@@ -135,14 +141,33 @@ const firesteel_port* port_at(std::span<const firesteel_port> side, std::size_t 
   return position < side.size() ? &side[position] : nullptr;
 }
 
+// Only for a variant that this CPU can run. Each is checked once in a process.
+bool is_sound(const Variant& variant) {
+  static std::mutex mutex;
+  static std::map<const Variant*, bool> verdicts;
+  const std::scoped_lock lock(mutex);
+  if (const auto known = verdicts.find(&variant); known != verdicts.end()) return known->second;
+  const bool holds = std::ranges::all_of(variant.checks, passes);
+  if (!holds) {
+    std::fprintf(stderr,
+                 "firesteel: not using the code for %s, because it gave a wrong result in a test "
+                 "on this machine.\n",
+                 variant.cpu.c_str());
+  }
+  return verdicts[&variant] = holds;
+}
+
 const Variant& choose_variant() {
   const std::string_view chosen = chosen_cpu();
   const std::vector<Variant>& variants = Contents::get().package.variants;
-  const auto best = std::ranges::find_if(variants, is_suited, &Variant::cpu);
-  if (chosen.empty() && best != variants.end()) return *best;
+  for (const Variant& variant : variants) {
+    if (chosen.empty() && is_suited(variant.cpu) && is_sound(variant)) return variant;
+  }
   std::string names;
   for (const Variant& variant : variants) {
-    if (can_run(variant.cpu) && (chosen.empty() || chosen == variant.cpu)) return variant;
+    if ((chosen.empty() || chosen == variant.cpu) && can_run(variant.cpu) && is_sound(variant)) {
+      return variant;
+    }
     names += (names.empty() ? "" : ", ") + variant.cpu;
   }
   if (!chosen.empty()) {

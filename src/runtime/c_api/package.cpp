@@ -19,9 +19,16 @@ auto members(Quantization& whole) {
   return std::tie(scheme, rounded_count, replaced);
 }
 auto members(Variant& whole) {
-  auto& [cpu, code, rounding] = whole;
-  auto& [main, prepare, prepared] = code;
-  return std::tie(cpu, main, prepare, prepared, rounding);
+  auto& [cpu, code, rounding, checks] = whole;
+  return std::tie(cpu, code, rounding, checks);
+}
+auto members(Code& whole) {
+  auto& [main, prepare, prepared] = whole;
+  return std::tie(main, prepare, prepared);
+}
+auto members(Check& whole) {
+  auto& [left, right, depth, groups, left_zero, right_bound, code] = whole;
+  return std::tie(left, right, depth, groups, left_zero, right_bound, code);
 }
 auto members(PreparedValue& whole) {
   auto& [bytes, sources, recipe] = whole;

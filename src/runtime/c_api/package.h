@@ -7,15 +7,17 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/c_api/check.h"
 #include "runtime/c_api/weights_file.h"
 #include "runtime/executable/model.h"
 
 namespace firesteel::runtime {
 
 struct Variant {
-  std::string cpu;  // One of kCpuNames.
-  Code code;        // Its steps have no functions.
-  Plan rounding;    // For a quantised library that is given floats.
+  std::string cpu;            // One of kCpuNames.
+  Code code;                  // Its steps have no functions.
+  Plan rounding;              // For a quantised library that is given floats.
+  std::vector<Check> checks;  // Of its dot instructions.
 };
 
 struct Package {
@@ -32,7 +34,8 @@ Package decode(std::string_view bytes);
 struct Embedded {
   const char* package;
   std::size_t package_bytes;
-  // For each step of each variant, those of `main`, then `prepare`, then `rounding`.
+  // For each step of each variant, those of `main`, then `prepare`, then `rounding`, then the
+  // same two of each check.
   const runtime::KernelFunction* functions;
 };
 

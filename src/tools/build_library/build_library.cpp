@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "backends/backend.h"
+#include "compiler/details.h"
 #include "compiler/round_weights.h"
 #include "formats/output_file.h"
 #include "passes/rewrite/store_rounded.h"
@@ -83,18 +84,28 @@ CompiledModel compile_model(const exported::ExportedModel& exported, const Build
     Options for_cpu = exported.options();
     for_cpu.backend = backend_for(named_target(cpu));
     const std::vector<rewrite::StoredPart> parts_of_others = stored.parts;
+    Details details;
     const GeneratedGraph generated =
-        generate_graph(exported.graph(), for_cpu, cpu + "_", nullptr, &stored);
+        generate_graph(exported.graph(), for_cpu, cpu + "_", &details, &stored);
     if (cpu != cpus.front() && stored.parts != parts_of_others) {
       fail(ErrorKind::Internal, "the code for {} needs other weights than the rest", cpu);
     }
     add_code(generated);
     package.variants.push_back(
         {cpu, {generated.main.plan, generated.prepare.plan, generated.prepared}});
-    if (stored.parts.empty()) continue;
-    const GeneratedGraph rounding = generate_rounding(stored.rounding, *for_cpu.backend, cpu + "_");
-    add_code(rounding);
-    package.variants.back().rounding = rounding.main.plan;
+    runtime::Variant& variant = package.variants.back();
+    if (!stored.parts.empty()) {
+      const GeneratedGraph rounding =
+          generate_rounding(stored.rounding, *for_cpu.backend, cpu + "_");
+      add_code(rounding);
+      variant.rounding = rounding.main.plan;
+    }
+    for (const DotUse& use : details.dots) {
+      const auto [check, code] =
+          generate_check(use, for_cpu.backend, text("{}_check{}_", cpu, variant.checks.size()));
+      add_code(code);
+      variant.checks.push_back(check);
+    }
   }
   add_rounded(package, stored, exported.options().weight_bits);
   const std::string source =

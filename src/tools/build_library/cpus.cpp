@@ -15,6 +15,7 @@ namespace {
 bool stands_for(NarrowNumbers numbers, const std::string& word, std::string_view cpu) {
   const auto helps = [&](std::string_view name) {
     if (name == "avx512bf16") return numbers.bfloat16;
+    if (name == "amx" || name == "neonmmla") return numbers.bfloat16 || numbers.bytes;
     return numbers.bytes || !(name.ends_with("vnni") || name.ends_with("dot"));
   };
   if (word == cpu || !helps(cpu)) return word == cpu;
@@ -45,7 +46,8 @@ std::vector<std::string> choose_cpus(std::vector<std::string> words, NarrowNumbe
     if (std::ranges::none_of(runtime::kCpuNames, std::bind_front(stands_for, numbers, word))) {
       fail(ErrorKind::Invalid,
            "--cpu {} is unknown; choose from sse2, avx2, avx512, x86-64, aarch64 and native, "
-           "for int8 avxvnni, avx512vnni and neondot, or for bfloat16 avx512bf16",
+           "for int8 avxvnni, avx512vnni and neondot, for bfloat16 avx512bf16, or for both amx "
+           "and neonmmla",
            word);
     }
   }

@@ -4,6 +4,7 @@
 #include "backends/cpu/attention/head_copy.h"
 #include "backends/cpu/attention/query_panel.h"
 #include "backends/cpu/attention/rounded_head.h"
+#include "backends/vector_ir/tiles.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -46,6 +47,8 @@ class AttentionGenerator {
     const Loop panel = loops.emplace_back(emitter_.new_loop(panel_count()));
     const vector_ir::Variable has_head(builder.constant({DType::Bool}, std::int64_t{0}));
     const vector_ir::Variable may_skip(has_head.get());
+    const bool uses_tiles = is_on_matrix_unit(form_, emitter_.target());
+    if (uses_tiles) configure_tiles(builder);
     const Size tasks = for_each_task(emitter_, loops, [&] {
       const Register number = emitter_.index(panel.counter);
       builder.branch(equal(number, 0) | ~has_head.get(), [&] {
@@ -55,6 +58,7 @@ class AttentionGenerator {
       has_head.set(1);
       emit_task(block_of(emitter_, query_, number, width), may_skip.get());
     });
+    if (uses_tiles) release_tiles(builder);
     return {tasks, tasks * panel_.shape().vectors * (form_.key.extent + 1) *
                        (form_.depth.extent + form_.width.extent + kSoftmaxWork)};
   }

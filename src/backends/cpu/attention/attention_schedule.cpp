@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backends/cpu/attention/head_copy.h"
+#include "backends/cpu/attention/query_panel.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -27,7 +28,7 @@ std::int64_t whole_units(std::int64_t keys, const TileShape& shape) {
 
 // The scores share the first-level cache with the queries and the results, so they get a third of
 // it. A single block needs no rescaling, which is worth up to half.
-std::int64_t keys_in_a_block(const Problem& problem, const TileShape& shape) {
+std::int64_t keys_in_a_block(const Problem& problem, TileShape shape) {
   const loop::Attention& form = attention_of(problem);
   const Size& keys = form.key.extent;
   const std::int64_t cached =
@@ -35,6 +36,8 @@ std::int64_t keys_in_a_block(const Problem& problem, const TileShape& shape) {
   if (keys.is_constant() && keys.constant() > cached / 4 && keys.constant() <= cached / 2) {
     return keys.constant();
   }
+  // The matrix unit sums over 16 pairs of keys at once.
+  if (is_on_matrix_unit(form, problem.target)) shape.rows = 2 * MatrixTile::kStepsAtOnce;
   return whole_units(cached / 3, shape);
 }
 

@@ -20,7 +20,7 @@ constexpr int kInlineSums = 8;
 }  // namespace
 
 PanelProduct::PanelProduct(Emitter& emitter, TermRef left, const Loop& row, const Loop& step,
-                           TileShape shape, bool adds, const DotInstruction& dot)
+                           TileShape shape, bool adds, const DotInstruction& dot, Size all_steps)
     : emitter_(emitter),
       left_(std::move(left)),
       row_(row),
@@ -35,7 +35,12 @@ PanelProduct::PanelProduct(Emitter& emitter, TermRef left, const Loop& row, cons
             .dot = &dot},
       tile_(emitter, work_),
       rows_(emitter.scratch(DType::Int64, row.extent + shape.rows)),
-      start_(emitter.scratch(DType::Int64, 1)) {}
+      start_(emitter.scratch(DType::Int64, 1)),
+      all_steps_(std::move(all_steps)) {
+  if (work_.is_on_matrix_unit()) {
+    copy_ = matrix_.emplace(emitter, work_, tile_).room_for(row.extent, all_steps_);
+  }
+}
 
 void PanelProduct::locate() const {
   const Register count = emitter_.index(row_.extent);
@@ -44,6 +49,11 @@ void PanelProduct::locate() const {
     const auto at_step = emitter_.bind(step_.counter, emitter_.builder().index(0));
     store_address(offset(rows_, i), emitter_.address(*left_));
   });
+  if (!matrix_) return;
+  vector_ir::Builder& builder = emitter_.builder();
+  store(start_, builder.index(0));
+  tile_.set_runs(start_, builder.index(1), emitter_.index(all_steps_), builder.index(0));
+  matrix_->copy(rows_, count, copy_);
 }
 
 void PanelProduct::multiply(const Span& rows, const std::optional<Size>& row_count,
@@ -52,6 +62,15 @@ void PanelProduct::multiply(const Span& rows, const std::optional<Size>& row_cou
   store(start_, steps.first * emitter_.index(work_.left_stride));
   tile_.set_runs(start_, builder.index(1), steps.limit - steps.first, builder.index(0));
   Register count = rows.limit - rows.first;
+  if (matrix_) {
+    builder.loop(0, count, MatrixTile::kMostRows, [&](Register first) {
+      const Register sums = offset(result, first * work_.shape.width());
+      if (work_.adds) tile_.set_earlier(sums);
+      matrix_->call(std::array{MatrixTile::kMostRows, 1}, min(count - first, MatrixTile::kMostRows),
+                    copy_.from(rows.first + first, steps.first), rows_, panel, sums);
+    });
+    return;
+  }
   // A tile that is taller than its rows would add to the next one's too, so all are made full.
   const bool is_fixed = row_count && row_count->is_constant();
   if (work_.adds && !is_fixed)
@@ -66,6 +85,10 @@ void PanelProduct::multiply(const Span& rows, const std::optional<Size>& row_cou
   });
 }
 
+bool is_on_matrix_unit(const loop::Attention& form, const Target& target) {
+  return find_dot(form.attributes.instruction, target).form == DotInstruction::Form::MatrixUnit;
+}
+
 QueryPanel::QueryPanel(Emitter& emitter, const Loop& query, const loop::Attention& form,
                        TileShape shape)
     : emitter_(emitter),
@@ -78,7 +101,9 @@ QueryPanel::QueryPanel(Emitter& emitter, const Loop& query, const loop::Attentio
       factors_(matrix(1)) {}
 
 Register QueryPanel::matrix(const Size& rows) const {
-  return emitter_.scratch(dtype_, (rows + shape_.rows) * shape_.width());
+  const int spare =
+      is_on_matrix_unit(form_, emitter_.target()) ? MatrixTile::kRowUnit : shape_.rows;
+  return emitter_.scratch(dtype_, (rows + spare) * shape_.width());
 }
 
 Register QueryPanel::at(Register matrix, vector_ir::Operand row, int vector) const {

@@ -8,7 +8,7 @@
 
 #include "backends/cpu/attention/hidden_keys.h"
 #include "backends/cpu/emit/loops.h"
-#include "backends/cpu/product/register_tile.h"
+#include "backends/cpu/product/matrix_tile.h"
 
 namespace firesteel::cpu {
 
@@ -16,9 +16,10 @@ namespace firesteel::cpu {
 // panel[step]).
 class PanelProduct {
  public:
-  // It must be made outside every loop.
+  // It must be made outside every loop. Only the matrix unit needs `all_steps`, for its copy.
   PanelProduct(Emitter& emitter, loop::TermRef left, const loop::Loop& row, const loop::Loop& step,
-               TileShape shape, bool adds, const DotInstruction& dot = multiply_add_instruction());
+               TileShape shape, bool adds, const DotInstruction& dot = multiply_add_instruction(),
+               Size all_steps = 0);
 
   // Lists where the rows are. It must be called again when a counter outside them has changed.
   void locate() const;
@@ -35,6 +36,9 @@ class PanelProduct {
   TileCaller tile_;
   vector_ir::Register rows_;
   vector_ir::Register start_;
+  Size all_steps_;
+  std::optional<MatrixTile> matrix_;
+  MatrixTile::Left copy_;
 };
 
 class QueryPanel {
@@ -99,6 +103,8 @@ class QueryPanel {
   bool is_binary_;
   vector_ir::Register factors_;
 };
+
+bool is_on_matrix_unit(const loop::Attention& form, const Target& target);
 
 // The loop over the keys that a panel sees. If causal, it may end at any key, so nothing is known
 // to divide its extent.

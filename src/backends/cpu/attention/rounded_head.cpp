@@ -42,10 +42,11 @@ RoundedHead::RoundedHead(Emitter& emitter, const loop::Attention& form, const Qu
       keys_(new_rows(emitter, form.key, form.depth.extent, form.depth.counter)),
       values_(new_rows(emitter, key_pair_, 2 * form.width.extent, 2 * form.width.counter)),
       by_keys_(emitter, by_pairs(keys_, form.depth, depth_pair_), form.key, depth_pair_,
-               panel.shape(), false, find_dot(form.attributes.instruction, emitter.target())),
+               panel.shape(), false, find_dot(form.attributes.instruction, emitter.target()),
+               depth_pair_.extent),
       // A block may end at any pair, so nothing is known to divide their number.
       by_values_(emitter, values_, form.width, {key_pair_.counter, 1}, panel.shape(), adds,
-                 find_dot(form.attributes.instruction, emitter.target())) {}
+                 find_dot(form.attributes.instruction, emitter.target()), key_pair_.extent) {}
 
 void RoundedHead::refresh() const {
   const Cover cover{panel_.shape().lanes, 2 * panel_.shape().lanes};

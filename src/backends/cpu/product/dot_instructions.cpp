@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
+#include <string>
 
 #include "support/text.h"
 
@@ -31,18 +33,35 @@ constexpr DotInstruction kInstructions[] = {
   {"vpdpbusd",     "avx512vnni", 64, UInt8,    Int8,     Accumulates,  1, "llvm.x86.avx512.vpdpbusd.512"},
   // Twice float32's rate on Zen 5, and half of it on Sapphire Rapids.
   {"vdpbf16ps",    "avx512bf16", 64, BFloat16, BFloat16, Accumulates,  1, "llvm.x86.avx512bf16.dpbf16ps.512", "", 4},
+  // Measured with both operands in the second-level cache, at two thirds of the peak.
+  {"tdpbf16ps",    "amx-bf16",   64, BFloat16, BFloat16, MatrixUnit,   0.2, "", "", {}, "vdpbf16ps"},
+  {"tdpbusd",      "amx-int8",   64, UInt8,    Int8,     MatrixUnit,   0.2, "", "", {}, "vpdpbusd"},
 
   {"sadalp",       "neon",       16, Int8,     Int8,     ThroughInt16, 4, "", "llvm.aarch64.neon.saddlp"},
   {"sdot",         "dotprod",    16, Int8,     Int8,     Accumulates,  1, "llvm.aarch64.neon.sdot"},
+  {"bfdot",        "bf16",       16, BFloat16, BFloat16, Accumulates,  1, "llvm.aarch64.neon.bfdot"},
+  // Each does the work of two dot products, but its operands must be shuffled.
+  {"smmla",        "i8mm",       16, Int8,     Int8,     TwoByTwo,     0.75, "llvm.aarch64.neon.smmla", "", {}, "sdot"},
+  {"bfmmla",       "bf16",       16, BFloat16, BFloat16, TwoByTwo,     0.75, "llvm.aarch64.neon.bfmmla", "", {}, "bfdot"},
 };
 // clang-format on
 
 // With no more than this, four bytes of up to 255 times their weights fit an int16.
 constexpr int kLimitOfInt16 = 128;
 
+const DotInstruction* find_available(std::string_view name, const Target& target);
+
 bool is_available(const DotInstruction& dot, const Target& target) {
   return (dot.vector_bytes == 0 || dot.vector_bytes == target.vector_bytes) &&
-         (dot.feature.empty() || target.has_feature(dot.feature) || target.emulates(dot.feature));
+         (dot.feature.empty() || target.has_feature(dot.feature) || target.emulates(dot.feature)) &&
+         (dot.for_few_rows.empty() || find_available(dot.for_few_rows, target) != nullptr);
+}
+
+const DotInstruction* find_available(std::string_view name, const Target& target) {
+  const auto* const found = std::ranges::find_if(kInstructions, [&](const DotInstruction& dot) {
+    return dot.name == name && is_available(dot, target);
+  });
+  return found != std::end(kInstructions) ? found : nullptr;
 }
 
 bool holds(const DotInstruction& dot, Factors factors) {
@@ -50,8 +69,8 @@ bool holds(const DotInstruction& dot, Factors factors) {
     case Factors::BFloat16: return dot.right == BFloat16;
     case Factors::Int16: return dot.right == Int16;
     case Factors::AnyBytes: return is_integer(dot.right) && dot.form != ThroughInt16;
-    case Factors::ChosenBytes:
-    case Factors::Nibbles: return dot.right == Int8;
+    case Factors::ChosenBytes: return dot.right == Int8;
+    case Factors::Nibbles: return dot.right == Int8 && dot.for_few_rows.empty();
   }
   return false;
 }
@@ -158,15 +177,33 @@ std::optional<Dot> choose_dot(Factors factors, const Target& target) {
 
 const DotInstruction& find_dot(std::string_view name, const Target& target) {
   if (name.empty()) return multiply_add_instruction();
-  const auto* const found = std::ranges::find_if(kInstructions, [&](const DotInstruction& dot) {
-    return dot.name == name && is_available(dot, target);
-  });
-  if (found == std::end(kInstructions)) fail(ErrorKind::Internal, "this target has no {}", name);
+  const DotInstruction* const found = find_available(name, target);
+  if (found == nullptr) fail(ErrorKind::Internal, "this target has no {}", name);
   return *found;
 }
 
+const DotInstruction& row_by_row(const DotInstruction& dot, const Target& target) {
+  return dot.for_few_rows.empty() ? dot : find_dot(dot.for_few_rows, target);
+}
+
+// The feature is left unsaid, and not denied: other code may need it, and the CPU's name implies
+// it.
+std::optional<Target> without_dot(std::string_view name, Target target) {
+  const std::string_view feature = find_dot(name, target).feature;
+  if (feature.empty()) return std::nullopt;
+  for (std::string* const list : {&target.features, &target.emulated_features}) {
+    std::istringstream items(*list);
+    list->clear();
+    for (std::string item; std::getline(items, item, ',');) {
+      if (item != text("+{}", feature)) *list += (list->empty() ? "" : ",") + item;
+    }
+  }
+  return target;
+}
+
 int registers_for_operands(const DotInstruction& dot, int vectors, const Target& target) {
-  const bool is_fused = dot.form == MultiplyAdd ? target.has_fma : dot.form == Accumulates;
+  const bool is_fused =
+      dot.form == MultiplyAdd ? target.has_fma : dot.form == Accumulates || dot.form == TwoByTwo;
   // A row of the right operand for each step, one broadcast, and a product if it is added apart.
   const int operands = (dot.steps() * vectors) + (is_fused ? 1 : 2);
   return dot.form == ThroughInt16 ? operands + vectors : operands;
@@ -190,6 +227,21 @@ void add_dots(const DotInstruction& dot, const Target& target, const LeftWord& l
     pairs[i] = pairs[i] + writer.sums_of_pairs(second, right[1][i]);
   }
   for (std::size_t i = 0; i < count; ++i) sums[i].set(sums[i].get() + writer.widen(pairs[i]));
+}
+
+Register add_two_by_two(const DotInstruction& dot, const Target& target, Register sums,
+                        Register left, Register right) {
+  vector_ir::Builder& builder = *sums.builder;
+  if (target.has_feature(dot.feature)) {
+    return builder.intrinsic(dot.intrinsic, sums.type(),
+                             std::array{sums, relane(left, dot.left), relane(right, dot.right)});
+  }
+  for (const int step : {0, 1}) {
+    sums =
+        in_plain_arithmetic(dot, builder.shuffle(left, left, {step, step, 2 + step, 2 + step}),
+                            builder.shuffle(right, right, {step, 2 + step, step, 2 + step}), sums);
+  }
+  return sums;
 }
 
 }  // namespace firesteel::cpu

@@ -26,6 +26,10 @@ struct DotInstruction {
     // intrinsic(left, right) gives sums of pairs in 16 bits. Those of two steps are added up, and
     // only then widened, which is why the weights are limited.
     ThroughInt16,
+    // sums = intrinsic(sums, left, right), each a matrix of 2 x 2 words: of rows by columns, rows
+    // by steps, and columns by steps.
+    TwoByTwo,
+    MatrixUnit,  // See matrix_tile.h.
   };
 
   std::string_view name;
@@ -39,6 +43,8 @@ struct DotInstruction {
   std::string_view intrinsic;  // LLVM's name for it. Without one, it is plain arithmetic.
   std::string_view widening;   // For ThroughInt16: adds neighbouring int16 into an int32.
   std::optional<double> cost_on_intel;
+  // For the last two forms: the instruction that takes the same operands a row at a time.
+  std::string_view for_few_rows;
 
   int length() const { return form == Form::MultiplyAdd ? 1 : 4 / byte_size(right); }
   // How many steps it takes together.
@@ -52,6 +58,10 @@ const DotInstruction& multiply_add_instruction();
 std::optional<Dot> choose_dot(Factors factors, const Target& target);
 // The one that `choose_dot` gave this name.
 const DotInstruction& find_dot(std::string_view name, const Target& target);
+// Its `for_few_rows`, or else itself. That is the one for `add_dots`.
+const DotInstruction& row_by_row(const DotInstruction& dot, const Target& target);
+// The same machine, for which this instruction is never chosen. None if it is plain arithmetic.
+std::optional<Target> without_dot(std::string_view name, Target target);
 
 // How many registers a tile needs beside its sums, if it is `vectors` wide.
 int registers_for_operands(const DotInstruction& dot, int vectors, const Target& target);
@@ -67,5 +77,10 @@ using RightWords = std::span<const std::vector<vector_ir::Register>>;
 void add_dots(const DotInstruction& dot, const Target& target, const LeftWord& left,
               RightWords right, std::span<const vector_ir::Variable> sums,
               bool takes_nibbles = false);
+
+// One instruction of the form TwoByTwo, or its meaning.
+vector_ir::Register add_two_by_two(const DotInstruction& dot, const Target& target,
+                                   vector_ir::Register sums, vector_ir::Register left,
+                                   vector_ir::Register right);
 
 }  // namespace firesteel::cpu

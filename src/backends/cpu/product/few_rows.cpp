@@ -35,10 +35,19 @@ Register sum_of_lanes(Register x) {
 }  // namespace
 
 FewRows::FewRows(Emitter& emitter, const ProductPlan& plan, const LeftRows& left, TileWork work)
-    : emitter_(emitter), plan_(plan), left_(left), streams_(plan.schedule.streams) {
+    : emitter_(emitter),
+      plan_(plan),
+      left_(left),
+      streams_(plan.schedule.streams),
+      shape_(plan.shape) {
   if (streams_ == Streams::None) return;
   is_taken_ = has_at_most(plan.row.extent, kMostRows);
   const Target& target = emitter.target();
+  if (plan.is_on_matrix_unit()) {
+    shape_.rows = kMostRows / 2;
+    work.shape = shape_;
+    work.dot = &row_by_row(*work.dot, target);
+  }
   if (streams_ != Streams::AlongDepth) {
     work.right_dtype = stored(plan.right).dtype;
     work.right_stride =
@@ -103,8 +112,8 @@ Register FewRows::panel_for(Register number) const {
 
 // A tile that is taller than its rows must not add to the next one's.
 Register FewRows::sums(Register slot, const RowTiles& tiles, Register tile) const {
-  return row_of_sums(
-      slot, streams_ == Streams::AlongDepth ? tiles.first_row(tile) : tile * plan_.shape.rows);
+  return row_of_sums(slot,
+                     streams_ == Streams::AlongDepth ? tiles.first_row(tile) : tile * shape_.rows);
 }
 
 Register FewRows::row_of_sums(Register slot, Register row) const {
@@ -140,7 +149,11 @@ void FewRows::multiply_in_turns(const Span& numbers) const {
   const Register extent = emitter_.index(outer.extent);
   const std::int64_t turn = plan_.schedule.steps_in_turn;
   const Register rows = emitter_.index(plan_.row.extent);
-  const RowTiles tiles(rows, plan_.row.extent, plan_.shape);
+  // Beside the matrix unit the epilogue takes all rows as one tile, so there must be no gap between
+  // two. Both are then made full.
+  const RowTiles tiles(
+      plan_.is_on_matrix_unit() ? select(rows > shape_.rows, kMostRows, rows) : rows,
+      plan_.row.extent, shape_);
   const loop::Term& weights = stored(plan_.right);
   // Each turn prefetches the stream's next one, or else one line over and over.
   const Register bytes_a_step = emitter_.index(

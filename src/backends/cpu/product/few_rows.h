@@ -54,6 +54,7 @@ class FewRows {
   const ProductPlan& plan_;
   const LeftRows& left_;
   Streams streams_;
+  TileShape shape_;
   Size is_taken_;
   std::optional<TileCaller> tile_;
   vector_ir::Register sums_;

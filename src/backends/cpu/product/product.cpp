@@ -11,8 +11,10 @@
 #include "backends/cpu/emit/transpose.h"
 #include "backends/cpu/product/few_rows.h"
 #include "backends/cpu/product/left_rows.h"
+#include "backends/cpu/product/matrix_tile.h"
 #include "backends/cpu/product/product_plan.h"
 #include "backends/cpu/product/right_panels.h"
+#include "backends/vector_ir/tiles.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -20,6 +22,9 @@ namespace {
 using loop::Loop;
 using loop::Term;
 using vector_ir::Register;
+
+// It takes so many steps in the time of one vector instruction.
+constexpr int kGainOfMatrixUnit = 5;
 
 TileWork work_of(const ProductPlan& plan, const Target& target) {
   const Loop& run = plan.depth.back();
@@ -64,18 +69,26 @@ class ProductGenerator {
     if (!plan_.right_in_place) {
       packed_ = emitter.scratch(work_.word_dtype(), plan_.panels_in_task * plan_.panel_elements());
     }
+    if (plan_.is_on_matrix_unit()) matrix_.emplace(emitter, work_, tile_);
+    if (matrix_ && plan_.copies_left()) {
+      copy_ = matrix_->room_for(plan_.tiles_in_task * plan_.shape.rows,
+                                plan_.depth_block * plan_.inner_depth());
+    }
   }
 
   Workload run() {
+    if (matrix_) builder_.branch(has_many_rows(), [&] { configure_tiles(builder_); });
     const Size tasks = plan_.batch_shift ? emit_tasks_of_rows() : emit_tasks();
+    if (matrix_) builder_.branch(has_many_rows(), [&] { release_tiles(builder_); });
+    const Size steps = ceil_divide(iterations(plan_.depth), matrix_ ? kGainOfMatrixUnit : 1);
     const Size vectors = iterations(plan_.batch) * plan_.panel.extent * plan_.shape.vectors;
     // Even a single row must wait for the right operand to arrive.
-    return {tasks,
-            vectors * (plan_.row.extent + 2) * (iterations(plan_.depth) + cost_of(plan_.epilogue))};
+    return {tasks, vectors * (plan_.row.extent + 2) * (steps + cost_of(plan_.epilogue))};
   }
 
  private:
   Register current(const Loop& loop) const { return emitter_.index(loop.counter); }
+  Register has_many_rows() const { return equal(emitter_.index(few_rows_.is_taken()), 0); }
 
   void list_rows(const Span& tiles) const {
     const Register first = tiles_.first_row(tiles.first);
@@ -94,12 +107,12 @@ class ProductGenerator {
       for_each(emitter_, spans.first(plan_.batch.size()), [&] {
         const auto emit_many_rows = [&] {
           // The tasks of one block of rows follow each other, and share the list.
-          builder_.branch(equal(panels.first, 0) | ~has_rows.get(), [&] { list_rows(tiles); });
+          const Register are_new = equal(panels.first, 0) | ~has_rows.get();
+          builder_.branch(are_new, [&] { list_rows(tiles); });
           has_rows.set(1);
-          emit_block(tiles, panels);
+          emit_block(tiles, panels, are_new);
         };
-        builder_.branch(equal(emitter_.index(few_rows_.is_taken()), 0), emit_many_rows,
-                        [&] { emit_few_rows(tiles, panels); });
+        builder_.branch(has_many_rows(), emit_many_rows, [&] { emit_few_rows(tiles, panels); });
       });
     });
   }
@@ -122,7 +135,8 @@ class ProductGenerator {
                          });
   }
 
-  void emit_block(const Span& tiles, const Span& panels) {
+  // `are_new` says whether the rows are others than the last block's. If it is missing, they are.
+  void emit_block(const Span& tiles, const Span& panels, Register are_new = {}) {
     const Loop& outer = plan_.depth[0];
     const Size count =
         plan_.splits_depth() ? max(ceil_divide(outer.extent, plan_.depth_block), 1) : 1;
@@ -131,6 +145,7 @@ class ProductGenerator {
       const Span depth = block_of(emitter_, outer, block, plan_.depth_block);
       if (packed_) for_each(emitter_, {&panels, 1}, [&] { pack(depth, packed_panel(panels)); });
       left_.set_runs(tile_, depth);
+      if (copy_) copy_rows(tiles, depth, plan_.splits_depth() ? Register{} : are_new);
       const Register tile_count = tiles.limit - tiles.first;
       const Register share = plan_.prefetch == Prefetch::Rows
                                  ? (depth.limit - depth.first + tile_count - 1) / tile_count
@@ -148,16 +163,38 @@ class ProductGenerator {
         if (plan_.prefetch == Prefetch::Stream) prefetch_stream(depth, position, share);
         if (plan_.prefetch == Prefetch::Rows) prefetch_rows(depth, position, share);
         set_right_scales(emitter_, plan_, tile_, depth.first);
-        const Register rows =
-            left_.table(tiles_.first_row(tile) - tiles_.first_row(tiles.first), depth);
-        tile_.call(tiles_, tile, rows,
-                   packed_ ? packed_panel(panels)
-                           : panel_address(emitter_, plan_, plan_.right, depth.first),
-                   sums);
+        const Register listed = tiles_.first_row(tile) - tiles_.first_row(tiles.first);
+        const Register rows = left_.table(listed, depth);
+        const Register right = packed_ ? packed_panel(panels)
+                                       : panel_address(emitter_, plan_, plan_.right, depth.first);
+        if (matrix_) {
+          matrix_->call(tiles_.heights(), tiles_.height(tile),
+                        copy_ ? copy_->from(listed) : left_in_place(tile, depth), rows, right,
+                        sums);
+        } else {
+          tile_.call(tiles_, tile, rows, right, sums);
+        }
         builder_.branch(equal(block, blocks - 1),
                         [&] { emit_epilogue(current(plan_.panel), sums); });
       });
     });
+  }
+
+  void copy_rows(const Span& tiles, const Span& depth, Register are_new) const {
+    const auto copy = [&] {
+      if (!matrix_ || !copy_) return;
+      matrix_->copy(left_.table(builder_.index(0), depth),
+                    tiles_.first_row(tiles.limit) - tiles_.first_row(tiles.first), *copy_);
+    };
+    are_new ? builder_.branch(are_new, copy) : copy();
+  }
+
+  MatrixTile::Left left_in_place(Register tile, const Span& depth) const {
+    const auto at_row = emitter_.bind(plan_.row.counter, tiles_.first_row(tile));
+    const Register start = offset(emitter_.memory_of(*plan_.left),
+                                  emitter_.index(plan_.at_depth_zero(plan_.left->offset())));
+    return {offset(retype(start, DType::Int32), depth.first * emitter_.index(plan_.inner_depth())),
+            builder_.index(plan_.left_pitch_in_place().value_or(0))};
   }
 
   Register packed_panel(const Span& panels) const {
@@ -247,6 +284,8 @@ class ProductGenerator {
   FewRows few_rows_;
   Register sums_;
   Register packed_;
+  std::optional<MatrixTile> matrix_;
+  std::optional<MatrixTile::Left> copy_;
 };
 
 }  // namespace

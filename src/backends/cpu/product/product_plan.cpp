@@ -4,6 +4,8 @@
 #include <ranges>
 #include <utility>
 
+#include "backends/cpu/product/few_rows.h"
+#include "backends/cpu/product/matrix_tile.h"
 #include "ir/loop/layout.h"
 #include "support/text.h"
 
@@ -89,6 +91,13 @@ TermRef find_panels(const TiledProduct& product, const loop::Program& program) {
   return is_readable ? panels : nullptr;
 }
 
+// Few rows would leave most of it empty, and it cannot stop within its steps for a scale.
+bool suits_matrix_unit(const ProductLoops& product) {
+  return !provably_at_most(product.row.extent, FewRows::kMostRows) &&
+         product.format.group % (MatrixTile::kStepsAtOnce * product.dot->length()) == 0 &&
+         product.format.right_zero == 0 && !product.format.has_nibbles;
+}
+
 }  // namespace
 
 const Term& stored(const TermRef& operand) {
@@ -119,6 +128,21 @@ Size ProductLoops::left_stride() const {
   const Term& load = stored(left);
   if (load.kind != Term::Kind::Load) return 0;
   return stride_along(load.offset(), depth.back().counter).value_or(0);
+}
+
+std::optional<std::int64_t> ProductLoops::left_pitch_in_place() const {
+  // Rows that lie a multiple of this many words apart push each other out of the cache.
+  constexpr std::int64_t kClashingPitch = 1024;
+  const int length = dot->length();
+  if (is_padded() || row.extent.known_divisor() % MatrixTile::kMostRows != 0 ||
+      !is_dense(left->offset(), depth, length) ||
+      at_depth_zero(left->offset()).known_divisor() % (MatrixTile::kStepsAtOnce * length) != 0) {
+    return std::nullopt;
+  }
+  const std::optional<Size> stride = stride_along(left->offset(), row.counter);
+  if (!stride || !stride->is_constant()) return std::nullopt;
+  const std::int64_t pitch = stride->constant() / length;
+  return pitch % kClashingPitch != 0 ? std::optional(pitch) : std::nullopt;
 }
 
 std::optional<Size> ProductLoops::find_batch_shift() const {
@@ -188,6 +212,9 @@ ProductLoops flatten_product(const Problem& problem) {
         return depends_on(condition, flat.depth.back().counter);
       })) {
     flat.depth.push_back(flat.new_loop(1));
+  }
+  if (flat.is_on_matrix_unit() && !suits_matrix_unit(flat)) {
+    flat.dot = &row_by_row(*flat.dot, problem.target);
   }
   return flat;
 }

@@ -35,6 +35,10 @@ struct ProductLoops {
   bool can_be_repacked() const;
 
   bool has_groups() const { return format.group > 0; }
+  bool is_on_matrix_unit() const { return dot->form == DotInstruction::Form::MatrixUnit; }
+  // In words, if the matrix unit can read the left rows where they lie, and is quick at it.
+  std::optional<std::int64_t> left_pitch_in_place() const;
+  bool copies_left() const { return is_on_matrix_unit() && !left_pitch_in_place(); }
   // Whether each right word is put together from numbers that lie apart.
   bool interleaves() const { return format.is_narrow() && !right->is_direct_load(); }
   // Whether the right operand takes more than a cast, which is all that a tile does itself.

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/emit/transpose.h"
 #include "backends/cpu/product/few_rows.h"
+#include "backends/cpu/product/matrix_tile.h"
 #include "backends/cpu/product/product_plan.h"
 
 namespace firesteel::cpu {
@@ -33,6 +34,8 @@ constexpr std::int64_t kDepthUnit = 16;
 // Each step of a strip is a stream, and the hardware follows only so many.
 constexpr std::int64_t kStreamsOfAStrip = 8;
 constexpr std::int64_t kMostStepsInATurn = 16;
+// The matrix unit takes about as long over a panel as copying its left rows does.
+constexpr std::int64_t kPanelsWorthACopy = 4;
 
 // The shares of the second-level cache. Half is for what a task comes back to: all of the right
 // operand, or a block of rows.
@@ -153,13 +156,22 @@ class Chooser {
                std::min(typical(product_.column.extent), typical(product_.total_depth()));
   }
 
+  // A copy has each pixel once for each tap.
+  std::int64_t rows_in_a_copy(const ProductSchedule& schedule) const {
+    const Size steps =
+        length_of(schedule.depth_block, product_.depth[0].extent) * product_.inner_depth();
+    return std::max<std::int64_t>(room_for_reuse(target_) / (typical(steps) * element_bytes_),
+                                  MatrixTile::kMostRows);
+  }
+
   void block_rows_and_panels(ProductSchedule& schedule, std::int64_t least_group) const {
     // A convolution reads each pixel under many taps, so only the channels tell its footprint.
     const auto channels = product_.depth.end() - (product_.has_groups() ? 2 : 1);
     const std::int64_t left_bytes =
         typical(loop::iterations({channels, product_.depth.end()})) * element_bytes_;
-    const std::int64_t rows =
+    std::int64_t rows =
         std::clamp(room_for_reuse(target_) / left_bytes, kLeastRowsInABlock, kMostRowsInABlock);
+    if (product_.copies_left()) rows = std::min(rows, rows_in_a_copy(schedule));
     // With few panels, lower blocks of rows give every core some tasks.
     schedule.tiles_in_task =
         std::min(before_evening(rows) / product_.shape.rows,
@@ -171,8 +183,12 @@ class Chooser {
       schedule.row_split = RowSplit::Fixed;
     }
     // Shallow panels are taken several at a time, so that the results are written in longer pieces.
-    const std::int64_t group = std::min(room_for_a_group(target_) / panel_bytes_,
-                                        blocks * panels_ / (kSlackInTasks * wanted_tasks_));
+    std::int64_t group = std::min(room_for_a_group(target_) / panel_bytes_,
+                                  blocks * panels_ / (kSlackInTasks * wanted_tasks_));
+    if (product_.copies_left()) {
+      group = std::max(group, std::min({kPanelsWorthACopy, room_for_panels(target_) / panel_bytes_,
+                                        batch_ * blocks * panels_ / (2 * target_.cores)}));
+    }
     schedule.panels_in_task = even_block(
         product_.panel.extent, schedule.depth_block ? least_group : std::max(group, least_group));
     schedule.prefetches = product_.possible_prefetch(schedule.packs_right) != Prefetch::None;
@@ -238,9 +254,10 @@ std::vector<ProductSchedule> neighbours(const Problem& problem, const ProductSch
   const ProductLoops loops = flatten_product(problem);
   const TileShape own = loops.tile_of(schedule, problem.target);
   std::vector<ProductSchedule> found = Chooser(problem, loops, own).neighbours(schedule);
-  if (own.rows > 1 && typical(loops.row.extent) >= own.rows) {
+  const int unit = loops.is_on_matrix_unit() ? MatrixTile::kRowUnit : 1;
+  if (own.rows > unit && typical(loops.row.extent) >= own.rows) {
     TileShape lower = own;
-    --lower.rows;
+    lower.rows -= unit;
     found.push_back(Chooser(problem, loops, lower).choose());
   }
   if (!loops.can_be_repacked()) return found;

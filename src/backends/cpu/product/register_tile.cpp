@@ -4,33 +4,20 @@
 #include <array>
 
 #include "backends/cpu/math/math.h"
+#include "backends/cpu/product/matrix_tile.h"
+#include "backends/cpu/product/tile_header.h"
 #include "support/text.h"
 
 namespace firesteel::cpu {
 namespace {
 
+using namespace tile_header;  // NOLINT(google-build-using-namespace)
 using vector_ir::Register;
 
 // Each row needs an address of its own, and there are only so many integer registers.
 constexpr int kMostRows = 8;
 // With fewer sums than this a tile waits for their latency, so a lower one would be no quicker.
 constexpr int kSumsInFlight = 8;
-
-// The fields of the header, in which a tile takes what its other arguments do not hold.
-constexpr int kStarts = 0;
-constexpr int kRunCount = 1;
-constexpr int kRunLength = 2;
-constexpr int kPitch = 3;
-constexpr int kLeftStride = 4;
-constexpr int kRightStride = 5;
-constexpr int kEarlier = 6;
-constexpr int kPrefetchAddress = 7;
-constexpr int kPrefetchStep = 8;
-constexpr int kToScaleRows = 9;
-constexpr int kToScaleStarts = 10;
-constexpr int kRightScales = 11;
-constexpr int kRightSums = 12;
-constexpr int kFieldCount = 13;
 
 class TileWriter {
  public:
@@ -39,7 +26,12 @@ class TileWriter {
         height_(height),
         lanes_(work.shape.lanes),
         sum_count_(height * work.shape.vectors),
-        target_(target) {}
+        target_(target),
+        dot_(row_by_row(*work.dot, target)),
+        paired_rows_(work.dot->form == DotInstruction::Form::TwoByTwo && work.even_runs &&
+                             !work.format.has_nibbles
+                         ? height / 2 * 2
+                         : 0) {}
 
   vector_ir::Function write() && {
     const Register zero = builder_.constant({work_.sum_dtype(), lanes_}, std::int64_t{0});
@@ -50,9 +42,11 @@ class TileWriter {
       return std::move(builder_).finish(name());
     }
     // A low tile would wait for each step's sums, so it keeps those of odd steps apart.
-    const int sets = work_.even_runs && 2 * sum_count_ <= kSumsInFlight ? 2 : 1;
+    const int sets =
+        work_.even_runs && paired_rows_ == 0 && 2 * sum_count_ <= kSumsInFlight ? 2 : 1;
     for (int i = 0; i < sets * sum_count_; ++i) sums_.emplace_back(zero);
     emit_runs();
+    swap_paired_sums();
     for (int i = 0; i < sum_count_; ++i) {
       Register sum = sums_[i].get();
       if (sets == 2) sum = sum + sums_[sum_count_ + i].get();
@@ -125,6 +119,7 @@ class TileWriter {
       builder_.loop(0, steps, unroll, [&](Register done) {
         const Step first{rows, start + (done * left_stride_), right.get()};
         prefetch_for(unroll, ahead);
+        if (paired_rows_ > 0) emit_paired_rows(first);
         for (int i = 0; i < unroll; i += work_.format.has_nibbles ? 1 : work_.dot->steps()) {
           if (work_.format.has_nibbles) {
             emit_nibbles(after(first, i));
@@ -162,12 +157,54 @@ class TileWriter {
     for (int i = 1; i < work_.dot->steps(); ++i) steps.push_back(after(first, i));
     std::vector<std::vector<Register>> right(steps.size());
     for (std::size_t i = 0; i < steps.size(); ++i) right[i] = right_words(steps[i]);
-    for (const Register row : first.rows) {
+    sums = sums.subspan(paired_rows_ * right[0].size());
+    for (const Register row : first.rows.subspan(paired_rows_)) {
       const auto left = [&](int step) {
         return load(retype(offset(row, steps[step].position), work_.word_dtype()));
       };
-      add_dots(*work_.dot, target_, left, right, sums);
+      add_dots(dot_, target_, left, right, sums);
       sums = sums.subspan(work_.shape.vectors);
+    }
+  }
+
+  // Two steps. Meanwhile the first row's register holds the first two columns of both rows, and
+  // the second row's the other two.
+  void emit_paired_rows(const Step& first) {
+    const Step second = after(first, 1);
+    const auto both_steps = [&](Register row) {
+      const auto words = [&](const Step& step, int count) {
+        return load(retype(offset(row, step.position), DType::Int32), count);
+      };
+      return left_is_dense() ? words(first, 2)
+                             : builder_.shuffle(words(first, 1), words(second, 1), {0, 1});
+    };
+    std::vector<Register> left;
+    for (int row = 0; row < paired_rows_; row += 2) {
+      const Register upper = both_steps(first.rows[row]);
+      left.push_back(builder_.shuffle(upper, both_steps(first.rows[row + 1]), {0, 1, 2, 3}));
+    }
+    for (int i = 0; i < work_.shape.vectors; ++i) {
+      const Register a = load(offset(first.right, i * lanes_), lanes_);
+      const Register b = load(offset(second.right, i * lanes_), lanes_);
+      for (int row = 0; row < paired_rows_; ++row) {
+        const int column = row % 2 * 2;
+        const Register right = builder_.shuffle(a, b, {column, column + 4, column + 1, column + 5});
+        const vector_ir::Variable& sum = sums_[(row * work_.shape.vectors) + i];
+        sum.set(add_two_by_two(*work_.dot, target_, sum.get(), left[row / 2], right));
+      }
+    }
+  }
+
+  // From rows to that arrangement, or back.
+  void swap_paired_sums() {
+    const int vectors = work_.shape.vectors;
+    for (int row = 0; row < paired_rows_; row += 2) {
+      for (int i = row * vectors; i < (row + 1) * vectors; ++i) {
+        const Register upper = sums_[i].get();
+        const Register lower = sums_[i + vectors].get();
+        sums_[i].set(builder_.shuffle(upper, lower, {0, 1, 4, 5}));
+        sums_[i + vectors].set(builder_.shuffle(upper, lower, {2, 3, 6, 7}));
+      }
     }
   }
 
@@ -185,7 +222,7 @@ class TileWriter {
           const Register position = step.position + ((half + next) * work_.format.group / 2);
           return load(retype(offset(row, position), DType::Int32));
         };
-        add_dots(*work_.dot, target_, left, std::span(halves).subspan(half), sums, true);
+        add_dots(dot_, target_, left, std::span(halves).subspan(half), sums, true);
         sums = sums.subspan(work_.shape.vectors);
       }
     }
@@ -230,9 +267,11 @@ class TileWriter {
       for (int i = 0; i < sum_count_; ++i) starts[i] = splat(sums[i / vectors], lanes_);
     }
     for (const Register start : starts) sums_.emplace_back(start);
+    swap_paired_sums();
   }
 
   void scale_group(Register run, Register table, Register entry) {
+    swap_paired_sums();
     const std::vector<Register> right_scales =
         of_group(kRightScales, work_.right_scale_dtype, DType::Float32, run);
     int i = 0;
@@ -251,6 +290,8 @@ class TileWriter {
   int lanes_;
   int sum_count_;
   const Target& target_;
+  const DotInstruction& dot_;  // For the rows that are not paired.
+  int paired_rows_;
   vector_ir::Builder builder_;
   std::vector<vector_ir::Variable> sums_;
   Register left_stride_;
@@ -285,6 +326,7 @@ TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
     }
     if (needed == 1) vectors = 1;
   }
+  if (dot.form == DotInstruction::Form::MatrixUnit) return {MatrixTile::kMostRows, vectors, lanes};
   // The mask, and the other halves unless the instruction takes both at once.
   const int unpacking = has_nibbles ? 1 + (dot.steps() == 1 ? vectors : 0) : 0;
   const int spare =

@@ -66,6 +66,7 @@ struct TileWork {
   // Of what one lane takes from each operand in a step.
   DType word_dtype() const;
   DType sum_dtype() const;
+  bool is_on_matrix_unit() const { return dot->form == DotInstruction::Form::MatrixUnit; }
 };
 
 class TileCaller {
@@ -86,6 +87,7 @@ class TileCaller {
   // `rows` is a table of addresses. It and `sums` need room for a tile of full height.
   void call(const RowTiles& tiles, vector_ir::Register tile, vector_ir::Register rows,
             vector_ir::Register right, vector_ir::Register sums) const;
+  vector_ir::Register header() const { return header_; }
 
  private:
   Emitter& emitter_;

@@ -1,131 +1,21 @@
 // Products of narrow numbers, from the rewrites down to machine code.
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <cmath>
 #include <limits>
-#include <set>
 
 #include "backends/backend.h"
 #include "backends/cpu/product/dot_instructions.h"
 #include "compiler/backends.h"
-#include "compiler/compile.h"
 #include "compiler/optimize.h"
 #include "harness/compare.h"
-#include "harness/random.h"
+#include "harness/narrow.h"
 #include "ir/graph/print.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/quantize.h"
 #include "passes/rewrite/use_bfloat16.h"
-#include "support/text.h"
 
 namespace firesteel::harness {
 namespace {
-
-const InputOptions kWeights = {.frozen = true};
-
-// A machine that takes this instruction: the real one, or its meaning in plain arithmetic.
-Machine machine_for(const cpu::DotInstruction& dot, bool is_real) {
-  Machine machine = *std::ranges::find_if(machines(), [&](const Machine& candidate) {
-    return candidate.target.vector_bytes >= dot.vector_bytes;
-  });
-  machine.name = text("{} {} of {}", is_real ? "real" : "emulated", dot.name, dot.feature);
-  machine.target.features = is_real ? text("+{}", dot.feature) : "";
-  if (!is_real) machine.target.emulated_features = text("+{}", dot.feature);
-  return machine;
-}
-
-bool can_run(const cpu::DotInstruction& dot) { return host_target().has_feature(dot.feature); }
-
-// One for each feature that has an instruction with such a right operand.
-std::vector<Machine> machines_for(DType right) {
-  std::vector<Machine> all;
-  std::set<std::string_view> features;
-  for (const cpu::DotInstruction& dot : cpu::dot_instructions()) {
-    if (dot.right == right && features.insert(dot.feature).second) {
-      all.push_back(machine_for(dot, can_run(dot)));
-    }
-  }
-  all.push_back(with_tiny_caches(all[all.size() / 2]));
-  return all;
-}
-
-std::vector<std::string_view> instructions_in(const Graph& graph) {
-  std::vector<std::string_view> names;
-  for (const Node& node : graph.nodes) {
-    const ProductFormat format = format_in(node.attributes);
-    if (format.is_narrow()) names.push_back(format.instruction);
-  }
-  return names;
-}
-
-// The outputs of `reference`, within this share of the largest.
-std::vector<Outcome> outcomes_of(const Example& example, const Graph& reference, double share) {
-  std::vector<Outcome> outcomes;
-  for (const Call& call : example.calls) {
-    const Array result = evaluate(reference, call.inputs, call.parameters).outputs.at(0);
-    double largest = 0;
-    for (const Number x : result.numbers()) {
-      if (std::isfinite(as_double(x))) largest = std::max(largest, std::abs(as_double(x)));
-    }
-    Outcome& outcome = outcomes.emplace_back();
-    outcome.nodes.resize(example.graph.nodes.size());
-    outcome.nodes[example.graph.outputs[0].node] = {
-        result, Array::of(DType::Float64, result.shape,
-                          std::vector<Number>(result.count(), largest * share))};
-  }
-  return outcomes;
-}
-
-void expect_narrow_product(const Example& example, const Graph& reference, double share,
-                           const Machine& machine) {
-  SCOPED_TRACE(machine.name);
-  EXPECT_EQ(
-      instructions_in(optimize(example.graph, backend_for(machine.target)->cost_model())).size(),
-      1);
-  Tally tally;
-  const std::vector<Outcome> outcomes = outcomes_of(example, reference, share);
-  compiled_for(machine)(example, outcomes, tally);
-  // Other schedules differ most where the operands cross the caches' blocks.
-  if (machine.target.level2_bytes < Target{}.level2_bytes) {
-    for (const std::uint64_t seed : seeds(1)) {
-      compiled_for(machine, random_walk(seed + example.graph.nodes.size()))(example, outcomes,
-                                                                            tally);
-    }
-  }
-  EXPECT_GT(tally.compared, 0);
-  EXPECT_EQ(tally.open, 0);
-}
-
-void expect_exact(const Example& example, DType right) {
-  for (const Machine& machine : machines_for(right)) {
-    expect_narrow_product(example, example.graph, 1e-6, machine);
-  }
-}
-
-// The bytes are near the floats, and the code gives just what the bytes do.
-void expect_quantized(Example example, const Machine& machine, double of_floats, double of_bytes,
-                      int bits = 8) {
-  example.graph = rewrite::mark_for_quantization(example.graph, bits).graph;
-  const Graph bytes = rewrite::quantize_marked(
-      example.graph, cpu::choose_dot(Factors::ChosenBytes, machine.target).value(),
-      cpu::choose_dot(Factors::Nibbles, machine.target).value());
-  const std::vector<Outcome> floats = outcomes_of(example, example.graph, of_floats);
-  for (std::size_t i = 0; i < floats.size(); ++i) {
-    const Call& call = example.calls[i];
-    Tally tally;
-    judge(
-        example.graph, floats[i], [&] { return evaluate(bytes, call.inputs, call.parameters); },
-        tally);
-  }
-  expect_narrow_product(example, bytes, of_bytes, machine);
-}
-
-void expect_quantized(const Example& example, double of_floats = 0.02, double of_bytes = 1e-5) {
-  for (const Machine& machine : machines_for(DType::Int8)) {
-    expect_quantized(example, machine, of_floats, of_bytes);
-  }
-}
 
 TEST(Quantized, ServesAnyRowsAndRaggedGroups) {
   Example example(3);
@@ -211,19 +101,6 @@ TEST(Nibbles, SpareSmallLayersAndHeads) {
   EXPECT_EQ(bits, (std::vector{8, 4, 4, 8}));
 }
 
-Value dequantized(Example& example, DType dtype, const Shape& shape, const Shape& varying,
-                  const InputOptions& options = {}) {
-  const auto bytes = [&](const Shape& own) {
-    InputOptions whole_range = options;
-    const double low = as_double(lowest(dtype));
-    whole_range.fill = Fill{low, low + 255, false, {low, low + 255}};
-    return cast(example.input({dtype, own}, whole_range), DType::Int32);
-  };
-  const Value integers = bytes(shape);
-  const Value centred = cast(integers - bytes(varying), DType::Float32);
-  return centred * example.floats(varying, options);
-}
-
 TEST(Dequantized, MatricesAreMultipliedExactly) {
   Example example(2);
   const Value x =
@@ -250,10 +127,6 @@ TEST(Dequantized, AScaleThatVariesAlongTheSumStaysInFloats) {
   output(matmul(x, dequantized(example, DType::Int8, {12, 8}, {12, 1})));
   EXPECT_TRUE(instructions_in(optimize(example.graph, host_backend()->cost_model())).empty());
   expect_right(example);
-}
-
-Value halves(Example& example, const Shape& shape, const InputOptions& options = {}) {
-  return cast(example.input({DType::BFloat16, shape}, options), DType::Float32);
 }
 
 TEST(BFloat16, FrozenWeightsServeAnyRowsAndAnOddDepth) {
@@ -339,78 +212,6 @@ TEST(BFloat16, IsLeftToFloat32WhereThatIsQuicker) {
   target.is_intel = true;
   EXPECT_FALSE(cpu::choose_dot(Factors::BFloat16, target));
 }
-
-// A product that a target with this instruction gives to it.
-Example example_for(const cpu::DotInstruction& dot) {
-  Example example;
-  const Shape left = {9, 64};
-  const Shape right = {64, 32};
-  if (dot.right == DType::BFloat16) {
-    const Value x = halves(example, left);
-    output(matmul(x, halves(example, right, kWeights)));
-  } else if (dot.right == DType::Int8) {
-    const Value x = example.floats(left);
-    output(matmul(x, example.floats(right, kWeights)));
-  } else {
-    const Value x = dequantized(example, DType::UInt8, {1, 8, 3, 3}, {1, 1, 1, 1});
-    const Value weights = dequantized(example, DType::Int8, {32, 4, 1, 1}, {32, 1, 1, 1}, kWeights);
-    output(convolution(x, weights, {{1, 1}, {0, 0}, {0, 0}, {1, 1}, 2}));
-  }
-  return example;
-}
-
-// These two cover a new row of the table by themselves.
-class EachInstruction : public testing::TestWithParam<std::size_t> {
- protected:
-  static const cpu::DotInstruction& dot() { return cpu::dot_instructions()[GetParam()]; }
-};
-
-TEST_P(EachInstruction, GivesWhatItsMeaningDoes) {
-  const Example example = example_for(dot());
-  for (const bool is_real : {false, true}) {
-    if (is_real && !can_run(dot())) continue;
-    const Machine machine = machine_for(dot(), is_real);
-    const Graph marked = rewrite::mark_for_quantization(example.graph).graph;
-    const bool quantizes = dot().right == DType::Int8;
-    EXPECT_EQ(instructions_in(optimize(quantizes ? marked : example.graph,
-                                       backend_for(machine.target)->cost_model())),
-              std::vector{dot().name});
-    if (quantizes) {
-      expect_quantized(example, machine, 0.02, 1e-5);
-    } else {
-      expect_narrow_product(example, example.graph, 1e-6, machine);
-    }
-  }
-}
-
-TEST_P(EachInstruction, IsInTheCodeOfATargetThatHasIt) {
-  Graph graph = example_for(dot()).graph;
-  if (dot().right == DType::Int8) graph = rewrite::mark_for_quantization(graph).graph;
-  int targets = 0;
-  for (const std::string_view name : target_names()) {
-    const Target target = named_target(name);
-    if (instructions_in(optimize(graph, backend_for(target)->cost_model())) !=
-        std::vector{dot().name})
-      continue;
-    ++targets;
-    const GeneratedGraph generated = generate_graph(graph, {.backend = backend_for(target)});
-    std::vector<std::string> tiles;
-    for (const std::string& kernel : generated.main.symbols) {
-      std::ranges::move(generated.code->disassemble(kernel).callees, std::back_inserter(tiles));
-    }
-    EXPECT_FALSE(tiles.empty());
-    for (const std::string& tile : tiles) {
-      const std::string listing = generated.code->disassemble(tile).assembly;
-      const bool has_it = listing.find(text("\t{}\t", dot().name)) != std::string::npos;
-      EXPECT_TRUE(has_it || dot().feature.empty()) << name;
-    }
-  }
-  EXPECT_TRUE(targets > 0 || dot().feature.empty());
-}
-
-// The first is the multiply-add, which every other test of products runs.
-INSTANTIATE_TEST_SUITE_P(Dots, EachInstruction,
-                         testing::Range<std::size_t>(1, cpu::dot_instructions().size()));
 
 }  // namespace
 }  // namespace firesteel::harness
