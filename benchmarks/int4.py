@@ -88,7 +88,7 @@ def _file_shares(workload: Workload) -> Row:
 def _perplexities(source: str) -> Row:
     torch.compiler.reset()
     model, windows = int8.load_with_text(source)
-    options = {"quantize": "int4", "fallback": False}
+    options: dict[str, Any] = {"quantize": "int4", "fallback": False}
     with require_native_calls():
         ours = int8.perplexity(torch.compile(model, backend="firesteel", options=options), windows)
     theirs = int8.perplexity(_in_q4_0(model), windows)

@@ -15,7 +15,7 @@ _ROUNDINGS = {"tf32": _core.Rounding.MatricesInThreeTerms, "bf16": _core.Roundin
 
 def _current() -> str:
     """What that function sets for CPUs. Unlike its getter, this works beside the newer switches."""
-    return str(torch.backends.mkldnn.matmul.fp32_precision)
+    return str(torch.backends.mkldnn.matmul.fp32_precision)  # type: ignore[attr-defined]
 
 
 def follow(settings: Settings) -> None:
