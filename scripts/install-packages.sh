@@ -22,7 +22,7 @@ if ! command -v apt-get >/dev/null; then
   cat >&2 <<END
 Not found: ${absent[*]}. Set-up is automatic only on Debian and Ubuntu. Please install
   LLVM 19 with its static libraries, and clang, lld and clang-format 19
-  for `make tidy`, clang and clang-tidy 22
+  for make tidy, clang and clang-tidy 22
   CMake 3.22 or later, Ninja, ccache and g++
   the development files of CLI11, DLPack, {fmt}, GoogleTest, GoogleMock, libdeflate, nlohmann/json,
     zlib and zstd
