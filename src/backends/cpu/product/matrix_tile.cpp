@@ -33,10 +33,10 @@ constexpr int kOwnFieldCount = 5;
 // What both subroutines take: the header, and the left rows as the unit wants them.
 class Subroutine {
  protected:
-  explicit Subroutine(const TileWork& work) : work_(work) {}
+  explicit Subroutine(const TileWork& given) : work(given) {}
 
   Register argument(int position, DType dtype) {
-    return builder_.argument(position, {dtype, 1, true});
+    return builder.argument(position, {dtype, 1, true});
   }
   Register own_field(int position) { return load(offset(argument(0, DType::Int64), position)); }
   Register own_address(int position, DType dtype) {
@@ -53,17 +53,17 @@ class Subroutine {
   // The table of rows for a run, and its entry among the starts.
   Register table_of(Register run) {
     const Register first = own_address(kRows, DType::Int64);
-    return work_.rows_change ? offset(first, run * setting(tile_header::kPitch)) : first;
+    return work.rows_change ? offset(first, run * setting(tile_header::kPitch)) : first;
   }
   Register entry_of(Register run) {
     return offset(set_address(tile_header::kStarts, DType::Int64), run);
   }
   Register lanes_below(Register count) {
-    return builder_.lane_numbers({DType::Int32, kLanes}) < convert(count, DType::Int32);
+    return builder.lane_numbers({DType::Int32, kLanes}) < convert(count, DType::Int32);
   }
 
-  const TileWork& work_;
-  vector_ir::Builder builder_;
+  const TileWork& work;
+  vector_ir::Builder builder;
 };
 
 class CopyWriter : Subroutine {
@@ -71,33 +71,33 @@ class CopyWriter : Subroutine {
   explicit CopyWriter(const TileWork& work) : Subroutine(work) {}
 
   vector_ir::Function write() && {
-    const bool is_dense = work_.left_stride == work_.dot->length();
+    const bool is_dense = work.left_stride == work.dot->length();
     const Register length = setting(tile_header::kRunLength);
     const Register stride = setting(tile_header::kLeftStride);
     const Register runs = setting(tile_header::kRunCount);
     const Register whole = length & -kLanes;
     const Register in_tail = lanes_below(length - whole);
     const MatrixTile::Left room = left();
-    builder_.loop(0, own_field(kRowCount), 1, [&](Register row) {
-      builder_.loop(0, runs, 1, [&](Register run) {
+    builder.loop(0, own_field(kRowCount), 1, [&](Register row) {
+      builder.loop(0, runs, 1, [&](Register run) {
         const Register from =
-            offset(load_address(offset(table_of(run), row), 0, work_.dtype), load(entry_of(run)));
+            offset(load_address(offset(table_of(run), row), 0, work.dtype), load(entry_of(run)));
         const Register to = room.from(row, run * length).first;
         const auto move = [&](Register step, int lanes, Register mask) {
-          const Register position = is_dense ? step * work_.dot->length() : step * stride;
+          const Register position = is_dense ? step * work.dot->length() : step * stride;
           store(offset(to, step), load(retype(offset(from, position), DType::Int32), lanes, mask),
                 mask);
         };
         if (!is_dense) {
-          builder_.loop(0, length, 1, [&](Register step) { move(step, 1, {}); });
+          builder.loop(0, length, 1, [&](Register step) { move(step, 1, {}); });
           return;
         }
-        builder_.loop(0, whole, kLanes, [&](Register step) { move(step, kLanes, {}); });
-        builder_.branch(whole < length, [&] { move(whole, kLanes, in_tail); });
+        builder.loop(0, whole, kLanes, [&](Register step) { move(step, kLanes, {}); });
+        builder.branch(whole < length, [&] { move(whole, kLanes, in_tail); });
       });
     });
-    return std::move(builder_).finish(
-        text("copy_rows_{}_{:d}{:d}", name_of(work_.dtype), is_dense, work_.rows_change));
+    return std::move(builder).finish(
+        text("copy_rows_{}_{:d}{:d}", name_of(work.dtype), is_dense, work.rows_change));
   }
 };
 
@@ -117,22 +117,22 @@ class MatrixWriter : Subroutine {
 
   vector_ir::Function write() && {
     const Register earlier =
-        work_.adds ? set_address(tile_header::kEarlier, work_.sum_dtype()) : Register{};
-    if (work_.format.group > 0) {
+        work.adds ? set_address(tile_header::kEarlier, work.sum_dtype()) : Register{};
+    if (work.format.group > 0) {
       sum_groups(earlier);
     } else {
       const Register steps = setting(tile_header::kRunCount) * setting(tile_header::kRunLength);
       const Register whole = steps & -kStepsAtOnce;
-      builder_.branch(whole < steps, [&] { pad_last_steps(whole, steps - whole); });
-      multiply(builder_.index(0), steps, equal_to(whole), earlier, sums_);
+      builder.branch(whole < steps, [&] { pad_last_steps(whole, steps - whole); });
+      multiply(builder.index(0), steps, equal_to(whole), earlier, sums_);
     }
-    const std::string groups = work_.format.group == 0
+    const std::string groups = work.format.group == 0
                                    ? ""
-                                   : text("_groups{}_{}_{}", work_.format.group,
-                                          name_of(work_.right_scale_dtype), work_.format.left_zero);
-    return std::move(builder_).finish(text("tile_{}x{}_{}{}_{:d}{:d}{}", height_, width_,
-                                           work_.dot->name, groups, work_.rows_change, work_.adds,
-                                           work_.prefetches_a_pair));
+                                   : text("_groups{}_{}_{}", work.format.group,
+                                          name_of(work.right_scale_dtype), work.format.left_zero);
+    return std::move(builder).finish(text("tile_{}x{}_{}{}_{:d}{:d}{}", height_, width_,
+                                          work.dot->name, groups, work.rows_change, work.adds,
+                                          work.prefetches_a_pair));
   }
 
  private:
@@ -147,11 +147,11 @@ class MatrixWriter : Subroutine {
   // Both sides get zeros: what lies beyond either may be NaN, or outside its buffer.
   void pad_last_steps(Register first, Register count) {
     const Register is_inside = lanes_below(count);
-    builder_.loop(0, height_, 1, [&](Register row) {
+    builder.loop(0, height_, 1, [&](Register row) {
       store(offset(spare_, row * kStepsAtOnce),
             load(left_.from(row, first).first, kLanes, is_inside));
     });
-    builder_.loop(0, kStepsAtOnce, 1, [&](Register step) {
+    builder.loop(0, kStepsAtOnce, 1, [&](Register step) {
       for (int column = 0; column < width_; column += kLanes) {
         store(
             offset(padded_right(), (step * width_) + column),
@@ -163,9 +163,9 @@ class MatrixWriter : Subroutine {
   // `earlier` may be missing.
   void multiply(Register first, Register limit, const IsPadded& is_padded, Register earlier,
                 Register sums) {
-    const int passes = (work_.shape.vectors + 1) / 2;
+    const int passes = (work.shape.vectors + 1) / 2;
     for (int pass = 0; pass < passes; ++pass) {
-      const int vectors = std::min(2, work_.shape.vectors - (2 * pass));
+      const int vectors = std::min(2, work.shape.vectors - (2 * pass));
       const auto for_each_register = [&](const auto& body) {
         for (int i = 0; i < height_ / kRowUnit; ++i) {
           for (int j = 0; j < vectors; ++j) {
@@ -174,9 +174,9 @@ class MatrixWriter : Subroutine {
         }
       };
       for_each_register([&](int tile, int place) {
-        earlier ? load_tile(tile, offset(earlier, place), width_) : zero_tile(builder_, tile);
+        earlier ? load_tile(tile, offset(earlier, place), width_) : zero_tile(builder, tile);
       });
-      builder_.loop(first, limit, kStepsAtOnce, [&](Register step) {
+      builder.loop(first, limit, kStepsAtOnce, [&](Register step) {
         prefetch_for(step, pass, passes);
         emit_steps(step, is_padded(step), 2 * pass, vectors);
       });
@@ -195,14 +195,14 @@ class MatrixWriter : Subroutine {
       load_tile(kFirstLeft + i, offset(left, pitch * (i * kRowUnit)), pitch);
       for (int j = 0; j < vectors; ++j) {
         if (i == 0) load_tile(kFirstRight + j, offset(right, (first_vector + j) * kLanes), stride);
-        multiply_tiles(builder_, work_.dot->name, (2 * i) + j, kFirstLeft + i, kFirstRight + j);
+        multiply_tiles(builder, work.dot->name, (2 * i) + j, kFirstLeft + i, kFirstRight + j);
       }
     }
   }
 
   // The passes share the lines that belong to these steps.
   void prefetch_for(Register step, int pass, int passes) {
-    const int lines = work_.prefetches_a_pair * kStepsAtOnce / 2;
+    const int lines = work.prefetches_a_pair * kStepsAtOnce / 2;
     const Register ahead =
         offset(set_address(tile_header::kPrefetchAddress, DType::UInt8), step * prefetch_step_);
     for (int line = lines * pass / passes; line < lines * (pass + 1) / passes; ++line) {
@@ -212,13 +212,13 @@ class MatrixWriter : Subroutine {
 
   void sum_groups(Register earlier) {
     const Register rows = own_field(kRowCount);
-    const Register zero = builder_.constant({DType::Float32, kLanes}, 0.0);
-    builder_.loop(0, rows * width_, kLanes, [&](Register place) {
+    const Register zero = builder.constant({DType::Float32, kLanes}, 0.0);
+    builder.loop(0, rows * width_, kLanes, [&](Register place) {
       store(offset(sums_, place), earlier ? load(offset(earlier, place), kLanes) : zero);
     });
-    const int steps = work_.format.group / work_.dot->length();
-    const auto never = [&](Register) { return builder_.constant({DType::Bool}, std::int64_t{0}); };
-    builder_.loop(0, setting(tile_header::kRunCount), 1, [&](Register run) {
+    const int steps = work.format.group / work.dot->length();
+    const auto never = [&](Register) { return builder.constant({DType::Bool}, std::int64_t{0}); };
+    builder.loop(0, setting(tile_header::kRunCount), 1, [&](Register run) {
       multiply(run * steps, (run * steps) + steps, never, {}, spare_);
       scale_group(run, rows);
     });
@@ -237,18 +237,18 @@ class MatrixWriter : Subroutine {
   // sum((a - zero) * b) = sum(a * b) - zero * sum(b)
   void scale_group(Register run, Register rows) {
     const std::vector<Register> right_scales =
-        of_group(tile_header::kRightScales, work_.right_scale_dtype, DType::Float32, run);
+        of_group(tile_header::kRightScales, work.right_scale_dtype, DType::Float32, run);
     std::vector<Register> excess;
-    if (work_.format.left_zero != 0) {
+    if (work.format.left_zero != 0) {
       excess = of_group(tile_header::kRightSums, kDtypeOfGroupSums, DType::Int32, run);
-      for (Register& sum : excess) sum = sum * work_.format.left_zero;
+      for (Register& sum : excess) sum = sum * work.format.left_zero;
     }
     const Register table = offset(table_of(run), setting(tile_header::kToScaleRows));
     const Register start = load(offset(entry_of(run), setting(tile_header::kToScaleStarts)));
-    builder_.loop(0, rows, 1, [&](Register row) {
+    builder.loop(0, rows, 1, [&](Register row) {
       const Register left_scale =
           load(offset(load_address(offset(table, row), 0, DType::Float32), start));
-      for (int i = 0; i < work_.shape.vectors; ++i) {
+      for (int i = 0; i < work.shape.vectors; ++i) {
         const Register place = (row * width_) + (i * kLanes);
         Register exact = load(offset(spare_, place), kLanes);
         if (!excess.empty()) exact = exact - excess[i];
