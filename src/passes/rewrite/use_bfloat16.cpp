@@ -146,8 +146,12 @@ Graph use_bfloat16(const Graph& graph, const std::optional<Dot>& dot, Rounding r
   return rebuild(
       graph, [&](Graph&, NodeId id, std::span<const Value> operands) -> std::optional<Value> {
         const Node& node = graph.nodes[id];
-        if (node.primitive == Primitive::Attention && rounding == Rounding::All && dot) {
-          return round_attention(node, operands, *dot);
+        if (node.primitive == Primitive::Attention && dot) {
+          // Eager rounds the softmax's weights to the dtype of the values too.
+          const bool is_narrow = std::ranges::all_of(
+              operands.first(3), [](Value x) { return narrowed(x, false).has_value(); });
+          return is_narrow || rounding == Rounding::All ? round_attention(node, operands, *dot)
+                                                        : std::nullopt;
         }
         if ((node.primitive != Primitive::MatMul && node.primitive != Primitive::Convolution) ||
             node.type.dtype != DType::Float32 || format_in(node.attributes).is_narrow() ||

@@ -107,6 +107,17 @@ def test_a_bfloat16_model_serves_any_number_of_rows(freeze):
         assert error_of(fast(x), exact(x.float())) < 8e-3
 
 
+@pytest.mark.parametrize("causal", [False, True])
+@torch.no_grad()
+def test_bfloat16_attention_with_large_scores_is_as_near_as_eager(causal):
+    def attend(*heads):
+        return nn.functional.scaled_dot_product_attention(*heads, is_causal=causal)
+
+    heads = [(4 * torch.randn(1, 2, 37, 48)).bfloat16() for _ in range(3)]
+    exact = attend(*(head.double() for head in heads))
+    assert error_of(compiled(attend)(*heads), exact) < 1.3 * error_of(attend(*heads), exact)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

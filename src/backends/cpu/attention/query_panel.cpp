@@ -205,6 +205,7 @@ void QueryPanel::mask_scores(Register scores, const Span& keys, const Span& quer
   for_each_vector(keys.limit - keys.first, [&](Register row, int i) {
     const auto bound = emitter_.bind(form_.key.counter, keys.first + row);
     Register score = load_at(scores, row, i);
+    if (scales_scores()) score = score * scale();
     if (form_.bias) {
       score = score + (room.bias ? load_at(room.bias, row, i) : emitter_.value(form_.bias));
     }
@@ -219,7 +220,8 @@ void QueryPanel::mask_scores(Register scores, const Span& keys, const Span& quer
           emitter_.builder().lane_numbers({DType::Int32, shape_.lanes}) + (i * shape_.lanes);
       score = select(lane < lead, hidden_score(form_, score), score);
     }
-    if (form_.bias || form_.mask || form_.is_causal()) store(at(scores, row, i), score);
+    if (scales_scores() || form_.bias || form_.mask || form_.is_causal())
+      store(at(scores, row, i), score);
     // A NaN is passed over here, and reaches the result through its weight.
     highest[i].set(max(score, highest[i].get()));
   });
@@ -249,10 +251,14 @@ Register QueryPanel::exponential(Register x) const {
   return is_binary_ ? exp2_of_nonpositive(x) : exp_of_nonpositive(x);
 }
 
+double QueryPanel::scale() const {
+  return form_.attributes.scale * (is_binary_ ? std::numbers::log2e : 1);
+}
+
 TermRef QueryPanel::scaled_queries() const {
-  const double scale = form_.attributes.scale * (is_binary_ ? std::numbers::log2e : 1);
+  if (scales_scores()) return form_.queries;
   return loop::apply_term(Primitive::Multiply, dtype_,
-                          {form_.queries, loop::constant_term(dtype_, scale)});
+                          {form_.queries, loop::constant_term(dtype_, scale())});
 }
 
 }  // namespace firesteel::cpu

@@ -93,6 +93,10 @@ class QueryPanel {
   loop::TermRef scaled_queries() const;
 
  private:
+  double scale() const;
+  // Instead of the queries, which may be bfloat16 already, and would be rounded again.
+  bool scales_scores() const { return !form_.attributes.instruction.empty(); }
+
   Emitter& emitter_;
   loop::Loop query_;
   const loop::Attention& form_;
