@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 
 firesteel_precompile(test_headers ${standard_headers} <gmock/gmock.h> <gtest/gtest.h>)
 target_link_libraries(test_headers PRIVATE GTest::gmock)
+# The cases spend their time in the harness and the compiler, so only those are optimised.
+target_compile_options(test_headers PRIVATE -O0)
 
 function(firesteel_test_sources target)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
@@ -13,7 +15,7 @@ endfunction()
 add_library(test_harness STATIC)
 firesteel_test_sources(test_harness harness/*.cpp)
 target_link_libraries(test_harness PUBLIC firesteel_compiler firesteel_passes_autodiff GTest::gmock)
-target_precompile_headers(test_harness REUSE_FROM test_headers)
+target_precompile_headers(test_harness REUSE_FROM standard_headers)
 
 # One test program for each folder of src/.
 function(firesteel_tests name)
@@ -21,6 +23,7 @@ function(firesteel_tests name)
   add_library(${name}_cases OBJECT)
   firesteel_test_sources(${name}_cases ${ARGN})
   target_link_libraries(${name}_cases PUBLIC test_harness GTest::gmock_main)
+  target_compile_options(${name}_cases PRIVATE -O0)
   target_precompile_headers(${name}_cases REUSE_FROM test_headers)
   add_executable(${name}_tests)
   target_link_libraries(${name}_tests PRIVATE ${name}_cases)

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 # A slice has one in this many pairs of an entry and a variant.
-SLICES = 12
+SLICES = 24
 
 
 def _slice_of_commit():

@@ -11,11 +11,12 @@ from torch import nn
 
 
 @on_x86
+@pytest.mark.long  # The C++ tests emulate these instructions, and test_int8.py runs under qemu.
 @pytest.mark.parametrize(
     ("flags", "instructions"),
     [
         (("--quantize", "int8"), ("smmla", "sdot")),
-        pytest.param(("--precision", "bfloat16"), ("bfmmla", "bfdot"), marks=pytest.mark.long),
+        (("--precision", "bfloat16"), ("bfmmla", "bfdot")),
     ],
 )
 def test_a_library_takes_them_where_the_cpu_has_them(flags, instructions, tmp_path):

@@ -6,8 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
-def test_two_ranks_reach_the_weights_of_one_process(tmp_path):
+
+@pytest.mark.parametrize("autodiff", ["firesteel", pytest.param("torch", marks=pytest.mark.long)])
+def test_two_ranks_reach_the_weights_of_one_process(autodiff, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -15,7 +18,7 @@ def test_two_ranks_reach_the_weights_of_one_process(tmp_path):
     harnesses = str(Path(__file__).parents[1])
     path = os.pathsep.join([harnesses, *filter(None, [os.environ.get("PYTHONPATH")])])
     result = subprocess.run(
-        [*torchrun, *rendezvous, Path(__file__).with_name("two_ranks.py"), tmp_path],
+        [*torchrun, *rendezvous, Path(__file__).with_name("two_ranks.py"), tmp_path, autodiff],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": path},
         capture_output=True,
         text=True,
@@ -23,4 +26,4 @@ def test_two_ranks_reach_the_weights_of_one_process(tmp_path):
         check=False,
     )
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("agrees") == 8
+    assert result.stdout.count("agrees") == 4

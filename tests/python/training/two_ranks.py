@@ -109,7 +109,7 @@ def check_that_reduction_overlaps_the_backward_pass():
     assert activity.route == "firesteel"
 
 
-def main(folder):
+def main(folder, autodiff):
     dist.init_process_group("gloo")
     reference = Model(0)
     train(reference, new_optimiser(reference), range(STEPS))
@@ -118,13 +118,11 @@ def main(folder):
         assert (trained - initial).abs().max() > 1e-3
     check_that_reduction_overlaps_the_backward_pass()
     for spread in (replicated, sharded):
-        for autodiff in ("firesteel", "torch"):
-            torch.compiler.reset()
-            name = f"{spread.__name__} with {autodiff}"
-            check_weights_after_a_restart(spread, autodiff, f"{folder}/{name}", expected)
-            print(f"{name} agrees")
+        torch.compiler.reset()
+        check_weights_after_a_restart(spread, autodiff, f"{folder}/{spread.__name__}", expected)
+        print(f"{spread.__name__} agrees")
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
