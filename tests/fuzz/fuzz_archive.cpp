@@ -8,7 +8,7 @@ namespace firesteel {
 
 static void read_archive(std::string_view bytes) {
   pt2::Archive archive{io::Source(bytes)};
-  const pt2::Imported imported = pt2::import_program(archive.read_program(), archive);
+  const pt2::Imported imported = pt2::import_program(archive);
   for (const pt2::StoredTensor& stored : imported.description.stored) {
     // With a stride of 0, a few bytes rightly stand for any number of elements.
     if (io::checked_byte_count(stored.dtype, stored.shape) > 1 << 20) continue;

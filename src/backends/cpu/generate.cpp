@@ -13,7 +13,7 @@ TypedSchedule choose(const Problem& problem, const loop::Nest& nest) {
   if (nest.along_rows) return choose_rows(problem);
   if (const auto depthwise = choose_depthwise(problem)) return *depthwise;
   if (const auto interleaved = choose_interleaved(problem)) return *interleaved;
-  const ColumnsSchedule plain = choose_columns(problem);
+  ColumnsSchedule plain = choose_columns(problem);
   if (const auto transposed = choose_transposed(problem, plain)) return *transposed;
   return plain;
 }

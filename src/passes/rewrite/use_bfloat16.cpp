@@ -34,7 +34,7 @@ Value with_operands(const Node& node, std::span<const Value> operands) {
 
 // Rounds where the value is computed, so that its kernel stores it narrow, once for all readers.
 Value rounded(Value x) {
-  const Node node = x.node();
+  const Node node = Node(x.node());  // Adding nodes moves them.
   switch (node.primitive) {
     case Primitive::Reshape:
     case Primitive::Permute:
@@ -126,7 +126,7 @@ std::optional<Value> round_attention(Node node, std::span<const Value> operands,
 }  // namespace
 
 std::optional<Value> before_widening(Value x) {
-  const Node node = x.node();
+  const Node node = Node(x.node());  // Adding nodes moves them.
   const bool is_view = facts(node.primitive).family == Family::View;
   if (x.dtype() != DType::Float32 || (!is_view && node.primitive != Primitive::Cast)) return {};
   const Value operand = operand_of(x, 0);

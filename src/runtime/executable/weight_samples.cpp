@@ -63,7 +63,8 @@ class Lines {
     std::vector<std::int64_t> lines;
     for (std::int64_t part = 0; part < parts; ++part) {
       const std::int64_t begin = count_ * part / parts;
-      const auto width = static_cast<double>((count_ * (part + 1) / parts) - begin);
+      const std::int64_t end = count_ * (part + 1) / parts;
+      const auto width = static_cast<double>(end - begin);
       const double turns = static_cast<double>(part) * std::numbers::phi;
       lines.push_back(begin + static_cast<std::int64_t>((turns - std::floor(turns)) * width));
     }

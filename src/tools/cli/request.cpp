@@ -92,9 +92,11 @@ void add_build_options(CLI::App& build, Request& request) {
                    "Names the files and prefixes the symbols (default: the model's file name)");
   build.add_option("--emit", request.emit, "The kind of library (default: shared)")
       ->check(CLI::IsMember({"shared", "static", "object"}));
-  add_repeated(build, "--cpu", request.cpus, "NAME,...",
-               "sse2, avx2, avx512, x86-64 (those three), aarch64 or native (default: all for "
-               "this architecture, chosen at load)")
+  add_repeated(
+      build, "--cpu", request.cpus, "NAME,...",
+      "sse2, avx2, avx512, x86-64 (those three), aarch64 or native; for narrow numbers "
+      "also avxvnni, avx512vnni, avx512bf16, amx, neondot or neonmmla (default: all that help on "
+      "this architecture, chosen at load)")
       ->delimiter(',');
   build.add_flag("--single-threaded", request.single_threaded, "Never use OpenMP");
   build

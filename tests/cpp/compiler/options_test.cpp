@@ -50,7 +50,8 @@ TEST(Options, AMistakeIsNamedWithWhatIsValid) {
   const auto reading = [](const NamedOptions& named) { return [=] { read_options(named); }; };
   EXPECT_THAT(reading({{"frozen", true}}), ThrowsMessage<Error>(HasSubstr("fallback, freeze")));
   EXPECT_THAT(reading({{"freeze", {}}}), ThrowsMessage<Error>(HasSubstr("or False, not None")));
-  EXPECT_THAT(reading({{"quantize", true}}), ThrowsMessage<Error>(HasSubstr("'int8', not True")));
+  EXPECT_THAT(reading({{"quantize", true}}),
+              ThrowsMessage<Error>(HasSubstr("'int8' or 'int4', not True")));
   EXPECT_THAT(reading({{"quantize", "int8"}, {"check", true}}),
               ThrowsMessage<Error>(HasSubstr("cannot go with")));
 }

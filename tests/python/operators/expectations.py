@@ -70,6 +70,7 @@ FALLBACKS = _by_name(
 """The entries, or entry-variant pairs, of which a sample may need the fallback."""
 
 REFUSALS = (
+    "a ranking loss of integers",
     "an einsum of narrow integers",
     "interpolating integers",
     "negative circular padding",

@@ -47,6 +47,8 @@ def test_parameters_and_defaults_are_those_of_the_schema():
     for name, parameters, _ in _core.list_operators():
         ours = [(*part.split("="), None)[:2] for part in parameters.split(", ")]
         schema = find(name)._schema
+        if name.startswith("aten._weight_int4pack_mm_for_cpu"):
+            ours = ours[:-2]  # The tracer adds the order in which this CPU packs.
         if [part[0] for part in ours] != [argument.name for argument in schema.arguments] or any(
             not same_default(written, argument)
             for (_, written), argument in zip(ours, schema.arguments, strict=True)

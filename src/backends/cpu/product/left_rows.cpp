@@ -85,16 +85,16 @@ void LeftRows::set_runs(const TileCaller& tile, const Span& depth) const {
     return;
   }
   const auto start_of = [&](const Part& part) {
-    if (plan_.is_padded()) return shift;
+    if (plan_.is_padded()) return Size(0);
     const Size& place = part.term->offset();
-    return shift + substitute(place, plan_.depth.back().counter, 0) - plan_.at_depth_zero(place);
+    return substitute(place, plan_.depth.back().counter, 0) - plan_.at_depth_zero(place);
   };
   const loop::Loops loops = plan_.run_loops();
   for_each(emitter_, {&depth, 1}, [&] {
     for_each(emitter_, std::span(loops).subspan(1), [&] {
       for (const Part& part : parts_) {
         store(offset(part.starts, emitter_.index(plan_.current_run())),
-              emitter_.index(start_of(part)));
+              emitter_.index(shift + start_of(part)));
       }
     });
   });

@@ -194,6 +194,7 @@ void add_losses(Table& table) {
             [](Value a, Value b, Value target, Scalar margin, std::int64_t reduction) {
               require(a.rank() == b.rank() && a.rank() == target.rank(),
                       "all need as many dimensions");
+              support(is_float(a.dtype()), "a ranking loss of integers");
               return reduced(at_least_zero(-target * (a - b) + margin), reduction);
             });
   table.add("hinge_embedding_loss", "self, target, margin=1.0, reduction=1", First,
