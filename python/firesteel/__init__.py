@@ -1,7 +1,7 @@
 """Firesteel compiles PyTorch models to native code: torch.compile(model, backend="firesteel")."""
 
 from firesteel._diagnostics.report import Kernel, Report, explain
-from firesteel._errors import CheckError
+from firesteel._errors import CheckError, UnsupportedTorchError
 from firesteel._program import Port, Program, load
 from firesteel._statistics import Statistics, statistics
 
@@ -12,6 +12,7 @@ __all__ = [
     "Program",
     "Report",
     "Statistics",
+    "UnsupportedTorchError",
     "explain",
     "load",
     "statistics",

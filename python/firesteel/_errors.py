@@ -12,3 +12,7 @@ class CheckError(RuntimeError):
     def __init__(self, message: str, operator: str = "", source: str = "") -> None:
         super().__init__(message)
         self.operator, self.source = operator, source
+
+
+class UnsupportedTorchError(ImportError):
+    """The installed PyTorch is too old, or lacks a private interface that Firesteel uses."""

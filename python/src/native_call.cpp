@@ -11,6 +11,7 @@
 
 #include "bindings.h"
 #include "compiler/make_executable.h"
+#include "private_torch.h"
 #include "profiler.h"
 #include "support/message.h"
 #include "tensor_view.h"
@@ -38,6 +39,13 @@ void ask_for_huge_pages(const TensorView& view) {
   if (begin < end) madvise(view.data + (begin - extent.begin), end - begin, MADV_HUGEPAGE);
 }
 
+nb::handle version_name() {
+  // The GIL guards this. A static's own lock could deadlock with it during the import.
+  static PyObject* name = nullptr;
+  if (name == nullptr) name = nb::object(private_torch("version_attributes")[0]).release().ptr();
+  return name;
+}
+
 // Tensors made under inference_mode have no version, and saying so costs PyTorch an exception.
 class VersionReader {
  public:
@@ -51,7 +59,7 @@ class VersionReader {
 
  private:
   bool saw_inference_tensor_ = false;
-  nb::object version_name_ = nb::steal(PyUnicode_InternFromString("_version"));
+  nb::handle version_name_ = version_name();
   nb::object is_inference_name_ = nb::steal(PyUnicode_InternFromString("is_inference"));
 };
 
@@ -72,7 +80,7 @@ class NativeCall {
             nb::cast<std::shared_ptr<runtime::WeightStore>>(weights.attr("store")))),
         weights_(std::move(weights)) {
     const nb::module_ torch = nb::module_::import_("torch");
-    allocate_ = torch.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cpu");
+    allocate_ = private_torch("empty_strided_cpu");
     thread_count_ = torch.attr("get_num_threads");
     const runtime::Signature& signature = executable_->signature();
     for (const Port& port : signature.outputs) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <optional>
 
+#include "private_torch.h"
 #include "support/text.h"
 
 namespace firesteel::python {
@@ -41,14 +42,15 @@ int next_number() {
 
 }  // namespace
 
-Profiler::Profiler()
-    : variables_(nb::module_::import_("torch.autograd.profiler").attr("__dict__")),
-      switch_name_(nb::steal(PyUnicode_InternFromString("_is_profiler_enabled"))),
-      name_(text("firesteel::graph_{}", next_number())) {}
+Profiler::Profiler() : name_(text("firesteel::graph_{}", next_number())) {
+  const nb::object variable = private_torch("profiler_is_on");
+  variables_ = variable.attr("module").attr("__dict__");
+  switch_name_ = variable.attr("name");
+}
 
 void Profiler::run(const runtime::Invocation& call, const runtime::Plan& plan,
                    std::span<const std::int64_t> parameters, int threads) const {
-  const nb::object type = nb::module_::import_("torch._C._profiler").attr("_RecordFunctionFast");
+  const nb::object type = private_torch("RecordFunction");
   const std::vector<runtime::Step>& steps = plan.steps;
   const ProfiledRange whole(type, name_);
   std::optional<ProfiledRange> kernel;

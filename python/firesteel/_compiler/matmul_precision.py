@@ -3,12 +3,10 @@
 from typing import Any
 
 import torch
-from torch._dynamo.guards import install_guard
-from torch._dynamo.source import GlobalStateSource
-from torch._guards import Guard, TracingContext
 
-from firesteel import _core
+from firesteel import _core, _torch
 from firesteel._settings import Settings
+from firesteel._torch import Guard, TracingContext
 
 _ROUNDINGS = {"tf32": _core.Rounding.MatricesInThreeTerms, "bf16": _core.Rounding.Matrices}
 
@@ -34,4 +32,4 @@ def follow(settings: Settings) -> None:
             guard.user_stack,
         )
 
-    install_guard(GlobalStateSource().make_guard(add_guard))
+    _torch.install_guard(_torch.GlobalStateSource().make_guard(add_guard))

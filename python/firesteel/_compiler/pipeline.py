@@ -5,17 +5,15 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from firesteel import _fallback
+from firesteel import _fallback, _torch
 from firesteel._compiler import quantization_notices
 from firesteel._compiler.runner import build_runner
 from firesteel._lowering.partition import Stage, partition
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage, totals
+from firesteel._torch import FakeTensorMode, ShapeEnv
 from firesteel._tracing.list_arguments import compile_unpacked, takes_list
 from firesteel._tracing.screening import needs_gradients, screen
 from firesteel._tracing.tape import HostCall, MispredictionError, Tape
@@ -28,7 +26,7 @@ Runner = Callable[..., Any]
 def compile_with(
     module: GraphModule, example_inputs: Sequence[object], settings: Settings
 ) -> Runner:
-    context = torch._guards.TracingContext.try_get()
+    context = _torch.TracingContext.try_get()
     if context is None or context.fake_mode is None:
         raise RuntimeError('Firesteel takes its graphs from torch.compile(f, backend="firesteel")')
     if takes_list(module):

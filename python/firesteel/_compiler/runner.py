@@ -13,17 +13,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
-from torch.utils._sympy.printers import PythonPrinter
 
-from firesteel import _core
-from firesteel._checking.check import Checked
+from firesteel import _core, _torch
 from firesteel._fallback import OVERLAP, Detour, Fallback, Origin
 from firesteel._lowering.partition import Link, Stage
 from firesteel._lowering.segment import Segment
 from firesteel._settings import Settings
 from firesteel._statistics import timed_stage
-from firesteel._tracing.observer import autocast_dtype
+from firesteel._tracing.metadata import autocast_dtype
 from firesteel._tracing.tape import HostCall, Opaque, Slot, Storage, Symbolic, Tape, slots_in
 from firesteel._training.autograd import compile_with_gradients
 from firesteel._training.links import Level
@@ -55,7 +52,6 @@ class _Writer:
         self._has_fallback = any(isinstance(s, HostCall) and s.fallback for s in stages)
         self._differentiable = {slot.storage for slot in tape.differentiable}
         self._taps = [tap for stage in stages if isinstance(stage, Link) for tap in stage.taps]
-        self._printer = PythonPrinter()
         self._read_natively: set[Storage] = {
             storage for stage in stages if isinstance(stage, Segment) for storage in stage.roots
         }
@@ -104,7 +100,8 @@ class _Writer:
         """What compiled code assumes of its arguments and Dynamo does not guard."""
         conditions = []
         if self._read_natively:
-            conditions.append((f"{self._constant(forward_ad)}._current_level >= 0", _FORWARD_MODE))
+            module, level = _torch.forward_mode_level
+            conditions.append((f"{self._constant(module)}.{level} >= 0", _FORWARD_MODE))
         calls = [stage for stage in self._stages if isinstance(stage, HostCall)]
         used = self._read_natively | {
             s.storage for c in calls for s in slots_in((c.args, c.kwargs))
@@ -131,6 +128,8 @@ class _Writer:
         wanted = self._wanted(segment)
         compiled = compile_with_gradients(graph, wanted, self._settings)
         if self._settings.check:
+            from firesteel._checking.check import Checked  # It imports SymPy.
+
             compiled = Checked(segment, graph, compiled, wanted, self._settings)
         native = self._constant(compiled)
         # Frozen weights rely on the version's moving even where eager would leave it alone.
@@ -141,7 +140,7 @@ class _Writer:
             and (slot.storage in self._tape.counted_writes or self._settings.freeze)
         ]
         if counted:
-            increment = self._constant(torch._C._increment_version)
+            increment = self._constant(_torch.increment_version)
             self._lines.append(f"{increment}({self._code(counted)})")
 
         inputs = [self._input_code(value) for value in segment.inputs]
@@ -236,7 +235,7 @@ class _Writer:
 
     def _expression(self, expression: Any) -> str:
         self._symbols |= expression.free_symbols
-        return f"({self._printer.doprint(expression)})"
+        return f"({_torch.PythonPrinter().doprint(expression)})"
 
     def _code(self, value: Any) -> str:
         if type(value) is Slot:

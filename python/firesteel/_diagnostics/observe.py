@@ -8,17 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._dynamo import utils as dynamo_utils
-from torch._dynamo.eval_frame import OptimizedModule
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
 
-from firesteel import _core, _fallback
+from firesteel import _core, _fallback, _torch
 from firesteel._compiler.pipeline import compile_with
 from firesteel._execution.native import Native
 from firesteel._fallback import Origin
 from firesteel._settings import Settings, read_settings
 from firesteel._statistics import statistics
+from firesteel._torch import tree_leaves
 
 # State that the first call creates, such as an optimiser's, makes the next ones compile again.
 _MOST_WARM_UP_CALLS = 4
@@ -51,9 +49,9 @@ def observe(
     if settings.check:
         raise ValueError("explain times compiled code alone, so turn off the check against eager")
     notes = []
-    if isinstance(model, OptimizedModule) or hasattr(model, "_torchdynamo_orig_callable"):
+    if (original := _torch.uncompiled(model)) is not None:
         notes.append("the model is compiled anew, with the options that explain was given")
-        model = getattr(model, "_orig_mod", model)
+        model = original
     tensors = [leaf for leaf in tree_leaves((inputs, keywords)) if isinstance(leaf, torch.Tensor)]
     subject = Subject(
         getattr(model, "__name__", type(model).__name__),
@@ -90,7 +88,7 @@ class _Observer:
 
     def profile(self, call: Callable[[], Any], runs: int) -> _core.Profile:
         subject, before = self._subject, statistics()
-        earlier_breaks = len(dynamo_utils.graph_break_reasons)
+        earlier_breaks = len(_torch.graph_break_reasons)
         with _fallback.collecting() as fallbacks:
             warm_up = self._warm_up(call)
             warm, graph_count = statistics(), subject.graph_count
@@ -102,7 +100,7 @@ class _Observer:
         dynamo = sum(warm_up) - len(warm_up) * profile.call_seconds - ours
         times = {"Dynamo": dynamo, **stages, "packing": packing}
         subject.compile_times = [(stage, spent) for stage, spent in times.items() if spent > 0]
-        breaks = dynamo_utils.graph_break_reasons[earlier_breaks:]
+        breaks = _torch.graph_break_reasons[earlier_breaks:]
         subject.breaks = list(dict.fromkeys(map(_describe_break, breaks)))
         subject.fallbacks = [(f"{f.subject}: {f.reason}", f.origin.brief) for f in fallbacks]
         if subject.graph_count > graph_count:

@@ -4,7 +4,7 @@ import weakref
 
 import torch
 
-from firesteel import _core
+from firesteel import _core, _torch
 from firesteel._statistics import totals
 
 
@@ -19,7 +19,7 @@ class FrozenWeights:
         """The number by which the store knows the tensor's storage until that is freed."""
         # Not the tensor itself: swap_tensors refuses one that has a weak reference.
         storage = tensor.untyped_storage()
-        owner: int = storage._cdata
+        owner: int = _torch.storage_address(storage)
         if owner not in self._watched:
             self._watched[owner] = weakref.ref(storage, lambda _: self._forget(owner))
         return owner

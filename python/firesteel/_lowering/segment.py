@@ -6,35 +6,37 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import sympy
 import torch
-from torch._ops import OpOverload
-from torch.utils._sympy import functions
 
-from firesteel import _core
+from firesteel import _core, _torch
 from firesteel._lowering.int4_layout import int4_layout
+from firesteel._torch import OpOverload
 from firesteel._tracing.metadata import DTYPES
 from firesteel._tracing.tape import Call, Integer, Literal, Meta, Slot, Storage, Symbolic, leaves
 
 _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 # A size that depends on the data has no example. This only chooses schedules.
 _UNKNOWN_SIZE_HINT = 64
-_PRODUCT_OF_NIBBLES = torch.ops.aten._weight_int4pack_mm_for_cpu.default
-
-_FOLDS: dict[type, Callable[[_core.Size, _core.Size], _core.Size]] = {
-    sympy.Add: operator.add,
-    sympy.Mul: operator.mul,
-    sympy.Max: _core.Size.max,
-    sympy.Min: _core.Size.min,
-    functions.Max: _core.Size.max,
-    functions.Min: _core.Size.min,
-    functions.FloorDiv: operator.floordiv,
-    functions.CleanDiv: operator.floordiv,
-    functions.Mod: operator.mod,
-    functions.PythonMod: operator.mod,
-}
 
 name_of: Callable[[OpOverload], str] = functools.cache(str)
+
+
+@functools.cache
+def _folds() -> dict[type, Callable[[_core.Size, _core.Size], _core.Size]]:
+    import sympy  # It is slow to import, and fixed sizes do not need it.
+
+    return {
+        sympy.Add: operator.add,
+        sympy.Mul: operator.mul,
+        sympy.Max: _core.Size.max,
+        sympy.Min: _core.Size.min,
+        _torch.Max: _core.Size.max,
+        _torch.Min: _core.Size.min,
+        _torch.FloorDiv: operator.floordiv,
+        _torch.CleanDiv: operator.floordiv,
+        _torch.Mod: operator.mod,
+        _torch.PythonMod: operator.mod,
+    }
 
 
 class Segment:
@@ -91,7 +93,7 @@ class Segment:
             results = []
         storages = [slot.storage for slot in call.reads]
         keywords = {name: self._argument(value) for name, value in call.kwargs.items()}
-        if call.operator is _PRODUCT_OF_NIBBLES:
+        if call.operator is _torch.product_of_int4_weights:
             keywords |= int4_layout()
         handles = self._recorder.call(
             name_of(call.operator),
@@ -171,9 +173,9 @@ class Segment:
             return _core.Size(int(expression))
         operands = expression.args
         if all(operand.is_integer for operand in operands):
-            if type(expression) in _FOLDS:
-                return functools.reduce(_FOLDS[type(expression)], map(self._size, operands))
-            is_power = isinstance(expression, sympy.Pow | functions.PowByNatural)
+            if type(expression) in _folds():
+                return functools.reduce(_folds()[type(expression)], map(self._size, operands))
+            is_power = expression.is_Pow or isinstance(expression, _torch.PowByNatural)
             if is_power and operands[1].is_Integer and operands[1] > 0:
                 return functools.reduce(operator.mul, [self._size(operands[0])] * int(operands[1]))
         return self._parameter(expression)
@@ -185,6 +187,6 @@ class Segment:
             int(max(_INT64_MIN, min(_INT64_MAX, end))) for end in (bounds.lower, bounds.upper)
         )
         example = expression.xreplace(self._shape_env.backed_var_to_val)
-        hint = _UNKNOWN_SIZE_HINT if sympy.sympify(example).free_symbols else int(example)
+        hint = _UNKNOWN_SIZE_HINT if getattr(example, "free_symbols", None) else int(example)
         self.parameters.append(expression)
         return self._recorder.parameter(low, high, max(low, min(high, hint)))

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch._subclasses.fake_tensor import FakeTensorMode
 
+from firesteel import _torch
+from firesteel._errors import UnsupportedTorchError
 from firesteel._fallback import Origin
+from firesteel._torch import DispatchKey, FakeTensorMode
 from firesteel._tracing.metadata import make_fake, torch_number
 from firesteel._tracing.observer import Observer, UntraceableError
 from firesteel._tracing.tape import (
@@ -119,17 +120,17 @@ def capture(
         lambda value: fakes[value] if type(value) is Slot else torch_number(value), (args, kwargs)
     )
     shape_env: Any = mode.shape_env
-    skip_autograd: Callable[[], Any] = torch._C._AutoDispatchBelowAutograd
+    skip_autograd: Callable[[], Any] = _torch.BelowAutograd
     for slot in requiring_grad:
         fakes[slot].requires_grad_()
     if with_autograd:
-        skip_autograd = functools.partial(torch._C._IncludeDispatchKeyGuard, DispatchKey.Python)
+        skip_autograd = functools.partial(_torch.IncludeDispatchKey, DispatchKey.Python)
     try:
         with shape_env.ignore_fresh_unbacked_symbols(), mode, skip_autograd(), observer:
             result = function(*fake_args, **fake_kwargs)
         mispredicted = observer.predicted is not None and result is not observer.predicted
-    except Exception:
-        if observer.predicted is None:
+    except Exception as error:
+        if observer.predicted is None or isinstance(error, UnsupportedTorchError):
             raise
         mispredicted = True
     if mispredicted:

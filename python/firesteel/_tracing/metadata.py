@@ -3,17 +3,19 @@
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Node
-from torch.utils._mode_utils import no_dispatch
 
-from firesteel import _core
+from firesteel import _core, _torch
 from firesteel._tracing.tape import Meta, Symbolic, leaves
 
 DTYPES: dict[torch.dtype, _core.DType] = {getattr(torch, d.name): d for d in _core.DType}
 SYMBOLIC_KINDS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 _CPU = torch.device("cpu")
+
+
+def autocast_dtype() -> torch.dtype | None:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
 
 
 def example_of(node: Node) -> Any:
@@ -50,11 +52,11 @@ def describe_tensor(tensor: torch.Tensor) -> Meta:
 
 
 def storage_identity(tensor: torch.Tensor) -> int:
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = torch._C._functorch.get_unwrapped(tensor)
+    while _torch.is_functorch_wrapped(tensor):
+        tensor = _torch.get_unwrapped(tensor)
     if tensor.layout != torch.strided or tensor.is_nested:
         return id(tensor)
-    return int(tensor.untyped_storage()._cdata)
+    return int(_torch.storage_address(tensor.untyped_storage()))
 
 
 def _foreign_trait(tensor: torch.Tensor) -> str:
@@ -62,7 +64,7 @@ def _foreign_trait(tensor: torch.Tensor) -> str:
         return f"the device {tensor.device}"
     if tensor.dtype not in DTYPES:
         return f"the dtype {tensor.dtype}"
-    if tensor.is_neg() or tensor._is_zerotensor():
+    if tensor.is_neg() or _torch.is_zero_tensor(tensor):
         return "values that are not stored as they read"
     return ""
 
@@ -71,16 +73,16 @@ def torch_number(value: Any) -> Any:
     return value.value if type(value) is Symbolic else value
 
 
-def make_fake(meta: Meta, mode: FakeTensorMode) -> FakeTensor:
+def make_fake(meta: Meta, mode: "_torch.FakeTensorMode") -> "_torch.FakeTensor":
     """A CPU tensor with a storage of its own. No dispatch mode may be active."""
-    with no_dispatch():
+    with _torch.no_dispatch():
         elements = torch_number(meta.storage_bytes) // meta.dtype.itemsize
         tensor = torch.empty(elements, dtype=meta.dtype, device="meta").as_strided(
             [torch_number(size) for size in meta.shape],
             [torch_number(stride) for stride in meta.strides],
             torch_number(meta.offset),
         )
-    return FakeTensor(mode, tensor, _CPU)
+    return _torch.FakeTensor(mode, tensor, _CPU)
 
 
 def find_bindings(value: Any, code: str, known: set[Any]) -> dict[Any, str]:
@@ -93,14 +95,14 @@ def find_bindings(value: Any, code: str, known: set[Any]) -> dict[Any, str]:
         for position, item in enumerate(value):
             found |= find_bindings(item, f"{code}[{position}]", known)
     elif isinstance(value, torch.Tensor):
-        if value._has_symbolic_sizes_strides or value.layout != torch.strided:
+        if _torch.has_symbolic_layout(value) or value.layout != torch.strided:
             found |= find_bindings(tuple(value.shape), f"{code}.shape", known)
-        if value._has_symbolic_sizes_strides and value.layout == torch.strided:
+        if _torch.has_symbolic_layout(value) and value.layout == torch.strided:
             found |= find_bindings(value.stride(), f"{code}.stride()", known)
             found |= find_bindings(value.storage_offset(), f"{code}.storage_offset()", known)
     elif type(value) in SYMBOLIC_KINDS:
         # Dynamo may since have replaced the symbol by an equal expression; either can occur.
-        for expression in (value.node._expr, value.node.expr):
+        for expression in (_torch.unsimplified_expression_of(value.node), value.node.expr):
             symbols = expression.free_symbols
             if len(symbols) != 1 or symbols <= known:
                 continue

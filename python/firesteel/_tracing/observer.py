@@ -5,14 +5,18 @@ import functools
 from typing import Any, NamedTuple
 
 import torch
-from torch._C import DispatchKey
-from torch._dispatch.python import enable_python_dispatcher
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from firesteel import _core
+from firesteel import _core, _torch
+from firesteel._torch import (
+    DispatchKey,
+    FakeTensor,
+    FakeTensorMode,
+    OpOverload,
+    enable_python_dispatcher,
+    schema_of,
+)
 from firesteel._tracing.metadata import (
+    autocast_dtype,
     describe_number,
     describe_tensor,
     find_bindings,
@@ -40,20 +44,16 @@ from firesteel._tracing.writes import written_parameters
 aten = torch.ops.aten
 
 _DEVICE = torch.ops.prim.device.default
-_ITEM = aten._local_scalar_dense.default
+_ITEM = _torch.local_scalar_dense
 _LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
 # Their schemas do not say that they update the running statistics in training.
-_BATCH_NORMS = (aten.native_batch_norm.default, aten._batch_norm_impl_index.default)
+_BATCH_NORMS = (aten.native_batch_norm.default, _torch.batch_norm_impl_index)
 # Operators that give a view, though their schemas do not say so.
 _UNDECLARED_VIEWS = ("aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes")
 
 
 class UntraceableError(Exception):
     """The call does something that the tape cannot express."""
-
-
-def autocast_dtype() -> torch.dtype | None:
-    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
 
 
 class _Facts(NamedTuple):
@@ -71,7 +71,7 @@ class _Facts(NamedTuple):
 def _facts(operator: OpOverload) -> _Facts:
     def has_kernel(key: DispatchKey) -> bool:
         name = operator.name()
-        return torch._C._dispatch_has_kernel(name) and operator.has_kernel_for_dispatch_key(key)
+        return _torch.has_kernel(name) and operator.has_kernel_for_dispatch_key(key)
 
     own_kernels = (
         DispatchKey.CPU,
@@ -80,26 +80,26 @@ def _facts(operator: OpOverload) -> _Facts:
     )
     name = operator.name()
     # Decompositions that PyTorch registers in Python for its own compiler do not count.
-    is_composite = torch._C._dispatch_has_kernel(name) and (
-        torch._C._dispatch_has_kernel_for_dispatch_key(name, DispatchKey.CompositeImplicitAutograd)
-        and not any(torch._C._dispatch_has_kernel_for_dispatch_key(name, k) for k in own_kernels)
+    is_composite = _torch.has_kernel(name) and (
+        _torch.has_kernel_for(name, DispatchKey.CompositeImplicitAutograd)
+        and not any(_torch.has_kernel_for(name, k) for k in own_kernels)
     )
     return _Facts(
         is_composite,
         has_kernel(DispatchKey.AutocastCPU),
         operator.namespace == "aten"
-        and (operator.is_view or operator._schema.name in _UNDECLARED_VIEWS),
+        and (operator.is_view or schema_of(operator).name in _UNDECLARED_VIEWS),
         torch.Tag.inplace_view in operator.tags,
         written_parameters(operator),
         _core.has_operator(str(operator))
-        and [str(result.type) for result in operator._schema.returns] == ["Tensor"]
+        and [str(result.type) for result in schema_of(operator).returns] == ["Tensor"]
         and not any(
-            argument.name.startswith("running_") for argument in operator._schema.arguments
+            argument.name.startswith("running_") for argument in schema_of(operator).arguments
         ),
     )
 
 
-class Observer(TorchDispatchMode):
+class Observer(_torch.DispatchMode):
     """Sits above the fake mode and notes each call that passes through."""
 
     def __init__(
@@ -125,10 +125,6 @@ class Observer(TorchDispatchMode):
         self._storages: dict[int, Storage] = {}
         self._autocast_suspended = False
         self._autocast_rules_seen = 0
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Dynamo is off inside a backend, and its wrapper is slow.
 
     def slot_for(self, tensor: torch.Tensor) -> Slot:
         entry = self._slots.get(id(tensor))
@@ -199,7 +195,7 @@ class Observer(TorchDispatchMode):
         if func in _BATCH_NORMS and args[5]:
             call.writes += slots_in(call.args[3:5])
         call.result = self.describe(result)
-        if func is aten._reshape_alias.default:
+        if func is _torch.reshape_alias:
             call.operator, call.args = aten.view.default, call.args[:2]
         is_query = result is not None and not slots_in(call.result) and not call.writes
         if not (is_query and func.namespace in ("aten", "prim")):
@@ -212,7 +208,7 @@ class Observer(TorchDispatchMode):
         return (
             isinstance(last, Call)
             and last.result is self.slot_for(tensor)
-            and (not last.reads or last.operator._schema.name.endswith("_like"))
+            and (not last.reads or schema_of(last.operator).name.endswith("_like"))
         )
 
     def _laid_out(self, operator: OpOverload, args: Any, result: Any) -> Any:
@@ -232,14 +228,14 @@ class Observer(TorchDispatchMode):
         # In eager, autocast applies inside a composite operator unless that has a rule itself.
         self._autocast_suspended = call.autocast is None
         try:
-            exclude = torch._C._SetExcludeDispatchKeyGuard
+            exclude = _torch.ExcludeDispatchKey
             with self, exclude(DispatchKey.AutocastCPU, self._autocast_suspended):
                 # Some C++ definitions would fix the sizes; these are Dynamo's.
                 if _is_symbolic(call):
                     result = call.operator.decompose(*args, **kwargs)
                 else:
                     key = DispatchKey.CompositeImplicitAutograd
-                    result = call.operator._op_dk(key, *args, **kwargs)
+                    result = _torch.kernel_caller_of(call.operator)(key, *args, **kwargs)
             # A definition may take another path for fake tensors, as one_hot's does.
             if (eagers := self._laid_out(call.operator, args, result)) is not result:
                 with self:
@@ -268,7 +264,7 @@ class Observer(TorchDispatchMode):
                 call.writes.append(old)
             return
 
-        name = call.operator._schema.name.removeprefix("aten::")
+        name = schema_of(call.operator).name.removeprefix("aten::")
         if not same_storage:
             raise UntraceableError(f"{call.operator} gives a tensor other memory")
         if 0 in old.meta.shape and (not only_metadata or name.startswith("resize")):
@@ -286,7 +282,9 @@ class Observer(TorchDispatchMode):
             raise UntraceableError(f"{call.operator} resizes a tensor's memory")
         else:
             new = Slot(meta, old.storage)
-            view = getattr(getattr(aten, name[:-1], None), call.operator._overloadname, None)
+            view = getattr(
+                getattr(aten, name[:-1], None), _torch.overload_name_of(call.operator), None
+            )
             args, kwargs = call.args, call.kwargs
             if not only_metadata:
                 raise UntraceableError(f"{call.operator} reshapes its out= argument")

@@ -3,11 +3,11 @@
 from typing import Any
 
 import torch
-from torch._dynamo import compiled_autograd
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
 
+from firesteel import _torch
 from firesteel._fallback import Fallback, NotCompilableError, Origin
+from firesteel._torch import HigherOrderOperator, OpOverload, OpOverloadPacket
 from firesteel._tracing.metadata import example_of
 from firesteel._tracing.writes import written_arguments
 
@@ -25,7 +25,7 @@ def name_of_node(node: Node) -> str:
 
 def is_pytorchs_own(node: Node) -> bool:
     """False for a function that Dynamo was told not to look into, which may do anything."""
-    if isinstance(node.target, compiled_autograd.Op):
+    if isinstance(node.target, _torch.CompiledAutogradOp):
         return False
     package = str(getattr(node.target, "__module__", "")).partition(".")[0]
     return node.op == "call_method" or package in ("torch", "_operator", "builtins")
@@ -33,7 +33,7 @@ def is_pytorchs_own(node: Node) -> bool:
 
 def uses_function_transforms(module: GraphModule) -> bool:
     return any(
-        getattr(node.target, "__name__", "").endswith(("_increment_nesting", "enter_dual_level"))
+        getattr(node.target, "__name__", "").endswith(_torch.transform_openers)
         for node in module.graph.nodes
         if node.op == "call_function"
     )
@@ -41,7 +41,7 @@ def uses_function_transforms(module: GraphModule) -> bool:
 
 def screen(module: GraphModule) -> None:
     """Raises NotCompilableError if the graph has to run in PyTorch as a whole."""
-    if torch._C._functorch.peek_interpreter_stack() is not None:
+    if _torch.current_transform() is not None:
         reason = "the compiled function is called inside a transform; compile the transform instead"
         raise NotCompilableError(Fallback("torch.func", reason, Origin()))
     elsewhere: Node | None = None
@@ -54,7 +54,7 @@ def screen(module: GraphModule) -> None:
         example = example_of(node)
         if isinstance(example, torch.Tensor) and example.device.type != "cpu":
             elsewhere = node
-        elif node.target is torch.amp.autocast_mode._enter_autocast:
+        elif node.target is _torch.enter_autocast:
             switches_autocast |= node.args[:1] != ("cpu",)
     if elsewhere is not None and switches_autocast:
         origin = Origin.of(elsewhere.stack_trace)
@@ -65,7 +65,7 @@ def needs_gradients(module: GraphModule) -> bool:
     inputs = [example_of(node) for node in module.graph.find_nodes(op="placeholder")]
     may_record = torch.is_grad_enabled() or any(
         node.args[0]
-        for node in module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        for node in module.graph.find_nodes(op="call_function", target=_torch.set_grad_enabled)
         if node.next.op != "output"
     )
     if not may_record:
@@ -84,6 +84,6 @@ def has_history(example: Any) -> bool:
         return False
     try:
         # A view of a weight says that it requires gradients even when made under no_grad.
-        return not example._is_view() or example.grad_fn is not None
+        return not _torch.is_view(example) or example.grad_fn is not None
     except RuntimeError:  # A view made under no_grad, whose base has since been written.
         return False

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch._prims_common import is_contiguous_or_false, suggest_memory_format
 
+from firesteel._torch import OpOverload, is_contiguous_or_false, schema_of, suggest_memory_format
 from firesteel._tracing.metadata import describe_tensor
 
 # From the fake result and the arguments, a tensor like the real result.
@@ -63,7 +62,7 @@ _RULES: dict[str, Rule] = {
 
 def with_eager_strides(operator: OpOverload, args: Any, result: Any) -> Any:
     """`result`, or another fake tensor in the place of its first. A fake mode must be active."""
-    schema = operator._schema
+    schema = schema_of(operator)
     rule = _RULES.get(schema.name)
     if rule is None or schema.returns[0].alias_info is not None:
         return result

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch._ops import OpOverload
 
 from firesteel._fallback import Fallback, Origin
+from firesteel._torch import OpOverload
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,25 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from firesteel import _torch
+from firesteel._errors import UnsupportedTorchError
 from firesteel._fallback import Fallback, NotCompilableError, Origin, module_path, summary
+from firesteel._torch import (
+    FakeTensor,
+    FakeTensorMode,
+    HigherOrderOperator,
+    OpOverload,
+    OpOverloadPacket,
+)
 from firesteel._tracing.capture import Capture, capture, key_of
 from firesteel._tracing.control_flow import INLINED, STRUCTURED
 from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.metadata import (
     SYMBOLIC_KINDS,
+    autocast_dtype,
     describe_number,
     describe_tensor,
     example_of,
@@ -23,7 +31,7 @@ from firesteel._tracing.metadata import (
     storage_identity,
     tensors_of,
 )
-from firesteel._tracing.observer import UntraceableError, autocast_dtype
+from firesteel._tracing.observer import UntraceableError
 from firesteel._tracing.screening import (
     has_history,
     is_pytorchs_own,
@@ -50,14 +58,14 @@ from firesteel._tracing.writes import counted_writes, storages_written_by, versi
 aten = torch.ops.aten
 
 _NUMBERS = (int, float, bool, *SYMBOLIC_KINDS)
-_ASSERTIONS = (torch._check, aten._assert_scalar.default, torch._assert)
+_ASSERTIONS = (_torch.check, _torch.assert_scalar, _torch.assert_)
 # Hints to Dynamo, and regions that only matter to autograd, which compiled code does not use.
 _IGNORED = (
     aten.sym_constrain_range_for_size.default,
     aten.sym_constrain_range.default,
-    torch._C._log_api_usage_once,
-    torch.autograd.grad_mode._enter_inference_mode,
-    torch.autograd.grad_mode._exit_inference_mode,
+    _torch.log_api_usage_once,
+    _torch.enter_inference_mode,
+    _torch.exit_inference_mode,
 )
 _ADDRESSING = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter"}
 
@@ -85,7 +93,7 @@ def _global_state() -> tuple[Any, ...]:
 
 
 def _set_global_state(grad: bool, autocast: bool, dtype: torch.dtype) -> None:
-    torch._C._set_grad_enabled(grad)
+    _torch.set_grad_enabled(grad)
     torch.set_autocast_enabled("cpu", autocast)
     torch.set_autocast_dtype("cpu", dtype)
 
@@ -110,7 +118,7 @@ class _Tracer:
         tape = self._tape
         placeholders = module.graph.find_nodes(op="placeholder")
         arguments = [self._add_input(node, position) for position, node in enumerate(placeholders)]
-        before, unchanged = _global_state(), torch._C._dynamo.guards.GlobalStateGuard()
+        before, unchanged = _global_state(), _torch.GlobalStateGuard()
         try:
             if uses_function_transforms(module):
                 outputs = self._trace_at_once(module, arguments)
@@ -166,6 +174,8 @@ class _Tracer:
                 requiring_grad=tracked,
                 with_autograd=True,
             )
+        except UnsupportedTorchError:
+            raise
         except Exception as error:
             fallback = Fallback("torch.func", _first_line(error), Origin())
             raise NotCompilableError(fallback) from error
@@ -243,7 +253,7 @@ class _Tracer:
 
         example = example_of(node)
         if not isinstance(example, torch.Tensor) and _holds_only_numbers(example):
-            if target in ("item", "tolist", aten._local_scalar_dense.default, aten.item.default):
+            if target in ("item", "tolist", _torch.local_scalar_dense, aten.item.default):
                 return self._add_host_call(node, args, kwargs, None, only_reads=True)
             if not node.meta.get("unbacked_bindings") and not _is_custom(target):
                 return map_leaves(describe_number, example)
@@ -262,6 +272,8 @@ class _Tracer:
         if captured is None:
             try:
                 captured = self._capture(node, args, kwargs, inputs, tracked)
+            except UnsupportedTorchError:
+                raise
             except Exception as error:
                 return self._add_host_call(node, args, kwargs, _first_line(error))
             if captured.reusable:
@@ -269,7 +281,7 @@ class _Tracer:
         if name_of_node(node).removeprefix("aten.").partition(".")[0] in _ADDRESSING:
             self._note_addressing(args, kwargs)
         result = self._append(captured, inputs, self._origin(node))
-        if name_of_node(node) == "_get_data_attr":
+        if name_of_node(node) == _torch.get_data.__name__:
             self._unversioned.add(result)
         if self._predict and captured.departs_from_fakes:
             raise MispredictionError  # Dynamo's notes on all that follows rest on other strides.
@@ -328,7 +340,7 @@ class _Tracer:
             condition = example_of(condition)
         if isinstance(condition, torch.SymBool):
             # Dynamo simplifies later expressions by what was asserted, this one among them.
-            written: Any = condition.node._expr
+            written: Any = _torch.unsimplified_expression_of(condition.node)
             is_bound = written.free_symbols <= self._symbols
             condition = (
                 Symbolic(written, bool, condition) if is_bound else describe_number(condition)

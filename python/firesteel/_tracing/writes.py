@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
 
+from firesteel import _torch
+from firesteel._torch import OpOverload, OpOverloadPacket, schema_of
 from firesteel._tracing.metadata import example_of, storage_identity, tensors_of
 from firesteel._tracing.tape import Call, Slot, Step, Storage, leaves, slots_in
 
@@ -31,7 +32,7 @@ def written_parameters(overload: OpOverload) -> tuple[tuple[int, str], ...]:
     """The position and name of each argument that is written."""
     return tuple(
         (position, argument.name)
-        for position, argument in enumerate(overload._schema.arguments)
+        for position, argument in enumerate(schema_of(overload).arguments)
         if argument.alias_info is not None and argument.alias_info.is_write
     )
 
@@ -63,9 +64,9 @@ def _written_places(target: Any) -> set[int | str]:
         overloads = [target] if isinstance(target, OpOverload) else []
     places: set[int | str] = set()
     # The others are TorchScript's, such as a sort of a list in place.
-    for overload in filter(lambda op: torch._C._dispatch_has_kernel(op.name()), overloads):
+    for overload in filter(lambda op: _torch.has_kernel(op.name()), overloads):
         for position, name in written_parameters(overload):
-            is_keyword = overload._schema.arguments[position].kwarg_only
+            is_keyword = schema_of(overload).arguments[position].kwarg_only
             places |= {name, "out"} if is_keyword else {name, position}
     return places
 
@@ -85,7 +86,7 @@ def written_arguments(module: GraphModule) -> list[int]:
 
 def version_has_moved(example: torch.Tensor) -> bool:
     """The only sign of a write by a function without a schema. An offset also sets it off."""
-    return not example.is_inference() and example._version > 0
+    return not example.is_inference() and _torch.version_of(example) > 0
 
 
 def counted_writes(steps: Iterable[Step], unversioned: set[Slot]) -> set[Storage]:

@@ -10,10 +10,9 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
-from torch._dynamo import compiled_autograd
 from torch.fx import GraphModule, Node
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from firesteel import _torch
 from firesteel._tracing.metadata import example_of
 from firesteel._tracing.screening import has_history
 
@@ -25,16 +24,16 @@ _JOINS = (aten.add.Tensor, aten.cat.default, aten.stack.default)
 
 def can_pass_absent_upstreams(module: GraphModule) -> bool:
     """Compiled autograd and the wrapping of subclasses need a tensor in each place."""
-    if torch._dynamo.config.compiled_autograd or compiled_autograd.compiled_autograd_enabled:
+    if _torch.compiled_autograd_is_configured.get() or _torch.compiled_autograd_is_enabled.get():
         return False
-    return not any(is_traceable_wrapper_subclass(example_of(node)) for node in module.graph.nodes)
+    return not any(_torch.is_wrapper_subclass(example_of(node)) for node in module.graph.nodes)
 
 
 def passing_absent_upstreams(run: Callable[..., Any]) -> Callable[..., Any]:
     """Makes the node that `run` records call its backward graph with None for each."""
 
     def run_and_mark(*args: Any) -> Any:
-        first_node = torch._C._autograd._get_sequence_nr()
+        first_node = _torch.next_sequence_number()
         results = run(*args)
         # The node may stand behind views, or only in the history of an argument that was written.
         for tensor in filter(has_history, itertools.chain(results, args)):
@@ -48,9 +47,9 @@ def passing_absent_upstreams(run: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _find_node(node: Any, first_node: int) -> Any:
-    if node is None or node._sequence_nr() < first_node:
+    if node is None or _torch.sequence_number_getter_of(node)() < first_node:
         return None
-    if hasattr(node, "_forward_cls"):
+    if isinstance(node, torch.autograd.function.BackwardCFunction):
         return node
     found = (_find_node(earlier, first_node) for earlier, _ in node.next_functions)
     return next(filter(None, found), None)
@@ -59,7 +58,7 @@ def _find_node(node: Any, first_node: int) -> Any:
 def _make_no_zeros(_: object) -> None:
     # Not sooner, since compiled autograd may be turned on for the backward pass alone.
     if not torch.compiler.is_compiling():
-        node: Any = torch._C._current_autograd_node()
+        node: Any = _torch.current_node()
         if node is not None:
             node.set_materialize_grads(False)
 

@@ -9,15 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.exc import TorchDynamoException
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 
-from firesteel import _core, _fallback
+from firesteel import _core, _fallback, _torch
+from firesteel._errors import UnsupportedTorchError
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
+from firesteel._torch import FakeTensor
 from firesteel._tracing.metadata import example_of, storage_identity
 from firesteel._tracing.weights import is_weight, mark_weights
 from firesteel._tracing.writes import written_arguments
@@ -53,7 +51,7 @@ def compile_through_aot_autograd(
             mark_weights(graph, weights)
             return _boxed(graph, compile_pass)
 
-        route = aot_autograd(
+        route = _torch.aot_autograd(
             fw_compiler=compile_derived,
             partition_fn=_partition,
             keep_inference_input_mutations=True,
@@ -66,7 +64,7 @@ def compile_through_aot_autograd(
     try:
         with timed_stage("AOTAutograd"):
             run = compile_in_stages(module, example_inputs, compile_stage)
-    except TorchDynamoException:
+    except (_torch.TorchDynamoException, UnsupportedTorchError):
         raise
     except Exception as error:
         if not settings.fallback:
@@ -113,9 +111,7 @@ def _tensor_positions(module: GraphModule) -> tuple[list[int], list[int]]:
 
 def _partition(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
     """PyTorch's minimum cut may save an input that the forward pass overwrites. We save a copy."""
-    forward, backward = min_cut_rematerialization_partition(
-        *args, num_fwd_outputs=num_fwd_outputs, **kwargs
-    )
+    forward, backward = _torch.min_cut_partition(*args, num_fwd_outputs=num_fwd_outputs, **kwargs)
     graph, output = forward.graph, forward.graph.output_node()
     writes = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     overwritten = {storage_identity(example_of(write.args[0])) for write in writes}
@@ -159,5 +155,4 @@ def _boxed(graph: GraphModule, compile_graph: Callable[[GraphModule], Runner]) -
 
     if symbols or len(upstreams) < 2:  # Dynamo takes guards on sizes only until the first call.
         compiled(())
-    call._boxed_call = True  # type: ignore[attr-defined]
-    return call
+    return _torch.boxed(call)

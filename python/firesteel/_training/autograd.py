@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_batchedtensor, is_legacy_batchedtensor
-from torch._dynamo import compiled_autograd
 
-from firesteel import _core
+from firesteel import _core, _torch
 from firesteel._execution.native import Native, compile_native
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
@@ -72,7 +70,7 @@ class Differentiable:
             *[results[position] for position in self._kept_outputs],
             *results[self.output_count :],
         ]
-        if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
+        if _torch.saved_tensor_hooks(False) is not None:
             ctx.originals.hand_over(saved)
         ctx.save_for_backward(*saved)
         ctx.mark_non_differentiable(*[results[position] for position in self._constant_outputs])
@@ -82,17 +80,17 @@ class Differentiable:
         return tuple(results[: self.output_count])
 
     def backward(self, ctx: Any, arrived: Sequence[Tensor | None]) -> list[Tensor | None]:
-        run = ctx.runs.pop(torch._C._current_graph_task_id(), None)
+        run = ctx.runs.pop(_torch.current_graph_task_id(), None)
         # This raises if they have been written or freed.
         saved = ctx.saved_tensors if run is None or run.saved is None else run.saved
         gradients = self._gradients(ctx, saved, arrived, run.diverted if run else (), ())
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not _torch.keeps_graph():
             ctx.originals = None
         return list(map(gradients.get, range(self._input_count)))
 
     def tap_gradients(self, ctx: Any, run: BackwardRun, taps: tuple[int, ...]) -> dict[int, Tensor]:
         # Compiled autograd has taken the saved tensors away, so we compute from the originals.
-        if run.saved is None and not compiled_autograd.in_compiled_autograd_region:
+        if run.saved is None and not _torch.is_in_compiled_autograd():
             run.saved = ctx.saved_tensors
         gradients = self._gradients(ctx, run.saved, run.upstreams, run.diverted, taps)
         return {owner - self._input_count: gradient for owner, gradient in gradients.items()}
@@ -125,7 +123,7 @@ class Differentiable:
         outputs = {
             tap: tensor
             for tap, (reference, version) in ctx.taps.items()
-            if (tensor := reference()) is not None and tensor._version == version
+            if (tensor := reference()) is not None and _torch.version_of(tensor) == version
         }
         derivative = self._derivative(request, tuple(outputs))
         inputs = [
@@ -192,17 +190,17 @@ class CompiledFunction(torch.autograd.Function):
 
     @staticmethod
     # The user may call backward() inside a compiled function.
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @_torch.hidden_from_dynamo
     def backward(ctx: Any, *upstreams: Tensor | None) -> Any:
         return None, None, *ctx.owner.backward(ctx, upstreams)
 
 
 def plain_upstream(upstream: Tensor) -> Tensor:
     """Autograd has several ways to hand over a tensor that is not stored as it reads."""
-    if is_legacy_batchedtensor(upstream) or is_batchedtensor(upstream):
+    if _torch.is_legacy_batched(upstream) or _torch.is_batched(upstream):
         raise NotImplementedError("a compiled backward pass cannot take batched gradients")
     if upstream.layout != torch.strided:
         return upstream.to_dense()
-    if upstream._is_zerotensor():
+    if _torch.is_zero_tensor(upstream):
         return torch.zeros(upstream.shape, dtype=upstream.dtype, device=upstream.device)
     return upstream.resolve_neg()

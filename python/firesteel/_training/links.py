@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from firesteel import _torch
 from firesteel._training.autograd import BackwardRun, Tensors
 from firesteel._training.watching import edges_asked_for, may_have_hooks, noting_hooks
 
@@ -29,7 +30,7 @@ class Level(NamedTuple):
     def link(self, outputs: Tensors, taps: Tensors) -> Tensors:
         node: Any = outputs[0].grad_fn
         for position, tensor in zip(self.taps, taps, strict=True):
-            node.taps[position] = weakref.ref(tensor), tensor._version
+            node.taps[position] = weakref.ref(tensor), _torch.version_of(tensor)
         linked: Tensors = OutputLink.apply(node, self, *outputs, *taps)
         return linked
 
@@ -43,7 +44,7 @@ class OutputLink(torch.autograd.Function):
         return tuple(tensor.detach() for tensor in tensors[: len(level.outputs)])
 
     @staticmethod
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @_torch.hidden_from_dynamo
     def backward(ctx: Any, *upstreams: Tensor | None) -> Any:
         node, level = ctx.compiled_node, ctx.level
         run = _current_run(node)
@@ -64,11 +65,10 @@ class OutputLink(torch.autograd.Function):
 
 
 def _current_run(node: Any) -> BackwardRun:
-    task = torch._C._current_graph_task_id()
+    task = _torch.current_graph_task_id()
     runs: dict[int, BackwardRun] = node.runs
     if task not in runs:
         runs[task] = BackwardRun([None] * node.owner.output_count, edges_asked_for())
         # The compiled node, which would let go of it, may not run.
-        engine: Any = torch.autograd.Variable._execution_engine
-        engine.queue_callback(lambda: runs.pop(task, None))
+        _torch.queue_callback(lambda: runs.pop(task, None))
     return runs[task]

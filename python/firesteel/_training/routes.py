@@ -6,13 +6,13 @@ Our trace runs below autograd, so it would miss whatever changes a gradient but 
 import itertools
 
 import torch
-from torch._ops import HigherOrderOperator
 from torch.fx import GraphModule, Node
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from firesteel import _torch
 from firesteel._fallback import Fallback, NotCompilableError
 from firesteel._lowering.partition import Link, Stage
 from firesteel._lowering.segment import Segment
+from firesteel._torch import HigherOrderOperator
 from firesteel._tracing.metadata import example_of
 from firesteel._tracing.screening import (
     is_pytorchs_own,
@@ -25,8 +25,8 @@ aten = torch.ops.aten
 
 _RUN_AUTOGRAD = (torch.autograd.grad, torch.autograd.backward, "backward")
 _STEER_AUTOGRAD = {
-    "_enter_inference_mode",
-    "_register_hook_trampoline",
+    _torch.enter_inference_mode.__name__,
+    _torch.HOOK_TRAMPOLINE,
     "detach_",
     "register_hook",
     "requires_grad_",
@@ -40,7 +40,7 @@ class NeedsAotAutogradError(Exception):
 
 def check_graph(module: GraphModule, training: bool) -> None:
     for node in module.graph.nodes:
-        if is_traceable_wrapper_subclass(example := example_of(node)):
+        if _torch.is_wrapper_subclass(example := example_of(node)):
             raise NeedsAotAutogradError(f"it has a {type(example).__name__}")
         if node.op.startswith("call") and (
             node.target in _RUN_AUTOGRAD or (training and _hides_derivative(node))

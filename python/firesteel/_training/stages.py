@@ -11,12 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._C._functorch import is_functorch_wrapped_tensor
-from torch._ops import HigherOrderOperator
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.passes.split_module import split_module
 
+from firesteel import _torch
+from firesteel._torch import FakeTensorMode, HigherOrderOperator
 from firesteel._tracing.metadata import example_of, storage_identity, tensors_of
 from firesteel._tracing.screening import has_history, is_pytorchs_own, name_of_node
 from firesteel._tracing.writes import storages_written_by
@@ -25,8 +24,8 @@ from firesteel._training.absent_upstreams import can_pass_absent_upstreams
 Runner = Callable[..., Any]
 
 # PyTorch's state between these calls cannot be handed from one stage to the next.
-_OPENING = ("_increment_nesting", "enter_dual_level", "_enter_inference_mode")
-_CLOSING = ("_decrement_nesting", "exit_dual_level", "_exit_inference_mode")
+_OPENING = (*_torch.transform_openers, _torch.enter_inference_mode.__name__)
+_CLOSING = (*_torch.transform_closers, _torch.exit_inference_mode.__name__)
 
 
 def compile_in_stages(
@@ -43,7 +42,7 @@ def compile_in_stages(
         stage_of[node] = stage
     _remake_views(module, stage_of)
     whole = split_module(module, module, stage_of.__getitem__, keep_original_order=True)
-    mode = torch._guards.TracingContext.get().fake_mode
+    mode = _torch.TracingContext.get().fake_mode
     assert mode is not None
     for node in whole.graph.find_nodes(op="call_module", sort=False):
         part = whole.get_submodule(str(node.target))
@@ -111,7 +110,7 @@ def _compiled(
 
     def run_stage(*args: Any) -> Any:
         # A stage starts by setting the mode that the one before it left.
-        torch._C._set_grad_enabled(is_grad_enabled)
+        _torch.set_grad_enabled(is_grad_enabled)
         return run(*args)[0] if is_single else run(*args)
 
     return run_stage
@@ -119,7 +118,7 @@ def _compiled(
 
 def _count_as_bucket() -> None:
     """Under DistributedDataParallel, AOTAutograd compiles no more backward graphs than buckets."""
-    context = torch._guards.TracingContext.get()
+    context = _torch.TracingContext.get()
     if context.ddp_optimizer_ctx is not None and context.fw_metadata is not None:
         context.ddp_optimizer_ctx.curr_bucket += 1
         context.ddp_optimizer_ctx.metadata_per_bucket.append(context.fw_metadata)
@@ -202,7 +201,7 @@ def _outputs_led_to(
     by_node = {}
     for node in reversed(calls):
         # Under vmap, no tensor says that it requires gradients.
-        tracked = [t for t in tensors_of(node) if t.requires_grad or is_functorch_wrapped_tensor(t)]
+        tracked = [t for t in tensors_of(node) if t.requires_grad or _torch.is_functorch_wrapped(t)]
         made = writes[node].union(map(storage_identity, tracked))
         by_node[node] = set[int]().union(*(by_storage.get(storage, ()) for storage in made))
         for source in node.all_input_nodes:

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import torch
 from torch.autograd.graph import GradientEdge
 
+from firesteel import _torch
+
 FunctionClass = TypeVar("FunctionClass", bound=type[torch.autograd.Function])
 Edge = tuple[Any, int]
 
@@ -21,9 +23,9 @@ def noting_hooks(function: FunctionClass) -> FunctionClass:
 
         return note_and_register
 
-    nodes: Any = function._backward_cls
+    nodes: Any = _torch.node_class_of(function)
     nodes.has_hooks = False
-    for name in ("_register_hook_dict", "register_hook", "register_prehook"):
+    for name in _torch.hook_registrars:
         setattr(nodes, name, noting(getattr(nodes, name)))
     return function
 
@@ -37,7 +39,7 @@ def edges_asked_for() -> set[Edge] | None:
 
     The engine tells only which nodes it will run, not whose gradients it will return.
     """
-    if torch.autograd._is_checkpoint_valid():
+    if _torch.is_plain_backward():
         return set()  # A plain backward().
     frame = inspect.currentframe()
     while frame is not None:

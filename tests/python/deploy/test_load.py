@@ -35,11 +35,12 @@ class Nested(nn.Module):
         return {"pair": Pair(total, rest["items"][0]), "batch": Batch(total, shift), 3: [None, 7]}
 
 
-def test_torch_is_not_imported():
+def test_numpy_is_all_that_is_needed():
     script = (
-        "import sys, numpy, firesteel\n"
+        "import sys; sys.modules['torch'] = sys.modules['sympy'] = None\n"
+        "import numpy, firesteel; from firesteel import *\n"
         f"print(firesteel.load({str(VISION)!r})(numpy.ones((1, 2, 4, 4), 'f4')).shape)\n"
-        "assert 'torch' not in sys.modules"
+        "firesteel.statistics()"
     )
     assert execute(sys.executable, "-c", script).stdout == "(1, 2)\n"
 
