@@ -15,13 +15,31 @@
 
 namespace firesteel {
 
-// How to launch a kernel. Once it is loaded, its symbol is a runtime::KernelFunction, which takes
-// the buffers of the kernel's signature, but for rows, and a range of the tasks.
+// One launch of a GPU's kernel.
+struct Grid {
+  std::string symbol;
+  Size blocks;           // Along x. It may be 0, and is then skipped.
+  int threads = 0;       // Of a block, along x.
+  int shared_bytes = 0;  // Dynamic shared memory.
+};
+
+// A routine of the device's vendor that does all of a kernel's work.
+struct LibraryCall {
+  std::string routine;  // Empty if there is none.
+  Shape arguments;
+};
+
+// How to launch a kernel. Once it is loaded for a CPU, its symbol is a runtime::KernelFunction,
+// which takes the buffers of the kernel's signature, but for rows, and a range of the tasks.
 struct Launch {
   std::string symbol;
   Size tasks;          // They are independent.
   Size work;           // Roughly how many instructions they take together.
-  Size scratch_bytes;  // For each range that runs at the same time.
+  Size scratch_bytes;  // For each range that runs at the same time. On a GPU, for all of them.
+
+  // On a GPU. The grids run in order, unless the library is there and takes the call.
+  std::vector<Grid> grids;
+  LibraryCall library;
 };
 
 // A function's machine code, for people to read.

@@ -29,6 +29,11 @@ class CostModel {
   virtual std::optional<Dot> dot_for(Factors factors) const = 0;
   // How many of a product's columns lie side by side in its packed weights.
   virtual int panel_width(const Size& columns, DType sums) const = 0;
+  // Whether products and attention read 16-bit floats as they are, wherever float32 ones are
+  // widened from them.
+  virtual bool reads_halves() const { return false; }
+  // Whether frozen weights are wanted in panels.
+  virtual bool wants_panels() const { return true; }
 
   // Algorithms.
 
@@ -76,6 +81,8 @@ class CostModel {
   virtual bool wants_contiguous_bias(double query_step, double key_step) const = 0;
   // Whether an attention's keys and values should be matrices with strides, not just any view.
   virtual bool wants_strided_heads(const Size& queries) const = 0;
+  // The bytes by a multiple of which a kernel's buffer may be shifted (loop::Kernel::origins).
+  virtual int alignment_of_origins() const { return 1; }
 
   // Reductions.
 

@@ -69,6 +69,17 @@ std::vector<Place> place_buffers(const loop::Program& program,
   return places;
 }
 
+runtime::DeviceStep device_step(const Launch& launch, FormulaWriter& formulas) {
+  runtime::DeviceStep step{.routine = launch.library.routine};
+  for (const auto& [symbol, blocks, threads, shared_bytes] : launch.grids) {
+    step.grids.push_back({symbol, formulas.add(blocks), threads, shared_bytes});
+  }
+  for (const Size& argument : launch.library.arguments) {
+    step.routine_arguments.push_back(formulas.add(argument));
+  }
+  return step;
+}
+
 }  // namespace
 
 UnlinkedPlan make_plan(const Graph& graph, const loop::Program& program, const Schedules& schedules,
@@ -101,6 +112,7 @@ UnlinkedPlan make_plan(const Graph& graph, const loop::Program& program, const S
       step.faults.push_back({program.faults[id].kind, program.faults[id].message});
     }
     plan.steps.push_back(std::move(step));
+    if (!launch.grids.empty()) plan.device_steps.push_back(device_step(launch, formulas));
   }
   Size scratch_bytes;
   for (const Launch& launch : launches) scratch_bytes = max(scratch_bytes, launch.scratch_bytes);

@@ -30,6 +30,7 @@ struct Options {
   bool fallback = true;
   bool check = false;
   std::string autodiff = "firesteel";
+  std::string device = "cpu";  // Or "cuda". Each front end then asks for a GPU's back end.
 };
 
 // None, a truth value or a word.

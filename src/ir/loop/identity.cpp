@@ -80,9 +80,16 @@ class IdentityWriter {
     add_all(along_rows, is_depthwise);
   }
   void add(const Product& product) {
-    const auto& [depth, left, right, format, dot, left_scale, right_scale, group_sum] = product;
-    add_all(depth, left, right, dot, left_scale, right_scale, group_sum);
+    const auto& [depth, left, right, format, dot, left_scale, right_scale, group_sum, convolution] =
+        product;
+    add_all(depth, left, right, dot, left_scale, right_scale, group_sum, convolution);
     identity_.attributes = MatMulAttributes{format};
+  }
+  void add(const Product::Convolution& whole) {
+    const auto& [image, image_strides, filters, filter_strides, result, steps, padding_before,
+                 dilations] = whole;
+    add_all(image, image_strides, filters, filter_strides, result, steps, padding_before,
+            dilations);
   }
   void add(const Attention& form) {
     const auto& [key, depth, width, queries, keys, values, bias, mask, place, attributes,

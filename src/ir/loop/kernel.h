@@ -94,6 +94,20 @@ struct Product {
   TermRef left_scale;
   TermRef right_scale;
   TermRef group_sum;
+
+  // The convolution that the loops spell out, for a library that takes it whole. It is there if the
+  // filters have strides. Axes are in the order of ir/graph/ops.h.
+  struct Convolution {
+    Shape image;
+    Shape image_strides;
+    Shape filters;
+    Shape filter_strides;
+    Shape result;
+    Shape steps;
+    Shape padding_before;
+    Shape dilations;
+  };
+  std::optional<Convolution> convolution;
 };
 
 // As in ir/graph/ops.h. The kernel's last loop is over the queries; `keys` and `values` are direct

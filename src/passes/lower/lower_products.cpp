@@ -101,6 +101,34 @@ void Lowering::lower_matmul(const Compute& step) {
   add_product(step, std::move(kernel), joined(batch, {row, column.counter}));
 }
 
+std::optional<Product::Convolution> Lowering::describe_convolution(const Compute& step) {
+  const Node& own = node(step.node);
+  const auto& attributes = own.get<ConvolutionAttributes>();
+  const std::optional<Placement> image = step.operand(0);
+  if (!image || attributes.format.is_narrow()) return std::nullopt;
+
+  const Shape& filters = node(own.operands[1]).type.shape;
+  Kernel counters;
+  const Shape index = new_index(counters, filters);
+  TermRef weight = read_operand(step, 1, index);
+  if (weight->is(Primitive::Cast)) weight = weight->operands[0];
+  if (!weight->is_direct_load()) return std::nullopt;
+  Shape filter_strides;
+  for (const Size& counter : index) {
+    const auto stride = counter == 0 ? Size(0) : stride_along(weight->offset(), counter);
+    if (!stride || has_counters(*stride)) return std::nullopt;
+    filter_strides.push_back(*stride);
+  }
+  return Product::Convolution{.image = node(own.operands[0]).type.shape,
+                              .image_strides = image->strides,
+                              .filters = filters,
+                              .filter_strides = std::move(filter_strides),
+                              .result = own.type.shape,
+                              .steps = attributes.strides,
+                              .padding_before = attributes.padding_before,
+                              .dilations = attributes.dilations};
+}
+
 // Pixels are the rows of a product, and filters its columns.
 void Lowering::lower_convolution(const Compute& step) {
   const Node& own = node(step.node);
@@ -141,6 +169,7 @@ void Lowering::lower_convolution(const Compute& step) {
     if (format.group > 0) scale_index[1] = group * (filters[1] / format.group) + channels.group;
     read_scales(step, scale_index, tap.conditions, joined({index[1], channels.group}, taps),
                 product);
+    product.convolution = describe_convolution(step);
     kernel.form = std::move(product);
     add_product(step, std::move(kernel), index);
     return;

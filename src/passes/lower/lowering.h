@@ -37,6 +37,7 @@ class Lowering {
                    const Shape& right_index, Product& product);
   void add_product(const Compute& step, Kernel kernel, const Shape& index);
   void lower_matmul(const Compute& step);
+  std::optional<Product::Convolution> describe_convolution(const Compute& step);
   void lower_convolution(const Compute& step);
 
   // lower_attention.cpp

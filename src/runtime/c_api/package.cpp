@@ -67,7 +67,8 @@ auto members(runtime::Formula& whole) {
   return std::tie(kind, left, right);
 }
 auto members(runtime::Plan& whole) {
-  auto& [argument_count, formulas, steps, arena_bytes, scratch_bytes, literals, code] = whole;
+  auto& [argument_count, formulas, steps, arena_bytes, scratch_bytes, literals, code, device_steps,
+         delegate] = whole;
   return std::tie(argument_count, formulas, steps, arena_bytes, scratch_bytes, literals);
 }
 auto members(runtime::Step& whole) {

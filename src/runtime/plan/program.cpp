@@ -93,6 +93,7 @@ void Program::execute(std::span<const Step> steps, std::byte* memory,
                                         " tensors, but was given " +
                                         std::to_string(arguments.size()));
   }
+  if (plan_.delegate) return plan_.delegate(arguments, parameters, listener);
   if (steps.empty()) return;
 
   const WorkspaceClient::Loan workspace = workspaces_->borrow();

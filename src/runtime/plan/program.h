@@ -41,6 +41,28 @@ struct Step {
   std::vector<Fault> faults;
 };
 
+// What a GPU does for a step, as in backends/backend.h.
+struct DeviceStep {
+  struct Grid {
+    std::string symbol;
+    int blocks = 0;  // Formula.
+    int threads = 0;
+    int shared_bytes = 0;
+  };
+  std::vector<Grid> grids;
+  std::string routine;
+  std::vector<int> routine_arguments;  // Formulas.
+};
+
+// Hears, on the calling thread, the position of each step as it begins, and then the number of
+// steps. Other threads go on meanwhile. It must not throw.
+using StepListener = std::function<void(std::size_t step)>;
+
+// Runs all of a plan's steps elsewhere, on arguments in the host's memory.
+using Delegate =
+    std::function<void(std::span<void* const> arguments, std::span<const std::int64_t> parameters,
+                       const StepListener& listener)>;
+
 struct Plan {
   int argument_count = 0;
   Formulas formulas;
@@ -48,13 +70,12 @@ struct Plan {
   int arena_bytes = 0;    // Formula.
   int scratch_bytes = 0;  // Formula, for each thread.
   std::vector<std::shared_ptr<const std::vector<std::byte>>> literals;
-  std::shared_ptr<const void> code;  // Keeps the functions loaded.
+  std::shared_ptr<const void> code;      // Keeps the functions loaded.
+  std::vector<DeviceStep> device_steps;  // One for each step, if the plan is for a GPU.
+  Delegate delegate;
 };
 
-// Hears, on the calling thread, the position of each step as it begins, and then the number of
-// steps. Other threads go on meanwhile. It must not throw.
-using StepListener = std::function<void(std::size_t step)>;
-// One that adds the time of each step to `seconds`.
+// A listener that adds the time of each step to `seconds`.
 StepListener step_timer(std::span<double> seconds);
 
 class WorkspaceClient;
