@@ -126,6 +126,7 @@ std::vector<Reversal> list_reversals() {
   add_filter("upsample_bicubic2d", 2);
   add_filter("_upsample_bilinear2d_aa", 2);
   add_filter("_upsample_bicubic2d_aa", 2);
+  add_filter("_upsample_lanczos2d_aa", 2);
   add_filter("upsample_trilinear3d", 3);
   for (int spatial = 1; spatial <= 3; ++spatial) {
     for (const char* stem : {"upsample_nearest", "_upsample_nearest_exact"}) {
