@@ -1,5 +1,6 @@
 """Firesteel compiles PyTorch models to native code: torch.compile(model, backend="firesteel")."""
 
+from firesteel._compile import compile
 from firesteel._diagnostics.report import Kernel, Report, explain
 from firesteel._errors import CheckError, UnsupportedTorchError
 from firesteel._program import Port, Program, load
@@ -13,6 +14,7 @@ __all__ = [
     "Report",
     "Statistics",
     "UnsupportedTorchError",
+    "compile",
     "explain",
     "load",
     "statistics",

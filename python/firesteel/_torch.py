@@ -53,7 +53,15 @@ _OBJECTS = {
     "reshape_alias": "torch:ops.aten._reshape_alias.default",
     # The dispatcher
     "BelowAutograd": "torch._C:_AutoDispatchBelowAutograd",
+    "DisableDispatchModes": "torch._C:_DisableTorchDispatch",
     "DispatchKey": "torch._C:DispatchKey",
+    "DispatchKeySet": "torch._C:DispatchKeySet",
+    "ForceDispatchKeys": "torch._C:_ForceDispatchKeyGuard",
+    "dispatch_mode_count": "torch._C:_len_torch_dispatch_stack",
+    "excluded_keys": "torch._C:_dispatch_tls_local_exclude_set",
+    "function_mode_count": "torch._C:_len_torch_function_stack",
+    "included_keys": "torch._C:_dispatch_tls_local_include_set",
+    "DisableFunctionModes": "torch._C:DisableTorchFunction",
     "ExcludeDispatchKey": "torch._C:_SetExcludeDispatchKeyGuard",
     "IncludeDispatchKey": "torch._C:_IncludeDispatchKeyGuard",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
@@ -122,6 +130,10 @@ _OBJECTS = {
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
     "min_cut_partition": "torch._functorch.partitioners:min_cut_rematerialization_partition",
     # Others
+    "call_module": "torch.nn:Module._call_impl",
+    "dynamo_config_patch": "torch._dynamo.config:patch",
+    "float32_precision_of": "torch._C:_get_fp32_precision_getter",
+    "is_jit_tracing": "torch._C:_is_tracing",
     "RecordFunction": "torch._C:_profiler._RecordFunctionFast",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
 }
@@ -147,6 +159,8 @@ _ATTRIBUTES = {
 
 # What is known by its name alone. Each gives a tuple of names, once they are seen to exist.
 _NAMES = {
+    "compiled_call_attributes": ("torch.nn:Module._compiled_call_impl",),
+    "frame_evaluator_setters": ("torch._C:_dynamo.eval_frame.set_eval_frame",),
     "hook_registrars": (
         "torch._C:_FunctionBase._register_hook_dict",
         "torch._C:_FunctionBase.register_hook",
@@ -173,6 +187,20 @@ _NAMES = {
 
 # A local function of Dynamo's, which cannot be looked up.
 HOOK_TRAMPOLINE = "_register_hook_trampoline"
+# Those through which torch.compiler.disable calls.
+DISABLING_FRAMES = ("_fn", "_maybe_set_eval_frame")
+# The modules and names of the functions that find an operator, and what to do for it in a mode.
+OPERATOR_LOOKUPS = (
+    ("torch._ops", "__getattr__"),
+    ("torch._library.simple_registry", "find_torch_dispatch_rule"),
+)
+# The entries of a module's __dict__ in which it finds further attributes.
+MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
+# Native functions that do nothing that a later call would miss.
+BOOKKEEPING_FUNCTIONS = (
+    *("_log_api_usage_once", "_pop_torch_function_stack", "_push_on_torch_function_stack"),
+    *("unwrap_if_dead", "unwrap_dead_wrappers"),
+)
 
 
 class Variable(NamedTuple):

@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "frontends/aten/recorder.h"
+#include "frontends/aten/tensor.h"
 #include "support/text.h"
 
 namespace firesteel::python {
@@ -90,15 +91,17 @@ Graph finish(Recorder& recorder, const std::vector<std::pair<Tensor, Expected>>&
   return recorder.finish(returned);
 }
 
-void bind_sizes(nb::module_& module) {
-  nb::class_<Size>(module, "Size")
-      .def(nb::init<std::int64_t>())
-      .def("__add__", [](const Size& a, const Size& b) { return a + b; })
-      .def("__mul__", [](const Size& a, const Size& b) { return a * b; })
-      .def("__floordiv__", [](const Size& a, const Size& b) { return a / b; })
-      .def("__mod__", [](const Size& a, const Size& b) { return a % b; })
-      .def("min", [](const Size& a, const Size& b) { return min(a, b); })
-      .def("max", [](const Size& a, const Size& b) { return max(a, b); });
+// The strides and then the offset, if they are known.
+std::optional<std::pair<Shape, Size>> known_layout(const Tensor& tensor) {
+  const std::optional<Layout> layout = layout_of(tensor);
+  if (!layout) return std::nullopt;
+  return std::pair(layout->strides, layout->offset);
+}
+
+std::vector<Size> assumptions(const Recorder& recorder) {
+  std::vector<Size> truths;
+  for (const SizeCondition& condition : recorder.assumptions()) truths.push_back(condition.holds);
+  return truths;
 }
 
 }  // namespace
@@ -109,8 +112,11 @@ void bind_recorder(nb::module_& module) {
     const auto dtype = static_cast<DType>(code);
     dtypes.value(std::string(name_of(dtype)).c_str(), dtype);
   }
-  bind_sizes(module);
-  const nb::class_<Tensor> tensor(module, "Tensor");
+  nb::class_<Tensor>(module, "Tensor")
+      .def_prop_ro("dtype", &Tensor::dtype)
+      .def_prop_ro("shape", [](const Tensor& tensor) { return tensor.shape(); })
+      .def_prop_ro("layout", known_layout)
+      .def("shares_memory_with", &Tensor::shares_memory_with);
   const nb::class_<RunTimeNumber> number(module, "RunTimeNumber");
 
   nb::class_<Expected>(module, "Description")
@@ -143,6 +149,7 @@ void bind_recorder(nb::module_& module) {
       .def("literal", literal)
       .def("call", call)
       .def("finish", finish)
+      .def("assumptions", assumptions)
       .def_prop_ro("has_seed", &Recorder::has_seed);
 
   module.def("has_operator", aten::has_operator);

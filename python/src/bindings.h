@@ -25,7 +25,9 @@ auto raising_value_error(Result (*function)(Arguments...)) {
 }
 
 void bind_options(nb::module_& module);
+void bind_sizes(nb::module_& module);
 void bind_recorder(nb::module_& module);
+void bind_guards(nb::module_& module);
 void bind_autodiff(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_evaluator(nb::module_& module);

@@ -32,7 +32,9 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   bind_options(module);
+  bind_sizes(module);
   bind_recorder(module);
+  bind_guards(module);
   bind_autodiff(module);
   bind_compiler(module);
   bind_evaluator(module);

@@ -68,6 +68,14 @@ runtime::TensorView view_of(nb::handle tensor) {
           {borrowed.strides, rank}};
 }
 
+std::optional<runtime::TensorView> try_view_of(nb::handle tensor) {
+  try {
+    return view_of(tensor);
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
 bool any_overlap(const nb::tuple& written, const nb::tuple& others) {
   std::vector<runtime::Use> uses;
   uses.reserve(written.size() + others.size());

@@ -32,10 +32,11 @@ def compile_with(
     if takes_list(module):
         compile_graph = functools.partial(compile_with, settings=settings)
         return compile_unpacked(module, example_inputs, compile_graph)
-    settings = quantization_notices.unless_training(module, settings)
+    settings = quantization_notices.unless_training(needs_gradients(module), settings)
+    continues = getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False)
     with (
         compiling(f"graph {totals.graphs + 1}", settings),
-        quantization_notices.watched(module, settings),
+        quantization_notices.watched(settings, continues),
     ):
         pipeline = _Pipeline(settings, context.fake_mode.shape_env or ShapeEnv())
         try:

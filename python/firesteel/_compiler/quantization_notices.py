@@ -5,18 +5,15 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torch.fx import GraphModule
-
 from firesteel import _core
 from firesteel._settings import Settings
 from firesteel._statistics import totals
-from firesteel._tracing.screening import needs_gradients
 
 _this_thread = threading.local()
 
 
-def unless_training(module: GraphModule, settings: Settings) -> Settings:
-    if not settings.quantize or not needs_gradients(module):
+def unless_training(training: bool, settings: Settings) -> Settings:
+    if not settings.quantize or not training:
         return settings
     warnings.warn(
         "Firesteel does not quantise a graph that needs gradients. For int8, call the model under "
@@ -29,14 +26,13 @@ def unless_training(module: GraphModule, settings: Settings) -> Settings:
 
 
 @contextmanager
-def watched(module: GraphModule, settings: Settings) -> Iterator[None]:
-    """Warns if the block quantises nothing. Graphs on either side of a break count as one."""
+def watched(settings: Settings, continues: bool = False) -> Iterator[None]:
+    """Warns if the block quantises nothing. A graph that `continues` counts with the next."""
     before = totals.quantized_products
     yield
     if not settings.quantize:
         return
     found = totals.quantized_products > before or getattr(_this_thread, "found", False)
-    continues = getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False)
     _this_thread.found = found and continues
     if not found and not continues:
         warnings.warn(f"Firesteel: in this graph {_core.nothing_to_quantize()}", stacklevel=1)

@@ -234,6 +234,12 @@ class _Writer:
         return name
 
     def _expression(self, expression: Any) -> str:
+        if type(expression) is _core.Size:
+            symbols = list(self._tape.bindings)[: expression.symbols_needed]
+            self._symbols.update(symbols)
+            if expression in symbols:
+                return str(expression)
+            return f"({self._constant(expression.at)}({symbols}))"
         self._symbols |= expression.free_symbols
         return f"({_torch.PythonPrinter().doprint(expression)})"
 

@@ -92,20 +92,11 @@ class Segment:
         if call.result is None:
             results = []
         storages = [slot.storage for slot in call.reads]
-        keywords = {name: self._argument(value) for name, value in call.kwargs.items()}
-        if call.operator is _torch.product_of_int4_weights:
-            keywords |= int4_layout()
-        handles = self._recorder.call(
-            name_of(call.operator),
-            [self._argument(value) for value in call.args],
-            keywords,
-            [
-                self._describe(slot.meta, slot.storage in storages) if type(slot) is Slot else None
-                for slot in results
-            ],
-            call.origin.brief,
-            self._training and call.no_grad,
-        )
+        expected = [
+            self._describe(slot.meta, slot.storage in storages) if type(slot) is Slot else None
+            for slot in results
+        ]
+        handles = self.lower(call, expected)
         for slot, handle in zip(results, handles, strict=False):
             if type(slot) is Slot:
                 if handle is None:
@@ -114,6 +105,23 @@ class Segment:
         self.written.update(slot.storage for slot in call.writes)
         self.computes |= not call.is_view
         self.steps.append(call)
+
+    def lower(
+        self, call: Call, expected: list[_core.Description | None]
+    ) -> list[_core.Tensor | None]:
+        """With nothing `expected`, the operator table alone says what the results are like."""
+        keywords = {name: self._argument(value) for name, value in call.kwargs.items()}
+        if call.operator is _torch.product_of_int4_weights:
+            keywords |= int4_layout()
+        arguments = [self._argument(value) for value in call.args]
+        no_grad = self._training and call.no_grad
+        return self._recorder.call(
+            name_of(call.operator), arguments, keywords, expected, call.origin.brief, no_grad
+        )
+
+    def assumptions(self) -> list[_core.Size]:
+        """What the calls so far need of the symbols: each must be other than 0."""
+        return self._recorder.assumptions()
 
     def add_tap(self, slot: Slot) -> None:
         """Nothing may write to its storage afterwards."""
@@ -164,6 +172,11 @@ class Segment:
         return self._size(value.expression) if isinstance(value, Symbolic) else value
 
     def _size(self, expression: Any) -> _core.Size:
+        if type(expression) is _core.Size:  # Its symbols are numbered for the whole tape.
+            for symbol in self._shape_env.symbols[len(self.parameters) : expression.symbols_needed]:
+                self._recorder.parameter(_INT64_MIN, _INT64_MAX, symbol.hint)
+                self.parameters.append(symbol)
+            return expression
         if expression not in self._sizes:
             self._sizes[expression] = self._translate(expression)
         return self._sizes[expression]

@@ -149,21 +149,3 @@ def capture(
         observer.attributes,
         observer.departs_from_fakes,
     )
-
-
-def key_of(value: Any, numbering: dict[Slot, int]) -> Any:
-    """Equal for arguments that make a function call the same operators. Numbers their tensors."""
-    kind = type(value)
-    if kind is Slot:
-        return value.meta, numbering.setdefault(value, len(numbering))
-    if kind is int or kind is str or value is None:
-        return value
-    if isinstance(value, tuple | list):
-        return kind, *[key_of(item, numbering) for item in value]
-    if isinstance(value, dict):
-        return dict, *[(name, key_of(item, numbering)) for name, item in value.items()]
-    if kind is slice:
-        return slice, key_of((value.start, value.stop, value.step), numbering)
-    if isinstance(value, float | complex):
-        return kind, repr(value)  # Tells -0.0 from 0.0.
-    return kind, value if kind.__hash__ is not None else id(value)

@@ -1,12 +1,11 @@
 """Notes the ATen calls that pass through PyTorch's dispatcher, as steps of a tape."""
 
 import contextlib
-import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from firesteel import _core, _torch
+from firesteel import _torch
 from firesteel._torch import (
     DispatchKey,
     FakeTensor,
@@ -24,6 +23,7 @@ from firesteel._tracing.metadata import (
     storage_identity,
     torch_number,
 )
+from firesteel._tracing.operator_facts import LIFTS, facts_of
 from firesteel._tracing.strides import with_eager_strides
 from firesteel._tracing.tape import (
     Call,
@@ -39,64 +39,17 @@ from firesteel._tracing.tape import (
     map_leaves,
     slots_in,
 )
-from firesteel._tracing.writes import written_parameters
 
 aten = torch.ops.aten
 
 _DEVICE = torch.ops.prim.device.default
 _ITEM = _torch.local_scalar_dense
-_LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
 # Their schemas do not say that they update the running statistics in training.
 _BATCH_NORMS = (aten.native_batch_norm.default, _torch.batch_norm_impl_index)
-# Operators that give a view, though their schemas do not say so.
-_UNDECLARED_VIEWS = ("aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes")
 
 
 class UntraceableError(Exception):
     """The call does something that the tape cannot express."""
-
-
-class _Facts(NamedTuple):
-    is_composite: bool
-    has_autocast_rule: bool
-    is_view: bool
-    changes_metadata: bool
-    written: tuple[tuple[int, str], ...]
-    """The position and name of each argument that is written."""
-    is_predictable: bool
-    """It has a lowering, returns one tensor and writes only what its schema says."""
-
-
-@functools.cache
-def _facts(operator: OpOverload) -> _Facts:
-    def has_kernel(key: DispatchKey) -> bool:
-        name = operator.name()
-        return _torch.has_kernel(name) and operator.has_kernel_for_dispatch_key(key)
-
-    own_kernels = (
-        DispatchKey.CPU,
-        DispatchKey.CompositeExplicitAutograd,
-        DispatchKey.CompositeExplicitAutogradNonFunctional,
-    )
-    name = operator.name()
-    # Decompositions that PyTorch registers in Python for its own compiler do not count.
-    is_composite = _torch.has_kernel(name) and (
-        _torch.has_kernel_for(name, DispatchKey.CompositeImplicitAutograd)
-        and not any(_torch.has_kernel_for(name, k) for k in own_kernels)
-    )
-    return _Facts(
-        is_composite,
-        has_kernel(DispatchKey.AutocastCPU),
-        operator.namespace == "aten"
-        and (operator.is_view or schema_of(operator).name in _UNDECLARED_VIEWS),
-        torch.Tag.inplace_view in operator.tags,
-        written_parameters(operator),
-        _core.has_operator(str(operator))
-        and [str(result.type) for result in schema_of(operator).returns] == ["Tensor"]
-        and not any(
-            argument.name.startswith("running_") for argument in schema_of(operator).arguments
-        ),
-    )
 
 
 class Observer(_torch.DispatchMode):
@@ -159,12 +112,12 @@ class Observer(_torch.DispatchMode):
         prediction, self._prediction = self._prediction, None
         if func is _ITEM:
             return self._read_number(args[0])
-        if func in _LIFTS and not isinstance(args[0], FakeTensor):
+        if func in LIFTS and not isinstance(args[0], FakeTensor):
             result = func(*args)
             self.steps.append(Literal(args[0], self.slot_for(result)))
             return result
 
-        facts = _facts(func)
+        facts = facts_of(func)
         self._autocast_rules_seen += facts.has_autocast_rule
         autocast = None
         if not (facts.has_autocast_rule or self._autocast_suspended):

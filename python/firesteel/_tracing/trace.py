@@ -18,7 +18,7 @@ from firesteel._torch import (
     OpOverload,
     OpOverloadPacket,
 )
-from firesteel._tracing.capture import Capture, capture, key_of
+from firesteel._tracing.capture import Capture, capture
 from firesteel._tracing.control_flow import INLINED, STRUCTURED
 from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.metadata import (
@@ -32,6 +32,7 @@ from firesteel._tracing.metadata import (
     tensors_of,
 )
 from firesteel._tracing.observer import UntraceableError
+from firesteel._tracing.operator_facts import ADDRESSING
 from firesteel._tracing.screening import (
     has_history,
     is_pytorchs_own,
@@ -47,6 +48,7 @@ from firesteel._tracing.tape import (
     Storage,
     Symbolic,
     Tape,
+    key_of,
     latest,
     leaves,
     map_leaves,
@@ -67,7 +69,6 @@ _IGNORED = (
     _torch.enter_inference_mode,
     _torch.exit_inference_mode,
 )
-_ADDRESSING = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter"}
 
 BodyCompiler = Callable[[GraphModule], Callable[..., Any]]
 
@@ -278,7 +279,7 @@ class _Tracer:
                 return self._add_host_call(node, args, kwargs, _first_line(error))
             if captured.reusable:
                 self._captures[key] = captured
-        if name_of_node(node).removeprefix("aten.").partition(".")[0] in _ADDRESSING:
+        if name_of_node(node).removeprefix("aten.").partition(".")[0] in ADDRESSING:
             self._note_addressing(args, kwargs)
         result = self._append(captured, inputs, self._origin(node))
         if name_of_node(node) == _torch.get_data.__name__:

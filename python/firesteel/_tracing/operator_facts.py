@@ -1,0 +1,61 @@
+"""What an ATen operator's schema and kernels say about it."""
+
+import functools
+from typing import NamedTuple
+
+import torch
+
+from firesteel import _core, _torch
+from firesteel._torch import DispatchKey, OpOverload, schema_of
+from firesteel._tracing.writes import written_parameters
+
+aten = torch.ops.aten
+
+LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
+# They may be given an offset that counts from the start of the storage.
+ADDRESSING = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter"}
+# Operators that give a view, though their schemas do not say so.
+_UNDECLARED_VIEWS = ("aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes")
+
+
+class Facts(NamedTuple):
+    is_composite: bool
+    has_autocast_rule: bool
+    is_view: bool
+    changes_metadata: bool
+    written: tuple[tuple[int, str], ...]
+    """The position and name of each argument that is written."""
+    is_predictable: bool
+    """It has a lowering, returns one tensor and writes only what its schema says."""
+
+
+@functools.cache
+def facts_of(operator: OpOverload) -> Facts:
+    def has_kernel(key: DispatchKey) -> bool:
+        name = operator.name()
+        return _torch.has_kernel(name) and operator.has_kernel_for_dispatch_key(key)
+
+    own_kernels = (
+        DispatchKey.CPU,
+        DispatchKey.CompositeExplicitAutograd,
+        DispatchKey.CompositeExplicitAutogradNonFunctional,
+    )
+    name = operator.name()
+    # Decompositions that PyTorch registers in Python for its own compiler do not count.
+    is_composite = _torch.has_kernel(name) and (
+        _torch.has_kernel_for(name, DispatchKey.CompositeImplicitAutograd)
+        and not any(_torch.has_kernel_for(name, k) for k in own_kernels)
+    )
+    return Facts(
+        is_composite,
+        has_kernel(DispatchKey.AutocastCPU),
+        operator.namespace == "aten"
+        and (operator.is_view or schema_of(operator).name in _UNDECLARED_VIEWS),
+        torch.Tag.inplace_view in operator.tags,
+        written_parameters(operator),
+        _core.has_operator(str(operator))
+        and [str(result.type) for result in schema_of(operator).returns] == ["Tensor"]
+        and not any(
+            argument.name.startswith("running_") for argument in schema_of(operator).arguments
+        ),
+    )
