@@ -6,7 +6,7 @@ file(GLOB shipped CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/runti
      src/support/*.h src/support/dtype.cpp src/support/number.cpp
      src/formats/file_kind.* src/formats/json* src/formats/safetensors.* src/formats/source.*)
 
-set(unit "#define FIRESTEEL_EXPORT\n")
+set(unit "#define FIRESTEEL_EXPORT\n#include \"runtime/c_api/old_systems.h\"\n")
 foreach(name IN LISTS shipped)
   if(name MATCHES "\\.cpp$")
     string(APPEND unit "#include \"${name}\"\n")
@@ -18,6 +18,7 @@ add_library(firesteel_shipped OBJECT ${folder}/runtime.cpp)
 target_include_directories(firesteel_shipped PRIVATE src include)
 target_link_libraries(firesteel_shipped PRIVATE nlohmann_json::nlohmann_json)
 # Whatever flags this build has, the runtime must link anywhere and run on any CPU.
+set_target_properties(firesteel_shipped PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_options(firesteel_shipped PRIVATE -O1 -g0 -fno-lto -fno-sanitize=all
   -ffunction-sections -fdata-sections $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <bit>
@@ -34,6 +35,9 @@ namespace {
 // A device such as /dev/zero never ends.
 constexpr std::size_t kMostStreamedBytes = std::size_t{1} << 30;
 
+// Built libraries run on glibc 2.28, which has no function fstat.
+bool read_status(int file, struct stat& status) { return syscall(SYS_fstat, file, &status) == 0; }
+
 Source read_stream(int file) {
   const auto bytes = std::make_shared<std::string>();
   std::vector<char> block(1 << 16);  // The caller's stack may be no larger.
@@ -53,7 +57,7 @@ Source read_stream(int file) {
 Source Source::open(const std::string& path) {
   const auto mapping = std::make_shared<Mapping>();
   mapping->file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (mapping->file < 0 || fstat(mapping->file, &mapping->status) != 0) {
+  if (mapping->file < 0 || !read_status(mapping->file, mapping->status)) {
     refuse("cannot open it: ", std::strerror(errno));
   }
   if (S_ISDIR(mapping->status.st_mode)) refuse("it is a folder, not a file");
@@ -92,7 +96,7 @@ void Source::require_unchanged() const {
   if (mapping_ == nullptr) return;
   const struct stat& then = mapping_->status;
   struct stat now = {};
-  if (fstat(mapping_->file, &now) != 0 || now.st_size != then.st_size ||
+  if (!read_status(mapping_->file, now) || now.st_size != then.st_size ||
       now.st_mtim.tv_sec != then.st_mtim.tv_sec || now.st_mtim.tv_nsec != then.st_mtim.tv_nsec) {
     refuse("the file was written after it was opened; load it again");
   }

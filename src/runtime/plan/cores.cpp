@@ -100,7 +100,8 @@ std::optional<int> cpu_quota(const std::string& root) {
     std::string type;
     std::string options;
     std::istringstream(line) >> skipped >> skipped >> skipped >> top >> mount;
-    std::istringstream(line.substr(separator)) >> skipped >> type >> skipped >> options;
+    line.erase(0, separator);
+    std::istringstream(line) >> skipped >> type >> skipped >> options;
     const bool is_version_2 = type == "cgroup2";
     if (!is_version_2 && !lists_cpu(options)) continue;
 

@@ -59,7 +59,8 @@ bool is_marked_as_forked() {
   std::string status;
   std::getline(std::ifstream("/proc/self/stat"), status, '\0');
   // The flags are the seventh field after the program's name, which may hold any character.
-  std::istringstream fields(status.substr(status.rfind(')') + 1));
+  status.erase(0, status.rfind(')') + 1);
+  std::istringstream fields(status);
   std::string skipped;
   for (int i = 0; i < 6; ++i) fields >> skipped;
   unsigned long flags = 0;

@@ -18,6 +18,7 @@
 #include "tools/build_library/c_sources.h"
 #include "tools/build_library/cpus.h"
 #include "tools/build_library/embedded.h"
+#include "tools/build_library/old_glibc.h"
 #include "tools/build_library/toolchain.h"
 
 namespace firesteel::library {
@@ -184,9 +185,11 @@ std::string link_library(Words objects, const std::string& name, const std::stri
     return text("lib{}.a", name);
   }
 
-  toolchain.run_driver({"-shared", "-s", object, "-o", library, text("-Wl,-soname,lib{}.so", name),
-                        "-Wl,--no-undefined,--as-needed", "-l:libstdc++.so.6", "-lm", "-ldl",
-                        "-pthread", "-shared-libgcc"});
+  Words linking = bind_to_old_glibc(object, toolchain);
+  linking.insert(linking.begin(), {"-shared", "-s", "-Wl,--no-undefined,--as-needed", object});
+  linking.insert(linking.end(), {"-o", library, text("-Wl,-soname,lib{}.so", name),
+                                 "-l:libstdc++.so.6", "-lm", "-ldl", "-pthread", "-shared-libgcc"});
+  toolchain.run_driver(linking);
   return text("lib{}.so", name);
 }
 

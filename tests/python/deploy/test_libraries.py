@@ -36,6 +36,19 @@ def link(folder, *inputs, compiler="cc", source=DRIVER):
     return program
 
 
+def assert_fits_glibc_2_28(library):
+    """The limits are those of manylinux_2_28."""
+    newest = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
+    listing = execute("readelf", "--dyn-syms", "--wide", library).stdout
+    needed = re.findall(r"GLOBAL +DEFAULT +UND (\S+)", listing)
+    assert len(needed) > 50
+    for symbol in needed:
+        family, version = symbol.partition("@")[2].split("_")
+        assert tuple(map(int, version.split("."))) <= newest[family], symbol
+    versions = execute("readelf", "--version-info", library).stdout
+    assert {"libdl.so.2", "libpthread.so.0"} < set(re.findall(r"File: (\S+)", versions))
+
+
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
@@ -47,6 +60,19 @@ def test_two_shared_libraries_in_one_program(shared):
     symbols = execute("nm", "--dynamic", "--defined-only", shared.parent / "libtext.so").stdout
     assert all(line.split()[-1].startswith("text_") for line in symbols.splitlines())
     execute("c++", "-fsyntax-only", "-Wall", "-Werror", "-x", "c++", shared.parent / "text.h")
+
+
+def test_a_library_needs_nothing_newer_than_glibc_2_28(shared, tmp_path):
+    assert_fits_glibc_2_28(shared.parent / "libtext.so")
+
+    # These are all that call the maths library. Without SSE4, rounding does too.
+    def maths(*pair):
+        unary = (torch.sin, torch.cos, torch.floor, torch.ceil, torch.round, torch.trunc)
+        return [[x % (x + 1), *(function(x) for function in unary)] for x in pair]
+
+    model = save(tmp_path / "maths.pt2", maths, (torch.ones(8), torch.ones(8).double()))
+    command("build", model, "--output", tmp_path)
+    assert_fits_glibc_2_28(tmp_path / "libmaths.so")
 
 
 def test_a_static_library_and_an_object_in_one_program(tmp_path):
@@ -74,6 +100,7 @@ def test_an_unsuitable_cpu_gets_an_error(tmp_path):
 @pytest.mark.long  # test_int8.py builds for AArch64 too.
 def test_aarch64_under_qemu(tmp_path):
     library = build(tmp_path, VISION, "--cpu", "aarch64")
+    assert_fits_glibc_2_28(library)
     program = link(tmp_path, library, "-DONLY_VISION", compiler="aarch64-linux-gnu-gcc")
     result = execute("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program, tmp_path)
     assert result.stdout == "neon\n"
@@ -137,7 +164,7 @@ def test_the_example_classifies_with_resnet50_from_c(tmp_path):
     needed = {
         line.split()[0].rpartition("/")[2] for line in execute("ldd", program).stdout.splitlines()
     }
-    allowed = r"(linux-vdso|ld-linux.*|libclassifier|libstdc\+\+|libgcc_s|libm|libc)\.so"
+    allowed = r"(linux-vdso|ld-linux.*|lib(classifier|stdc\+\+|gcc_s|m|c|dl|pthread))\.so"
     assert [name for name in needed if not re.match(allowed, name)] == []
     for large in ("classifier.pt2", "classifier.safetensors"):
         (tmp_path / large).unlink()
