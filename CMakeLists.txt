@@ -10,10 +10,16 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(SKBUILD)
+  # A wheel's extension module and command call the layers in libfiresteel: see cmake/wheel.cmake.
+  add_compile_options(-fno-semantic-interposition)
+else()
+  set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+endif()
 
 include(cmake/dependencies.cmake)
 

@@ -13,7 +13,8 @@ cpp_files = $(shell find benchmarks examples include python src tests -name '*.c
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 .PHONY: help packages venv configure build demo test test-cpp test-python sweep lint \
-        lint-quick tidy format bench bench-exported fuzz zoo conformance sanitize check-install clean
+        lint-quick tidy format bench bench-exported fuzz zoo conformance sanitize wheel \
+        check-install clean
 .NOTPARALLEL:
 
 help:
@@ -94,8 +95,12 @@ sanitize: packages ## Run the C++ tests under ASan and UBSan
 	cmake --build --preset sanitize --parallel $(JOBS)
 	ctest --preset sanitize --parallel $(JOBS)
 
-check-install: venv ## Install from a wheel and from git, and run both outside the checkout
-	scripts/check-install.sh $(python)
+wheel: packages ## Write manylinux wheels and a source archive to dist/
+	@scripts/prepare-manylinux.sh
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/build-wheels.sh
+
+check-install: venv wheel ## Install the wheels and from git, and use each as a user would
+	$(python) -m pytest tests/wheel $(ARGS)
 
 clean: ## Remove what was built, but not the virtual environment
-	rm -rf build dist python/firesteel/_core*.so
+	rm -rf build dist python/firesteel/_core*.so python/firesteel/bin

@@ -8,31 +8,31 @@ set_source_files_properties(src/frontends/exported/program.cpp PROPERTIES
 
 add_executable(firesteel_command ${PROJECT_BINARY_DIR}/empty.cpp)
 set_target_properties(firesteel_command PROPERTIES OUTPUT_NAME firesteel)
-target_link_libraries(firesteel_command PRIVATE firesteel_tools_cli)
 target_link_options(firesteel_command PRIVATE LINKER:--gc-sections LINKER:--as-needed)
 
-if(SKBUILD)
-  install(TARGETS firesteel_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  # A wheel does without the C++ front end.
-  set_target_properties(firesteel_frontends_cpp PROPERTIES EXCLUDE_FROM_ALL ON)
-  return()
-endif()
-
-# The library is the layers linked together. It needs no source of its own: it takes all of the
-# front end, an undefined symbol pulls in Program, and the version script hides all else, LLVM above
-# all.
+# The library is the layers linked together, and needs no source of its own. The version script
+# hides what is not ours, LLVM above all.
 add_library(firesteel_library SHARED ${PROJECT_BINARY_DIR}/empty.cpp)
 add_library(firesteel::firesteel ALIAS firesteel_library)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(firesteel_library PROPERTIES OUTPUT_NAME firesteel EXPORT_NAME firesteel
-  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
-target_link_libraries(firesteel_library PRIVATE
-  -Wl,--whole-archive firesteel_frontends_cpp -Wl,--no-whole-archive)
-target_link_options(firesteel_library PRIVATE LINKER:--undefined=_ZN9firesteel7versionEv
+  LINK_DEPENDS ${exports})
+target_link_options(firesteel_library PRIVATE
   LINKER:--version-script=${exports} LINKER:--gc-sections LINKER:--as-needed)
 target_include_directories(firesteel_library INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(firesteel_library INTERFACE cxx_std_17)
+
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+else()
+  target_link_libraries(firesteel_command PRIVATE firesteel_tools_cli)
+  # It takes all of the front end, and an undefined symbol pulls in Program.
+  target_link_libraries(firesteel_library PRIVATE
+    -Wl,--whole-archive firesteel_frontends_cpp -Wl,--no-whole-archive)
+  target_link_options(firesteel_library PRIVATE LINKER:--undefined=_ZN9firesteel7versionEv)
+  set_target_properties(firesteel_library PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/firesteel)
 write_basic_package_version_file(firesteelConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

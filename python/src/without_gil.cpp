@@ -11,10 +11,19 @@ namespace {
 // It rises only under the GIL.
 std::atomic<int> threads_at_work = 0;
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  // From Python 3.12 on, a thread finds a state only while its own is attached.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 // A thread that forks without the GIL cannot go on with Python in the child.
 void wait_for_work() {
   constexpr int kMicroseconds = 200;
-  while (threads_at_work > 0 && PyGILState_Check() != 0) usleep(kMicroseconds);
+  while (threads_at_work > 0 && holds_gil()) usleep(kMicroseconds);
 }
 
 [[maybe_unused]] const int fork_watch =
