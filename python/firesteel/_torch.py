@@ -53,7 +53,6 @@ _OBJECTS = {
     "reshape_alias": "torch:ops.aten._reshape_alias.default",
     # The dispatcher
     "BelowAutograd": "torch._C:_AutoDispatchBelowAutograd",
-    "DisableDispatchModes": "torch._C:_DisableTorchDispatch",
     "DispatchKey": "torch._C:DispatchKey",
     "DispatchKeySet": "torch._C:DispatchKeySet",
     "ForceDispatchKeys": "torch._C:_ForceDispatchKeyGuard",
@@ -69,6 +68,7 @@ _OBJECTS = {
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "has_kernel": "torch._C:_dispatch_has_kernel",
     "has_kernel_for": "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "without_innermost_mode": "torch.utils._python_dispatch:_pop_mode_temporarily",
     "no_dispatch": "torch.utils._mode_utils:no_dispatch",
     # Autograd
     "current_graph_task_id": "torch._C:_current_graph_task_id",

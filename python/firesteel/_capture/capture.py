@@ -142,7 +142,7 @@ class Capture:
             yield
 
     def _keep(self, tensor: torch.Tensor) -> torch.Tensor:
-        with _torch.DisableFunctionModes(), _torch.DisableDispatchModes():
+        with _torch.DisableFunctionModes(), _torch.disable_current_modes():
             self._saved.append(tensor.detach())
         return self._saved[-1]
 
