@@ -57,6 +57,8 @@ _OBJECTS = {
     "DispatchKeySet": "torch._C:DispatchKeySet",
     "ForceDispatchKeys": "torch._C:_ForceDispatchKeyGuard",
     "dispatch_mode_count": "torch._C:_len_torch_dispatch_stack",
+    "dispatch_modes": "torch.utils._python_dispatch:_get_current_dispatch_mode_stack",
+    "function_modes": "torch.overrides:_get_current_function_mode_stack",
     "excluded_keys": "torch._C:_dispatch_tls_local_exclude_set",
     "function_mode_count": "torch._C:_len_torch_function_stack",
     "included_keys": "torch._C:_dispatch_tls_local_include_set",
@@ -275,6 +277,11 @@ def hidden_from_dynamo(function: _Function) -> _Function:
 
 def is_in_compiled_autograd() -> bool:
     return "torch._dynamo" in sys.modules and bool(_this.compiled_autograd_is_running.get())
+
+
+def axes_marked_dynamic(tensor: torch.Tensor) -> set[int]:
+    marks = ("_dynamo_dynamic_indices", "_dynamo_weak_dynamic_indices")
+    return {axis for mark in marks for axis in vars(tensor).get(mark, ())}
 
 
 def boxed(function: _Function) -> _Function:

@@ -45,7 +45,11 @@ class Success:
 
 
 class Capture:
-    def __init__(self, settings: Settings, history: SizeHistory, dynamic: bool | None) -> None:
+    def __init__(
+        self, settings: Settings, history: SizeHistory, dynamic: bool | None, is_trial: bool
+    ) -> None:
+        """A trial only finds out whether there is an obstacle."""
+        self._is_trial = is_trial
         self._settings, self._history, self._dynamic = settings, history, dynamic
         self._sizes = Sizes(self._log_fixed_size)
         self.state = State(self._trace_integer)
@@ -55,7 +59,9 @@ class Capture:
         self._saved: list[torch.Tensor] = []
 
     def run(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Success | Failure | None:
-        """What the Python raises, this raises. None says to try again with fixed sizes."""
+        """What the Python raises, this raises. None says that the call has been undone, after a trial
+        or because it has to be captured with fixed sizes.
+        """
         before = surroundings.current_settings()
         arguments = [*args], {**kwargs}
         state, session = self.state, self._session
@@ -120,9 +126,23 @@ class Capture:
     def _watch(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         operators = Operators(self._recording, self._session)
         functions = Functions(self._recording, operators, self._session)
+        dispatching, overriding = contextlib.ExitStack(), contextlib.ExitStack()
+
+        def withdraw() -> bool:
+            """Dynamo, for one, would trace them. Stand-ins for ints still need `functions`."""
+            if _torch.dispatch_modes() != [operators] or _torch.function_modes() != [functions]:
+                return False
+            dispatching.close()
+            if not self._sizes.symbols:
+                overriding.close()
+            return True
+
+        self._session.watcher.withdraw = withdraw
         torch.clear_autocast_cache()  # What it holds has no slot.
         try:
-            with self._keeping_saved_tensors(), operators, functions:
+            with self._keeping_saved_tensors(), dispatching, overriding:
+                dispatching.enter_context(operators)
+                overriding.enter_context(functions)
                 return self._session.watcher.call(target, args, kwargs)
         finally:
             self._sizes.is_open = False
@@ -146,7 +166,7 @@ class Capture:
             self._saved.append(tensor.detach())
         return self._saved[-1]
 
-    def _compile(self, roots: Any, result: Any) -> Success:
+    def _compile(self, roots: Any, result: Any) -> Success | None:
         state, recording = self.state, self._recording
         with timed_stage("guard"):
             if state.numpy_random_state not in (
@@ -161,6 +181,9 @@ class Capture:
             rebuilder = effects.Rebuilder(state, recording, collected)
             rebuild = rebuilder.write(changed, result)
             outdates_itself = any(map(_is_outdated, changed))
+        if self._is_trial:
+            self._undo(changed)
+            return None
         program = compile_program(recording, rebuilder.outputs, len(collected), self._settings)
         with timed_stage("guard"):
             self._undo(changed)

@@ -155,7 +155,12 @@ class Function:
         # The option `check` replays a tape in eager, which needs plain sizes.
         dynamic = False if policy.settings.check else policy.dynamic
         with compiling(f"graph {totals.graphs + 1}", policy.settings), descent.suspended():
-            outcome = self._record(dynamic, target, roots) or self._record(False, target, roots)
+            outcome = None
+            if dynamic and not self._versions:
+                # Python that has to run as it is should not be left with stand-ins for ints.
+                outcome = self._record(target, roots, False, is_trial=True)
+            outcome = outcome or self._record(target, roots, dynamic)
+            outcome = outcome or self._record(target, roots, False)
         assert outcome is not None
         if isinstance(outcome, Failure):
             self._fail(outcome, target)
@@ -183,8 +188,11 @@ class Function:
             self._say_nothing_compiled("it computes nothing that can be compiled")
         return result
 
-    def _record(self, dynamic: bool | None, target: Target, roots: Any) -> Success | Failure | None:
-        capture = _this_thread.capture = Capture(self._policy.settings, self._history, dynamic)
+    def _record(
+        self, target: Target, roots: Any, dynamic: bool | None, is_trial: bool = False
+    ) -> Success | Failure | None:
+        capture = Capture(self._policy.settings, self._history, dynamic, is_trial)
+        _this_thread.capture = capture
         try:
             return capture.run(target, *roots[:2])
         finally:

@@ -83,7 +83,7 @@ class Functions(TorchFunctionMode):
     def _as_eager(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if self._sizes.symbols and any(type(leaf) is TracedInt for leaf in _parts((args, kwargs))):
             args, kwargs = map_leaves(plain, (args, kwargs))
-        if _torch.dispatch_mode_count() != 1:  # The program has one of its own.
+        if _torch.dispatch_modes() != [self._operators]:
             return function(*args, **kwargs)
         with _torch.without_innermost_mode():  # Some operators take another path under a mode.
             return function(*args, **kwargs)

@@ -42,6 +42,8 @@ def home_of(function: Any) -> str:
     owner = function.__self__
     if isinstance(owner, types.ModuleType):
         return owner.__name__
+    if isinstance(owner, type) and function.__name__ in vars(type):
+        return "builtins"
     if owner is not None and not function.__module__:
         return native_base(owner if isinstance(owner, type) else type(owner)).__module__
     return str(function.__module__ or "builtins")

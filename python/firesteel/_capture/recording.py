@@ -143,6 +143,8 @@ class Recording:
             varies = self._history.changes(node.path, (*tensor.shape, *tensor.stride()))
             if self._dynamic and node.is_argument and not is_weight:
                 varies = [True] * len(varies)
+            for axis in _torch.axes_marked_dynamic(tensor):
+                varies[axis] = True
             if any(varies):
                 meta = layouts.describe_input(meta, varies, self.sizes)
         slot = Slot(meta, Storage(True, is_weight, tensor.requires_grad))

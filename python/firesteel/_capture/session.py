@@ -43,7 +43,7 @@ class Session:
             self.obstacle = error.at(self.origin(frame))
             self.obstructed_modules = list(self.watcher.modules)
             self._sizes.is_open = False
-            self.watcher.stop()
+            self.watcher.give_up()
 
     def unwatched(self, function: Callable[..., Any], *args: Any) -> Any:
         """Calls our own code, whose many calls would each cost a visit to the profile hook."""
@@ -52,8 +52,7 @@ class Session:
         try:
             return function(*args)
         finally:
-            if self.obstacle is None:
-                sys.setprofile(hook)
+            sys.setprofile(hook)
 
     def origin(self, frame: types.FrameType | None = None) -> Origin:
         frame = frame or inspect.currentframe()

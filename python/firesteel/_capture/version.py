@@ -92,6 +92,8 @@ def compile_program(
     matmul_precision.apply(settings, matmul_precision.current())
     try:
         with timed_stage("lower"):
+            if training and settings.autodiff == "torch":
+                raise NeedsAotAutogradError("the options say so")
             if training:
                 check_tape(tape)
             stages = partition(tape, recording.sizes, settings.freeze)

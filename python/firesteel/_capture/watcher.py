@@ -29,6 +29,12 @@ _MODULE_PLUMBING = frozenset(
 )
 _MODULE_CALL = _torch.call_module.__code__
 _MAKE_LOG_RECORD = logging.Logger.makeRecord.__code__
+_INFERENCE_STEPS = {
+    id(torch.inference_mode.__enter__.__code__): 1,
+    id(torch.inference_mode.__exit__.__code__): -1,
+}
+# While these run, PyTorch's modes may be half way on or off.
+_MIDWAY = ("contextlib", "torch.autograd.grad_mode", "torch.overrides")
 _CHECKPOINT = ("torch.utils.checkpoint", "checkpoint")
 # They find what is always the same for the same object.
 _LOOKUPS = frozenset({("inspect", "signature"), *_torch.OPERATOR_LOOKUPS})
@@ -79,14 +85,17 @@ class Watcher:
         """The frame that makes the call."""
         self.tests_for_int = False
         """Whether code has run that could tell a stand-in for an int from a real one."""
-        self._is_memoized = False
+        self.withdraw: Callable[[], bool] = lambda: True
+        """Takes the modes off PyTorch's stacks, and says whether it could."""
+        self._has_given_up = self._is_memoized = False
+        self._inference_depth = 0
         self._state = state
         self._obstruct = obstruct
         self._on_entry: dict[tuple[int, int], Handler | None] = {}
         self._on_return: dict[int, Handler] = {}
         self._own_code: set[int] = set()
         self._kept: list[object] = []  # So that their identities stay theirs.
-        self._harmless: set[int] = set()
+        self._harmless = {id(sys.setprofile)}
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         previous: Any = sys.getprofile()
@@ -97,21 +106,26 @@ class Watcher:
         try:
             return function(*args, **kwargs)
         finally:
-            self.stop()
+            sys.setprofile(None)
+            vars(builtins).update(_ORIGINALS)
             self.outermost = None
             if hasattr(previous, "enable"):  # cProfile's hook is not a Python function.
                 previous.enable()
             else:
                 sys.setprofile(previous)
 
-    def stop(self) -> None:
-        if self.outermost is not None:
-            sys.setprofile(None)
-            vars(builtins).update(_ORIGINALS)
+    def give_up(self) -> None:
+        """From now on it only waits for a moment at which the modes can go."""
+        self._has_given_up, self.muted = True, None
+        vars(builtins).update(_ORIGINALS)
 
     def notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        if event == "call" and id(frame.f_code) in _INFERENCE_STEPS:
+            self._inference_depth += _INFERENCE_STEPS[id(frame.f_code)]
         try:
-            if self.muted is not None:
+            if self._has_given_up:
+                pass
+            elif self.muted is not None:
                 self._notice_while_muted(frame, event, argument)
             elif event == "call":
                 key = id(frame.f_code), id(frame.f_globals)
@@ -129,6 +143,10 @@ class Watcher:
                 raise ObstacleError(f"it calls {_name_of(argument)}", suits_dynamo=True)
         except ObstacleError as error:
             self._obstruct(error, frame)
+        # On leaving inference mode, PyTorch would turn a mode's dispatch key on again.
+        may_withdraw = self._has_given_up and self._inference_depth == 0
+        if may_withdraw and frame.f_globals.get("__name__") not in _MIDWAY and self.withdraw():
+            sys.setprofile(None)
 
     def _meet(self, frame: types.FrameType) -> Handler | None:
         """Follows the names of code that runs for the first time. Says what to do at each entry."""
@@ -298,7 +316,6 @@ def _importable_modules(code: types.CodeType, namespace: dict[str, Any]) -> list
 
 
 def _name_of(function: Any) -> str:
-    home = purity.home_of(function)
-    if home == "builtins" or not isinstance(function.__self__, types.ModuleType):
+    if function.__module__ in (None, "builtins"):
         return str(function.__qualname__)
-    return f"{home}.{function.__name__}"
+    return f"{function.__module__}.{function.__name__}"

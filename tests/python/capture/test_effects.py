@@ -266,3 +266,17 @@ def test_python_may_catch_what_an_operator_raises():
     assert compiled(table, torch.tensor([1])).sum() == 2
     with pytest.warns(UserWarning, match="a call that fails"):
         assert compiled(table, torch.tensor([5])).sum() == 0
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_what_uses_dynamo_itself_is_not_disturbed(dynamic):
+    inner = torch.compile(torch.cos, backend="eager", fullgraph=True)
+
+    def function(x):
+        with torch.inference_mode():
+            float(x.numpy().sum())
+        return torch.cond(x.sum() > 0, inner, lambda x: x + 1, (x.view(x.size(0), 1),))
+
+    x = torch.ones(3)
+    with quietly():
+        assert_close(firesteel.compile(function, dynamic=dynamic)(x), x.cos()[:, None])

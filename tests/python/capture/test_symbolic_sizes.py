@@ -110,17 +110,26 @@ def test_code_that_tells_a_symbolic_int_from_a_plain_one_gets_a_plain_one():
     check(lambda x: x * int.bit_length(x.size(0)), randn(4), randn(9), dynamic=True)
 
 
+def test_an_axis_can_be_marked_as_for_torch_compile():
+    calls = [randn(rows, 3) for rows in (4, 5)]
+    torch._dynamo.mark_dynamic(calls[0][0], 0)
+    check(torch.sin, *calls, graphs=1)
+
+
 def test_a_capture_that_fails_leaves_plain_ints(capsys):
     kept = []
 
     def function(x):
         rows = x.size(0)
-        kept.append((rows, {"rows": rows}))
-        print(rows)
+        if rows > 3:
+            kept.append((rows, {"rows": rows}))
+            print(rows)
         return [x.view(rows, 1), rows]
 
+    compiled = firesteel.compile(function)
     with quietly():
-        _, rows = firesteel.compile(function, dynamic=True)(torch.randn(4))
+        compiled(torch.randn(3))
+        _, rows = compiled(torch.randn(4))
     assert json.dumps([rows, kept]) == '[4, [[4, {"rows": 4}]]]'
     assert capsys.readouterr().out == "4\n"
 
