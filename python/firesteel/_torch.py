@@ -203,6 +203,7 @@ BOOKKEEPING_FUNCTIONS = (
     *("_log_api_usage_once", "_pop_torch_function_stack", "_push_on_torch_function_stack"),
     *("unwrap_if_dead", "unwrap_dead_wrappers"),
 )
+CHECKPOINT_POLICY = "_checkpoint_context_fn"  # In the meta of a checkpoint's body.
 
 
 class Variable(NamedTuple):

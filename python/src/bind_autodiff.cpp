@@ -44,7 +44,8 @@ std::pair<aten::Tensor, NodeId> tap(const aten::Tensor& tensor) {
 
 void bind_autodiff(nb::module_& module) {
   nb::class_<Wanted>(module, "Wanted")
-      .def(nb::init<std::vector<int>, std::vector<int>, std::vector<NodeId>>())
+      .def(nb::init<std::vector<int>, std::vector<int>, std::vector<NodeId>,
+                    std::vector<std::pair<int, int>>>())
       .def_ro("inputs", &Wanted::inputs)
       .def_ro("outputs", &Wanted::outputs)
       .def_ro("taps", &Wanted::taps);
@@ -66,6 +67,8 @@ void bind_autodiff(nb::module_& module) {
   module.def("gradient_graph", autodiff::gradient_graph);
   module.def("for_request", autodiff::for_request);
   module.def("tap", tap);
+  module.def("next_source",
+             [](const aten::Tensor& any) { return any.value().graph->sources.size(); });
   module.def("overwritten_sources", overwritten_sources);
 }
 

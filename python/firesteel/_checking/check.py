@@ -305,7 +305,8 @@ class Checked:
             i for i, slot in enumerate(inputs) if slot in tracked and slot not in segment.frozen
         ]
         sinks = [i for i, slot in enumerate(outputs) if slot.storage in self._tracked]
-        wanted = _core.Wanted(sources, sinks, ()) if whole.wanted and sources and sinks else None
+        has_gradients = whole.wanted and sources and sinks
+        wanted = _core.Wanted(sources, sinks, (), ()) if has_gradients else None
         native = compile_with_gradients(graph, wanted, self._settings)
         return _Stretch(segment, outputs, native, graph.updated_inputs, wanted, has_seed)
 

@@ -165,7 +165,8 @@ class _Writer:
             if slot.storage in self._differentiable
         ]
         taps = [segment.taps[slot] for slot in self._taps]
-        return _core.Wanted(inputs, outputs, taps) if inputs and outputs else None
+        wanted = _core.Wanted(inputs, outputs, taps, segment.checkpoints)
+        return wanted if inputs and outputs else None
 
     def _write_link(self, link: Link) -> None:
         outputs = {i: s for i, s in enumerate(link.segment.outputs) if s.storage in link.storages}

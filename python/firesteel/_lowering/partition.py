@@ -38,8 +38,12 @@ Stage = Segment | HostCall | Link
 
 def partition(tape: Tape, shape_env: Any, freeze: bool) -> list[Stage]:
     partitioner = _Partitioner(tape, shape_env, freeze)
-    for step in tape.steps:
-        partitioner.add(step)
+    done = 0
+    for checkpoint in tape.checkpoints:
+        partitioner.add_all(tape.steps[done : checkpoint.start])
+        partitioner.add_checkpoint(tape.steps[checkpoint])
+        done = checkpoint.stop
+    partitioner.add_all(tape.steps[done:])
     return [*partitioner.finish(slots_in(tape.outputs)), *tape.epilogue]
 
 
@@ -56,6 +60,15 @@ class _Partitioner:
         self._real: set[Slot] = {*slots_in(tape.inputs), *tape.attributes}
         self._views: dict[Slot, Call] = {}
         self._makers: dict[Slot, Segment] = {}
+
+    def add_all(self, steps: list[Step]) -> None:
+        for step in steps:
+            self.add(step)
+
+    def add_checkpoint(self, steps: list[Step]) -> None:
+        segment, first = self._open, self._open.next_source
+        self.add_all(steps)
+        segment.checkpoints.append((first, segment.next_source))
 
     def add(self, step: Step) -> None:
         for slot in self._output_levels.taps_before.get(step, ()):
@@ -126,8 +139,7 @@ class _Partitioner:
         if call.expansion and may_expand:
             lacking = _first_lacking(call.expansion)
             if lacking is None:
-                for step in call.expansion:
-                    self.add(step)
+                self.add_all(call.expansion)
                 return
             if not _core.has_operator(name):
                 reason = f"it calls {lacking}, which has no lowering"

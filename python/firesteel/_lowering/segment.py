@@ -56,6 +56,8 @@ class Segment:
         self.frozen: set[Slot] = set()
         self.taps: dict[Slot, int] = {}
         """The node of each. output_levels.py says what they are."""
+        self.checkpoints: list[tuple[int, int]] = []
+        """The values of `next_source` before and after each."""
         self._untapped: dict[Slot, _core.Tensor] = {}
         self._shape_env = shape_env
         self._training = training
@@ -71,6 +73,11 @@ class Segment:
     @property
     def has_seed(self) -> bool:
         return self._recorder.has_seed
+
+    @property
+    def next_source(self) -> int:
+        """The number that the graph's nodes from the next call will carry."""
+        return _core.next_source(next(iter(self.handles.values()))) if self.handles else 1
 
     def add_input(self, slot: Slot, frozen: bool) -> None:
         self.handles[slot] = self._recorder.input(self._describe(slot.meta), frozen)

@@ -29,5 +29,6 @@ def _only(result: Any) -> Any:
 
 STRUCTURED: dict[str, Body] = {"cond": run_cond, "while_loop": run_while_loop}
 
+CHECKPOINT = "tag_activation_checkpoint"
 # Operators that, without gradients, just call their first argument; and where its operands start.
-INLINED = {"tag_activation_checkpoint": 1, "wrap": 1, "invoke_subgraph": 2}
+INLINED = {CHECKPOINT: 1, "wrap": 1, "invoke_subgraph": 2}

@@ -137,6 +137,8 @@ class Tape:
     bindings: dict[Any, str] = field(default_factory=dict)
     """The symbols that the arguments define, each with code that reads it from them."""
     steps: list[Step] = field(default_factory=list)
+    checkpoints: list[slice] = field(default_factory=list)
+    """The steps that the backward pass is to run again, in order and none within another."""
     outputs: Any = ()
     epilogue: list[HostCall] = field(default_factory=list)
     """Leaves PyTorch's global switches as the graph does, once the outputs are made."""

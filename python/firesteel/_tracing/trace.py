@@ -19,7 +19,7 @@ from firesteel._torch import (
     OpOverloadPacket,
 )
 from firesteel._tracing.capture import Capture, capture
-from firesteel._tracing.control_flow import INLINED, STRUCTURED
+from firesteel._tracing.control_flow import CHECKPOINT, INLINED, STRUCTURED
 from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.metadata import (
     SYMBOLIC_KINDS,
@@ -354,7 +354,12 @@ class _Tracer:
 
     def _trace_higher_order(self, node: Node, name: str, args: Any, kwargs: Any) -> Any:
         if name in INLINED:
-            return self._trace_nodes(args[0], args[INLINED[name] :])
+            tape = self._tape
+            earlier, first = len(tape.checkpoints), len(tape.steps)
+            results = self._trace_nodes(args[0], args[INLINED[name] :])
+            if name == CHECKPOINT and tape.training:
+                tape.checkpoints[earlier:] = [slice(first, len(tape.steps))]
+            return results
         is_ours = not any(slot.meta.foreign for slot in slots_in(args))
         if name == "run_and_save_rng_state" and is_ours:
             return self._trace_random_call(node, None, args, kwargs)

@@ -178,7 +178,7 @@ class _Derivative:
 
 def _compile_for(graph: _core.Graph, settings: Settings, inputs: tuple[int, ...]) -> Native:
     with compiling("a gradient graph", settings):
-        wanted = _core.Wanted(inputs, range(graph.output_count), ()) if inputs else None
+        wanted = _core.Wanted(inputs, range(graph.output_count), (), ()) if inputs else None
         return compile_with_gradients(graph, wanted, settings)
 
 

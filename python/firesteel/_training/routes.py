@@ -13,6 +13,7 @@ from firesteel._fallback import Fallback, NotCompilableError
 from firesteel._lowering.partition import Link, Stage
 from firesteel._lowering.segment import Segment
 from firesteel._torch import HigherOrderOperator
+from firesteel._tracing.control_flow import CHECKPOINT
 from firesteel._tracing.metadata import example_of
 from firesteel._tracing.screening import (
     is_pytorchs_own,
@@ -42,7 +43,12 @@ def check_graph(module: GraphModule, training: bool) -> None:
     for node in module.graph.nodes:
         if _torch.is_wrapper_subclass(example := example_of(node)):
             raise NeedsAotAutogradError(f"it has a {type(example).__name__}")
-        if node.op.startswith("call") and (
+        if training and name_of_node(node) == CHECKPOINT and node.op == "call_function":
+            body = getattr(module, str(node.all_input_nodes[0].target))
+            if _torch.CHECKPOINT_POLICY in body.meta:
+                raise NeedsAotAutogradError("a checkpoint has a context_fn")
+            check_graph(body, training)
+        elif node.op.startswith("call") and (
             node.target in _RUN_AUTOGRAD or (training and _hides_derivative(node))
         ):
             raise NeedsAotAutogradError(f"it calls {name_of_node(node)}")

@@ -51,6 +51,56 @@ std::vector<bool> find_late(const Joint& joint, const std::vector<bool>& in_forw
   return late;
 }
 
+enum class Role : std::uint8_t {
+  Free,    // The prices decide.
+  Inside,  // Of a checkpoint. It is computed again, whatever that costs.
+  Exit,    // Of a checkpoint, after costly work. It is never computed again.
+};
+
+std::vector<Role> find_roles(const Joint& joint, const std::vector<bool>& in_forward,
+                             const CostModel& costs) {
+  const Graph& graph = joint.graph;
+  std::vector<int> checkpoint_of(graph.sources.size(), -1);
+  for (int i = 0; i < std::ssize(joint.checkpoints); ++i) {
+    const auto [first, end] = joint.checkpoints[i];
+    for (int source = first; source < end; ++source) checkpoint_of.at(source) = i;
+  }
+  const auto checkpoint = [&](NodeId id) { return checkpoint_of[graph.nodes[id].source]; };
+  const auto is_view = [&](NodeId id) {
+    return facts(graph.nodes[id].primitive).family == Family::View;
+  };
+
+  const auto count = static_cast<NodeId>(graph.nodes.size());
+  std::vector<bool> leaves(count);
+  for (const Output& output : std::span(graph.outputs).first(joint.output_count))
+    leaves[output.node] = true;
+  for (NodeId id = count - 1; id >= 0; --id) {
+    if (!in_forward[id]) continue;
+    for (const NodeId operand : graph.nodes[id].operands) {
+      if (checkpoint(operand) != checkpoint(id) || (leaves[id] && is_view(id)))
+        leaves[operand] = true;
+    }
+  }
+
+  std::vector<Role> roles(count, Role::Free);
+  std::vector<bool> follows_costly_work(count);
+  for (NodeId id = 0; id < count; ++id) {
+    const Node& node = graph.nodes[id];
+    if (checkpoint(id) < 0 || node.primitive == Primitive::Input) continue;
+    const bool follows = is_never_repeated(graph, node, costs) ||
+                         std::ranges::any_of(node.operands, [&](NodeId operand) {
+                           return follows_costly_work[operand];
+                         });
+    if (!leaves[id]) {
+      roles[id] = Role::Inside;
+      follows_costly_work[id] = follows;
+    } else if (follows && !is_view(id)) {
+      roles[id] = Role::Exit;
+    }
+  }
+  return roles;
+}
+
 std::vector<int> find_outputs(const Joint& joint) {
   std::vector<int> output_of(joint.graph.nodes.size(), -1);
   for (int position = 0; position < joint.output_count; ++position) {
@@ -87,8 +137,9 @@ Choice choose_saved(const Joint& joint, const CostModel& costs) {
   const Graph& graph = joint.graph;
   const Graph forward = joint.forward();
   const std::vector<bool> stored = loop::choose_storage(forward, costs).stored;
-  Choice choice{.is_late = find_late(joint, rewrite::live_nodes(forward)),
-                .output_of = find_outputs(joint)};
+  const std::vector<bool> in_forward = rewrite::live_nodes(forward);
+  const std::vector<Role> roles = find_roles(joint, in_forward, costs);
+  Choice choice{.is_late = find_late(joint, in_forward), .output_of = find_outputs(joint)};
 
   const auto count = static_cast<NodeId>(graph.nodes.size());
   const auto entrance = [](NodeId id) { return 2 * id; };
@@ -105,9 +156,10 @@ Choice choose_saved(const Joint& joint, const CostModel& costs) {
       }
       continue;
     }
-    network.connect(entrance(id), exit(id),
-                    choice.output_of[id] >= 0 ? kOutputPrice : price_of(node, stored[id], costs));
-    if (is_never_repeated(graph, node, costs)) {
+    const std::int64_t price =
+        roles[id] == Role::Inside ? FlowNetwork::kUncuttable : price_of(node, stored[id], costs);
+    network.connect(entrance(id), exit(id), choice.output_of[id] >= 0 ? kOutputPrice : price);
+    if (roles[id] == Role::Free ? is_never_repeated(graph, node, costs) : roles[id] == Role::Exit) {
       tie(source, entrance(id));
     } else {
       for (const NodeId operand : node.operands) tie(exit(operand), entrance(id));

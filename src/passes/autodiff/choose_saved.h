@@ -7,6 +7,7 @@
 //   c = convolution(x, w);  y = relu(c * scale + shift)   ->   saves c alone
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "backends/cost_model.h"
@@ -20,6 +21,7 @@ struct Joint {
   Graph graph;
   int input_count;
   int output_count;
+  std::vector<std::pair<int, int>> checkpoints;  // As in Wanted.
 
   // The same nodes under the same numbers, with only the forward pass's inputs and outputs.
   Graph forward() const;

@@ -137,7 +137,8 @@ void make_constant(Node& node, Number number) {
 }  // namespace
 
 Passes differentiate(const Graph& graph, const Wanted& wanted, const CostModel& costs) {
-  Joint joint{graph, static_cast<int>(graph.inputs.size()), static_cast<int>(graph.outputs.size())};
+  Joint joint{graph, static_cast<int>(graph.inputs.size()), static_cast<int>(graph.outputs.size()),
+              wanted.checkpoints};
   std::vector<int> owners = append_gradients(joint.graph, wanted);
   // The cut may run through a softmax or a norm, whose statistics both passes then share.
   joint.graph = rewrite::simplify(rewrite::expand_composites(joint.graph));

@@ -4,6 +4,7 @@
 //                       backward(x, w, t, dy) = dt w^T, x^T dt  with dt = dy cos(t)
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "backends/cost_model.h"
@@ -18,6 +19,9 @@ struct Wanted {
   // Nodes from as_variable whose gradients a run may ask for. It may also divert such a gradient,
   // which then goes no further. Where inputs are numbered, the taps follow the graph's own.
   std::vector<NodeId> taps;
+  // The first and the end of each run of Graph::sources whose nodes are a checkpoint: only those
+  // that are read outside it may be saved, and the backward pass computes the others again.
+  std::vector<std::pair<int, int>> checkpoints;
 };
 
 // A graph whose last inputs are one upstream for each of Wanted::outputs, with that output's
@@ -44,7 +48,7 @@ struct Passes {
   std::vector<int> kept_outputs;  // Outputs of the original.
 };
 
-// Saves as few bytes as it can without computing a product twice.
+// Saves as few bytes as it can without computing a product twice, outside the checkpoints.
 Passes differentiate(const Graph& graph, const Wanted& wanted, const CostModel& costs);
 
 // The gradients from the inputs alone, as they were before any update. Unlike Passes::backward,

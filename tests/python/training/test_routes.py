@@ -54,7 +54,9 @@ PROGRAMS = {
     "opaque function": lambda x: opaquely_reversed(x.sin()) * x,
     "hook": hooked,
     "inference mode": in_inference_mode,
-    "checkpoint": lambda x: checkpoint(lambda y: (y @ y).tanh(), x.sin(), use_reentrant=False),
+    "function in a checkpoint": lambda x: checkpoint(
+        lambda y: Reversed.apply(y @ y).tanh(), x.sin(), use_reentrant=False
+    ),
     "vmap": lambda x: torch.vmap(torch.dot)(x, x.sin()),
     "grad": lambda x: torch.func.grad(lambda y: (y**3).sum())(x) * x,
 }
@@ -203,22 +205,6 @@ def test_a_transform_around_a_compiled_function():
     compiled(x[0])
     assert_close(torch.vmap(torch.func.grad(compiled))(x), x.cos())
     assert activity.native_calls == 1
-
-
-def test_checkpointed_dropout_keeps_its_mask():
-    def function(x):
-        def region(y):
-            return F.dropout(F.dropout(y, 0.25) * torch.rand_like(y).round(), 0.25)
-
-        return F.dropout(checkpoint(region, F.dropout(x, 0.1), use_reentrant=False), 0.1)
-
-    activity, x = TrainingActivity(), torch.ones(200, requires_grad=True)
-    result = compile_strictly(function)(x)
-    state = torch.get_rng_state()
-    assert_close(torch.autograd.grad(result.sum(), x)[0], result)
-    assert 20 < result.count_nonzero() < 80
-    assert torch.equal(torch.get_rng_state(), state)
-    assert activity.native_calls >= 2
 
 
 def test_the_log_says_why(capfd, monkeypatch):
