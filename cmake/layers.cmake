@@ -47,7 +47,8 @@ firesteel_layer(passes/autodiff ON passes/rewrite passes/layout)
 firesteel_layer(backends/target ON support)
 firesteel_layer(backends/vector_ir ON support)
 firesteel_layer(backends/llvm ON backends/target backends/vector_ir LINKS firesteel_llvm_libraries)
-firesteel_layer(backends/cpu ON backends backends/llvm)
+firesteel_layer(backends/math ON backends/target backends/vector_ir ir/graph)
+firesteel_layer(backends/cpu ON backends backends/llvm backends/math)
 
 firesteel_layer(compiler ON passes/rewrite passes/layout passes/lower passes/fuse
                 passes/memory backends/cpu runtime/c_api)

@@ -1,7 +1,7 @@
 """Fits the polynomials of the vector maths functions and prints their coefficients.
 
-    python scripts/fit_polynomials.py > src/backends/cpu/math/coefficients.h
-    clang-format-19 -i src/backends/cpu/math/coefficients.h
+    python scripts/fit_polynomials.py > src/backends/math/coefficients.h
+    clang-format-19 -i src/backends/math/coefficients.h
 
 Each fit is a Remez exchange on a fixed grid, in 60-digit arithmetic. It minimises the largest
 relative error of the function that the polynomial is a part of.
@@ -134,7 +134,7 @@ def print_parts(name: str, number: Real, bits: int, widths: list[int]) -> None:
 def main() -> None:
     print("// Written by scripts/fit_polynomials.py. Constant terms come first. Names end in the")
     print("// width of the floats that they serve; errors are relative, before any rounding.")
-    print("#pragma once\n\n#include <array>\n\nnamespace firesteel::cpu::coefficients {\n")
+    print("#pragma once\n\n#include <array>\n\nnamespace firesteel::math::coefficients {\n")
     print("// Sums whose leading parts are short, so that their products with a count are exact.")
     print_parts("LogOfTwo", mp.ln2, 32, [15])
     print_parts("LogOfTwo", mp.ln2, 64, [40])
@@ -194,7 +194,7 @@ def main() -> None:
     print_fit(odd_tail("Erf", "erf(x) = x P(x^2)", mp.erf, [], 1), 64, 12)
     print_fit(odd_tail("Erf", "erf(x) = x P(x^2) / Q(x^2)", mp.erf, [], 3.875), 32, 6, 5)
     print_fit(odd_tail("Tanh", "tanh(x) = x P(x^2) / Q(x^2)", mp.tanh, [], 9), 32, 5, 4)
-    print("\n}  // namespace firesteel::cpu::coefficients")
+    print("\n}  // namespace firesteel::math::coefficients")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <vector>
 
+#include "backends/llvm/inline_assembly.h"
 #include "backends/vector_ir/builder.h"
 #include "backends/vector_ir/tiles.h"
 #include "support/text.h"
@@ -37,8 +38,9 @@ class Translator {
   Translator(const vector_ir::Function& source, const Target& target, llvm::Module& module)
       : source_(source), target_(target), module_(module), ir_(module.getContext()) {}
 
-  llvm::Function& run() {
-    declare();
+  llvm::Function& run(llvm::Function* declared = nullptr) {
+    function_ = declared;
+    if (function_ == nullptr) declare();
     llvm::BasicBlock* const entry = new_block();
     ir_.SetInsertPoint(entry);
     values_.resize(source_.instructions.size());
@@ -333,6 +335,12 @@ class Translator {
     for (const int id : instruction.operands) {
       if (id >= 0) arguments.push_back(values_[id]);
     }
+    if (callee.starts_with(vector_ir::Builder::kAssemblyPrefix)) {
+      const vector_ir::Type result = instruction.type;
+      return write_assembly(ir_, callee.substr(vector_ir::Builder::kAssemblyPrefix.size()),
+                            element_type(result.dtype), result.lanes, arguments,
+                            has_effects(instruction.opcode));
+    }
     if (callee.starts_with(vector_ir::kTilePrefix)) {
       const std::string name = callee.substr(vector_ir::kTilePrefix.size());
       if (name == "ldtilecfg") arguments.push_back(tile_configuration());
@@ -369,6 +377,7 @@ class Translator {
   }
 
   Value* call_intrinsic(const Instruction& instruction, const std::string& name) {
+    if (name.starts_with(vector_ir::Builder::kAssemblyPrefix)) return call(instruction, name);
     const intrinsic::ID id = find_intrinsic(name);
     // An intrinsic may declare other lanes than its instruction works on, such as words for bytes.
     const llvm::FunctionType* const declared =
@@ -398,7 +407,7 @@ class Translator {
     llvm::BasicBlock* const body = new_block();
     ir_.CreateBr(body);
     ir_.SetInsertPoint(body);
-    llvm::PHINode* const counter = ir_.CreatePHI(ir_.getInt64Ty(), 2);
+    llvm::PHINode* const counter = ir_.CreatePHI(begin->getType(), 2);
     counter->addIncoming(begin, before);
     regions_.push_back({.after = after, .counter = counter, .end = end, .step = step});
     return counter;
@@ -446,6 +455,11 @@ class Translator {
 llvm::Function& translate(const vector_ir::Function& function, const Target& target,
                           llvm::Module& module) {
   return Translator(function, target, module).run();
+}
+
+void translate_into(const vector_ir::Function& function, const Target& target,
+                    llvm::Function& declared) {
+  Translator(function, target, *declared.getParent()).run(&declared);
 }
 
 }  // namespace firesteel::codegen

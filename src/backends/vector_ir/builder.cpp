@@ -120,6 +120,7 @@ Register Builder::lane_numbers(Type type) {
 Register Builder::zeros(DType dtype) { return append({Opcode::Zeros, {dtype, 1, true}}); }
 
 Register Builder::call(std::string_view callee, Type result, std::span<const Register> arguments) {
+  if (library_) return library_(callee, arguments);
   Instruction instruction{Opcode::Call, result, kNoOperands,
                           intern(function_.callees, std::string(callee))};
   for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -139,11 +140,20 @@ Register Builder::intrinsic(std::string_view name, Type result,
   return append(instruction);
 }
 
+Register Builder::assembly(std::string_view text, Type result, std::span<const Register> operands,
+                           bool has_effects) {
+  Instruction instruction{has_effects ? Opcode::Call : Opcode::Intrinsic, result, kNoOperands,
+                          intern(function_.callees, std::string(kAssemblyPrefix).append(text))};
+  for (std::size_t i = 0; i < operands.size(); ++i) instruction.operands.at(i) = operands[i].id;
+  return append(instruction);
+}
+
 void Builder::loop(Operand begin, Operand end, Operand step,
                    const std::function<void(Register)>& body) {
-  const Register first = conform(*this, begin, {}, Opcode::For);
-  const Register limit = conform(*this, end, {}, Opcode::For);
-  const Register stride = conform(*this, step, {}, Opcode::For);
+  const Type type{end.value && end.value.dtype() == DType::Int32 ? DType::Int32 : DType::Int64};
+  const Register first = conform(*this, begin, type, Opcode::For);
+  const Register limit = conform(*this, end, type, Opcode::For);
+  const Register stride = conform(*this, step, type, Opcode::For);
   if (const std::optional<std::int64_t> span = known_difference(limit, first)) {
     if (*span <= 0) return;
     if (*span <= known_integer(stride).value_or(1)) {
@@ -151,7 +161,7 @@ void Builder::loop(Operand begin, Operand end, Operand step,
       return;
     }
   }
-  const Register counter = emit(Opcode::For, {}, {first, limit, stride});
+  const Register counter = emit(Opcode::For, type, {first, limit, stride});
   scoped([&] { body(counter); });
   append({Opcode::End});
 }

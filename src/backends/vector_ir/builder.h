@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "backends/vector_ir/function.h"
@@ -74,8 +75,17 @@ class Builder {
   Register call(std::string_view callee, Type result, std::span<const Register> arguments);
   // One of the machine's instructions, by LLVM's name for it. It must have no effects.
   Register intrinsic(std::string_view name, Type result, std::span<const Register> operands);
+  // A device's instructions as text. $0, $1, ... are the lanes of the result, which may have none,
+  // and then those of the operands.
+  Register assembly(std::string_view text, Type result, std::span<const Register> operands,
+                    bool has_effects);
+  static constexpr std::string_view kAssemblyPrefix = "asm ";
+  // From now on `call` has this write the callee in place, as a device has no C library.
+  using Library = std::function<Register(std::string_view callee, std::span<const Register>)>;
+  void inline_calls(Library library) { library_ = std::move(library); }
 
-  // for (i = begin; i < end; i += step) body(i), in int64, with a positive step.
+  // for (i = begin; i < end; i += step) body(i), with a positive step. It counts in int32 if `end`
+  // is one, and else in int64.
   void loop(Operand begin, Operand end, Operand step, const std::function<void(Register)>& body);
   // `condition` is one bool.
   void branch(Register condition, const Body& then, const Body& otherwise = nullptr);
@@ -92,6 +102,7 @@ class Builder {
   void scoped(const Body& body);
 
   Function function_;
+  Library library_;
 
   // The pure instructions in scope: a hash table whose chains unwind like a stack.
   struct Entry {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backends/cpu/emit/transpose.h"
-#include "backends/cpu/math/math.h"
+#include "backends/math/math.h"
 
 namespace firesteel::cpu {
 
@@ -248,7 +248,7 @@ QueryPanel::Row QueryPanel::exponentiate(Register scores, Register count, const 
 }
 
 Register QueryPanel::exponential(Register x) const {
-  return is_binary_ ? exp2_of_nonpositive(x) : exp_of_nonpositive(x);
+  return is_binary_ ? math::exp2_of_nonpositive(x) : math::exp_of_nonpositive(x);
 }
 
 double QueryPanel::scale() const {

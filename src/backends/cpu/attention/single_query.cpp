@@ -7,7 +7,7 @@
 #include "backends/cpu/attention/attention_schedule.h"
 #include "backends/cpu/attention/hidden_keys.h"
 #include "backends/cpu/emit/loops.h"
-#include "backends/cpu/math/math.h"
+#include "backends/math/math.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -184,7 +184,8 @@ class SingleQueryGenerator {
     const Register shift = select(equal(highest, kHiddenScore), 0, highest);
     const Variable total(filled(0));
     builder_.loop(keys.first, keys.limit, lanes_, [&](Register first) {
-      const Register weight = exp_of_nonpositive(load(offset(scores_, first), lanes_) - shift);
+      const Register weight =
+          math::exp_of_nonpositive(load(offset(scores_, first), lanes_) - shift);
       store(offset(scores_, first), weight);
       total.set(total.get() + weight);
     });

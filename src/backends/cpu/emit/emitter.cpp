@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backends/cpu/emit/exact_sum.h"
-#include "backends/cpu/math/math.h"
+#include "backends/math/math.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -178,7 +178,7 @@ Register Emitter::compute(const Term& term) {
   std::vector<Register> operands;
   operands.reserve(term.operands.size());
   for (const TermRef& operand : term.operands) operands.push_back(value(operand));
-  return cpu::compute(term.primitive, operands, term.dtype, target_);
+  return math::compute(term.primitive, operands, term.dtype, target_);
 }
 
 Register Emitter::compute_guarded(const Term& term) {

@@ -7,12 +7,15 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backends/cpu/emit/counters.h"
+#include "backends/math/counters.h"
 #include "backends/target/target.h"
 #include "backends/vector_ir/builder.h"
 #include "ir/loop/kernel.h"
 
 namespace firesteel::cpu {
+
+using math::aligned_strip;
+using math::Strip;
 
 class Emitter {
  public:
@@ -109,7 +112,7 @@ class Emitter {
   std::vector<vector_ir::Function> subroutines_;
   loop::Signature signature_;
   vector_ir::Builder builder_;
-  Counters counters_;
+  math::Counters counters_;
   int counter_count_;
 
   std::unordered_map<int, vector_ir::Register> buffers_;

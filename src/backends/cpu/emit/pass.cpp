@@ -4,7 +4,7 @@
 #include <array>
 #include <numeric>
 
-#include "backends/cpu/math/math.h"
+#include "backends/math/math.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -20,7 +20,7 @@ Register combine(const Emitter& emitter, Primitive combiner, Register a, Registe
   if (a.dtype() == DType::Bool) {
     return combiner == Primitive::Add || combiner == Primitive::Maximum ? a | b : a & b;
   }
-  return compute(combiner, std::array{a, b}, a.dtype(), emitter.target());
+  return math::compute(combiner, std::array{a, b}, a.dtype(), emitter.target());
 }
 
 // The running combination of a store's values, in each lane.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/math/math.h"
 #include "backends/cpu/product/tile_header.h"
+#include "backends/math/math.h"
 #include "backends/vector_ir/tiles.h"
 #include "support/text.h"
 
@@ -229,7 +229,7 @@ class MatrixWriter : Subroutine {
     std::vector<Register> vectors;
     for (int column = 0; column < width_; column += kLanes) {
       const std::array narrow = {load(offset(row, column), kLanes)};
-      vectors.push_back(compute(Primitive::Cast, narrow, wide, target_));
+      vectors.push_back(math::compute(Primitive::Cast, narrow, wide, target_));
     }
     return vectors;
   }

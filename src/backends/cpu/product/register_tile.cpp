@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/math/math.h"
 #include "backends/cpu/product/matrix_tile.h"
 #include "backends/cpu/product/tile_header.h"
+#include "backends/math/math.h"
 #include "support/text.h"
 
 namespace firesteel::cpu {
@@ -140,7 +140,7 @@ class TileWriter {
   }
 
   Register widened(Register x, DType dtype) const {
-    return x.dtype() == dtype ? x : compute(Primitive::Cast, std::array{x}, dtype, target_);
+    return x.dtype() == dtype ? x : math::compute(Primitive::Cast, std::array{x}, dtype, target_);
   }
 
   std::vector<Register> right_words(const Step& step) const {

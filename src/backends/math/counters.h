@@ -7,7 +7,7 @@
 #include "backends/vector_ir/builder.h"
 #include "ir/size/size.h"
 
-namespace firesteel::cpu {
+namespace firesteel::math {
 
 // Consecutive values of one counter, side by side in a vector.
 struct Strip {
@@ -21,6 +21,7 @@ inline Strip aligned_strip(int lanes) { return {.lanes = lanes, .is_aligned = tr
 class Counters {
  public:
   Counters(vector_ir::Builder& builder, vector_ir::Register parameters, int parameter_count);
+  Counters(vector_ir::Builder& builder, std::vector<vector_ir::Register> parameters);
 
   // At most one counter at a time has more than one lane.
   void push(const Size& counter, vector_ir::Register first, const Strip& strip);
@@ -29,6 +30,8 @@ class Counters {
 
   // The int64 value in the first lane.
   vector_ir::Register first(const Size& size) const;
+  // The same as int32 where that holds it.
+  vector_ir::Register narrowest(const Size& size) const;
   // The value in each lane, as int32 where that holds it. It has one lane if all agree.
   vector_ir::Register each(const Size& size) const;
   bool varies(const Size& size) const;
@@ -55,4 +58,4 @@ class Counters {
   Strip strip_;
 };
 
-}  // namespace firesteel::cpu
+}  // namespace firesteel::math

@@ -7,7 +7,7 @@
 #include "backends/vector_ir/builder.h"
 #include "ir/graph/primitive.h"
 
-namespace firesteel::cpu {
+namespace firesteel::math {
 
 // Computes an elementwise primitive other than Check, as ir/graph/ops.h defines it. `result` is the
 // dtype of the result. An operand may have one lane where others have more. It never traps,
@@ -22,4 +22,4 @@ vector_ir::Register exp_of_nonpositive(vector_ir::Register x);
 // The same for 2^x in float32, which takes three multiplications fewer.
 vector_ir::Register exp2_of_nonpositive(vector_ir::Register x);
 
-}  // namespace firesteel::cpu
+}  // namespace firesteel::math

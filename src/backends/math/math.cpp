@@ -1,13 +1,13 @@
-#include "backends/cpu/math/math.h"
+#include "backends/math/math.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/math/cast.h"
-#include "backends/cpu/math/floats.h"
+#include "backends/math/cast.h"
+#include "backends/math/floats.h"
 #include "support/text.h"
 
-namespace firesteel::cpu {
+namespace firesteel::math {
 namespace {
 
 using vector_ir::Register;
@@ -134,4 +134,4 @@ Register compute(Primitive primitive, std::span<const Register> operands, DType 
   return value;
 }
 
-}  // namespace firesteel::cpu
+}  // namespace firesteel::math

@@ -1,4 +1,4 @@
-#include "backends/cpu/math/math.h"
+#include "backends/math/math.h"
 
 #include <gtest/gtest.h>
 
@@ -17,7 +17,7 @@
 #include "ir/reference/evaluate.h"
 #include "support/text.h"
 
-namespace firesteel::cpu {
+namespace firesteel::math {
 namespace {
 
 using harness::Machine;
@@ -399,4 +399,4 @@ TEST(Math, EverythingCompilesForNeonAndAvx512) {
 }
 
 }  // namespace
-}  // namespace firesteel::cpu
+}  // namespace firesteel::math

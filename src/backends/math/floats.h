@@ -10,7 +10,7 @@
 
 #include "backends/vector_ir/builder.h"
 
-namespace firesteel::cpu::elementary {
+namespace firesteel::math::elementary {
 
 using vector_ir::Register;
 
@@ -87,4 +87,4 @@ Register cos(Register x);
 Register atan(Register x);
 Register fmod(Register x, Register y);
 
-}  // namespace firesteel::cpu::elementary
+}  // namespace firesteel::math::elementary

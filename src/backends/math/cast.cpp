@@ -1,8 +1,8 @@
-#include "backends/cpu/math/cast.h"
+#include "backends/math/cast.h"
 
-#include "backends/cpu/math/floats.h"
+#include "backends/math/floats.h"
 
-namespace firesteel::cpu::elementary {
+namespace firesteel::math::elementary {
 namespace {
 
 // How float16 lies within float32: it has fewer digits, and a smaller bias.
@@ -65,4 +65,4 @@ Register cast(Register x, DType dtype, const Target& target) {
   return convert(x, dtype);
 }
 
-}  // namespace firesteel::cpu::elementary
+}  // namespace firesteel::math::elementary

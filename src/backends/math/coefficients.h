@@ -4,7 +4,7 @@
 
 #include <array>
 
-namespace firesteel::cpu::coefficients {
+namespace firesteel::math::coefficients {
 
 // Sums whose leading parts are short, so that their products with a count are exact.
 inline constexpr std::array kLogOfTwo32 = {6.931457520e-01, 1.428606765e-06};
@@ -117,4 +117,4 @@ inline constexpr std::array kTanhAbove32 = {1.000000000e+00, 1.338101774e-01, 3.
 inline constexpr std::array kTanhBelow32 = {1.000000000e+00, 4.671433270e-01, 2.587694488e-02,
                                             3.285619314e-04, 7.776475854e-07};
 
-}  // namespace firesteel::cpu::coefficients
+}  // namespace firesteel::math::coefficients

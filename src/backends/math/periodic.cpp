@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "backends/cpu/math/coefficients.h"
-#include "backends/cpu/math/floats.h"
+#include "backends/math/coefficients.h"
+#include "backends/math/floats.h"
 
-namespace firesteel::cpu::elementary {
+namespace firesteel::math::elementary {
 namespace {
 
 using namespace coefficients;
@@ -95,4 +95,4 @@ Register fmod(Register x, Register y) {
   return or_from_library(flip_sign(abs(rest), x), hard, "fmod", {x, y});
 }
 
-}  // namespace firesteel::cpu::elementary
+}  // namespace firesteel::math::elementary

@@ -1,11 +1,11 @@
 // exp and log, and the functions that are built on them.
 #include <numbers>
 
-#include "backends/cpu/math/coefficients.h"
-#include "backends/cpu/math/floats.h"
-#include "backends/cpu/math/math.h"
+#include "backends/math/coefficients.h"
+#include "backends/math/floats.h"
+#include "backends/math/math.h"
 
-namespace firesteel::cpu::elementary {
+namespace firesteel::math::elementary {
 namespace {
 
 using namespace coefficients;
@@ -236,9 +236,9 @@ Register pow(Register x, Register y) {
   return select(undefined, kNotANumber, select(odd, flip_sign(magnitude, x), magnitude));
 }
 
-}  // namespace firesteel::cpu::elementary
+}  // namespace firesteel::math::elementary
 
-namespace firesteel::cpu {
+namespace firesteel::math {
 
 // At the lower bound the exponent field, and so the whole factor, is zero.
 vector_ir::Register exp_of_nonpositive(vector_ir::Register x) {
@@ -261,4 +261,4 @@ vector_ir::Register exp2_of_nonpositive(vector_ir::Register x) {
   return multiply_add(rest, polynomial(rest, stretched), 1.0) * power_of_two(bits_of(biased), x);
 }
 
-}  // namespace firesteel::cpu
+}  // namespace firesteel::math

@@ -1,4 +1,4 @@
-#include "backends/cpu/emit/counters.h"
+#include "backends/math/counters.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +6,7 @@
 
 #include "support/text.h"
 
-namespace firesteel::cpu {
+namespace firesteel::math {
 namespace {
 
 using vector_ir::Register;
@@ -60,6 +60,9 @@ Counters::Counters(vector_ir::Builder& builder, Register parameters, int paramet
   for (int i = 0; i < parameter_count; ++i) parameters_.push_back(load(offset(parameters, i)));
 }
 
+Counters::Counters(vector_ir::Builder& builder, std::vector<Register> parameters)
+    : builder_(builder), parameters_(std::move(parameters)) {}
+
 void Counters::push(const Size& counter, Register first, const Strip& strip) {
   bindings_.push_back({counter, first, strip.lanes > 1});
   if (strip.lanes == 1) return;
@@ -99,6 +102,10 @@ Register Counters::ramp(const Size& stride) const {
 
 Register Counters::first(const Size& size) const { return evaluate(size, {}); }
 
+Register Counters::narrowest(const Size& size) const {
+  return evaluate(size, {computable_in_int32(size) ? DType::Int32 : DType::Int64});
+}
+
 Register Counters::each(const Size& size) const {
   if (!varies(size)) return first(size);
   return evaluate(size, {computable_in_int32(size) ? DType::Int32 : DType::Int64, strip_.lanes});
@@ -131,13 +138,13 @@ Register Counters::evaluate(const Size& size, vector_ir::Type type) const {
 
 Register Counters::evaluate(const AtomRef& atom, vector_ir::Type type) const {
   if (type.lanes > 1 && !varies(Size(atom))) return convert(evaluate(atom, {}), type.dtype);
-  if (atom->kind == Atom::Kind::Parameter) return parameters_.at(atom->id);
+  if (atom->kind == Atom::Kind::Parameter) return convert(parameters_.at(atom->id), type.dtype);
   if (atom->kind == Atom::Kind::Counter) {
     // An inner binding hides an outer one.
     const auto id_of = [](const Binding& binding) { return binding.counter.as_atom()->id; };
     const auto found = std::ranges::find(bindings_.rbegin(), bindings_.rend(), atom->id, id_of);
     if (found == bindings_.rend()) fail(ErrorKind::Internal, "counter {} has no value", atom->id);
-    if (type.lanes == 1) return found->first;
+    if (type.lanes == 1) return convert(found->first, type.dtype);
     return convert(found->first, type.dtype) + builder_.lane_numbers(type);
   }
   const Register left = evaluate(atom->left, type);
@@ -147,4 +154,4 @@ Register Counters::evaluate(const AtomRef& atom, vector_ir::Type type) const {
   return atom->kind == Atom::Kind::Minimum ? min(left, right) : max(left, right);
 }
 
-}  // namespace firesteel::cpu
+}  // namespace firesteel::math
