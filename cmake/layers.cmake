@@ -49,9 +49,10 @@ firesteel_layer(backends/vector_ir ON support)
 firesteel_layer(backends/llvm ON backends/target backends/vector_ir LINKS firesteel_llvm_libraries)
 firesteel_layer(backends/math ON backends/target backends/vector_ir ir/graph)
 firesteel_layer(backends/cpu ON backends backends/llvm backends/math)
+firesteel_layer(backends/cuda ON backends backends/llvm backends/math)
 
 firesteel_layer(compiler ON passes/rewrite passes/layout passes/lower passes/fuse
-                passes/memory backends/cpu runtime/c_api)
+                passes/memory backends/cpu backends/cuda runtime/c_api)
 
 firesteel_layer(frontends/aten ON passes/autodiff)
 firesteel_layer(frontends/pt2 ON frontends/aten compiler runtime/executable formats)

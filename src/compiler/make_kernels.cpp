@@ -27,7 +27,7 @@ loop::Program make_kernels(const Graph& graph, const CostModel& costs) {
   program = loop::fuse(std::move(program), costs);
   program = loop::contract_buffers(std::move(program));
   program = loop::reshape_loops(std::move(program));
-  program = loop::move_origins(std::move(program));
+  program = loop::move_origins(std::move(program), costs.alignment_of_origins());
   if (logging("fusion")) write_log(describe_fusion(program));
   if (logging("loops")) write_log(to_string(program));
   return program;

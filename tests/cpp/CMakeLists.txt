@@ -11,10 +11,18 @@ function(firesteel_test_sources target)
   target_include_directories(${target} PRIVATE .)
 endfunction()
 
+# Runs PTX on the host.
+add_library(ptx_emulator STATIC)
+firesteel_test_sources(ptx_emulator emulator/*.cpp)
+target_include_directories(ptx_emulator PUBLIC .)
+target_compile_options(ptx_emulator PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_precompile_headers(ptx_emulator REUSE_FROM standard_headers)
+
 # Random graphs, guarded memory and the comparison with the evaluator.
 add_library(test_harness STATIC)
 firesteel_test_sources(test_harness harness/*.cpp)
-target_link_libraries(test_harness PUBLIC firesteel_compiler firesteel_passes_autodiff GTest::gmock)
+target_link_libraries(test_harness PUBLIC firesteel_compiler firesteel_passes_autodiff
+                      ptx_emulator GTest::gmock)
 target_precompile_headers(test_harness REUSE_FROM standard_headers)
 
 # One test program for each folder of src/.
@@ -30,9 +38,11 @@ function(firesteel_tests name)
   add_test(NAME ${name} COMMAND ${name}_tests)
 endfunction()
 
-foreach(folder ir passes backends compiler runtime formats)
+foreach(folder ir passes compiler runtime formats)
   firesteel_tests(${folder} ${folder}/*.cpp)
 endforeach()
+firesteel_tests(backends backends/cpu/*.cpp backends/math/*.cpp backends/vector_ir/*.cpp)
+firesteel_tests(cuda backends/cuda/*.cpp)
 firesteel_tests(frontends frontends/aten/*.cpp frontends/exported/*.cpp frontends/pt2/*.cpp)
 target_link_libraries(frontends_cases PUBLIC firesteel_frontends_exported)
 target_link_libraries(formats_cases PUBLIC firesteel_formats)

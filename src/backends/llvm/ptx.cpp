@@ -1,12 +1,14 @@
 #include "backends/llvm/ptx.h"
 
 #include <llvm-c/Target.h>
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
 #include <llvm/Support/raw_ostream.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
@@ -165,7 +167,9 @@ std::vector<std::string> compile_ptx(std::span<const DeviceKernel> kernels, int 
   constexpr std::size_t kInstructionsOfAModule = 4000;
   std::vector<std::span<const DeviceKernel>> batches;
   for (std::size_t first = 0, end = 0; first < kernels.size(); first = end) {
-    for (std::size_t filled = 0; end < kernels.size() && filled < kInstructionsOfAModule; ++end) {
+    std::size_t filled = 0;
+    for (; end < kernels.size() && filled < kInstructionsOfAModule; ++end) {
+      if (kernels[end].is_spare != kernels[first].is_spare) break;
       filled += kernels[end].function.instructions.size();
     }
     batches.push_back(kernels.subspan(first, end - first));

@@ -16,8 +16,9 @@ constexpr std::string_view kSharedMemory = "firesteel_shared";
 
 struct DeviceKernel {
   vector_ir::Function function;
-  int parameter_count;  // Each is an int64.
-  int threads;          // Of a block.
+  int parameter_count;    // Each is an int64.
+  int threads;            // Of a block.
+  bool is_spare = false;  // It may never run, so it shares no module with those that will.
 };
 
 // Modules that together define every kernel. `architecture` is such as 80 for sm_80.

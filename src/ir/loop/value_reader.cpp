@@ -15,6 +15,16 @@ TermRef test(Primitive primitive, TermRef a, TermRef b) {
 
 }  // namespace
 
+bool is_widened(const Term& term) {
+  return term.is(Primitive::Cast) && term.dtype == DType::Float32 &&
+         is_half(term.operands[0]->dtype);
+}
+
+TermRef cast_term(DType dtype, const TermRef& term) {
+  const bool undoes = is_widened(*term) && term->operands[0]->dtype == dtype;
+  return undoes ? term->operands[0] : apply_term(Primitive::Cast, dtype, {term});
+}
+
 ValueReader::ValueReader(const Graph& graph, const std::vector<Buffer>& buffers,
                          FindTable find_table)
     : graph_(graph),
@@ -40,7 +50,9 @@ TermRef ValueReader::read(NodeId id, const Shape& index, std::optional<int> inne
 
 TermRef ValueReader::read_from(const std::optional<Placement>& placement, NodeId id,
                                const Shape& index) {
-  return placement ? element(*placement, index) : read(id, index);
+  if (!placement) return read(id, index);
+  // It may be stored in the 16 bits that it comes from, or that all its readers round it to.
+  return cast_term(graph_.nodes[id].type.dtype, element(*placement, index));
 }
 
 Store ValueReader::read_update(const Node& scatter, const Placement& base, const Shape& index) {
@@ -54,7 +66,7 @@ TermRef ValueReader::recall(NodeId id, const Shape& index, Memo& memo) {
     if (known.index == index) return known.term;
   }
   const auto& placement = placements_[id];
-  TermRef term = placement ? element(*placement, index) : compute(id, index, memo);
+  TermRef term = placement ? read_from(placement, id, index) : compute(id, index, memo);
   memo.known[id].push_back({index, term});
   return term;
 }
@@ -84,6 +96,7 @@ TermRef ValueReader::compute_elementwise(const Node& node, const Shape& index, M
   std::vector<TermRef> operands;
   for (const NodeId operand : node.operands) operands.push_back(recall(operand, index, memo));
   if (is_materialized(node)) return operands[0];
+  if (node.primitive == Primitive::Cast) return cast_term(dtype, operands[0]);
   if (const auto* check = std::get_if<CheckAttributes>(&node.attributes)) {
     return apply_term(Primitive::Check, dtype, std::move(operands),
                       add_fault(node, check->fault, check->message));

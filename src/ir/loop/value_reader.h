@@ -14,6 +14,11 @@
 
 namespace firesteel::loop {
 
+// Whether the term casts 16-bit floats to float32.
+bool is_widened(const Term& term);
+// A cast, which may undo such a widening.
+TermRef cast_term(DType dtype, const TermRef& term);
+
 class ValueReader {
  public:
   // Where a gather finds its table. See LayoutPlan::tables.

@@ -14,7 +14,7 @@ Size part_without_counters(const Size& size) {
   return {size.constant(), std::move(fixed)};
 }
 
-void move_origins_of(Kernel& kernel, const Program& program) {
+void move_origins_of(Kernel& kernel, const Program& program, int alignment) {
   std::map<int, Size> origins;
   // A product may read its right operand up to the buffer's end, so it must know where that is.
   if (const auto* product = std::get_if<Product>(&kernel.form)) {
@@ -24,7 +24,8 @@ void move_origins_of(Kernel& kernel, const Program& program) {
     if (term->kind != Term::Kind::Load || origins.contains(term->id)) return;
     const Size start = part_without_counters(term->offset());
     const bool is_row = program.buffers[term->id].kind == Buffer::Kind::Row;
-    origins[term->id] = !is_row && provably_nonnegative(start) ? start : 0;
+    const bool is_aligned = (start * byte_size(term->dtype)).known_divisor() % alignment == 0;
+    origins[term->id] = !is_row && is_aligned && provably_nonnegative(start) ? start : 0;
   });
   for_each_root(kernel, [&](const TermRef& root, bool) { walk(root); });
   std::erase_if(origins, [](const auto& entry) { return entry.second == 0; });
@@ -39,8 +40,8 @@ void move_origins_of(Kernel& kernel, const Program& program) {
 
 }  // namespace
 
-Program move_origins(Program program) {
-  for (Kernel& kernel : program.kernels) move_origins_of(kernel, program);
+Program move_origins(Program program, int alignment) {
+  for (Kernel& kernel : program.kernels) move_origins_of(kernel, program, alignment);
   return program;
 }
 

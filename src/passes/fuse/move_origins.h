@@ -8,6 +8,7 @@
 
 namespace firesteel::loop {
 
-Program move_origins(Program program);
+// An origin is a multiple of `alignment` bytes.
+Program move_origins(Program program, int alignment);
 
 }  // namespace firesteel::loop

@@ -114,15 +114,19 @@ Placement LayoutPlanner::copy_in_order(NodeId id, const Axes& order) {
   return placement;
 }
 
-Placement LayoutPlanner::strided(NodeId id, std::optional<int> fastest) {
-  const auto [index, term] = probe(id);
+Placement LayoutPlanner::strided(NodeId id, std::optional<int> fastest, bool is_factor) {
+  const auto [index, wide] = probe(id);
+  const bool stays_narrow = is_factor && costs_.reads_halves() && is_widened(*wide);
+  const TermRef term = stays_narrow ? wide->operands[0] : wide;
   const std::optional<Placement> found = as_placement(*term, index);
   if (found && (!fastest || index[*fastest] == 0 || found->strides[*fastest] == 1)) return *found;
-  const std::pair key(id, fastest);
+  const std::tuple key(id, fastest, term->dtype);
   if (const auto made = copies_.find(key); made != copies_.end()) return made->second;
-  const Placement fresh = copy_in_order(
-      id, fastest ? with_fastest(node(id).type.rank(), *fastest) : natural_order(term, index));
-  if (!values_.placement_of(id)) bind(id, fresh);
+  const Placement fresh =
+      allocate({term->dtype, node(id).type.shape},
+               fastest ? with_fastest(node(id).type.rank(), *fastest) : natural_order(term, index));
+  plan_.steps.emplace_back(LayoutPlan::Copy{id, fresh});
+  if (!values_.placement_of(id) && !stays_narrow) bind(id, fresh);
   return copies_[key] = fresh;
 }
 

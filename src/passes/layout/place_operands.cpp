@@ -1,6 +1,7 @@
 // Gathers, products, attention and sorts, which read their operands from memory. Those that cannot
 // be read where they lie, or not well, are copied, once for all their readers.
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "ir/graph/quantized_weights.h"
@@ -30,7 +31,7 @@ bool LayoutPlanner::is_view_of_memory(NodeId id) const {
 
 // Any view of memory will do, so a packed weight stays packed, and a 16-bit one stays narrow.
 std::optional<Placement> LayoutPlanner::place_weights(NodeId id) {
-  return is_view_of_memory(id) ? std::nullopt : std::optional(strided(id));
+  return is_view_of_memory(id) ? std::nullopt : std::optional(strided(id, {}, true));
 }
 
 // Heads may share memory in any pattern, so long as each head's matrix has strides.
@@ -40,13 +41,14 @@ std::optional<Placement> LayoutPlanner::place_heads(NodeId id) {
   Shape index = new_index(counters, {shape.begin(), shape.end() - 2});
   for (const Size& size : std::span(shape).last(2))
     index.push_back(counters.new_loop(size).counter);
-  const TermRef term = values_.read(id, index);
+  TermRef term = values_.read(id, index);
+  if (costs_.reads_halves() && is_widened(*term)) term = term->operands[0];
   const auto is_linear = [&](const Size& counter) {
     const auto stride = stride_along(term->offset(), counter);
     return stride && !has_counters(*stride);
   };
   if (term->is_direct_load() && std::ranges::all_of(std::span(index).last(2), is_linear)) return {};
-  return strided(id);
+  return strided(id, {}, true);
 }
 
 std::optional<Placement> LayoutPlanner::place_bias(NodeId id) {
@@ -88,8 +90,8 @@ void LayoutPlanner::place_matmul(NodeId id) {
   const Node& own = node(id);
   const bool wants_rows =
       format_in(own.attributes).is_narrow() || costs_.wants_contiguous_rows(own.type.shape.back());
-  const Placement left =
-      strided(own.operands[0], wants_rows ? std::optional(own.type.rank() - 1) : std::nullopt);
+  const Placement left = strided(
+      own.operands[0], wants_rows ? std::optional(own.type.rank() - 1) : std::nullopt, true);
   std::optional<Placement> right;
   if (const auto bytes = quantized_weights_of(graph_, own); bytes && is_view_of_memory(*bytes)) {
     place_tables_in(own.operands[1]);
@@ -128,8 +130,9 @@ void LayoutPlanner::place_convolution(NodeId id) {
       costs_.wants_contiguous_channels(channels, is_depthwise(graph_, own))) {
     fastest = 1;
   }
-  if (along_taps) fastest = rank - 1;
-  const Placement image = strided(own.operands[0], fastest);
+  // A kernel that does without panels gathers its tiles from any strides.
+  if (along_taps) fastest = costs_.wants_panels() ? std::optional(rank - 1) : std::nullopt;
+  const Placement image = strided(own.operands[0], fastest, true);
   finish_product({.node = id,
                   .operands = {image, weights},
                   .order = along_taps ? row_major(rank) : with_fastest(rank, 1)});
@@ -153,10 +156,39 @@ void LayoutPlanner::place_attention(NodeId id) {
   if (attributes.has_bias) step.operands[3] = place_bias(own.operands[3]);
   if (attributes.has_mask) step.operands.back() = place_bias(own.operands.back());
   if (is_gradient) step.operands.back() = place_weights(own.operands.back());
-  for (const Type& type : is_gradient ? own.results : std::vector{own.type}) {
-    step.results.push_back(allocate_result(own, type));
+  std::vector<Type> types = is_gradient ? own.results : std::vector{own.type};
+  for (NodeId result = id; costs_.reads_halves() && result < std::ssize(graph_.nodes); ++result) {
+    const auto* const part = std::get_if<ResultAttributes>(&node(result).attributes);
+    if (is_gradient ? part == nullptr || node(result).operands[0] != id : result != id) continue;
+    Type& type = types[is_gradient ? part->position : 0];
+    type.dtype = take_over_rounding(result).value_or(type.dtype);
   }
+  for (const Type& type : types) step.results.push_back(allocate_result(own, type));
   compute(std::move(step));
+}
+
+std::optional<DType> LayoutPlanner::take_over_rounding(NodeId id) {
+  std::set<NodeId> views = {id};
+  std::vector<NodeId> casts;
+  const auto is_view = [&](NodeId other) { return views.contains(other); };
+  for (NodeId reader = id + 1; reader < std::ssize(graph_.nodes); ++reader) {
+    const Node& own = node(reader);
+    if (storage_.last_read[reader] < 0 || std::ranges::none_of(own.operands, is_view)) continue;
+    if (facts(own.primitive).family == Family::View && !storage_.stored[reader]) {
+      views.insert(reader);
+    } else if (own.primitive == Primitive::Cast && is_half(own.type.dtype) &&
+               (casts.empty() || own.type.dtype == node(casts[0]).type.dtype)) {
+      casts.push_back(reader);
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (node(id).type.dtype != DType::Float32 || casts.empty() ||
+      std::ranges::any_of(graph_.roots(), is_view)) {
+    return std::nullopt;
+  }
+  for (const NodeId cast : casts) storage_.stored[cast] = false;
+  return node(casts[0]).type.dtype;
 }
 
 // There is room for the positions of all the keys, however few are wanted.

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -40,7 +41,9 @@ class LayoutPlanner {
   // The tables in it must have been placed.
   Placement copy_in_order(NodeId id, const Axes& order);
   // The value with strides, copied only if it has none, or if `fastest` is not its contiguous axis.
-  Placement strided(NodeId id, std::optional<int> fastest = {});
+  // A factor of a product stays in the 16 bits that it is widened from, if the back end reads
+  // those.
+  Placement strided(NodeId id, std::optional<int> fastest = {}, bool is_factor = false);
   void compute(LayoutPlan::Compute step);
   void place_if_stored(NodeId id);
   void place_concatenation(NodeId id);
@@ -53,6 +56,9 @@ class LayoutPlanner {
   std::optional<Placement> place_heads(NodeId id);
   std::optional<Placement> place_bias(NodeId id);
   Placement allocate_result(const Node& node, const Type& type);
+  // The 16-bit floats that all readers of a value round it to, if they do. Their casts are then no
+  // longer stored, as the value is stored so.
+  std::optional<DType> take_over_rounding(NodeId id);
   // Gives the step its result, and the scales of its groups if it has any.
   void finish_product(LayoutPlan::Compute step);
   void place_matmul(NodeId id);
@@ -76,7 +82,8 @@ class LayoutPlanner {
   ValueReader values_;
   std::vector<bool> inlines_gather_;
   std::map<NodeId, std::vector<Placement>> results_;  // Of the nodes that have several.
-  std::map<std::pair<NodeId, std::optional<int>>, Placement> copies_;  // Those that `strided` made.
+  // Those that `strided` made.
+  std::map<std::tuple<NodeId, std::optional<int>, DType>, Placement> copies_;
 };
 
 }  // namespace firesteel::loop

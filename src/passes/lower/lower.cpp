@@ -75,7 +75,8 @@ void Lowering::lower_step(const LayoutPlan::Copy& step) {
   const Shape index = new_index(kernel, node(step.node).type.shape);
   const TermRef value = step.source ? values_.element(*step.source, index)
                                     : values_.read(step.node, index, step.contiguous_axis);
-  add_map(std::move(kernel), index, {values_.element(step.target, index), value}, step.coverage);
+  const TermRef place = values_.element(step.target, index);
+  add_map(std::move(kernel), index, {place, cast_term(place->dtype, value)}, step.coverage);
 }
 
 void Lowering::lower_step(const LayoutPlan::Check& step) {

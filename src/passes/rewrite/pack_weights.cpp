@@ -22,6 +22,10 @@ constexpr std::int64_t kManyRows = 512;
 // With this many elements, reading a matrix well counts for more than fusing with its neighbours.
 constexpr std::int64_t kLargeMatrix = std::int64_t{1} << 16;
 
+// More taps than both this and the result's pixels are those of a gradient of weights.
+constexpr std::int64_t kFewTaps = 9;
+constexpr std::int64_t kManyPixels = 4096;
+
 bool is_thin(const Size& size) { return provably_at_most(size, kThin); }
 
 // `x` itself, kept in memory with `axis` contiguous.
@@ -45,6 +49,19 @@ Value in_panels(Value x, int width, int dot_length) {
 Value arranged(Value weights, const std::function<Value(Value)>& arrange) {
   const std::optional<Value> narrow = before_widening(weights);
   return narrow ? cast(arrange(*narrow), DType::Float32) : arrange(weights);
+}
+
+// Zeros go between 16-bit floats before those are widened, as for the gradient of a strided window.
+Value spread_narrow(Value x) {
+  const Node node = Node(x.node());  // Adding nodes moves them.
+  if (node.primitive != Primitive::Insert) return x;
+  const auto* filler = std::get_if<ConstantAttributes>(&operand_of(x, 0).node().attributes);
+  if (filler == nullptr || as_double(filler->number) != 0) return x;
+  const std::optional<Value> part = before_widening(operand_of(x, 1));
+  if (!part) return x;
+  const auto& [starts, steps] = node.get<RegionAttributes>();
+  return cast(insert(constant(*x.graph, {part->dtype(), x.shape()}, 0.0), *part, starts, steps),
+              DType::Float32);
 }
 
 // Whether a product's kernel would stream this matrix from the caller's memory.
@@ -111,7 +128,8 @@ std::optional<Value> pack_matmul(const Node& node, std::vector<Value> operands, 
   const Size rows = left.size(rank - 2);
   // A kernel interleaves narrow numbers a word at a time, which a copy in the graph cannot.
   const bool is_reused =
-      is_frozen || (rows.hint() > kManyRows && columns.is_constant() && !format.is_narrow());
+      costs.wants_panels() &&
+      (is_frozen || (rows.hint() > kManyRows && columns.is_constant() && !format.is_narrow()));
   const Shape shape = without_broadcast(right).shape();
   if (!is_reused || shape[rank - 2] != depth || shape[rank - 1] != columns || product(shape) == 0) {
     if (!is_thin(rows) || format.is_narrow() || is_large_input(right)) return std::nullopt;
@@ -134,7 +152,16 @@ std::optional<Value> pack_convolution(Node node, std::vector<Value> operands, bo
   if (product(filters) == 0) return std::nullopt;
   const Size taps = product(std::span(filters).subspan(2));
   const Size pixels = product(std::span(node.type.shape).subspan(2));
-  if (groups > 1 && filters[1] == 1) {
+  if (!costs.wants_panels()) {
+    // Runs of channels make wide loads. A small image does not repay a copy of depthwise filters.
+    const bool is_depthwise = groups > 1 && filters[1] == 1;
+    const bool is_copied = is_depthwise
+                               ? is_frozen || (image.size(0) * pixels).hint() > kManyPixels
+                               : taps != 1 && taps.hint() <= std::max(pixels.hint(), kFewTaps);
+    if (is_copied)
+      weights = arranged(weights, [&](Value x) { return laid_out(x, is_depthwise ? 0 : 1); });
+    image = spread_narrow(image);
+  } else if (groups > 1 && filters[1] == 1) {
     weights = laid_out(weights, 0);
   } else if (!is_frozen && taps.hint() > pixels.hint()) {
     // As in the gradient of weights: the sums run along the taps, and nothing is reused enough to

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compiler/compile.h"
+#include "harness/gpu.h"
 #include "harness/guarded_buffer.h"
 #include "harness/random.h"
 #include "support/text.h"
@@ -29,6 +30,7 @@ struct Manner {
   int threads;
   bool through_runtime;
   Against against;
+  Gpu* gpu = nullptr;
 };
 
 // One call of a compiled graph, and the memory that it is given.
@@ -108,7 +110,8 @@ class Run {
     };
     const GuardedBuffer arena = workspace("the arena", plan.arena_bytes);
     const GuardedBuffer scratch = workspace("the scratch space", plan.scratch_bytes);
-    for (const runtime::Step& step : plan.steps) {
+    for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+      const runtime::Step& step = plan.steps[i];
       std::vector<void*> buffers;
       for (const runtime::Place& place : step.buffers) {
         switch (place.kind) {
@@ -122,8 +125,20 @@ class Run {
         if (place.shift < 0) continue;
         buffers.back() = static_cast<std::byte*>(buffers.back()) + values[place.shift];
       }
-      execute_step(step, buffers, parameters, values[step.tasks], scratch);
+      if (manner_.gpu == nullptr) {
+        execute_step(step, buffers, parameters, values[step.tasks], scratch);
+        continue;
+      }
+      std::fill_n(scratch.data(), scratch.bytes(), std::byte{0xff});
+      manner_.gpu->run(plan, i, values, buffers, parameters, scratch.data(), memory_of(plan));
     }
+  }
+
+  std::vector<std::span<const std::byte>> memory_of(const runtime::Plan& plan) const {
+    std::vector<std::span<const std::byte>> all;
+    for (const auto& [label, buffer] : named_) all.emplace_back(buffer.data(), buffer.bytes());
+    for (const auto& literal : plan.literals) all.emplace_back(*literal);
+    return all;
   }
 
   // The last share goes first, and finds nothing in the scratch space that another one left.
@@ -188,7 +203,29 @@ void try_on(const Machine& machine, const Walk& walk, const Example& example,
   }
 }
 
+void try_on_gpu(const cuda::Device& device, const Walk& walk, GpuRecord* record,
+                const Example& example, const std::vector<Outcome>& outcomes, Tally& tally) {
+  Gpu gpu(device, walk, record);
+  try {
+    const CompiledGraph compiled = gpu.compile(example.graph);
+    for (std::size_t i = 0; i < outcomes.size(); ++i) {
+      // That aligns the tensors.
+      const Manner manner{1, false, Against::Start, &gpu};
+      const auto run = [&] {
+        return Run(example.graph, compiled, example.calls[i], manner).finish();
+      };
+      judge(example.graph, outcomes[i], run, tally);
+    }
+  } catch (const std::exception& error) {
+    throw Mismatch(text("on a GPU, with\n{}{}", gpu.schedules(), error.what()));
+  }
+}
+
 }  // namespace
+
+Trial emulated_on(const cuda::Device& device, const Walk& walk, GpuRecord* record) {
+  return std::bind_front(try_on_gpu, device, walk, record);
+}
 
 Trial compiled_for(const Machine& machine, const Walk& walk) {
   return std::bind_front(try_on, machine, walk);

@@ -32,12 +32,7 @@ class WalkingBackend final : public cpu::CpuBackend {
 
   Schedule choose_schedule(const loop::Kernel& kernel,
                            const loop::Program& program) const override {
-    Schedule schedule = CpuBackend::choose_schedule(kernel, program);
-    for (const std::uint64_t step : walk_) {
-      const std::vector<Schedule> near = neighbours(kernel, program, schedule);
-      if (!near.empty()) schedule = near[step % near.size()];
-    }
-    return schedule;
+    return follow(walk_, *this, kernel, program, CpuBackend::choose_schedule(kernel, program));
   }
 
  private:
@@ -63,6 +58,15 @@ Walk random_walk(std::uint64_t seed) {
   Walk walk(random.between(1, 3));
   for (std::uint64_t& step : walk) step = random.bits();
   return walk;
+}
+
+Schedule follow(const Walk& walk, const Backend& backend, const loop::Kernel& kernel,
+                const loop::Program& program, Schedule schedule) {
+  for (const std::uint64_t step : walk) {
+    const std::vector<Schedule> near = backend.neighbours(kernel, program, schedule);
+    if (!near.empty()) schedule = near[step % near.size()];
+  }
+  return schedule;
 }
 
 std::shared_ptr<const Backend> backend_after(const Walk& walk, const Target& target) {

@@ -8,6 +8,14 @@
 
 #include "compiler/backends.h"
 
+namespace firesteel {
+struct Schedule;
+namespace loop {
+struct Kernel;
+struct Program;
+}  // namespace loop
+}  // namespace firesteel
+
 namespace firesteel::harness {
 
 struct Machine {
@@ -25,6 +33,8 @@ Machine with_tiny_caches(Machine machine);
 // At each step every kernel moves to the neighbour of this number, modulo how many it has.
 using Walk = std::vector<std::uint64_t>;
 Walk random_walk(std::uint64_t seed);
+Schedule follow(const Walk& walk, const Backend& backend, const loop::Kernel& kernel,
+                const loop::Program& program, Schedule schedule);
 // A back end whose schedules have gone that way from those that it would choose.
 std::shared_ptr<const Backend> backend_after(const Walk& walk, const Target& target);
 
