@@ -53,6 +53,8 @@ firesteel_layer(backends/cuda ON backends backends/llvm backends/math)
 
 firesteel_layer(compiler ON passes/rewrite passes/layout passes/lower passes/fuse
                 passes/memory backends/cpu backends/cuda runtime/c_api)
+# The disk cache tells builds apart by it.
+target_link_options(firesteel_compiler INTERFACE LINKER:--build-id)
 
 firesteel_layer(frontends/aten ON passes/autodiff)
 firesteel_layer(frontends/pt2 ON frontends/aten compiler runtime/executable formats)

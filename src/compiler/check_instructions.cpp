@@ -124,9 +124,9 @@ GeneratedCheck generate_check(const DotUse& use, std::shared_ptr<const Backend> 
   return {std::move(check), std::move(generated)};
 }
 
-std::shared_ptr<const Backend> backend_after_checks(const Graph& optimized,
+std::shared_ptr<const Backend> backend_after_checks(std::span<const DotUse> uses,
                                                     const Options& options) {
-  for (const DotUse& use : dots_in(optimized, *options.backend)) {
+  for (const DotUse& use : uses) {
     if (!may_use(use, options)) return backend_without(*options.backend, use.dot.name);
   }
   return nullptr;

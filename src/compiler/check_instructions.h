@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,9 +29,10 @@ struct GeneratedCheck {
 GeneratedCheck generate_check(const DotUse& use, std::shared_ptr<const Backend> backend,
                               const std::string& prefix = "");
 
-// Null if this process may use every instruction of `optimized`. Otherwise the options' back end
-// without the first that it may not, which standard error is told once.
-std::shared_ptr<const Backend> backend_after_checks(const Graph& optimized, const Options& options);
+// Null if this process may use all of these instructions. Otherwise the options' back end without
+// the first that it may not, which standard error is told once.
+std::shared_ptr<const Backend> backend_after_checks(std::span<const DotUse> uses,
+                                                    const Options& options);
 
 // What those ask of a back end. backends.cpp defines them.
 

@@ -8,6 +8,7 @@
 #include "compiler/autotune.h"
 #include "compiler/check_instructions.h"
 #include "compiler/details.h"
+#include "compiler/graph_cache.h"
 #include "compiler/machine_code.h"
 #include "compiler/make_kernels.h"
 #include "compiler/make_plan.h"
@@ -62,40 +63,37 @@ std::vector<PreparedValue> describe_prepared(const rewrite::Split& split) {
   return prepared;
 }
 
-CompiledGraph load(GeneratedGraph generated, const Options& options) {
-  Stopwatch stopwatch;
+std::vector<std::string> symbols_of(const GeneratedGraph& generated) {
   std::vector<std::string> symbols = generated.main.symbols;
   std::ranges::copy(generated.prepare.symbols, std::back_inserter(symbols));
-  const MachineCode machine = machine_code(*generated.code, symbols, *options.backend,
-                                           options.cache_directory, options.compile_threads);
+  return symbols;
+}
+
+CompiledGraph link_plans(GeneratedGraph generated, const MachineCode& machine) {
   CompiledGraph compiled{.main = link(std::move(generated.main), machine),
                          .prepared = std::move(generated.prepared),
-                         .times = std::move(generated.times),
                          .quantized_products = generated.quantized_products,
                          .from_cache = machine.from_cache};
   if (!compiled.prepared.empty()) compiled.prepare = link(std::move(generated.prepare), machine);
-  stopwatch.lap("machine code");
-  compiled.times.push_back(std::move(stopwatch).finish().front());
   return compiled;
 }
 
-// Code that `runs_here` uses only instructions that have passed their check, so the options may get
-// another back end.
-GeneratedGraph generate(const Graph& graph, Options& options, bool runs_here,
-                        const std::string& prefix, Details* details,
-                        rewrite::StoredWeights* stored) {
+rewrite::Marked rewrite_graph(const Graph& graph, const Options& options,
+                              rewrite::StoredWeights* stored) {
+  rewrite::Marked marked = options.quantize
+                               ? rewrite::mark_for_quantization(graph, options.weight_bits)
+                               : rewrite::Marked{};
+  marked.graph = optimize(options.quantize ? marked.graph : graph, options.backend->cost_model(),
+                          options.rounding, stored);
+  return marked;
+}
+
+GeneratedGraph generate(const Graph& graph, const rewrite::Marked& rewritten,
+                        const Options& options, const std::string& prefix, Details* details,
+                        Stopwatch& stopwatch) {
   const Backend& backend = *options.backend;
   const CostModel& costs = backend.cost_model();
-  Stopwatch stopwatch;
-
-  const rewrite::Marked marked = options.quantize
-                                     ? rewrite::mark_for_quantization(graph, options.weight_bits)
-                                     : rewrite::Marked{graph};
-  const Graph optimized = optimize(marked.graph, costs, options.rounding, stored);
-  if (auto lesser = runs_here ? backend_after_checks(optimized, options) : nullptr) {
-    options.backend = std::move(lesser);
-    return generate(graph, options, runs_here, prefix, details, stored);
-  }
+  const Graph& optimized = rewritten.graph;
   const rewrite::Split split = rewrite::split_frozen(optimized);
   stopwatch.lap("rewrite");
 
@@ -127,10 +125,9 @@ GeneratedGraph generate(const Graph& graph, Options& options, bool runs_here,
       .main = make_plan(split.main, main, main_schedules, main_launches),
       .prepare = make_plan(split.prepare, prepare, prepare_schedules, prepare_launches),
       .prepared = describe_prepared(split),
-      .quantized_products = marked.products};
+      .quantized_products = rewritten.products};
   stopwatch.lap("plan");
 
-  generated.times = std::move(stopwatch).finish();
   if (details != nullptr) {
     *details = {options.backend,
                 count_operators(graph),
@@ -141,6 +138,40 @@ GeneratedGraph generate(const Graph& graph, Options& options, bool runs_here,
                 dots_in(optimized, backend)};
   }
   return generated;
+}
+
+// The code uses only instructions that have passed their check. If one fails, all starts again for
+// a back end without it.
+CompiledGraph compile_to_run(const Graph& graph, Options options, Stopwatch& stopwatch) {
+  const auto passes_checks = [&](std::span<const DotUse> dots) {
+    const std::shared_ptr<const Backend> lesser = backend_after_checks(dots, options);
+    if (lesser) options.backend = lesser;
+    return !lesser;
+  };
+
+  const GraphCache cache(graph, options);
+  if (std::optional<GraphCache::Entry> entry = cache.read()) {
+    if (!passes_checks(entry->dots)) return compile_to_run(graph, options, stopwatch);
+    MachineCode machine =
+        load_machine_code(entry->objects, symbols_of(entry->generated), *options.backend);
+    machine.from_cache = true;
+    stopwatch.lap("cache");
+    return link_plans(std::move(entry->generated), machine);
+  }
+  stopwatch.lap("cache");
+
+  const rewrite::Marked rewritten = rewrite_graph(graph, options, nullptr);
+  const std::vector<DotUse> dots = dots_in(rewritten.graph, *options.backend);
+  if (!passes_checks(dots)) return compile_to_run(graph, options, stopwatch);
+  const auto details = options.keep_details ? std::make_shared<Details>() : nullptr;
+  GeneratedGraph generated = generate(graph, rewritten, options, "", details.get(), stopwatch);
+  const MachineCode machine = machine_code(*generated.code, symbols_of(generated), *options.backend,
+                                           options.cache_directory, options.compile_threads);
+  cache.write(generated, dots, machine.key);
+  CompiledGraph compiled = link_plans(std::move(generated), machine);
+  compiled.details = details;
+  stopwatch.lap("machine code");
+  return compiled;
 }
 
 }  // namespace
@@ -158,17 +189,19 @@ void log_times(std::string_view what, std::span<const StageTime> times) {
 
 GeneratedGraph generate_graph(const Graph& graph, const Options& options, const std::string& prefix,
                               Details* details, rewrite::StoredWeights* stored) {
-  Options own = options;
-  return generate(graph, own, /*runs_here=*/false, prefix, details, stored);
+  Stopwatch stopwatch;
+  GeneratedGraph generated =
+      generate(graph, rewrite_graph(graph, options, stored), options, prefix, details, stopwatch);
+  generated.times = std::move(stopwatch).finish();
+  return generated;
 }
 
 CompiledGraph compile(const Graph& graph, const Options& options) {
-  const auto details = options.keep_details ? std::make_shared<Details>() : nullptr;
   std::optional<CompiledGraph> compiled;
   with_large_stack([&] {
-    Options own = options;
-    compiled = load(generate(graph, own, /*runs_here=*/true, "", details.get(), nullptr), own);
-    compiled->details = details;
+    Stopwatch stopwatch;
+    compiled = compile_to_run(graph, options, stopwatch);
+    compiled->times = std::move(stopwatch).finish();
   });
   return std::move(compiled).value();  // NOLINT(bugprone-unchecked-optional-access)
 }

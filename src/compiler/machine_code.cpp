@@ -16,13 +16,21 @@ MachineCode machine_code(const Module& code, std::span<const std::string> symbol
   // Code from the cache would leave nothing to print.
   const bool is_logged = logging("llvm") || logging("assembly");
   std::optional<std::vector<std::string>> objects = is_logged ? std::nullopt : cache.read(key);
-  MachineCode result{.from_cache = objects.has_value()};
+  const bool from_cache = objects.has_value();
   if (!objects) {
     objects = code.compile(threads);
     cache.write(key, *objects);
   }
+  MachineCode result = load_machine_code(*objects, symbols, backend);
+  result.from_cache = from_cache;
+  result.key = key;
+  return result;
+}
 
-  const LoadedCode loaded = backend.load(*objects, symbols, runtime::find_support_function);
+MachineCode load_machine_code(std::span<const std::string> objects,
+                              std::span<const std::string> symbols, const Backend& backend) {
+  const LoadedCode loaded = backend.load(objects, symbols, runtime::find_support_function);
+  MachineCode result;
   for (std::size_t i = 0; i < symbols.size(); ++i) {
     result.functions[symbols[i]] = reinterpret_cast<runtime::KernelFunction>(loaded.addresses[i]);
   }

@@ -25,8 +25,14 @@ std::string CpuBackend::description() const {
 }
 
 std::string CpuBackend::identity() const {
-  return text("{}\n{}\n{}\n{}\n{} {} {}\n", codegen::build_identity(), target_.triple, target_.cpu,
-              target_.features, target_.vector_bytes, target_.has_fma, target_.cache_line_bytes);
+  // The binding names every field, so a new one cannot be forgotten.
+  const auto& [triple, cpu, features, vector_bytes, vector_registers, has_fma,
+               has_float16_conversions, is_intel, emulated_features, cache_line_bytes, level1_bytes,
+               level2_bytes, cores] = target_;
+  return text("{}\n{}\n{}\n{}\n{}\n{} {} {} {} {} {} {} {} {}\n", codegen::build_identity(), triple,
+              cpu, features, emulated_features, vector_bytes, vector_registers, has_fma,
+              has_float16_conversions, is_intel, cache_line_bytes, level1_bytes, level2_bytes,
+              cores);
 }
 
 Schedule CpuBackend::choose_schedule(const loop::Kernel& kernel,

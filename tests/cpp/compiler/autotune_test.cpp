@@ -29,8 +29,8 @@ TEST(Autotune, GivesTheSameAnswerAndRemembersItsChoices) {
   compile(graph, options)
       .main.run(std::array<void*, 3>{ones.data(), ones.data(), sums.data()}, std::array{kRows}, 2);
   EXPECT_EQ(std::ranges::count(sums, kSide * kSide), kRows);
-  // One entry for the choices, and one for the machine code.
-  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 2);
+  // An entry each for the choices, the plan and the machine code.
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 3);
   EXPECT_TRUE(compile(graph, options).from_cache);
 }
 

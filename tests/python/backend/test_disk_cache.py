@@ -30,6 +30,42 @@ def test_the_same_graph_is_a_hit_and_another_is_not(folder):
     assert not is_a_hit(lambda x: x * 3)
 
 
+def test_a_warm_start_runs_no_pass_forwards_or_backwards(folder):
+    def passes_in_a_step():
+        torch.compiler.reset()
+        before = firesteel.statistics().stage_seconds
+        x = torch.randn(9, 9, requires_grad=True)
+        compiled = torch.compile(cubed, backend="firesteel", options={"fallback": False})
+        compiled(x).backward()
+        torch.testing.assert_close(x.grad, 3 * x.detach() ** 2)
+        stages = firesteel.statistics().stage_seconds
+        return {name for name in passes if stages.get(name) != before.get(name)}
+
+    def cubed(x):
+        return (x**3).sum()
+
+    passes = {"rewrite", "schedule", "generate", "plan", "machine code"}
+    assert [passes_in_a_step(), passes_in_a_step()] == [passes, set()]
+
+
+def test_another_line_reuses_the_code_and_is_named_in_errors(folder):
+    table, index = torch.ones(4), torch.tensor([9])
+    for blank_lines in (0, 1, 0):
+        torch.compiler.reset()
+        function = eval(compile("\n" * blank_lines + "lambda x, i: x[i]", "model.py", "eval"))
+        before = firesteel.statistics().cache_hits
+        with pytest.raises(IndexError, match=f"model.py:{blank_lines + 1}"):
+            torch.compile(function, backend="firesteel", options={"fallback": False})(table, index)
+        assert blank_lines == 0 or firesteel.statistics().cache_hits > before
+
+
+def test_a_log_of_the_passes_is_printed_on_a_warm_start(folder, monkeypatch, capfd):
+    is_a_hit()
+    monkeypatch.setenv("FIRESTEEL_LOG", "schedules")
+    is_a_hit()
+    assert "tile_rows=" in capfd.readouterr().err
+
+
 def test_graphs_that_differ_only_in_a_literal(folder):
     is_a_hit(lambda x: x * torch.tensor([1.0, 2.0, 3.0]), size=3)
     is_a_hit(lambda x: x * torch.tensor([1.0, 2.0, 4.0]), size=3)
@@ -103,4 +139,4 @@ def test_racing_processes_and_a_full_disk(folder):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda disk: run_script(script, disk), ["roomy", "roomy", "full"]))
     assert is_a_hit()
-    assert len(list(folder.iterdir())) == 1
+    assert len(list(folder.iterdir())) == 3  # The code, and a plan for each source line.

@@ -34,7 +34,8 @@ def test_valid_settings(settings):
 
 
 @pytest.mark.parametrize("mode", ["default", "max-autotune"])
-def test_only_max_autotune_times_schedules(mode):
+def test_only_max_autotune_times_schedules(mode, monkeypatch):
+    monkeypatch.setenv("FIRESTEEL_CACHE_DIR", "")
     before = firesteel.statistics().stage_seconds.get("autotune", 0)
     torch.compile(function, backend="firesteel", mode=mode)(torch.randn(4, 5))
     tuned = firesteel.statistics().stage_seconds.get("autotune", 0) > before

@@ -8,8 +8,11 @@
 #include "compiler/check_instructions.h"
 #include "compiler/compile.h"
 #include "compiler/details.h"
+#include "compiler/graph_cache.h"
+#include "compiler/machine_code.h"
 #include "compiler/optimize.h"
 #include "harness/narrow.h"
+#include "harness/temporary_folder.h"
 #include "passes/rewrite/quantize.h"
 #include "support/text.h"
 
@@ -96,7 +99,7 @@ TEST_P(EachInstruction, PassesItsCheck) {
   options.backend = backend_for(machine_for(dot(), can_run(dot())).target);
   graph = optimize(graph, options.backend->cost_model());
   EXPECT_EQ(dots_in(graph, *options.backend).empty(), dot().feature.empty());
-  EXPECT_EQ(backend_after_checks(graph, options), nullptr);
+  EXPECT_EQ(backend_after_checks(dots_in(graph, *options.backend), options), nullptr);
 }
 
 // A machine on which AMX's product of bytes does nothing.
@@ -131,6 +134,29 @@ TEST(Check, AnInstructionThatIsWrongGivesWayToTheNext) {
     EXPECT_NE(code.find("vpdpbusd"), std::string::npos);
     EXPECT_EQ(code.find("tdpbusd"), std::string::npos);
   }
+}
+
+TEST(Check, IsAlsoMadeForAPlanFromTheCache) {
+  const cpu::DotInstruction& dot = cpu::find_dot("tdpbusd", named_target("amx"));
+  Target target = machine_for(dot, false).target;
+  ++target.cores;  // No other test has checked this machine.
+  const TemporaryFolder folder;
+  const Options options{.backend = std::make_shared<FaultyBackend>(target),
+                        .cache_directory = folder.path(),
+                        .quantize = true};
+  const Graph graph = example_for(dot).graph;
+  Details details;
+  const GeneratedGraph unchecked = generate_graph(graph, options, "", &details);
+  GraphCache(graph, options)
+      .write(
+          unchecked, details.dots,
+          machine_code(*unchecked.code, unchecked.main.symbols, *options.backend, folder.path(), 1)
+              .key);
+  ASSERT_TRUE(GraphCache(graph, options).read());
+  testing::internal::CaptureStderr();
+  EXPECT_FALSE(compile(graph, options).from_cache);
+  EXPECT_NE(testing::internal::GetCapturedStderr().find("not using tdpbusd"), std::string::npos);
+  EXPECT_EQ(compile(graph, options).times.back().stage, "cache");
 }
 
 TEST(Check, IsNotMadeForFloat32) {
