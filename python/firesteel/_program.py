@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from firesteel import _core
+from firesteel._progress import progress
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -146,7 +147,8 @@ def load(
     """
     os.stat(path)  # Raises the usual OSError.
     options = _core.read_options({"quantize": quantize, "precision": precision})
-    runner = _core.Runner.load(os.fsencode(path), _thread_count(threads), options)
+    with progress(f"loading {os.path.basename(os.fsdecode(path))}"):
+        runner = _core.Runner.load(os.fsencode(path), _thread_count(threads), options)
     if quantize and not runner.quantized_products():
         warnings.warn(f"{os.fspath(path)}: {_core.nothing_to_quantize()}", stacklevel=2)
     return Program(runner)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from firesteel import _core
+from firesteel._progress import progress
 from firesteel._settings import Settings
 
 
@@ -61,7 +62,8 @@ def compiling(what: str, settings: Settings) -> Iterator[None]:
     # With a model's libraries loaded, one full collection takes longer than all our tracing.
     gc.disable()
     try:
-        yield
+        with progress(f"compiling {what}"):
+            yield
     finally:
         if was_collecting:
             gc.enable()
