@@ -47,7 +47,7 @@ struct Members : runtime::PlanMembers {
 // that are left out only change how the graph was made, or how quickly it is compiled.
 std::string identity_of(const Options& options) {
   const auto& [backend, cache_directory, compile_threads, keep_details, autotune, freeze, quantize,
-               weight_bits, rounding, device, fallback, check, autodiff] = options;
+               weight_bits, rounding, fallback, check, autodiff, device] = options;
   return text("{} {} {} {} {} {}\n{}", autotune, autotune ? compile_threads : 0, quantize,
               weight_bits, static_cast<int>(rounding), is_profiled(), backend->identity());
 }
