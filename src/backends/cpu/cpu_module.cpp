@@ -35,9 +35,9 @@ Launch CpuModule::emit(const loop::Kernel& kernel, const loop::Program& program,
                        const Schedule& schedule, const std::string& name, bool runs_once) {
   const Problem problem{kernel, program, target_};
   // Under a profiler each kernel has subroutines of its own, so that their time is in its name.
-  GeneratedKernel made = is_profiled()
-                             ? cpu::emit(problem, schedule, text("{}{}_", prefix_, name), "main")
-                             : cpu::emit(problem, schedule, prefix_, name);
+  GeneratedKernel made =
+      is_profiled() ? cpu::emit(problem, schedule, text("{}{}_", prefix_, name), "main", runs_once)
+                    : cpu::emit(problem, schedule, prefix_, name, runs_once);
   // A map mostly waits for memory, so optimising one for a single run does not pay.
   made.function.is_cold = runs_once && std::holds_alternative<loop::Nest>(kernel.form) &&
                           kernel.passes[0].loops.empty();

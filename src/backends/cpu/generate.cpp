@@ -57,10 +57,14 @@ std::vector<Schedule> neighbours(const Problem& problem, const Schedule& schedul
 }
 
 GeneratedKernel emit(const Problem& problem, const Schedule& schedule, const std::string& prefix,
-                     const std::string& name) {
+                     const std::string& name, bool runs_once) {
   Emitter emitter(problem.kernel, problem.program, problem.target, prefix);
+  const TypedSchedule typed = interpret(schedule);
+  const auto* const transposed = std::get_if<TransposedSchedule>(&typed);
   const Workload workload =
-      std::visit([&](const auto& own) { return emit(emitter, problem, own); }, interpret(schedule));
+      transposed != nullptr
+          ? emit(emitter, problem, *transposed, runs_once)
+          : std::visit([&](const auto& own) { return emit(emitter, problem, own); }, typed);
   const Size scratch_bytes = emitter.scratch_bytes();
   std::vector<vector_ir::Function> subroutines = emitter.take_subroutines();
   return {std::move(emitter).finish(name), std::move(subroutines), workload, scratch_bytes};

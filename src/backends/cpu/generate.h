@@ -25,6 +25,6 @@ struct GeneratedKernel {
 
 // Every function's name starts with `prefix`.
 GeneratedKernel emit(const Problem& problem, const Schedule& schedule, const std::string& prefix,
-                     const std::string& name);
+                     const std::string& name, bool runs_once);
 
 }  // namespace firesteel::cpu

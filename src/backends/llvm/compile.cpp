@@ -14,6 +14,7 @@
 #include <llvm/Transforms/Utils.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <future>
 #include <map>
@@ -85,13 +86,52 @@ void add_optimisations(llvm::legacy::PassManager& passes, bool is_cold) {
   passes.add(llvm::createEarlyCSEPass());
 }
 
-// Leaves out the code generator's strength reduction, for which we have a quicker one.
+// The first two are strength reduction, for which we have a quicker pass. The others look for what
+// kernels never hold, such as exceptions, garbage collection, hardening and debug information.
+constexpr std::array kNeedlessPasses = {"loop-reduce",
+                                        "canon-freeze",
+                                        "expand-large-div-rem",
+                                        "expand-large-fp-convert",
+                                        "mergeicmps",
+                                        "expand-memcmp",
+                                        "gc-lowering",
+                                        "shadow-stack-gc-lowering",
+                                        "lower-constant-intrinsics",
+                                        "replace-with-veclib",
+                                        "partially-inline-libcalls",
+                                        "expandvp",
+                                        "post-inline-ee-instrument",
+                                        "tlshoist",
+                                        "indirectbr-expand",
+                                        "dwarf-eh-prepare",
+                                        "callbrprepare",
+                                        "safe-stack",
+                                        "x86-slh",
+                                        "x86-lvi-load",
+                                        "x86-lvi-ret",
+                                        "x86-seses",
+                                        "x86-return-thunks",
+                                        "kcfi",
+                                        "gc-analysis",
+                                        "fentry-insert",
+                                        "xray-instrumentation",
+                                        "patchable-function",
+                                        "funclet-layout",
+                                        "stackmap-liveness",
+                                        "livedebugvalues",
+                                        "removeredundantdebugvalues",
+                                        "fixup-statepoint-caller-saved",
+                                        "machine-sanmd",
+                                        "stack-frame-layout",
+                                        "pseudo-probe-inserter",
+                                        "regallocscoringpass"};
+
 class LeanPassManager : public llvm::legacy::PassManager {
  public:
   void add(llvm::Pass* pass) override {
     const llvm::PassInfo* const info = llvm::Pass::lookupPassInfo(pass->getPassID());
     const llvm::StringRef name = info == nullptr ? "" : info->getPassArgument();
-    if (name == "loop-reduce" || name == "canon-freeze") {
+    if (std::ranges::count(kNeedlessPasses, std::string_view(name)) != 0) {
       delete pass;
     } else {
       PassManager::add(pass);

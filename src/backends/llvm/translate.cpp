@@ -160,8 +160,7 @@ class Translator {
       case Opcode::Constant: return constant(type, instruction.immediate);
       case Opcode::LaneNumbers: return lane_numbers(type);
       case Opcode::Splat: return ir_.CreateVectorSplat(type.lanes, a);
-      case Opcode::Shuffle:
-        return ir_.CreateShuffleVector(as_vector(a), as_vector(b), source_.shuffles[immediate()]);
+      case Opcode::Shuffle: return shuffle(a, b, source_.shuffles[immediate()]);
       case Opcode::Extract: return ir_.CreateExtractElement(a, b);
       case Opcode::InsertLane: return ir_.CreateInsertElement(a, c, b);
       case Opcode::Convert: return convert(a, given, type);
@@ -268,6 +267,16 @@ class Translator {
 
   Value* as_vector(Value* x) {
     return x->getType()->isVectorTy() ? x : ir_.CreateVectorSplat(1, x);
+  }
+
+  // LLVM would search through a whole network of shuffles, such as a transposition's, for a shorter
+  // one. That takes longer than all else in a kernel, and finds none. A fence emits no instruction.
+  Value* shuffle(Value* a, Value* b, const std::vector<int>& picks) {
+    Value* const result = ir_.CreateShuffleVector(as_vector(a), as_vector(b), picks);
+    const bool is_in_network = a != b && result->getType() == a->getType() &&
+                               a->getType()->isFPOrFPVectorTy() &&
+                               llvm::isa<llvm::Instruction>(result);
+    return is_in_network ? ir_.CreateArithmeticFence(result, result->getType()) : result;
   }
 
   static llvm::Align alignment(vector_ir::Type type) { return llvm::Align(byte_size(type.dtype)); }

@@ -1,10 +1,12 @@
 #include "backends/cpu/nest/transposed.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_set>
 
 #include "backends/cpu/emit/transpose.h"
 #include "ir/loop/layout.h"
+#include "support/text.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -47,6 +49,72 @@ TermRef replace_terms(const TermRef& term, std::unordered_map<TermRef, TermRef>&
   return replaced[term] = std::make_shared<const Term>(std::move(copy));
 }
 
+// Fills a block with `side` elements in a row, which has `along` for its rows.
+struct Filling {
+  Span along;
+  Span across;
+  TermRef term;
+  Register block;
+  std::int64_t side;
+  int lanes;
+};
+
+void fill_in_registers(Emitter& emitter, const Filling& filling) {
+  const Span& along = filling.along;
+  const Span& across = filling.across;
+  const auto read = [&](Register row, Register column, int count) {
+    const auto at_row = emitter.bind(across.loop.counter, across.first + row);
+    const auto at_column = emitter.bind(along.loop.counter, along.first + column, {count});
+    return emitter.wide_value(filling.term);
+  };
+  const auto write = [&](Register row, Register column, Register elements) {
+    store(offset(filling.block, (column * filling.side) + row), elements);
+  };
+  transpose(emitter.builder(),
+            {across.limit - across.first, along.limit - along.first, read, write}, filling.lanes,
+            across.loop.extent.known_divisor() % filling.lanes == 0,
+            along.loop.extent.known_divisor() % filling.lanes == 0);
+}
+
+// Transposes one square of `lanes` from its first argument to its second.
+vector_ir::Function square_subroutine(DType dtype, int lanes, std::int64_t pitch) {
+  vector_ir::Builder builder;
+  const Register source = builder.argument(0, {dtype, 1, true});
+  const Register destination = builder.argument(1, {dtype, 1, true});
+  const auto read = [&](Register row, Register column, int count) {
+    return load(offset(source, (row * pitch) + column), count);
+  };
+  const auto write = [&](Register row, Register column, Register elements) {
+    store(offset(destination, (column * pitch) + row), elements);
+  };
+  transpose(builder, {builder.index(lanes), builder.index(lanes), read, write}, lanes, true, true);
+  return std::move(builder).finish(text("transpose_{}_{}_{}", name_of(dtype), lanes, pitch));
+}
+
+// LLVM is slow over shuffles. So the elements are copied to `straight` as they lie, and from there
+// by a subroutine that all kernels share. What it moves beyond the edges is never read.
+void fill_by_subroutine(Emitter& emitter, const Filling& filling, Register straight) {
+  const Span& along = filling.along;
+  const Span& across = filling.across;
+  const std::int64_t side = filling.side;
+  for_each(emitter, {&across, 1}, [&] {
+    const Register row =
+        offset(straight, (emitter.index(across.loop.counter) - across.first) * side);
+    for_each_strip(emitter, along, {filling.lanes, filling.lanes}, [&] {
+      store(offset(row, emitter.index(along.loop.counter) - along.first),
+            emitter.wide_value(filling.term));
+    });
+  });
+  emitter.builder().loop(0, across.limit - across.first, filling.lanes, [&](Register row) {
+    emitter.builder().loop(0, along.limit - along.first, filling.lanes, [&](Register column) {
+      const Register from = offset(straight, (row * side) + column);
+      const Register to = offset(filling.block, (column * side) + row);
+      emitter.call(square_subroutine(filling.term->dtype, filling.lanes, side),
+                   std::array{from, to, from, to});
+    });
+  });
+}
+
 }  // namespace
 
 std::optional<TransposedSchedule> choose_transposed(const Problem& problem,
@@ -77,7 +145,8 @@ std::vector<TransposedSchedule> neighbours(const Problem& problem,
   return found;
 }
 
-Workload emit(Emitter& emitter, const Problem& problem, const TransposedSchedule& schedule) {
+Workload emit(Emitter& emitter, const Problem& problem, const TransposedSchedule& schedule,
+              bool runs_once) {
   Kernel kernel = problem.kernel;
   loop::Loops& loops = kernel.loops;
   const auto position = loops.end() - 1 - schedule.loops_apart;
@@ -90,9 +159,11 @@ Workload emit(Emitter& emitter, const Problem& problem, const TransposedSchedule
   const std::int64_t side = schedule.side;
   const Size corner = emitter.new_loop(other.extent * side + last.extent).counter;
   std::vector<int> buffers;
+  std::vector<Register> straight;
   std::unordered_map<TermRef, TermRef> replaced;
   for (const TermRef& term : crossing) {
     buffers.push_back(emitter.new_scratch_buffer(term->dtype, side * side));
+    if (runs_once) straight.push_back(emitter.scratch(term->dtype, side * side));
     replaced[term] =
         loop::load_term(term->dtype, buffers.back(), other.counter * side + last.counter - corner);
   }
@@ -105,18 +176,9 @@ Workload emit(Emitter& emitter, const Problem& problem, const TransposedSchedule
     const Span& across = spans.back();
     for_each(emitter, spans.first(spans.size() - 2), [&] {
       for (std::size_t i = 0; i < crossing.size(); ++i) {
-        const auto read = [&](Register row, Register column, int count) {
-          const auto at_row = emitter.bind(last.counter, across.first + row);
-          const auto at_column = emitter.bind(other.counter, along.first + column, {count});
-          return emitter.wide_value(crossing[i]);
-        };
-        const auto write = [&](Register row, Register column, Register elements) {
-          store(offset(emitter.buffer(buffers[i]), (column * side) + row), elements);
-        };
-        transpose(emitter.builder(),
-                  {across.limit - across.first, along.limit - along.first, read, write},
-                  cover.lanes, last.extent.known_divisor() % cover.lanes == 0,
-                  other.extent.known_divisor() % cover.lanes == 0);
+        const Filling filling{along, across, crossing[i], emitter.buffer(buffers[i]), side, lanes};
+        runs_once ? fill_by_subroutine(emitter, filling, straight[i])
+                  : fill_in_registers(emitter, filling);
       }
       const auto at_corner = emitter.bind(corner, (along.first * side) + across.first);
       emit_strips(emitter, kernel, spans.last(2), cover);

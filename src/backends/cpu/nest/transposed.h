@@ -27,6 +27,8 @@ std::optional<TransposedSchedule> choose_transposed(const Problem& problem,
                                                     const ColumnsSchedule& plain);
 std::vector<TransposedSchedule> neighbours(const Problem& problem,
                                            const TransposedSchedule& schedule);
-Workload emit(Emitter& emitter, const Problem& problem, const TransposedSchedule& schedule);
+// If it `runs_once`, the code is a fraction of the size and a little slower.
+Workload emit(Emitter& emitter, const Problem& problem, const TransposedSchedule& schedule,
+              bool runs_once = false);
 
 }  // namespace firesteel::cpu
