@@ -51,6 +51,21 @@ Value arranged(Value weights, const std::function<Value(Value)>& arrange) {
   return narrow ? cast(arrange(*narrow), DType::Float32) : arrange(weights);
 }
 
+// Whether `x` comes from an input that is contiguous along `axis`.
+bool lies_along(Value x, int axis) {
+  for (;; x = operand_of(x, 0)) {
+    const Node& node = x.node();
+    if (const auto* input = std::get_if<InputAttributes>(&node.attributes)) {
+      return x.graph->inputs[input->position].strides[axis] == 1;
+    }
+    if (node.primitive == Primitive::Permute) {
+      axis = node.get<PermuteAttributes>().order[axis];
+    } else if (node.primitive != Primitive::Cast) {
+      return false;
+    }
+  }
+}
+
 // Zeros go between 16-bit floats before those are widened, as for the gradient of a strided window.
 Value spread_narrow(Value x) {
   const Node node = Node(x.node());  // Adding nodes moves them.
@@ -158,8 +173,10 @@ std::optional<Value> pack_convolution(Node node, std::vector<Value> operands, bo
     const bool is_copied = is_depthwise
                                ? is_frozen || (image.size(0) * pixels).hint() > kManyPixels
                                : taps != 1 && taps.hint() <= std::max(pixels.hint(), kFewTaps);
-    if (is_copied)
-      weights = arranged(weights, [&](Value x) { return laid_out(x, is_depthwise ? 0 : 1); });
+    const int fastest = is_depthwise ? 0 : 1;
+    if (is_copied && !lies_along(weights, fastest)) {
+      weights = arranged(weights, [&](Value x) { return laid_out(x, fastest); });
+    }
     image = spread_narrow(image);
   } else if (groups > 1 && filters[1] == 1) {
     weights = laid_out(weights, 0);

@@ -8,7 +8,7 @@
 
 namespace firesteel::cuda {
 
-// Flash attention. A block keeps some queries in shared memory, 16 for each warp, and streams the
+// Flash attention. A block keeps some queries in shared memory, and streams the
 // keys and values past them with a running maximum and sum. The gradient takes two grids: one for
 // the queries, which also finds each row's statistics, and one with the roles exchanged. Neither
 // adds atomically.

@@ -16,13 +16,16 @@ using loop::TermRef;
 using vector_ir::Variable;
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
-constexpr int kRowsOfAWarp = 16;
+constexpr int kUnit = 16;  // Of a warp's tiles.
+constexpr int kMostWarps = 4;
 constexpr int kStages = 2;
 // The floats that are kept of each query: its shift, its factor, its mean slope, and one to spare.
 constexpr int kStatistics = 4;
 
+int warps_of(const FlashSchedule& schedule) { return std::min(schedule.kept / kUnit, kMostWarps); }
+
 int padded(const Loop& loop) {
-  return static_cast<int>(divide_up(loop.extent.constant(), kRowsOfAWarp)) * kRowsOfAWarp;
+  return static_cast<int>(divide_up(loop.extent.constant(), kUnit)) * kUnit;
 }
 
 // Halves stay halves if all operands have the same kind.
@@ -49,7 +52,8 @@ class Block {
         streamed_(schedule.streamed),
         scales_late_(!form_.bias && !form_.mask && form_.attributes.scale > 0x1p-64 &&
                      form_.attributes.scale < 0x1p64),
-        warp_row_(emitter.thread() / kWarp * kRowsOfAWarp) {
+        warp_rows_(schedule.kept / warps_of(schedule)),
+        warp_row_(emitter.thread() / kWarp * warp_rows_) {
     const loop::Loops grid = grid_of(kernel, schedule, keeps_keys);
     at_ = emitter.locate({}, grid, emitter.block());
     at_.is_inside = {};
@@ -177,10 +181,12 @@ class Block {
   Register number(double value) const {
     return emitter_.builder().constant({DType::Float32}, value);
   }
-  WarpTile new_tile(int columns) const { return {emitter_, DType::Float32, kRowsOfAWarp, columns}; }
+  WarpTile new_tile(int columns) const { return {emitter_, DType::Float32, warp_rows_, columns}; }
   Size own_row(const WarpTile& tile, int i) const { return kept_.first + warp_row_ + tile.row(i); }
   std::vector<Variable> row_variables(double start) const {
-    return {Variable(number(start)), Variable(number(start))};
+    std::vector<Variable> all;
+    for (int row = 0; row < warp_rows_; row += 8) all.emplace_back(number(start));
+    return all;
   }
   Softmax new_softmax() const { return {row_variables(kHidden), row_variables(0)}; }
   Address statistics_at(int buffer, const Coordinates& at) const {
@@ -333,7 +339,8 @@ class Block {
   bool keeps_keys_;
   int streamed_;
   bool scales_late_;  // The scale is then part of the exponential.
-  Size warp_row_;
+  int warp_rows_;
+  Size warp_row_;  // The first of those.
   Coordinates at_;
   Side kept_;
   Size statistics_;  // The number of a query among those of all heads.
@@ -363,14 +370,22 @@ std::vector<FlashSchedule> flash_schedules(const Problem& problem) {
   const bool is_wide = 2 * std::max(padded(form.depth), padded(form.width)) > widest;
   const int most_streamed = 64 / (is_wide ? 2 : 1) / (form.gradient || !is_half(dtype) ? 2 : 1);
 
-  // Smaller blocks fetch the other side more often, but spread a small batch over the device.
+  // The more a block keeps, the less often the other side is fetched and read from shared memory.
+  // Smaller blocks waste less at the end of a head, and spread a small batch over the device.
   const std::int64_t queries = problem.kernel.loops.back().extent.hint();
-  const std::int64_t heads = typical(problem.kernel.loops) / std::max<std::int64_t>(queries, 1);
-  const bool is_small =
-      queries <= 32 || 2 * heads * divide_up(queries, 64) <= problem.device.multiprocessors;
+  const std::int64_t all_queries = typical(problem.kernel.loops);
+  std::vector<int> sizes = {64, 32};
+  if (queries <= 32 || all_queries <= std::int64_t{32} * problem.device.multiprocessors)
+    std::swap(sizes[0], sizes[1]);
+  if (is_half(dtype) && !form.gradient && !form.bias && !form.mask &&
+      std::max(padded(form.depth), padded(form.width)) <= 64) {
+    const bool is_large =
+        queries >= 512 && all_queries >= std::int64_t{256} * problem.device.multiprocessors;
+    sizes.insert(is_large ? sizes.begin() : sizes.end(), 128);
+  }
   std::vector<FlashSchedule> found;
-  for (const int kept : is_small ? std::array{32, 64, 128} : std::array{64, 32, 128}) {
-    for (int streamed = most_streamed; streamed >= kRowsOfAWarp; streamed /= 2) {
+  for (const int kept : sizes) {
+    for (int streamed = most_streamed; streamed >= kUnit; streamed /= 2) {
       if ((kept + (kStages * streamed)) * row_bytes <= problem.device.shared_bytes)
         found.push_back({kept, streamed});
     }
@@ -382,7 +397,7 @@ void emit_flash(Step& step, const Problem& problem, const FlashSchedule& schedul
   const loop::Kernel& kernel = problem.kernel;
   const auto add_grid = [&](bool keeps_keys, const std::function<void(Block&)>& write) {
     step.add_grid(iterations(Block::grid_of(kernel, schedule, keeps_keys)),
-                  schedule.kept / kRowsOfAWarp * kWarp, [&](Emitter& emitter) {
+                  warps_of(schedule) * kWarp, [&](Emitter& emitter) {
                     Block block(emitter, kernel, schedule, keeps_keys);
                     write(block);
                   });

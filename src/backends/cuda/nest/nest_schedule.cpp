@@ -17,6 +17,7 @@ constexpr int kUsualThreads = 256;
 // With more, a thread would have fewer than 128 registers.
 constexpr int kMostThreads = 512;
 constexpr int kUsualUnroll = 4;
+constexpr int kMostUnroll = 8;
 
 Store::Mode mode_of(const Kernel& kernel) { return kernel.passes[0].stores[0].mode; }
 
@@ -38,10 +39,16 @@ std::int64_t longest_pass(const Kernel& kernel) {
 // longer to compile than it saves.
 int most_elements(const Kernel& kernel) {
   constexpr int kInstructions = 1536;
-  constexpr int kWords = 96;
+  constexpr int kWords = 128;
   const std::vector<Store> stores = stores_of(kernel);
+  // Passes that read the same row share it.
   int words = 1;
-  for (const TermRef& access : accesses_of(stores)) words += byte_size(access->dtype) > 4 ? 2 : 1;
+  for (const Pass& pass : kernel.passes) {
+    int own = 1;
+    for (const TermRef& access : accesses_of(pass.stores))
+      own += byte_size(access->dtype) > 4 ? 2 : 1;
+    words = std::max(words, own);
+  }
   const int most = std::min(kInstructions / cost_of(stores), kWords / words);
   return std::clamp(most, 1, 32);
 }
@@ -99,7 +106,7 @@ void tile_transposition(const Kernel& kernel, NestSchedule& schedule) {
 int team_for(const Problem& problem, const NestSchedule& schedule, int unroll) {
   const Kernel& kernel = problem.kernel;
   const std::int64_t iterations = typical(kernel.loops);
-  const std::int64_t to_fill = divide_up(problem.device.busy_threads(), iterations);
+  const std::int64_t to_fill = divide_up(problem.device.busy_threads() / 2, iterations);
   if (schedule.along_rows) {
     // Small teams exchange less, so each thread takes several packs if there are enough rows.
     const std::int64_t packs = divide_up(longest_pass(kernel), schedule.lanes);
@@ -157,8 +164,11 @@ NestSchedule choose_nest(const Problem& problem) {
          parallel / schedule.lanes < std::int64_t{kWarp} * device.multiprocessors) {
     schedule.lanes /= 2;
   }
-  const int unroll = std::clamp(most / schedule.lanes, 1, kUsualUnroll);
+  int unroll = std::clamp(most / schedule.lanes, 1, kUsualUnroll);
   if (has_teams) schedule.team = team_for(problem, schedule, unroll);
+  // A long row that is read an element at a time needs more loads under way.
+  if (schedule.along_rows && schedule.lanes == 1 && mode_of(kernel) != Store::Mode::Scan)
+    unroll = std::min(most, kMostUnroll);
 
   const std::int64_t threads =
       iterations * schedule.team / (schedule.along_rows ? 1 : schedule.lanes);
@@ -198,7 +208,7 @@ std::vector<NestSchedule> neighbours(const Problem& problem, const NestSchedule&
   vary(&NestSchedule::threads, std::max(schedule.team, kWarp), kMostThreads);
   if (may_have_teams(kernel, schedule.along_rows)) vary(&NestSchedule::team, 1, schedule.threads);
   vary(&NestSchedule::lanes, 1, widest_lanes(kernel, schedule.along_rows));
-  vary(&NestSchedule::unroll, 1, 2 * kUsualUnroll);
+  vary(&NestSchedule::unroll, 1, kMostUnroll);
   if (schedule.tile > 0) vary(&NestSchedule::tile, 2, kWarp);
   return found;
 }

@@ -26,7 +26,7 @@ struct TileShape {
   int threads() const { return kWarp * warps_down * warps_across; }
 };
 
-// The largest first. No thread has more than 64 sums.
+// The largest first.
 constexpr std::array<TileShape, 7> kShapes = {{{128, 128, 2, 4},
                                                {128, 64, 2, 2},
                                                {64, 64, 2, 2},
@@ -35,10 +35,13 @@ constexpr std::array<TileShape, 7> kShapes = {{{128, 128, 2, 4},
                                                {16, 64, 1, 4},
                                                {32, 32, 2, 2}}};
 
-const TileShape& shape_of(const TileSchedule& schedule) {
-  return *std::ranges::find_if(kShapes, [&](const TileShape& shape) {
+TileShape shape_of(const TileSchedule& schedule, DType dtype) {
+  TileShape found = *std::ranges::find_if(kShapes, [&](const TileShape& shape) {
     return shape.rows == schedule.rows && shape.columns == schedule.columns;
   });
+  // Tensor cores wait for shared memory unless each operand that is read serves many sums.
+  if (is_half(dtype) && found.warps_down * found.warps_across == 8) found.warps_across /= 2;
+  return found;
 }
 
 // Halves stay halves if both sides have the same kind.
@@ -69,7 +72,10 @@ class Block {
  public:
   Block(Emitter& emitter, const Matrices& matrices, const TileSchedule& schedule,
         const Loops& splits)
-      : emitter_(emitter), matrices_(matrices), schedule_(schedule), shape_(shape_of(schedule)) {
+      : emitter_(emitter),
+        matrices_(matrices),
+        schedule_(schedule),
+        shape_(shape_of(schedule, matrices.left->dtype)) {
     const Loops grid = grid_of(matrices, schedule, splits);
     at_ = emitter.locate({}, grid, emitter.block());
     at_.is_inside = {};
@@ -189,7 +195,7 @@ class Block {
   Emitter& emitter_;
   const Matrices& matrices_;
   const TileSchedule& schedule_;
-  const TileShape& shape_;
+  TileShape shape_;
   Coordinates at_;
   Side rows_;
   Side columns_;
@@ -259,7 +265,8 @@ std::vector<TileSchedule> neighbours(const Problem& problem, const TileSchedule&
   const DType dtype = with_narrow_operands(problem.kernel).left->dtype;
   std::vector<TileSchedule> found;
   for (const TileShape& shape : kShapes) {
-    if (&shape == &shape_of(schedule) || !fits_registers(shape, dtype)) continue;
+    const bool is_same = shape.rows == schedule.rows && shape.columns == schedule.columns;
+    if (is_same || !fits_registers(shape, dtype)) continue;
     found.push_back({shape.rows, shape.columns, schedule.depth, schedule.stages, schedule.splits});
   }
   const auto vary = [&](int TileSchedule::* setting, int value, bool is_allowed) {
@@ -292,9 +299,10 @@ void emit_tiles(Step& step, const Problem& problem, const TileSchedule& schedule
     const int parts = step.new_buffer(dtype, iterations(kernel.loops) * schedule.splits);
     epilogue = {{loop::load_term(dtype, parts, offset), loop::result_term(dtype, 0, true)}};
   }
-  step.add_grid(
-      iterations(Block::grid_of(matrices, schedule, splits)), shape_of(schedule).threads(),
-      [&](Emitter& emitter) { Block(emitter, matrices, schedule, splits).run(epilogue); });
+  step.add_grid(iterations(Block::grid_of(matrices, schedule, splits)),
+                shape_of(schedule, matrices.left->dtype).threads(), [&](Emitter& emitter) {
+                  Block(emitter, matrices, schedule, splits).run(epilogue);
+                });
   if (splits.empty()) return;
   const loop::Kernel sum = as_reduction(kernel, splits, epilogue[0].place, false);
   emit_nest(step, problem.with(sum), choose_nest(problem.with(sum)));

@@ -1,6 +1,7 @@
 // Each strategy on shapes that reach its edges, and random graphs, on the emulator of PTX.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <limits>
 
@@ -88,6 +89,25 @@ TEST(Map, ServesSymbolicAndRaggedSizes) {
   output(transpose(x, 0, 1));
   output(narrow(example.floats({rows, 24}), 1, 1, 16) + 1);
   expect_right_on_gpu(example);
+}
+
+// The offset of its last row does not fit 32 bits. Only those two rows have memory.
+TEST(Map, ReachesBeyondFourBillionElements) {
+  constexpr std::int64_t kStride = (std::int64_t{1} << 32) + 16;
+  Graph graph;
+  output(input(graph, {DType::UInt8, {2, 16}}, Shape{kStride, 1}) + 1);
+  alignas(16) std::array<std::uint8_t, 32> result{};
+  auto* const rows =
+      static_cast<std::byte*>(mmap(nullptr, kStride + 16, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  ASSERT_NE(rows, MAP_FAILED);
+  rows[kStride + 5] = std::byte{41};
+  Gpu gpu(kTinyGpu, {}, nullptr);
+  const runtime::Plan plan = gpu.compile(graph).main.plan();
+  gpu.run(plan, 0, plan.formulas.evaluate({}), {rows, result.data()}, {}, nullptr,
+          {{rows, 16}, {rows + kStride, 16}, std::as_bytes(std::span(result))});
+  EXPECT_EQ(result[16 + 5], 42);
+  munmap(rows, kStride + 16);
 }
 
 TEST(Map, GathersWholeRowsAtOnce) {
@@ -313,6 +333,13 @@ TEST(Attention, WritesHalvesItselfWithoutBankConflicts) {
   const GpuRecord record = expect_right_on_gpu(example, 0.01);
   ASSERT_EQ(record.launches.size(), 1);
   EXPECT_EQ(record.launches[0].bank_conflicts, 0);
+}
+
+TEST(Attention, KeepsMoreQueriesOfALongHead) {
+  Example example;
+  const auto heads = [&](std::int64_t length) { return halves(example, {length, 16}); };
+  output(attention(heads(520), heads(150), heads(150), std::nullopt, 0.25, true));
+  EXPECT_THAT(expect_right_on_gpu(example, 0.01).schedules, HasSubstr("kept=128"));
 }
 
 TEST(Attention, GivesZerosOrNanForAQueryThatSeesNothing) {
