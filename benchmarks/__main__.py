@@ -23,6 +23,7 @@ from benchmarks import (
     limits,
     memory,
     scaling,
+    start,
     steady,
     threads,
 )
@@ -35,6 +36,10 @@ from benchmarks.training import first_step, losses, steps
 SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "limits": limits.run,
     "first-call": first_call.run,
+    "start": start.run,
+    "chat": start.run_chat,
+    "detector": start.run_detector,
+    "calls": start.run_calls,
     "steady": steady.run,
     "batch": steady.run_large_batch,
     "further": steady.run_further,

@@ -15,14 +15,17 @@ from benchmarks.report import Row
 from benchmarks.runners import PEERS
 
 
-def measure_in(module: str, name: str, contestant: str) -> Row:
-    """Runs a module that ends in a call of `serve`, and returns its figures."""
+def measure_in(module: str, name: str, contestant: str, caches: str = "") -> Row:
+    """Runs a module that ends in a call of `serve`, and returns its figures.
+
+    Processes that are given the same folder of `caches` find what the earlier ones left.
+    """
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
     with tempfile.TemporaryDirectory(prefix="firesteel-bench-") as folder:
         inductor_cache = Path(folder, "inductor")
         empty_caches = {
-            "FIRESTEEL_CACHE_DIR": str(Path(folder, "firesteel")),
+            "FIRESTEEL_CACHE_DIR": str(Path(caches or folder, "firesteel")),
             "TORCHINDUCTOR_CACHE_DIR": str(inductor_cache),
             "TMPDIR": folder,  # Inductor keeps precompiled headers here, outside its cache.
         }

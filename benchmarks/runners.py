@@ -82,6 +82,15 @@ def compile_firesteel(
     return compiled
 
 
+def capture_firesteel(workload: Workload, **options: Any) -> Compiled:
+    """Through firesteel.compile. Loading it is part of the first call."""
+    start = time.perf_counter()
+    import firesteel
+
+    model = firesteel.compile(workload.model, fallback=False, **options)
+    return Compiled(model, workload.run(model), time.perf_counter() - start)
+
+
 @contextmanager
 def require_native_calls() -> Iterator[None]:
     """The block must run Firesteel's code, and compile no fallback."""

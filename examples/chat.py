@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, TextStreamer
 
+import firesteel
+
 # A model without a chat template, such as GPT-2, continues a transcript.
 TRANSCRIPT = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
@@ -74,9 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if settings.seed is not None:
         torch.manual_seed(settings.seed)
 
-    # These two lines are all that differs from generating in eager PyTorch.
-    options: Any = {"quantize": settings.quantize} if settings.quantize else {"freeze": True}
-    model.forward = torch.compile(model.forward, backend="firesteel", options=options, dynamic=True)
+    # This line is all that differs from generating in eager PyTorch.
+    model = firesteel.compile(model, freeze=True, quantize=settings.quantize, dynamic=True)
 
     print("The first reply waits for the compiler.", file=sys.stderr)
     messages: list[dict[str, str]] = []

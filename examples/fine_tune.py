@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import firesteel
+
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16's, which it starts with.
     codecs.BOM_UTF32_BE: "utf-32",
@@ -66,7 +68,7 @@ def train(model: Any, tokens: torch.Tensor, settings: argparse.Namespace) -> Non
 
     optimiser = torch.optim.AdamW(model.train().parameters(), lr=settings.rate)
     # These two lines are all that differs from training in eager PyTorch.
-    compiled_loss = torch.compile(loss_of, backend="firesteel")
+    compiled_loss = firesteel.compile(loss_of)
     compiled_step = torch.compile(optimiser.step, backend="firesteel")
 
     windows = tokens.unfold(0, settings.length + 1, 1)

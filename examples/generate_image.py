@@ -15,6 +15,8 @@ import diffusers
 import torch
 from pictures import check_output, read_picture
 
+import firesteel
+
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Makes a picture from a description.")
@@ -40,7 +42,7 @@ def compile_pipeline(pipeline: Any) -> None:
     text_encoders = [model for name, model in pipeline.components.items() if "text_encoder" in name]
     for model in (pipeline.unet, pipeline.vae.encoder, pipeline.vae.decoder, *text_encoders):
         if model is not None:
-            model.compile(backend="firesteel", options={"freeze": True})
+            model.forward = firesteel.compile(model.forward, freeze=True)
     sampler = pipeline.scheduler
     sampler.step = torch.compile(sampler.step, backend="firesteel", dynamic=True)
 

@@ -26,13 +26,9 @@ def main() -> None:
     image = torch.randn(1, 3, 224, 224)
 
     # `freeze` treats the weights as constants. With `fallback` off, nothing is left to PyTorch.
-    compiled = torch.compile(
-        model, backend="firesteel", options={"freeze": True, "fallback": False}
-    )
+    compiled = firesteel.compile(model, freeze=True, fallback=False, fullgraph=True)
 
     first_call = seconds(compiled, image)
-    spent = firesteel.statistics()
-    own = spent.compile_seconds + spent.prepare_seconds
 
     # Taking turns keeps the comparison fair on a busy machine.
     turns = [(seconds(model, image), seconds(compiled, image)) for _ in range(20)]
@@ -42,7 +38,7 @@ def main() -> None:
     error = float((compiled(image) - expected).norm() / expected.norm())
 
     print(f"ResNet-50, one 224 px image, {torch.get_num_threads()} threads")
-    print(f"  first call  {first_call:6.1f} s   ({own:.1f} s in Firesteel, the rest in PyTorch)")
+    print(f"  first call  {first_call:6.1f} s")
     print(f"  eager       {eager:6.1f} ms")
     print(f"  Firesteel   {ours:6.1f} ms  ({eager / ours:.2f}x)")
     print(f"  error       {error:9.1e}  (relative L2, against eager)")

@@ -14,6 +14,8 @@ from pictures import check_output, read_picture
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForSemanticSegmentation
 
+import firesteel
+
 # Steps of this much around the colour wheel keep any few hues far apart.
 GOLDEN_TURN = 0.381966
 
@@ -42,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"cannot load {settings.model}: {error}")
 
     print("Compiling and running the model.", file=sys.stderr)
-    compiled = torch.compile(model, backend="firesteel", options={"freeze": True})
+    compiled = firesteel.compile(model, freeze=True)
     pixels = processor(images=photo, return_tensors="pt").pixel_values
     # The scores of every class at a camera's resolution would take gigabytes.
     [labels] = processor.post_process_semantic_segmentation(compiled(pixels), [pixels.shape[2:]])

@@ -14,6 +14,8 @@ import soxr
 import torch
 from transformers import AutoModelForCTC, AutoProcessor
 
+import firesteel
+
 # Attention's time grows with the square of the length, so a recording is cut into pieces. Each
 # hears a little of its neighbours, or words on the cuts would be lost.
 PIECE_SECONDS = 20
@@ -64,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     sound = read_sound(settings.sound, processor.feature_extractor.sampling_rate)
 
     print("The first piece waits for the compiler.", file=sys.stderr)
-    compiled = torch.compile(model, backend="firesteel", options={"freeze": True}, dynamic=True)
+    compiled = firesteel.compile(model, freeze=True, dynamic=True)
     print(transcribe(compiled, processor, sound))
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 
 import firesteel
-from benchmarks.runners import EAGER, LIVE, compile_firesteel, require_agreement
+from benchmarks.runners import EAGER, LIVE, capture_firesteel, compile_firesteel, require_agreement
 from benchmarks.timing import take_turns
 from benchmarks.workload import Builder, build, require_meaningful
 from benchmarks.zoo import sound_and_detection, text, vision
@@ -25,6 +25,7 @@ MODELS = {name: builder for group in GROUPS.values() for name, builder in group.
 
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 ROUNDS = 3
+SLOW_PATH = "runs its Python at each call"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", help="models or groups (default: all)")
     parser.add_argument("--freeze", action="store_true", help="treat the weights as constants")
     parser.add_argument("--dynamic", action="store_true", help="compile for dynamic sizes")
+    parser.add_argument("--capture", action="store_true", help="go through firesteel.compile")
     parser.add_argument("--time", choices=CLOCKS, help="also time eager and Firesteel")
     parser.add_argument("--verbose", action="store_true", help="print the traceback of a failure")
     arguments = parser.parse_args()
@@ -53,7 +55,8 @@ def check(name: str, arguments: argparse.Namespace) -> str:
     require_meaningful(expected)
 
     before = firesteel.statistics()
-    compiled = compile_firesteel(workload, freeze=arguments.freeze, dynamic=arguments.dynamic)
+    door = capture_firesteel if arguments.capture else compile_firesteel
+    compiled = door(workload, freeze=arguments.freeze, dynamic=arguments.dynamic)
     after = firesteel.statistics()
     error = max(
         require_agreement("the first call", compiled.outputs, expected),
@@ -64,6 +67,8 @@ def check(name: str, arguments: argparse.Namespace) -> str:
         f"first call {compiled.first_call_seconds:5.1f} s  "
         f"our compiling {after.compile_seconds - before.compile_seconds:5.2f} s"
     )
+    if firesteel.statistics().fallbacks != before.fallbacks:
+        line += f"  {SLOW_PATH}"
     if arguments.time:
         calls = {EAGER: partial(workload.run), LIVE: partial(workload.run, compiled.model)}
         eager, ours = take_turns(calls, ROUNDS, CLOCKS[arguments.time]).values()
@@ -74,10 +79,12 @@ def check(name: str, arguments: argparse.Namespace) -> str:
 def main() -> None:
     arguments = parse_arguments()
     names = [name for chosen in arguments.names or GROUPS for name in GROUPS.get(chosen, [chosen])]
-    failed = []
+    failed, slow_count = [], 0
     for name in names:
         try:
-            print(f"{name:13} ok  {check(name, arguments)}", flush=True)
+            line = check(name, arguments)
+            slow_count += SLOW_PATH in line
+            print(f"{name:13} ok  {line}", flush=True)
         except Exception as error:
             failed.append(name)
             cause = str(error).strip().split("\n\n")[0]
@@ -85,6 +92,8 @@ def main() -> None:
             if arguments.verbose:
                 traceback.print_exc()
     print(f"\n{len(names) - len(failed)} of {len(names)} agree with eager, with fallback off.")
+    if arguments.capture:
+        print(f"{len(names) - len(failed) - slow_count} take the quick path.")
     if failed:
         sys.exit(f"Failed: {' '.join(failed)}")
 

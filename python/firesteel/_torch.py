@@ -145,6 +145,7 @@ _VARIABLES = {
     "compiled_autograd_is_configured": "torch._dynamo.config:compiled_autograd",
     "compiled_autograd_is_enabled": "torch._dynamo.compiled_autograd:compiled_autograd_enabled",
     "compiled_autograd_is_running": "torch._dynamo.compiled_autograd:in_compiled_autograd_region",
+    "dynamo_stance": "torch._dynamo.eval_frame:_stance",
     "forward_mode_level": "torch.autograd.forward_ad:_current_level",
     "profiler_is_on": "torch.autograd.profiler:_is_profiler_enabled",
 }
@@ -278,6 +279,12 @@ def hidden_from_dynamo(function: _Function) -> _Function:
 
 def is_in_compiled_autograd() -> bool:
     return "torch._dynamo" in sys.modules and bool(_this.compiled_autograd_is_running.get())
+
+
+def stance() -> str:
+    """What torch.compiler.set_stance has set."""
+    is_loaded = "torch._dynamo.eval_frame" in sys.modules
+    return str(_this.dynamo_stance.get().stance) if is_loaded else "default"
 
 
 def axes_marked_dynamic(tensor: torch.Tensor) -> set[int]:

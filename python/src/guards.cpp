@@ -20,6 +20,22 @@ bool entry_at(PyObject* dict, Py_ssize_t position, PyObject*& key, PyObject*& va
   return PyDict_Next(dict, &position, &key, &value) != 0;
 }
 
+// No two states of any dicts have the same one. 0 where Python does not keep it.
+std::uint64_t version_of([[maybe_unused]] PyObject* dict) {
+#if PY_VERSION_HEX < 0x030C0000
+  return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
+#else
+  return 0;
+#endif
+}
+
+constexpr int kLineBytes = 64;
+// Enough to keep the memory system busy. A processor drops the prefetches that it has no room for.
+constexpr std::size_t kLinesAhead = 24;
+// An object has its type and its dict within this distance of its address.
+constexpr int kHeaderBytes = 32;
+constexpr int kDictBytes = 24;
+
 }  // namespace
 
 bool is_same_constant(nb::handle a, nb::handle b) {
@@ -47,6 +63,7 @@ struct Guards::Run {
   std::vector<nb::object> registers;
   std::vector<std::pair<int, std::int64_t>> sizes;  // Each of `sizes_`, with the value found.
   std::vector<std::int64_t> symbols;
+  std::size_t lines_touched = 0;
 };
 
 Guards::Guards(int root_count, std::vector<nb::object> pinned, int symbol_count)
@@ -59,6 +76,7 @@ void Guards::add_step(Look look, int source, nb::object operand, const nb::list&
                     .source = source,
                     .first_entry = static_cast<std::int32_t>(entries_.size()),
                     .entry_count = static_cast<std::int32_t>(entries.size()),
+                    .varying_count = 0,
                     .look = look});
   for (const nb::handle entry : entries) {
     const auto expect = nb::cast<Expect>(entry[1]);
@@ -69,6 +87,9 @@ void Guards::add_step(Look look, int source, nb::object operand, const nb::list&
       sizes_.push_back(nb::cast<Size>(entry[2]));
     }
     entries_.push_back({.key = entry[0], .payload = entry[2], .index = index, .expect = expect});
+    if (expect != Expect::Constant && expect != Expect::Anything) {
+      steps_.back().varying_count = static_cast<int>(entries_.size()) - steps_.back().first_entry;
+    }
   }
 }
 
@@ -109,6 +130,13 @@ nb::object Guards::match(const nb::tuple& roots) {
   return found;
 }
 
+void Guards::touch(const void* address, int offset, Run& run) {
+  const std::size_t line = run.lines_touched++;
+  if (line + kLinesAhead < footprint_.size()) __builtin_prefetch(footprint_[line + kLinesAhead]);
+  if (line == footprint_.size()) footprint_.emplace_back();
+  footprint_[line] = static_cast<const char*>(address) + offset;
+}
+
 bool Guards::holds(Run& run) {
   const auto fail = [&](int changed) {
     changed_register_ = changed;
@@ -139,9 +167,10 @@ bool Guards::holds(Run& run) {
 
 bool Guards::take(Step& step, Run& run) {
   PyObject* const object = run.registers[step.source].ptr();
+  if (step.look == Look::Attributes) touch(object, -kHeaderBytes, run);
   switch (step.look) {
-    case Look::Names: return take_names(step, object, run);
-    case Look::Items: return take_items(step, object, run);
+    case Look::Names:
+    case Look::Items: return take_dict(step, object, run);
     case Look::Elements: return take_elements(step, object, run);
     case Look::Attributes:
     case Look::Result: break;
@@ -155,8 +184,24 @@ bool Guards::take(Step& step, Run& run) {
     PyErr_Clear();
     return false;
   }
-  return wants_dict ? take_names(step, found.ptr(), run)
+  return wants_dict ? take_dict(step, found.ptr(), run)
                     : accept(entries_[step.first_entry], found.ptr(), run);
+}
+
+bool Guards::take_dict(Step& step, PyObject* dict, Run& run) {
+  if (step.look != Look::Items) touch(dict, kDictBytes, run);
+  const std::uint64_t version = version_of(dict);
+  if (version != 0 && version == step.version) {
+    const auto varying = std::span(entries_).subspan(step.first_entry, step.varying_count);
+    return std::ranges::all_of(varying, [&](const Entry& entry) {
+      return entry.expect == Expect::Constant || accept(entry, entry.found, run);
+    });
+  }
+  step.version = 0;
+  const bool holds =
+      step.look == Look::Items ? take_items(step, dict, run) : take_names(step, dict, run);
+  if (holds) step.version = version;
+  return holds;
 }
 
 // Keys mostly lie where they lay at the last call, so nothing has to be hashed.
@@ -171,11 +216,12 @@ bool Guards::take_names(Step& step, PyObject* dict, Run& run) {
   const Py_ssize_t size = PyDict_Size(dict);
   const bool has_same_keys = size == step.size && (size == 0 || has_same_end());
   if (!has_same_keys && !find_names(step, dict)) return false;
-  for (const Entry& entry : std::span(entries_).subspan(step.first_entry, step.entry_count)) {
+  for (Entry& entry : std::span(entries_).subspan(step.first_entry, step.entry_count)) {
     if (!entry_at(dict, entry.position, key, value) || key != entry.key.ptr()) {
       if (!find_names(step, dict)) return false;
       entry_at(dict, entry.position, key, value);
     }
+    entry.found = value;
     if (!accept(entry, value, run)) return false;
   }
   return true;
@@ -205,19 +251,20 @@ bool Guards::find_names(Step& step, PyObject* dict) {
   return true;
 }
 
-bool Guards::take_items(const Step& step, PyObject* dict, Run& run) const {
+bool Guards::take_items(const Step& step, PyObject* dict, Run& run) {
   if (PyDict_Size(dict) != step.entry_count) return false;
   Py_ssize_t position = 0;
   PyObject* key = nullptr;
   PyObject* value = nullptr;
-  for (const Entry& entry : std::span(entries_).subspan(step.first_entry, step.entry_count)) {
+  for (Entry& entry : std::span(entries_).subspan(step.first_entry, step.entry_count)) {
     if (PyDict_Next(dict, &position, &key, &value) == 0) return false;
+    entry.found = value;
     if (!is_same_constant(key, entry.key) || !accept(entry, value, run)) return false;
   }
   return true;
 }
 
-bool Guards::take_elements(const Step& step, PyObject* sequence, Run& run) const {
+bool Guards::take_elements(const Step& step, PyObject* sequence, Run& run) {
   const bool is_list = PyList_Check(sequence);
   if ((is_list ? PyList_Size(sequence) : PyTuple_Size(sequence)) != step.entry_count) return false;
   for (int i = 0; i < step.entry_count; ++i) {
@@ -227,13 +274,16 @@ bool Guards::take_elements(const Step& step, PyObject* sequence, Run& run) const
   return true;
 }
 
-bool Guards::accept(const Entry& entry, PyObject* found, Run& run) const {
+bool Guards::accept(const Entry& entry, PyObject* found, Run& run) {
   switch (entry.expect) {
     case Expect::Constant:
       return found == entry.payload.ptr() || is_same_constant(found, entry.payload);
-    case Expect::EmptyDict: return has_type(found, entry.payload) && PyDict_Size(found) == 0;
+    case Expect::EmptyDict:
+      touch(found, 0, run);
+      return has_type(found, entry.payload) && PyDict_Size(found) == 0;
     case Expect::Same: return found == run.registers[entry.index].ptr();
     case Expect::Load:
+      touch(found, 0, run);
       run.registers[entry.index] = nb::borrow(found);
       return has_type(found, entry.payload);
     case Expect::Anything: return true;
@@ -245,9 +295,13 @@ bool Guards::accept(const Entry& entry, PyObject* found, Run& run) const {
   return true;
 }
 
-bool Guards::fits(const TensorStep& step, Run& run) const {
+bool Guards::fits(const TensorStep& step, Run& run) {
   const std::optional<runtime::TensorView> view = try_view_of(run.registers[step.source]);
   if (!view || view->dtype != step.dtype || std::ssize(view->shape) != step.rank) return false;
+  touch(run.registers[step.source].ptr(), 0, run);
+  for (int offset = -kLineBytes; offset <= 2 * kLineBytes; offset += kLineBytes) {
+    touch(view->shape.data(), offset, run);
+  }
   const auto agrees = [&](int position, std::int64_t found) {
     const std::int64_t extent = extents_[step.first_extent + position];
     if (extent < 0) run.sizes.emplace_back(static_cast<int>(~extent), found);

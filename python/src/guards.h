@@ -54,12 +54,14 @@ class Guards {
   struct Entry {
     nb::object key;
     nb::object payload;
+    PyObject* found = nullptr;  // Valid while the dict keeps its step's version.
     std::int32_t position = 0;  // Where the key lay when it was last seen.
     std::int32_t index : 24;
     Expect expect : 8;
   };
   struct Step {
     nb::object operand;
+    std::uint64_t version = 0;  // Of the dict, when it last passed.
     // A dict that has gained or lost a key has another size, or another last key.
     nb::object last_key;
     std::int32_t last_position = 0;
@@ -67,6 +69,7 @@ class Guards {
     std::int32_t source;
     std::int32_t first_entry;
     std::int32_t entry_count;
+    std::int32_t varying_count;  // Up to the last entry that can fail while the dict is unchanged.
     Look look;
   };
   struct TensorStep {
@@ -77,14 +80,17 @@ class Guards {
   };
   struct Run;
 
+  // Notes that the walk reads there, and fetches what the last one read some time later.
+  void touch(const void* address, int offset, Run& run);
   bool holds(Run& run);
   bool take(Step& step, Run& run);
+  bool take_dict(Step& step, PyObject* dict, Run& run);
   bool take_names(Step& step, PyObject* dict, Run& run);
   bool find_names(Step& step, PyObject* dict);
-  bool take_items(const Step& step, PyObject* dict, Run& run) const;
-  bool take_elements(const Step& step, PyObject* sequence, Run& run) const;
-  bool accept(const Entry& entry, PyObject* found, Run& run) const;
-  bool fits(const TensorStep& step, Run& run) const;
+  bool take_items(const Step& step, PyObject* dict, Run& run);
+  bool take_elements(const Step& step, PyObject* sequence, Run& run);
+  bool accept(const Entry& entry, PyObject* found, Run& run);
+  bool fits(const TensorStep& step, Run& run);
   bool are_distinct(const Run& run) const;
   // An extent is a constant, or below zero the complement of a position in `sizes_`.
   std::int64_t add_extent(const Size& size);
@@ -100,6 +106,9 @@ class Guards {
   std::vector<Size> conditions_;
   std::vector<int> distinct_;
   std::vector<int> collected_;
+  // What the last match has read. A model's call drives it all out of the caches, and a walk
+  // would then wait for memory at each object.
+  std::vector<const void*> footprint_;
   int changed_register_ = -1;
 };
 

@@ -46,6 +46,16 @@ nb::handle version_name() {
   return name;
 }
 
+// A model has hundreds of inputs, and its last call has driven their ports out of the caches.
+void prefetch_ports(std::span<const Port> coming) {
+  constexpr std::size_t kAhead = 6;
+  if (coming.size() <= 2 * kAhead) return;
+  __builtin_prefetch(&coming[2 * kAhead].shape);
+  __builtin_prefetch(&coming[2 * kAhead].strides);
+  __builtin_prefetch(coming[kAhead].shape.data());
+  __builtin_prefetch(coming[kAhead].strides.data());
+}
+
 // Tensors made under inference_mode have no version, and saying so costs PyTorch an exception.
 class VersionReader {
  public:
@@ -139,7 +149,9 @@ class NativeCall {
     const std::span<void*> addresses = call.inputs();
     int position = 0;
     for (const nb::handle input : inputs) {
-      const Port& port = executable_->signature().inputs[position];
+      const std::span<const Port> ports = executable_->signature().inputs;
+      prefetch_ports(ports.subspan(position));
+      const Port& port = ports[position];
       TensorView view = view_of(input);
       const Fit fit = fit_of(view, port, values);
       if (fit == Fit::OtherStrides && may_be_copied(position)) {

@@ -59,8 +59,9 @@ class Capture:
         self._saved: list[torch.Tensor] = []
 
     def run(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Success | Failure | None:
-        """What the Python raises, this raises. None says that the call has been undone, after a trial
-        or because it has to be captured with fixed sizes.
+        """What the Python raises, this raises.
+
+        None says that the call has been undone, after a trial or because it needs fixed sizes.
         """
         before = surroundings.current_settings()
         arguments = [*args], {**kwargs}

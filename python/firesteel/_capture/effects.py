@@ -72,13 +72,16 @@ def _is_cell(facet: Facet) -> bool:
 
 def require_repeatable(changed: list[Facet]) -> None:
     for facet in changed:
-        owner = facet.owner
-        if facet.look is Look.Result:
-            is_repeatable = _is_derived(facet) or _is_cell(facet)
-        else:  # Python has to know when a class changes.
-            is_repeatable = facet.look is not Look.Names or "__name__" in facet.holder
-        if not is_repeatable:
-            raise ObstacleError(f"it changes {describe_place(owner)}")
+        if facet.look is Look.Result and not (_is_derived(facet) or _is_cell(facet)):
+            raise ObstacleError(f"it changes {describe_place(facet.owner)}")
+
+
+def _assign(holder: dict[str, Any], kind: type | None, name: str, value: Any) -> None:
+    """MISSING deletes the name."""
+    if kind is None:
+        holder.pop(name) if value is MISSING else holder.update({name: value})
+    else:
+        type.__delattr__(kind, name) if value is MISSING else type.__setattr__(kind, name, value)
 
 
 def describe_place(node: Node) -> str:
@@ -97,10 +100,7 @@ def undo(changed: list[Facet], state: State) -> None:
             facet.owner.value.cell_contents = before[0]
         elif facet.look is not Look.Result:
             for key in _changed_keys(facet):
-                if key in before:
-                    holder[key] = before[key]
-                else:
-                    del holder[key]
+                _assign(holder, facet.of_class, key, before.get(key, MISSING))
     for holder, key, number in state.swapped:
         holder[key] = number
 
@@ -134,9 +134,9 @@ def remove_stand_ins(changed: list[Facet], state: State, result: Any) -> Any:
         if _is_cell(facet):
             facet.owner.value.cell_contents = cleaned(objects.cell_contents(facet.owner.value))
         elif facet.look is Look.Names:
-            facet.holder.update(
-                {k: cleaned(facet.holder[k]) for k in _changed_keys(facet) if k in facet.holder}
-            )
+            for key in _changed_keys(facet):
+                if key in facet.holder:
+                    _assign(facet.holder, facet.of_class, key, cleaned(facet.holder[key]))
         else:
             clean_inside(facet.holder)
     for holder, _, _ in state.swapped:
@@ -207,9 +207,8 @@ class Rebuilder:
             if facet.look is Look.Attributes:
                 target = self._call(objects.own_dict, target)
             for key in _changed_keys(facet):
-                place = f"{target}[{self._constant(key)}]"
-                value = self._code(holder[key]) if key in holder else None
-                self._lines.append(f"{place} = {value}" if value else f"del {place}")
+                place = target, self._constant(facet.of_class), self._constant(key)
+                self._call(_assign, *place, self._code(holder.get(key, MISSING)))
 
     def _code(self, value: Any) -> str:
         kind = type(value)
@@ -227,8 +226,10 @@ class Rebuilder:
                 self._collected.append(node)
             return f"found[{self._positions[node]}]"
         if id(value) not in self._names:
-            self._names[id(value)] = self._make(value, kind)
-            self._fill(value, self._names[id(value)])
+            made = self._make(value, kind)
+            # Through a cycle, making its parts may have made it already.
+            if self._names.setdefault(id(value), made) is made:
+                self._fill(value, made)
         return self._names[id(value)]
 
     def _make(self, value: Any, kind: Any) -> str:
@@ -242,6 +243,13 @@ class Rebuilder:
             return self._call(_new_tuple, self._constant(kind), self._list(tuple.__iter__(value)))
         if _is_definition(value):
             return self._constant(value)
+        if kind is types.CellType:
+            return self._call(kind)
+        if kind is types.FunctionType:
+            fixed = map(self._constant, (value.__code__, value.__globals__, value.__name__))
+            return self._call(
+                kind, *fixed, *map(self._code, (value.__defaults__, value.__closure__))
+            )
         if kind is slice:
             return self._call(slice, *map(self._code, (value.start, value.stop, value.step)))
         if kind is types.MethodType:
@@ -257,7 +265,12 @@ class Rebuilder:
     def _fill(self, value: Any, name: str) -> None:
         if _is_definition(value) or isinstance(value, types.MethodType):
             return
-        if isinstance(value, dict):
+        if isinstance(value, types.CellType) and objects.cell_contents(value) is not MISSING:
+            self._lines.append(f"{name}.cell_contents = {self._code(value.cell_contents)}")
+        elif isinstance(value, types.FunctionType):
+            for field in ("__kwdefaults__", "__qualname__", "__module__", "__doc__"):
+                self._lines.append(f"{name}.{field} = {self._code(getattr(value, field))}")
+        elif isinstance(value, dict):
             self._call(_put, name, self._pairs(_dict_base(value).items(value)))
         elif isinstance(value, list):
             self._call(list.extend, name, self._list(list.__iter__(value)))

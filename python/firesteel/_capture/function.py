@@ -60,7 +60,7 @@ class Function:
     def __init__(self, name: str, policy: Policy, is_part: bool = False) -> None:
         self._name, self._policy, self._is_part = name, policy, is_part
         self._versions: tuple[Version, ...] = ()  # The oldest first.
-        self._latest: Version | None = None
+        self._recent: tuple[Version, ...] = ()  # The same, the last one used first.
         self._history = SizeHistory()
         self._credit = MOST_VERSIONS * _CALLS_PER_CAPTURE
         self._outdated = 0
@@ -77,13 +77,16 @@ class Function:
         if (capture := getattr(_this_thread, "capture", None)) is not None:
             capture.enter(target)
             return target(*args, **kwargs)
+        if _torch.stance() == "force_eager":
+            return target(*args, **kwargs)
         if observer := surroundings.observer():
             self._say_nothing_compiled(observer)
             return target(*args, **kwargs)
 
         roots = args, kwargs, (target, surroundings.current_settings())
         refuted: list[Version] = []
-        for version in self._candidates():
+        # A checkpoint has to get the same version when it runs the call again.
+        for version in self._versions if surroundings.has_saved_tensor_hooks() else self._recent:
             found = version.match(roots)
             if found is not None:
                 try:
@@ -91,17 +94,12 @@ class Function:
                 except OtherValueError:
                     refuted.append(version)
                     continue
-                self._latest, self._outdated = version, self._outdated and self._outdated - 1
+                if self._recent[:1] != (version,):
+                    self._set_versions(self._versions, version)
+                self._outdated = self._outdated and self._outdated - 1
                 self._credit += self._credit < MOST_VERSIONS * _CALLS_PER_CAPTURE
                 return result
         return self._miss(target, roots, refuted)
-
-    def _candidates(self) -> Any:
-        # A checkpoint has to get the same version when it runs the call again.
-        latest = None if surroundings.has_saved_tensor_hooks() else self._latest
-        if latest is not None:
-            yield latest
-        yield from (version for version in self._versions if version is not latest)
 
     def _run(self, version: Version, found: Any, target: Target, args: Any, kwargs: Any) -> Any:
         try:
@@ -129,8 +127,7 @@ class Function:
                 self._add(version)
                 return self(target, args, kwargs)
         if len(refuted) >= _MOST_BRANCHES or sum(v.program.reads_numbers for v in refuted) > 1:
-            self._versions = tuple(v for v in self._versions if v not in refuted)
-            self._latest = None
+            self._set_versions(tuple(v for v in self._versions if v not in refuted), None)
             self._give_up(Obstacle("the values that it reads from tensors keep changing"), target)
         elif self._calls_to_wait == 0 and self._credit < _CALLS_PER_CAPTURE:
             self._credit = _CALLS_PER_CAPTURE
@@ -149,7 +146,9 @@ class Function:
     def _capture(self, target: Target, roots: Any) -> Any:
         args, kwargs, _ = roots
         policy = self._policy
-        if self._latest is not None:
+        if _torch.stance() == "fail_on_recompile":
+            raise RuntimeError(f"{self._name} has to be captured, for a change in {self._change()}")
+        if self._recent:
             self._log(f"is captured again, for a change in {self._change()}")
         self._credit -= _CALLS_PER_CAPTURE
         # The option `check` replays a tape in eager, which needs plain sizes.
@@ -199,12 +198,16 @@ class Function:
             _this_thread.capture = None
 
     def _add(self, version: Version) -> None:
-        self._versions = (*self._versions[1 - MOST_VERSIONS :], version)
-        self._latest = version
+        kept = self._recent[: MOST_VERSIONS - 1]
+        self._set_versions((*(v for v in self._versions if v in kept), version), version)
         self._siblings.add(version)
 
+    def _set_versions(self, versions: tuple[Version, ...], latest: Version | None) -> None:
+        recent = dict.fromkeys((latest, *self._recent))
+        self._versions, self._recent = versions, tuple(v for v in recent if v and v in versions)
+
     def _change(self) -> str:
-        version = self._latest
+        version = next(iter(self._recent), None)
         if version is None or version.guards.changed_register < 0:
             return "sizes, values or settings"
         return ".".join(map(str, version.paths[version.guards.changed_register]))
@@ -220,9 +223,7 @@ class Function:
                 part = self._policy.part_for(module)
                 part._obstacle, part._calls_to_wait = obstacle, self._calls_to_wait
         later = "its submodules one by one" if self._descends else "it through torch.compile"
-        self._say_nothing_compiled(
-            f"{self._cause()}. While that lasts, later calls compile {later}"
-        )
+        self._say_nothing_compiled(f"{self._cause()}. If that recurs, later calls compile {later}")
 
     def _give_up(
         self, obstacle: Obstacle, target: Target, reaches_modules: bool | None = None

@@ -179,7 +179,8 @@ class Functions(TorchFunctionMode):
         result = self._operators.call_function(function, args, kwargs)
         if self._operators.call_count == before and result is not NotImplemented:
             returns_argument = any(result is tensor for tensor in given) and name[-1] != "_"
-            if not returns_argument and name not in ("__pos__", "__setitem__"):
+            is_plain_python = not given and isinstance(function, types.FunctionType)
+            if not (returns_argument or is_plain_python or name == "__setitem__"):
                 self._session.obstruct(ObstacleError(f"it calls {name}", suits_dynamo=True))
         return result
 

@@ -77,6 +77,8 @@ class _Writer:
         if facet.look is Look.Items:
             keys = facet.before
         entries = [self._entry(facet, key) for key in keys]
+        if facet.look in (Look.Names, Look.Attributes):  # Those of an unchanged dict are skipped.
+            entries.sort(key=lambda entry: entry[1] is Expect.Constant)
         operand = facet.holder if facet.look is Look.Result else facet.names
         self._guards.add_step(facet.look, source, operand, entries)
 

@@ -75,10 +75,13 @@ def is_platform(package: str) -> bool:
     return package in ("torch", "numpy") or package in sys.stdlib_module_names
 
 
+def is_platform_code(namespace: dict[str, Any]) -> bool:
+    return is_platform(str(namespace.get("__name__")).partition(".")[0])
+
+
 def is_installed(namespace: dict[str, Any]) -> bool:
     """Whether a module's globals belong to a library, and not to the user's own files."""
-    package = str(namespace.get("__name__")).partition(".")[0]
-    return is_platform(package) or "-packages/" in str(namespace.get("__file__"))
+    return is_platform_code(namespace) or "-packages/" in str(namespace.get("__file__"))
 
 
 @_once_per_type

@@ -63,6 +63,8 @@ class Facet:
     """The keys that code may have asked for, or None for all."""
     children: dict[Any, Any] = field(default_factory=dict)
     """For each key that was followed, a Node, a constant or a symbolic integer."""
+    of_class: type | None = None
+    """The class whose dict the holder is. Python must be told when that changes."""
 
 
 class State:
@@ -293,6 +295,11 @@ class State:
 
     def _look_into_function(self, node: Node) -> None:
         function = node.value
+        if node.is_pinned and objects.is_platform_code(function.__globals__):
+            # Programs replace such a function, but do not edit it.
+            for cell in function.__closure__ or ():
+                self._pin(cell)
+            return
         if node.is_pinned:
             self._add_field(node, operator.attrgetter("__code__"))
         else:
@@ -317,7 +324,8 @@ class State:
             [members] = gc.get_referents(vars(kind))
             holder = Node(members, (kind.__module__, kind.__qualname__), is_pinned=True)
             self.nodes[id(members)] = holder
-            self._add_named(Facet(holder, Look.Names, members, dict(members), self.names))
+            facet = Facet(holder, Look.Names, members, dict(members), self.names, of_class=kind)
+            self._add_named(facet)
 
     def _visit_memo(self, node: Node) -> None:
         memo = node.value

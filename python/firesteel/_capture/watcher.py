@@ -174,7 +174,7 @@ class Watcher:
                 state.reach_module(module, code.co_names)
         if "modules" in code.co_names and "sys" in code.co_names:
             self._require_library(frame, "reads sys.modules")
-        self.tests_for_int |= _tests_for_int(code) and not _is_platform_code(frame)
+        self.tests_for_int |= _tests_for_int(code) and not objects.is_platform_code(frame.f_globals)
         if code is _MODULE_CALL:
             self._on_return[id(code)] = lambda _: self.modules.__delitem__(-1)
             return lambda frame: self.modules.append(frame.f_locals["self"])
@@ -286,10 +286,6 @@ def _tests_for_int(code: types.CodeType) -> bool:
         for name in ("type", "int")
     ]
     return not lines[0].isdisjoint(lines[1])
-
-
-def _is_platform_code(frame: types.FrameType) -> bool:
-    return objects.is_platform(str(frame.f_globals.get("__name__")).partition(".")[0])
 
 
 def _names_among(values: Iterable[object]) -> list[str]:

@@ -123,6 +123,7 @@ class Literal:
     result: Slot
 
 
+_NESTS = (tuple, list, dict)
 Step = Call | HostCall | Literal
 
 
@@ -164,13 +165,15 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list):
-        for item in value:
-            yield from leaves(item)
-    elif isinstance(value, dict):
-        yield from leaves(list(value.values()))
-    else:
-        yield value
+    if not isinstance(value, _NESTS):
+        return iter((value,))
+    found: list[Any] = []
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, _NESTS):
+            found += leaves(item)
+        else:
+            found.append(item)
+    return iter(found)
 
 
 def slots_in(value: Any) -> list[Slot]:

@@ -47,6 +47,34 @@ def test_new_objects_are_made_anew_and_old_ones_are_themselves():
         earlier = result.notes["a"]
 
 
+def test_a_new_closure_is_made_anew():
+    def function(x):
+        y = x.sin()
+
+        def later(n=2):
+            return y if n == 0 else later(n - 1) * 2
+
+        return later
+
+    compiled, inputs = compile_whole(function), torch.randn(2, 3)
+    closures = [compiled(x.clone()) for x in inputs]
+    assert_close(torch.stack([closure() for closure in closures]), inputs.sin() * 4)
+
+
+def test_a_hook_that_the_first_call_installs():
+    layer, handles = nn.Tanh(), []
+
+    def function(x):
+        if not handles:
+            handles.append(layer.register_forward_hook(lambda _, args, y: y * len(handles) * 2))
+        return layer(x)
+
+    compiled, x = compile_whole(function), torch.randn(3)
+    assert_close([compiled(x) for _ in range(3)], [x.tanh() * 2] * 3)
+    handles[0].remove()
+    assert_close(compiled(x), x.tanh())
+
+
 def test_changes_to_arguments_are_repeated():
     def step(x, cache):
         cache["old"] = cache.pop("new")
