@@ -33,17 +33,25 @@ void CpuModule::add(vector_ir::Function function) {
 
 Launch CpuModule::emit(const loop::Kernel& kernel, const loop::Program& program,
                        const Schedule& schedule, const std::string& name, bool runs_once) {
-  const Problem problem{kernel, program, target_};
-  // Under a profiler each kernel has subroutines of its own, so that their time is in its name.
-  GeneratedKernel made =
-      is_profiled() ? cpu::emit(problem, schedule, text("{}{}_", prefix_, name), "main", runs_once)
-                    : cpu::emit(problem, schedule, prefix_, name, runs_once);
-  // A map mostly waits for memory, so optimising one for a single run does not pay.
-  made.function.is_cold = runs_once && std::holds_alternative<loop::Nest>(kernel.form) &&
-                          kernel.passes[0].loops.empty();
-  Launch launch{made.function.name, made.workload.tasks, made.workload.work, made.scratch_bytes};
-  add(std::move(made.function));
-  for (vector_ir::Function& subroutine : made.subroutines) add(std::move(subroutine));
+  const auto emit_anew = [&] {
+    const Problem problem{kernel, program, target_};
+    GeneratedKernel made =
+        is_profiled()
+            ? cpu::emit(problem, schedule, text("{}{}_", prefix_, name), "main", runs_once)
+            : cpu::emit(problem, schedule, prefix_, name, runs_once);
+    // A map mostly waits for memory, so optimising one for a single run does not pay.
+    made.function.is_cold = runs_once && std::holds_alternative<loop::Nest>(kernel.form) &&
+                            kernel.passes[0].loops.empty();
+    for (vector_ir::Function& subroutine : made.subroutines) add(std::move(subroutine));
+    Launch launch{made.function.name, made.workload.tasks, made.workload.work, made.scratch_bytes};
+    return SharedKernels::Emitted{std::move(made.function), std::move(launch)};
+  };
+  // Under a profiler a kernel shares no code, not even subroutines, so its time is in its name.
+  auto [function, launch] =
+      is_profiled() || runs_once
+          ? emit_anew()
+          : shared_.find_or_emit(kernel, program, schedule, prefix_ + name, emit_anew);
+  add(std::move(function));
   return launch;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "backends/cpu/shared_kernels.h"
 #include "backends/target/target.h"
 #include "backends/vector_ir/function.h"
 
@@ -37,6 +38,7 @@ class CpuModule final : public Module {
   std::string prefix_;
   std::vector<vector_ir::Function> functions_;
   std::unordered_map<std::string, std::size_t> positions_;
+  SharedKernels shared_;
 };
 
 }  // namespace firesteel::cpu

@@ -357,6 +357,11 @@ class Translator {
         return operate_on_tiles("llvm.x86." + name, arguments);
       }
     }
+    // A kernel that hands on its table of buffers calls another kernel, for the same tasks.
+    if (!source_.is_subroutine && arguments.size() == 4 && arguments[0]->getType()->isPointerTy() &&
+        arguments[0] == function_->getArg(0)) {
+      arguments.insert(arguments.begin() + 2, {function_->getArg(2), function_->getArg(3)});
+    }
     std::vector<llvm::Type*> types(arguments.size());
     std::ranges::transform(arguments, types.begin(), &Value::getType);
     llvm::FunctionType* const type =

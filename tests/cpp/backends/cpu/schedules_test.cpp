@@ -52,6 +52,47 @@ TEST(Product, SumsAlongTheTapsForAGradientOfWeights) {
   }
 }
 
+TEST(Packing, TransposesRaggedBlocksOfEachWidthThroughOneSubroutine) {
+  Example example;
+  for (const DType dtype :
+       {DType::Bool, DType::Int8, DType::BFloat16, DType::Float32, DType::Float64}) {
+    const Value weight = example.input({dtype, {81, 70}}, {.frozen = true});
+    output(materialize(transpose(weight, 0, 1)));
+  }
+  const Value weight = example.floats({17, 33}, {.frozen = true});
+  output(materialize(transpose(weight, 0, 1)));
+  const std::string code = generate_graph(example.graph, {}).code->print();
+  const std::size_t definition = code.find("\ntranspose_float32");
+  EXPECT_NE(definition, std::string::npos);
+  EXPECT_EQ(code.rfind("\ntranspose_float32"), definition);
+  expect_right(example);
+}
+
+TEST(Layers, WithSymbolsOfTheirOwnShareTheirCode) {
+  const auto layers = [](int count) {
+    Example example(2);
+    const Size rows = example.parameter({5, 18}, 1, 16);
+    for (int layer = 0; layer < count; ++layer) {
+      // The last may be empty, which the others' code need not allow for.
+      const bool is_last = layer == count - 1;
+      const Size length =
+          example.parameter({is_last ? 0 : 3 + layer, 70 - layer}, is_last ? 0 : 1, 32);
+      output(tanh(matmul(example.floats({rows, length}), example.floats({length, 20}))));
+      output(sum(exp(example.floats({rows, length})), {1}));
+    }
+    return example;
+  };
+  const auto loops_in = [](const Example& example) {
+    const std::string code = generate_graph(example.graph, {}).code->print();
+    int count = 0;
+    for (std::size_t at = 0; (at = code.find("= For ", at + 1)) != std::string::npos;) ++count;
+    return count;
+  };
+  EXPECT_GT(loops_in(layers(2)), loops_in(layers(1)));
+  EXPECT_EQ(loops_in(layers(20)), loops_in(layers(2)));
+  expect_right(layers(4));
+}
+
 TEST(Product, IsTurnedRoundForATransposedOutput) {
   Example example;
   output(transpose(matmul(example.floats({2, 9, 30}), example.floats({30, 70})), 1, 2));
