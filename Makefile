@@ -49,6 +49,7 @@ test-python: build
 	$(pytest) $(ARGS)
 
 sweep: build ## Run the tests with ten times the random cases, every operator and the long ones
+	@$(python) -m pip install --quiet --requirement requirements-sweep.txt
 	FIRESTEEL_TEST_SCALE=10 ctest --preset dev --parallel $(JOBS) --timeout 7200
 	FIRESTEEL_CONFORMANCE=all $(pytest) -m "" $(ARGS)
 

@@ -30,7 +30,7 @@ from benchmarks import (
 from benchmarks.models import MODELS
 from benchmarks.report import Request, Rows
 from benchmarks.runners import COMPILERS, PEERS, inductor_vector_set
-from benchmarks.training import first_step, losses, steps
+from benchmarks.training import first_step, lora, losses, steps
 
 # First calls and steps come before the later ones, which reuse what Inductor compiled for them.
 SECTIONS: dict[str, Callable[[Request], Rows]] = {
@@ -61,6 +61,7 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "first-step": first_step.run,
     "training": steps.run,
     "losses": losses.run,
+    "lora": lora.run,
     "cpp": cpp.run,
 }
 WITH_PEERS = {"first-call", "steady", "batch", "further", "kernels", "first-step", "training"}

@@ -1,5 +1,6 @@
 """Firesteel compiles PyTorch models to native code: torch.compile(model, backend="firesteel")."""
 
+from firesteel._accelerate import register_with_accelerate
 from firesteel._compile import compile
 from firesteel._diagnostics.report import Kernel, Report, explain
 from firesteel._errors import CheckError, UnsupportedTorchError
@@ -17,5 +18,6 @@ __all__ = [
     "compile",
     "explain",
     "load",
+    "register_with_accelerate",
     "statistics",
 ]

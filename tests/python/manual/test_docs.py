@@ -9,7 +9,7 @@ which readers do not see, stand beside them:
     <!-- not run: the reason, for the block on the next line -->
 
 Of a sample that is not run, the syntax and the files and targets that it names are checked.
-test_cpp_front_end.py compiles the C++ samples.
+test_cpp_front_end.py compiles the C++ samples, and test_recipes.py runs those of docs/recipes.md.
 """
 
 import os
@@ -22,6 +22,7 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[3]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+RECIPES = CHECKOUT / "docs" / "recipes.md"
 OTHER_PAGES = [CHECKOUT / "CONTRIBUTING.md", CHECKOUT / "CHANGELOG.md"]
 
 BLOCK = re.compile(
@@ -77,7 +78,7 @@ def pages_with_samples(excused):
     return [
         pytest.param(page, id=page.name)
         for page in PAGES
-        if any(samples_of(page.read_text(encoding="utf-8"), excused))
+        if page != RECIPES and any(samples_of(page.read_text(encoding="utf-8"), excused))
     ]
 
 
