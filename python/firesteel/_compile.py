@@ -58,7 +58,7 @@ class CompiledFunction:
     def __init__(self, target: Callable[..., Any], policy: Policy) -> None:
         functools.update_wrapper(self, target, updated=())
         self._target, self._policy = target, policy
-        self._function = Function(getattr(target, "__qualname__", type(target).__name__), policy)
+        self._function = Function(_name_of(target), policy)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -72,6 +72,11 @@ class CompiledFunction:
         if isinstance(self._target, types.FunctionType) and _is_found_by_name(self):
             return self._target.__qualname__
         return _recompile, (self._target, _keywords_of(self._policy))
+
+
+def _name_of(target: Any) -> str:
+    is_native = isinstance(target, types.BuiltinFunctionType)
+    return getattr(target, "__name__" if is_native else "__qualname__", type(target).__name__)
 
 
 def _is_found_by_name(function: Any) -> bool:

@@ -19,7 +19,7 @@ class Statistics:
     """Totals since the process started. Subtract two snapshots to measure a stretch of work."""
 
     graphs: int
-    """Graphs that torch.compile has handed to the backend."""
+    """Graphs that torch.compile has handed to the backend, or firesteel.compile has captured."""
     cache_hits: int
     """Programs whose machine code came from the disk cache."""
     native_calls: int

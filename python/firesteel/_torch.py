@@ -192,8 +192,9 @@ _NAMES = {
 HOOK_TRAMPOLINE = "_register_hook_trampoline"
 # Those through which torch.compiler.disable calls.
 DISABLING_FRAMES = ("_fn", "_maybe_set_eval_frame")
-# The modules and names of the functions that find an operator, and what to do for it in a mode.
-OPERATOR_LOOKUPS = (
+# The modules and names of the functions that find an operator, its rule in a mode, or a wrapper.
+LOOKUPS = (
+    ("torch._dynamo.decorators", "disable"),
     ("torch._ops", "__getattr__"),
     ("torch._library.simple_registry", "find_torch_dispatch_rule"),
 )

@@ -102,6 +102,12 @@ class Capture:
                 raise
         return self._failure(self._leave(result))
 
+    def release(self) -> None:
+        """Its parts refer to each other, and would hold the call's tensors until a collection."""
+        vars(self.state).clear()
+        vars(self._recording).clear()
+        self._saved.clear()
+
     def enter(self, target: Callable[..., Any]) -> None:
         """The call goes on in `target`, which our own wrapper has hidden."""
         if self._session.is_recording:
@@ -139,6 +145,7 @@ class Capture:
             return True
 
         self._session.watcher.withdraw = withdraw
+        self._session.watcher.begin_checkpoint = self._recording.begin_checkpoint
         torch.clear_autocast_cache()  # What it holds has no slot.
         try:
             with self._keeping_saved_tensors(), dispatching, overriding:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 import torch
 
+from firesteel import _torch
 from firesteel._capture import objects
 from firesteel._capture.objects import MISSING, is_constant
 from firesteel._capture.obstacle import ObstacleError
@@ -237,6 +238,8 @@ class Rebuilder:
         if issubclass(kind, torch.Tensor):
             if kind is not torch.Tensor:
                 raise ObstacleError(f"it makes a {kind.__name__}", suits_dynamo=True)
+            if value.requires_grad and not _torch.is_view(value) and value.is_leaf:
+                raise ObstacleError("it gives out a new leaf of autograd's", suits_dynamo=True)
             self.outputs[self._recording.slot_for(value)] = value
             return f"outputs[{len(self.outputs) - 1}]"
         if issubclass(kind, tuple):

@@ -196,6 +196,7 @@ class Function:
             return capture.run(target, *roots[:2])
         finally:
             _this_thread.capture = None
+            capture.release()
 
     def _add(self, version: Version) -> None:
         kept = self._recent[: MOST_VERSIONS - 1]
@@ -216,7 +217,7 @@ class Function:
         obstacle = failure.obstacle
         self._give_up(obstacle, target, failure.reaches_modules)
         # Libraries set things up and say things at their first call.
-        if self._failures == 1 and not (obstacle.operator or obstacle.suits_dynamo):
+        if self._failures == 1 and not (obstacle.is_lasting or obstacle.suits_dynamo):
             self._calls_to_wait = 0
         else:
             for module in failure.obstructed_modules:

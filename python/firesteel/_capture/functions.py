@@ -101,6 +101,12 @@ class Functions(TorchFunctionMode):
         if name == "requires_grad":
             recording.depends_on_requires_grad = True
             return as_eager
+        if name == "requires_grad_":
+            recording.depends_on_requires_grad = True
+            wanted = next(iter([*args[1:], *kwargs.values()]), True)
+            # Nobody can ask for the gradient of a new leaf that stays inside the call.
+            if not slots[0].storage.is_input or given[0].requires_grad == wanted:
+                return as_eager
         if name == "data":
             detach = torch.ops.aten.detach.default
             return lambda: recording.unversioned(self._operators.record(detach, args, {}, as_eager))

@@ -5,6 +5,7 @@ import contextvars
 import enum
 import functools
 import pathlib
+import random
 import sys
 import threading
 import types
@@ -27,7 +28,7 @@ _ATOMS = frozenset(
 _BINDINGS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 # Objects of these modules' native types never change, or only through calls that a profile sees.
 _INERT_MODULES = frozenset(
-    {"_abc", "_random", "_thread", "_typing", "datetime", "decimal", "re", "types", "typing"}
+    {"_abc", "_thread", "_typing", "datetime", "decimal", "re", "types", "typing"}
 )
 _INERT_TYPES = (
     *_BINDINGS,
@@ -166,6 +167,7 @@ FIELDS: dict[type, tuple[Getter, ...]] = {
     tuple: (),
     types.SimpleNamespace: (),
     types.ModuleType: (),
+    random.Random.__mro__[1]: (),  # A profile sees each draw.
     collections.OrderedDict: (),
     collections.defaultdict: _fields("default_factory"),
     collections.deque: (tuple, attrgetter("maxlen")),

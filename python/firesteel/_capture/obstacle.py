@@ -13,16 +13,19 @@ class Obstacle:
     suits_dynamo: bool = False
     """It lies in how autograd or tensors behave, which Dynamo and AOTAutograd can trace."""
     operator: str = ""
-    """The operator that is to blame, if one is."""
+    """The operator that cannot be compiled, if that is the cause."""
+    is_lasting: bool = False
+    """It is no matter of the first call alone."""
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.origin.brief})" if self.origin.brief else self.reason
 
 
 class ObstacleError(Exception):
-    def __init__(self, reason: str, suits_dynamo: bool = False, operator: str = "") -> None:
+    def __init__(
+        self, reason: str, suits_dynamo: bool = False, operator: str = "", is_lasting: bool = False
+    ) -> None:
         super().__init__(reason)
-        self.reason, self.suits_dynamo, self.operator = reason, suits_dynamo, operator
-
-    def at(self, origin: Origin) -> Obstacle:
-        return Obstacle(self.reason, origin, self.suits_dynamo, self.operator)
+        self.obstacle = Obstacle(
+            reason, Origin(), suits_dynamo, operator, is_lasting or bool(operator)
+        )

@@ -114,7 +114,7 @@ class Operators(_torch.DispatchMode):
                 recording.add_read(read, (call.args, call.kwargs), call.reads, result)
                 return result
             bases = [_base_of(leaf, tensors) for leaf in results]
-            if prediction is not None and not _is_as_predicted(prediction, results, bases, facts):
+            if prediction is not None and not _is_as_predicted(prediction, results, bases, tensors):
                 prediction = None
                 is_repeatable = not call.writes and not _is_random(operator)
                 if facts.is_composite and is_repeatable:
@@ -193,8 +193,8 @@ class Operators(_torch.DispatchMode):
             self._predictions[key] = self._ask_table(call)
         prediction = self._predictions[key]
         if prediction is None and has_data_size and not facts.is_composite:
-            reason = "its result's size depends on the data"
-            raise ObstacleError(reason, operator=name_of(operator))
+            reason = f"the size of what {operator} gives depends on the data"
+            raise ObstacleError(reason, is_lasting=True)
         return prediction
 
     def _ask_table(self, call: Call) -> _Prediction | None:
@@ -289,7 +289,8 @@ class Operators(_torch.DispatchMode):
     def _as_view(self, call: Call) -> None:
         """x.t_() becomes x = x.t()."""
         name = _torch.schema_of(call.operator).name.removeprefix("aten::")
-        view = getattr(getattr(aten, name[:-1], None), _torch.overload_name_of(call.operator), None)
+        overload = "int" if name == "transpose_" else _torch.overload_name_of(call.operator)
+        view = getattr(getattr(aten, name[:-1], None), overload, None)
         if view is None or not view.is_view or view is aten.detach.default:
             raise ObstacleError(f"it calls {call.operator}", suits_dynamo=True)
         call.operator, call.writes = view, []
@@ -362,7 +363,7 @@ def _base_of(result: Any, tensors: list[Tensor]) -> int | None:
 
 
 def _is_as_predicted(
-    prediction: _Prediction, results: list[Any], bases: list[int | None], facts: Facts
+    prediction: _Prediction, results: list[Any], bases: list[int | None], tensors: list[Tensor]
 ) -> bool:
     if all(result is None for result in results):
         return not prediction
@@ -373,7 +374,7 @@ def _is_as_predicted(
             continue
         if ours is None or not layouts.agrees(ours, real):
             return False
-        if base != ours.base or (base and not facts.written):
+        if base != ours.base or (base and real is not tensors[base]):
             return False
     return True
 

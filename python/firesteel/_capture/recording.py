@@ -43,6 +43,7 @@ class Recording:
         self.steps: list[Step] = []
         self.inputs: list[Input] = []
         self.reads: list[Read] = []
+        self.checkpoints: list[slice] = []
         self.varying: set[Storage] = set()
         """What the inputs, the symbols or chance have a part in."""
         self.random: set[Storage] = set()
@@ -66,8 +67,6 @@ class Recording:
         slot = self.known_slot(tensor)
         if slot is None:
             slot = self._add_input(tensor)
-        elif not slot.storage.is_input and _is_new_leaf(tensor):
-            raise ObstacleError("it makes a tensor that requires gradients", suits_dynamo=True)
         if self.sizes.symbols:
             slot.meta = self.sizes.resolve_meta(slot.meta)
         return slot
@@ -100,6 +99,15 @@ class Recording:
             raise ObstacleError("it reads a random value from a tensor")
         if not storages.isdisjoint(self.varying):
             self.reads.append(Read(function, args, value, len(self.steps)))
+
+    def begin_checkpoint(self) -> Callable[[], None]:
+        """Gives the function that ends it. It takes in any others that lie between."""
+        earlier, first = len(self.checkpoints), len(self.steps)
+
+        def end() -> None:
+            self.checkpoints[earlier:] = [slice(first, len(self.steps))]
+
+        return end
 
     def back_up(self, storage: Storage) -> None:
         """Must come before each write to an input."""
@@ -159,10 +167,6 @@ def restore(backups: list[tuple[Tensor, Tensor]]) -> None:
     with torch.no_grad():
         for tensor, contents in reversed(backups):
             tensor.data.copy_(contents)
-
-
-def _is_new_leaf(tensor: Tensor) -> bool:
-    return tensor.requires_grad and not _torch.is_view(tensor) and tensor.is_leaf
 
 
 _are_identical = functools.partial(torch.allclose, rtol=0, atol=0, equal_nan=True)

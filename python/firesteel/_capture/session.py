@@ -1,5 +1,6 @@
 """What the parts of one capture share: where the program is, and whether it can still succeed."""
 
+import dataclasses
 import inspect
 import itertools
 import linecache
@@ -40,7 +41,7 @@ class Session:
     def obstruct(self, error: ObstacleError, frame: types.FrameType | None = None) -> None:
         """From here on the call runs as in eager, and nothing is noted."""
         if self.obstacle is None:
-            self.obstacle = error.at(self.origin(frame))
+            self.obstacle = dataclasses.replace(error.obstacle, origin=self.origin(frame))
             self.obstructed_modules = list(self.watcher.modules)
             self._sizes.is_open = False
             self.watcher.give_up()

@@ -95,6 +95,7 @@ def compile_program(
             if training and settings.autodiff == "torch":
                 raise NeedsAotAutogradError("the options say so")
             if training:
+                _check_histories(tape)
                 check_tape(tape)
             stages = partition(tape, recording.sizes, settings.freeze)
             if training:
@@ -138,6 +139,7 @@ def _write_tape(
     tape.bindings = {symbol: f"a{found_count + i}" for i, symbol in enumerate(symbols)}
     tape.steps, returned = list(recording.steps), list(outputs)
     late_reads: list[Callable[..., None]] = []
+    added: list[tuple[int, int]] = []  # Where steps have been put in, and how many.
     for read in reversed(recording.reads):
         if training:  # Only one segment can be differentiated, so the values are checked after it.
             copies = {slot: _copy(slot) for slot in slots_in(read.args)}
@@ -149,6 +151,12 @@ def _write_tape(
             check = functools.partial(_check, read.function, read.value)
             steps = [HostCall(check, read.args, {}, None, only_reads=True)]
         tape.steps[read.position : read.position] = steps
+        added.append((read.position, len(steps)))
+    if training:
+        tape.checkpoints = [
+            slice(*(end + sum(n for at, n in added if at < end) for end in (old.start, old.stop)))
+            for old in recording.checkpoints
+        ]
     tape.outputs = tuple(returned)
     tape.differentiable = {slot for slot, tensor in outputs.items() if has_history(tensor)}
     tape.counted_writes = counted_writes(tape.steps, recording.unversioned_slots)
@@ -156,6 +164,16 @@ def _write_tape(
     if symbols:
         _resolve_sizes(tape, recording)
     return tape, late_reads
+
+
+def _check_histories(tape: Tape) -> None:
+    tracked = {slot.storage for slot in slots_in(tape.inputs) if slot.storage.requires_grad}
+    for step in tape.steps:
+        carries = isinstance(step, Call) and not step.no_grad
+        if carries and any(slot.storage in tracked for slot in step.reads):  # type: ignore[union-attr]
+            tracked.update(slot.storage for slot in slots_in(step.result))
+    if any(slot.storage not in tracked for slot in tape.differentiable):
+        raise NeedsAotAutogradError("a result needs them only for a tensor that the call has made")
 
 
 def _resolve_sizes(tape: Tape, recording: Recording) -> None:

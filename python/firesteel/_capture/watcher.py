@@ -35,9 +35,9 @@ _INFERENCE_STEPS = {
 }
 # While these run, PyTorch's modes may be half way on or off.
 _MIDWAY = ("contextlib", "torch.autograd.grad_mode", "torch.overrides")
-_CHECKPOINT = ("torch.utils.checkpoint", "checkpoint")
+_CHECKPOINTS = "torch.utils.checkpoint"
 # They find what is always the same for the same object.
-_LOOKUPS = frozenset({("inspect", "signature"), *_torch.OPERATOR_LOOKUPS})
+_LOOKUPS = frozenset({("inspect", "signature"), *_torch.LOOKUPS})
 # They load, note or say something once. A message that is really logged is an obstacle.
 _UNWATCHED_PACKAGES = frozenset(
     {"_frozen_importlib", "_py_warnings", "copyreg", "importlib", "logging", "warnings"}
@@ -87,6 +87,9 @@ class Watcher:
         """Whether code has run that could tell a stand-in for an int from a real one."""
         self.withdraw: Callable[[], bool] = lambda: True
         """Takes the modes off PyTorch's stacks, and says whether it could."""
+        self.begin_checkpoint: Callable[[], Callable[[], None]]
+        """Gives the function to call at its end."""
+        self._checkpoint_ends: list[Callable[[], None]] = []
         self._has_given_up = self._is_memoized = False
         self._inference_depth = 0
         self._state = state
@@ -159,8 +162,12 @@ class Watcher:
         is_lookup = (module, code.co_name) in _LOOKUPS
         if is_lookup or module.partition(".")[0] in _UNWATCHED_PACKAGES:
             return self._mute
-        if (module, code.co_name) == _CHECKPOINT and torch.is_grad_enabled():
-            raise ObstacleError("it makes a checkpoint", suits_dynamo=True)
+        if module == _CHECKPOINTS and code.co_flags & inspect.CO_GENERATOR:
+            return self._mute  # It sets up the second run, which is now the compiler's matter.
+        if module == _CHECKPOINTS and code.co_name == "checkpoint":
+            self._follow(frame)
+            self._on_return[id(code)] = lambda _: self._checkpoint_ends.pop()()
+            return self._enter_checkpoint
         if id(code) in self._state.memoized_code:
             return self._enter_memoized
         return self._follow(frame)
@@ -208,6 +215,13 @@ class Watcher:
             if isinstance(owner, types.ModuleType) and frame.f_back is not None:
                 self._require_library(frame.f_back, "reads a module as a whole")
             self._state.open(owner)
+
+    def _enter_checkpoint(self, frame: types.FrameType) -> None:
+        given = frame.f_locals
+        is_plain = given["context_fn"] is frame.f_globals["noop_context_fn"]
+        if torch.is_grad_enabled() and not (is_plain and given["use_reentrant"] is False):
+            raise ObstacleError("it makes a reentrant or selective checkpoint", suits_dynamo=True)
+        self._checkpoint_ends.append(self.begin_checkpoint())
 
     def _mute(self, frame: types.FrameType) -> None:
         self.muted, self._is_memoized = frame, False

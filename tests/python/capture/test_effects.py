@@ -217,6 +217,13 @@ def test_what_cannot_be_proved_runs_each_time_between_compiled_parts(name, monke
     assert vars(nn.Module)["_compiled_call_impl"] is None
 
 
+def test_random_numbers_that_are_not_drawn_are_no_obstacle():
+    def function(x, noisy=False):
+        return x + (random.uniform(0, 1) + random.random() + numpy.random.rand() if noisy else 1)
+
+    check(function, randn(3), randn(3), graphs=1)
+
+
 def test_printing_logging_and_clocks_happen_at_each_call(capsys, caplog):
     logger, times = logging.getLogger("model"), set()
     deeds = (

@@ -74,6 +74,40 @@ def test_autocast_inside_and_outside():
         assert actual.requires_grad
 
 
+class Checkpointed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 4)) for _ in range(2)
+        )
+
+    def forward(self, x):
+        x = x.sin().requires_grad_()  # As transformers does for frozen embeddings.
+        for block in self.blocks:
+            x = checkpoint(block, x, use_reentrant=False)
+        return x
+
+
+def test_checkpoints_take_the_quick_path_and_save_only_their_inputs():
+    assert_trains_as_eager(Checkpointed, compile_whole, sizes=(6, 6, 7))
+    compiled, shapes = compile_whole(Checkpointed()), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: shapes.append(x.shape), lambda x: x):
+        compiled(torch.randn(6, 4))
+    assert (6, 4) in shapes
+    assert (6, 64) not in shapes
+
+
+def test_a_leaf_that_the_call_makes_keeps_its_gradient():
+    def function(x):
+        leaf = x.sin().requires_grad_()
+        return leaf, (leaf * 2).sum()
+
+    with quietly():
+        leaf, total = firesteel.compile(function)(torch.randn(3))
+        assert firesteel.compile(lambda x: function(x)[1])(torch.randn(3)).requires_grad
+    assert torch.autograd.grad(total, leaf)[0].tolist() == [2, 2, 2]
+
+
 def test_a_compiled_module_inside_a_checkpoint():
     def call(model, x):
         return checkpoint(lambda x: model(x.sin()).cos(), x, use_reentrant=False)
@@ -115,7 +149,7 @@ def doubled_gradient(x):
 STEERING = {
     "function": Reversed.apply,
     "hook": doubled_gradient,
-    "checkpoint": lambda x: checkpoint(torch.sin, x, use_reentrant=False),
+    "checkpoint": lambda x: checkpoint(torch.sin, x, use_reentrant=True),
 }
 
 

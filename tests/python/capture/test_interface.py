@@ -154,6 +154,18 @@ def test_it_keeps_neither_the_model_nor_its_arguments():
     assert [reference() for reference in references] == [None] * 3
 
 
+def test_a_capture_lets_go_without_a_collection():
+    model = nn.Linear(4, 4)
+    gc.disable()
+    try:
+        with torch.no_grad():
+            compile_whole(model)(torch.randn(3, 4))
+        torch.utils.swap_tensors(model.weight, nn.Parameter(torch.ones(4, 4)))
+    finally:
+        gc.enable()
+    assert model.weight.sum() == 16
+
+
 def test_threads_may_make_the_first_call_together():
     model, inputs, results = Net(), torch.randn(4, 3, 4), {}
     compiled, barrier = compile_whole(model), threading.Barrier(4)

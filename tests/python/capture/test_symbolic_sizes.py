@@ -45,6 +45,7 @@ FOR_ALL_SIZES = {
     "python functions": lambda x: functional.pad(functional.normalize(x), (1, 0)).split(2, -1)[0],
     "type tests": lambda x: x + 1 if isinstance(x.size(0), int) else x - 1,
     "a transposed result": lambda x: x.t() * 2,
+    "a loss": lambda x: functional.mse_loss(x, x.flip(0)),
     "pooling": lambda x: functional.max_pool1d(x[None], 2).unflatten(0, (1, 1)),
     "resizing": lambda x: functional.interpolate(x[None, None], scale_factor=1.5, mode="bilinear"),
 }
