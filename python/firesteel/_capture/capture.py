@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -29,8 +29,7 @@ class Failure:
 
     result: Any
     obstacle: Obstacle
-    obstructed_modules: list[torch.nn.Module] = field(default_factory=list)
-    reaches_modules: bool = False
+    obstructed_modules: list[torch.nn.Module]
 
 
 @dataclass
@@ -52,9 +51,9 @@ class Capture:
         self._is_trial = is_trial
         self._settings, self._history, self._dynamic = settings, history, dynamic
         self._sizes = Sizes(self._log_fixed_size)
-        self.state = State(self._trace_integer)
-        self._recording = Recording(self.state, self._sizes, history, dynamic)
-        self._session = Session(self.state, self._sizes)
+        self._state = State(self._trace_integer)
+        self._recording = Recording(self._state, self._sizes, history, dynamic)
+        self._session = Session(self._state, self._sizes)
         self._fixed_sizes: list[str] = []
         self._saved: list[torch.Tensor] = []
 
@@ -65,7 +64,7 @@ class Capture:
         """
         before = surroundings.current_settings()
         arguments = [*args], {**kwargs}
-        state, session = self.state, self._session
+        state, session = self._state, self._session
         try:
             roots = [
                 state.add_root(arguments[0], "args", is_argument=True),
@@ -102,9 +101,12 @@ class Capture:
                 raise
         return self._failure(self._leave(result))
 
+    def reaches_modules(self) -> bool:
+        return any(node.in_module for node in self._state.nodes.values())
+
     def release(self) -> None:
         """Its parts refer to each other, and would hold the call's tensors until a collection."""
-        vars(self.state).clear()
+        vars(self._state).clear()
         vars(self._recording).clear()
         self._saved.clear()
 
@@ -115,7 +117,7 @@ class Capture:
 
     def _pin(self, target: Callable[..., Any]) -> None:
         try:
-            self.state.pin(target)
+            self._state.pin(target)
         except ObstacleError as error:
             self._session.obstruct(error)
 
@@ -175,7 +177,7 @@ class Capture:
         return self._saved[-1]
 
     def _compile(self, roots: Any, result: Any) -> Success | None:
-        state, recording = self.state, self._recording
+        state, recording = self._state, self._recording
         with timed_stage("guard"):
             if state.numpy_random_state not in (
                 None,
@@ -206,13 +208,13 @@ class Capture:
         if not self._sizes.symbols or self._session.obstacle is not None:
             return False
         try:
-            effects.require_repeatable(effects.changed_facets(self.state))
+            effects.require_repeatable(effects.changed_facets(self._state))
         except ObstacleError:
             return False
         return True
 
     def _undo(self, changed: list[Facet]) -> None:
-        effects.undo(changed, self.state)
+        effects.undo(changed, self._state)
         self._recording.roll_back()
 
     def _leave(self, result: Any) -> Any:
@@ -222,13 +224,12 @@ class Capture:
                 hooks[0](tensor)
         if not self._sizes.symbols:
             return result
-        return effects.remove_stand_ins(effects.changed_facets(self.state), self.state, result)
+        return effects.remove_stand_ins(effects.changed_facets(self._state), self._state, result)
 
     def _failure(self, result: Any) -> Failure:
         session = self._session
         assert session.obstacle is not None
-        count = sum(isinstance(node.value, torch.nn.Module) for node in self.state.nodes.values())
-        return Failure(result, session.obstacle, session.obstructed_modules, count > 0)
+        return Failure(result, session.obstacle, session.obstructed_modules)
 
 
 def _is_outdated(facet: Facet) -> bool:

@@ -48,11 +48,11 @@ def _is_worth_compiling(module: Module) -> bool:
     return any(vars(module).get(registry) for registry in _torch.MODULE_REGISTRIES)
 
 
-def has_parts(target: Callable[..., Any], reaches_modules: bool | None) -> bool:
+def has_parts(target: Callable[..., Any], reaches_modules: bool) -> bool:
     owner = getattr(target, "__self__", target)
     if isinstance(owner, Module):
         return next(owner.children(), None) is not None
-    return bool(reaches_modules)
+    return reaches_modules
 
 
 def call(target: Callable[..., Any], args: Any, kwargs: Any, part_for: PartFinder) -> Any:

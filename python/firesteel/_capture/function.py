@@ -21,8 +21,8 @@ from firesteel._errors import CheckError, UnsupportedTorchError
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, totals
 
-MOST_VERSIONS = 16
-# Captures must pay for themselves. One is earned by this many quick calls, up to MOST_VERSIONS.
+_MOST_VERSIONS = 16
+# Captures must pay for themselves. One is earned by this many quick calls, up to that many.
 _CALLS_PER_CAPTURE = 32
 # After a failure, this many calls take the slow path. Each further one makes that four times more.
 _CALLS_BEFORE_RETRY = 16
@@ -62,11 +62,12 @@ class Function:
         self._versions: tuple[Version, ...] = ()  # The oldest first.
         self._recent: tuple[Version, ...] = ()  # The same, the last one used first.
         self._history = SizeHistory()
-        self._credit = MOST_VERSIONS * _CALLS_PER_CAPTURE
+        self._credit = _MOST_VERSIONS * _CALLS_PER_CAPTURE
         self._outdated = 0
         self._failures = 0
         self._calls_to_wait = 0
         self._obstacle: Obstacle | None = None
+        self._reaches_modules = False
         self._descends = is_part
         self._through_dynamo: Target | None = None
         self._has_warned = is_part
@@ -97,7 +98,7 @@ class Function:
                 if self._recent[:1] != (version,):
                     self._set_versions(self._versions, version)
                 self._outdated = self._outdated and self._outdated - 1
-                self._credit += self._credit < MOST_VERSIONS * _CALLS_PER_CAPTURE
+                self._credit += self._credit < _MOST_VERSIONS * _CALLS_PER_CAPTURE
                 return result
         return self._miss(target, roots, refuted)
 
@@ -196,10 +197,11 @@ class Function:
             return capture.run(target, *roots[:2])
         finally:
             _this_thread.capture = None
+            self._reaches_modules |= capture.reaches_modules()
             capture.release()
 
     def _add(self, version: Version) -> None:
-        kept = self._recent[: MOST_VERSIONS - 1]
+        kept = self._recent[: _MOST_VERSIONS - 1]
         self._set_versions((*(v for v in self._versions if v in kept), version), version)
         self._siblings.add(version)
 
@@ -215,7 +217,7 @@ class Function:
 
     def _fail(self, failure: Failure, target: Target) -> None:
         obstacle = failure.obstacle
-        self._give_up(obstacle, target, failure.reaches_modules)
+        self._give_up(obstacle, target)
         # Libraries set things up and say things at their first call.
         if self._failures == 1 and not (obstacle.is_lasting or obstacle.suits_dynamo):
             self._calls_to_wait = 0
@@ -226,16 +228,13 @@ class Function:
         later = "its submodules one by one" if self._descends else "it through torch.compile"
         self._say_nothing_compiled(f"{self._cause()}. If that recurs, later calls compile {later}")
 
-    def _give_up(
-        self, obstacle: Obstacle, target: Target, reaches_modules: bool | None = None
-    ) -> None:
+    def _give_up(self, obstacle: Obstacle, target: Target) -> None:
         self._obstacle = obstacle
         self._calls_to_wait = _CALLS_BEFORE_RETRY * 4**self._failures
         self._failures += 1
         if not self._is_part:
-            self._descends = not obstacle.suits_dynamo and descent.has_parts(
-                target, reaches_modules
-            )
+            has_parts = descent.has_parts(target, self._reaches_modules)
+            self._descends = has_parts and not obstacle.suits_dynamo
         totals.fallbacks["capture"] += 1
         self._log(f"runs its Python at each call, because {self._cause()}")
         if obstacle.operator and not obstacle.suits_dynamo and not self._policy.settings.fallback:
@@ -277,8 +276,8 @@ class Function:
                 options=policy.options,
                 dynamic=policy.dynamic,
             )
-        # By default Dynamo does not notice a hook that is added later.
-        with _torch.dynamo_config_patch(skip_nnmodule_hook_guards=False):
+        # By default Dynamo misses a hook that is added later, and draws other numbers than NumPy.
+        with _torch.dynamo_config_patch(skip_nnmodule_hook_guards=False, trace_numpy=False):
             return self._through_dynamo(*args, **kwargs)
 
     def _say_nothing_compiled(self, cause: str) -> None:

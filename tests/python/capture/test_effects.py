@@ -263,6 +263,18 @@ def test_a_function_without_modules_goes_to_torch_compile(capsys):
     assert capsys.readouterr().out.count("between") == 4
 
 
+def test_numpys_random_numbers_stay_its_own_through_torch_compile():
+    def results(function):
+        numpy.random.seed(0)
+        return [function(torch.zeros(3)) for _ in range(4)]
+
+    def function(x):
+        return x + float(numpy.random.rand())
+
+    with quietly():
+        assert_close(results(firesteel.compile(function)), results(function))
+
+
 def test_a_call_that_compiles_nothing_says_so_once():
     compiled = firesteel.compile(lambda x: x.t())
     with warnings.catch_warnings(record=True) as said:
