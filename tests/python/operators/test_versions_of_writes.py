@@ -78,7 +78,7 @@ def candidates(operator):
         for argument in operator._schema.arguments
         if not argument.has_default_value() or argument.name == "min"
     ]
-    for dtype in (torch.float32, torch.int64):
+    for dtype in (torch.float32, torch.int64, torch.float64):
         for shape in ((3,), (3, 3), (3, 3, 3)):
             arguments = {a.name: made_up(a, dtype, shape) for a in needed}
             if operator is torch.ops.aten.addbmm_.default:
