@@ -22,7 +22,7 @@ from benchmarks.report import RATIO, Column, Request, Row, Rows, add_ratio, tabu
 from benchmarks.timing import take_turns
 from benchmarks.workload import Workload, relative_error
 
-TIMED = ("bert", "vit", "resnet50")
+TIMED = ("bert", "vit", "resnet50")  # The first row decides which columns the table has.
 LANGUAGE_MODELS = {
     "SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "GPT-2": "openai-community/gpt2",
@@ -54,7 +54,7 @@ LABELS = (
 
 
 def run(request: Request) -> Rows:
-    rows = ((name, _speed(name, request)) for name in request.models if name in TIMED)
+    rows = ((name, _speed(name, request)) for name in TIMED if name in request.models)
     return tabulate("int8, frozen, ms per call", SPEED, rows)
 
 
