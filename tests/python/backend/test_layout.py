@@ -25,6 +25,14 @@ def test_inputs_of_every_layout(layout, dynamic):
     check(function, (LAYOUTS[layout](), torch.randn(4, 5, 3, 3)), dynamic=dynamic, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.uint8])
+def test_elements_that_lie_a_few_apart(dtype):
+    def function(x):
+        return [x[step % 3 :: step] + 1 for step in (2, 3, 4, 5, 7, 9, 10)]
+
+    check(function, (torch.randint(200, (1000,)).to(dtype),))
+
+
 def test_the_offset_may_change_between_calls():
     data = torch.randn(40)
     check(lambda x: x.cumsum(0) * 2, (data[:17],), (data[1:18],), (data[23:],), graphs=1)

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/cpu/emit/exact_sum.h"
+#include "backends/cpu/emit/load_apart.h"
 #include "backends/math/math.h"
 
 namespace firesteel::cpu {
@@ -127,6 +128,10 @@ Register Emitter::read(const Term& load) {
   const Register mask = both(guard.lanes, strip().mask);
   if (is_uniform)
     return vector_ir::load(address, 1, both(guard.uniform, guard.lanes ? any(mask) : Register{}));
+  if (offsets && load.is_direct_load() && !mask && !guard.uniform) {
+    const Size stride = counters_.lane_stride(load.offset()).value_or(0);
+    if (const Register picked = load_apart(address, stride, strip().lanes, target_)) return picked;
+  }
   if (offsets) return gather(address, offsets, both(guard.uniform, mask));
   const Register safe =
       guard.uniform ? select(guard.uniform, address, builder_.zeros(load.dtype)) : address;
