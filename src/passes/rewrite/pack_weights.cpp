@@ -1,6 +1,7 @@
 #include "passes/rewrite/pack_weights.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -86,6 +87,23 @@ bool is_large_input(Value right) {
   while (facts(right.node().primitive).family == Family::View) right.id = right.node().operands[0];
   return right.node().primitive == Primitive::Input && elements.is_constant() &&
          elements.constant() >= kLargeMatrix;
+}
+
+// Of the axes 0 and 1, the one along which filters lie closer together. The gradient of an image
+// has them exchanged.
+int closer_axis(Value filters) {
+  std::array axes = {0, 1};
+  for (; filters.node().primitive != Primitive::Input; filters = operand_of(filters, 0)) {
+    const Node& node = filters.node();
+    if (node.primitive == Primitive::Permute) {
+      for (int& axis : axes) axis = node.get<PermuteAttributes>().order[axis];
+    } else if (node.primitive != Primitive::Slice && node.primitive != Primitive::Cast) {
+      return 1;
+    }
+  }
+  const Shape& strides =
+      filters.graph->inputs[filters.node().get<InputAttributes>().position].strides;
+  return strides[axes[0]].hint() < strides[axes[1]].hint() ? 0 : 1;
 }
 
 Value matmul_as_reduction(Value left, Value right, const Shape& shape) {
@@ -191,7 +209,7 @@ std::optional<Value> pack_convolution(Node node, std::vector<Value> operands, bo
   } else if (is_frozen || taps != 1 || (image.size(0) * pixels).hint() > kManyRows) {
     const int width = costs.panel_width(filters[0] / groups, node.type.dtype);
     if (format.is_narrow() && !is_frozen) {
-      if (taps != 1) weights = laid_out(weights, 1);
+      if (taps != 1) weights = laid_out(weights, closer_axis(weights));
     } else {
       for (const auto& [i, dot_length] : right_side(format)) {
         operands[i] = filters_in_panels(operands[i], groups, width, dot_length);
