@@ -22,9 +22,11 @@ from benchmarks.runners import (
     FROZEN,
     INDUCTOR,
     LIVE,
-    compile_firesteel,
+    Compiled,
+    capture_firesteel,
     compile_with,
     require_agreement,
+    require_native_calls,
 )
 from benchmarks.timing import take_turns
 from benchmarks.training import models as training_models
@@ -89,12 +91,16 @@ def _require_near(who: str, error: float, autocast_error: float) -> float:
     return error
 
 
+def _frozen(workload: Workload, precision: str = "float32") -> Compiled:
+    with require_native_calls():
+        return capture_firesteel(workload, freeze=True, fullgraph=True, precision=precision)
+
+
 def _with_float32(name: str) -> tuple[Workload, list[Tensor], dict[str, Callable[[], Any]]]:
-    torch.compiler.reset()
     gc.collect()
     workload = models.load(name)
     expected = workload.run()
-    compiled = compile_firesteel(workload, freeze=True)
+    compiled = _frozen(workload)
     require_agreement(f"float32 {name}", compiled.outputs, expected)
     return workload, expected, {FROZEN: partial(workload.run, compiled.model)}
 
@@ -103,7 +109,7 @@ def _race(name: str, request: Request) -> Row:
     workload, expected, calls = _with_float32(name)
     with torch.autocast("cpu", torch.bfloat16):
         autocast_error = _error(workload.run(), expected)
-    compiled = compile_firesteel(workload, freeze=True, precision="bfloat16")
+    compiled = _frozen(workload, "bfloat16")
     calls["precision"] = partial(workload.run, compiled.model)
     error = _require_near(name, relative_error(compiled.outputs, expected), autocast_error)
     row = {"error": error, "autocast_error": autocast_error}
@@ -129,7 +135,7 @@ def _twins(name: str, request: Request) -> Row:
     model = copy.deepcopy(workload.model).bfloat16()
     twin = Workload(model, tuple(map(narrow, workload.args)), keywords)
     eager_error = _error(twin.run(), expected)
-    compiled = compile_firesteel(twin, freeze=True)
+    compiled = _frozen(twin)
     calls["twin"] = partial(twin.run, compiled.model)
     error = _require_near(name, _error(compiled.outputs, expected), eager_error)
     row = take_turns(calls, request.rounds) | {"error": error, "eager_error": eager_error}

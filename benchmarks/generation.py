@@ -63,7 +63,7 @@ def run(request: Request) -> Rows:
     torch.compiler.reset()
     model: Any = models.load("llama").model
     peers = [name for name in request.compilers if name == INDUCTOR_FROZEN]
-    writers = {name: Writer(model, name) for name in (EAGER, *peers, FROZEN, INT8)}
+    writers = {n: Writer(model, _compile(model, n)) for n in (EAGER, *peers, FROZEN, INT8)}
     rounds = max(request.rounds // ROUNDS_IN_ONE, 1)
     with tempfile.TemporaryDirectory(prefix="firesteel-bench-") as folder:
         converted = Path(folder, "model.gguf") if llama_cpp.is_installed() else None
@@ -105,11 +105,10 @@ def _compile(model: Any, name: str, **settings: Any) -> Callable[..., Any]:
 class Writer:
     """One contestant. It notes how long each decode step takes."""
 
-    def __init__(self, model: Any, name: str) -> None:
+    def __init__(self, model: Any, forward: Callable[..., Any]) -> None:
         self.steps: list[float] = []
         self.weight_bytes = limits.weight_bytes(model)
         self.vocabulary = model.config.vocab_size
-        forward = _compile(model, name)
 
         @wraps(forward)  # `generate` looks at the signature.
         def timed(**inputs: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+import firesteel
 from benchmarks import generation, int8, models, timing
 from benchmarks.exported import command
 from benchmarks.peers import Forms
@@ -60,8 +61,12 @@ def run_accuracy(_: Request) -> Rows:
 
 
 def _steps(workload: Workload, rounds: int) -> Row:
-    torch.compiler.reset()
-    writers = {n: generation.Writer(workload.model, n) for n in (generation.INT8, generation.INT4)}
+    def writer_for(name: str) -> generation.Writer:
+        model, options = workload.model, generation.OPTIONS[name]
+        forward = firesteel.compile(model.forward, fallback=False, fullgraph=True, **options)
+        return generation.Writer(model, forward)
+
+    writers = {name: writer_for(name) for name in (generation.INT8, generation.INT4)}
     calls = {n: partial(writer, workload.args[0], NEW_TOKENS) for n, writer in writers.items()}
     for name, call in calls.items():
         with require_native_calls():

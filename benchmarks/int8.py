@@ -69,11 +69,10 @@ def _both_forms(
     model: nn.Module, use: Callable[[Any], Any], dynamic: bool = False
 ) -> Iterator[tuple[str, Any, Any]]:
     """The name of each, the compiled model, and what `use` makes of it."""
-    torch.compiler.reset()
     for name, scheme in (("float32", None), ("int8", "int8")):
         before = firesteel.statistics()
         options: dict[str, Any] = {"freeze": True, "fallback": False, "quantize": scheme}
-        compiled = torch.compile(model, backend="firesteel", options=options, dynamic=dynamic)
+        compiled = firesteel.compile(model, dynamic=dynamic, fullgraph=True, **options)
         result = use(compiled)
         after = firesteel.statistics()
         was_quantized = after.quantized_products > before.quantized_products
