@@ -14,6 +14,7 @@ import torch
 
 from firesteel import _torch
 from firesteel._capture import objects, purity
+from firesteel._capture.built_ins import ORIGINALS, STAND_INS
 from firesteel._capture.obstacle import ObstacleError
 from firesteel._capture.state import State
 
@@ -44,30 +45,6 @@ _UNWATCHED_PACKAGES = frozenset(
 )
 
 Handler = Callable[[types.FrameType], None]
-
-
-def _noting(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A profile does not show the arguments of a native function, but it does those of this."""
-
-    def by_name(owner: object, name: str, *rest: object) -> Any:
-        return function(owner, name, *rest)
-
-    return by_name
-
-
-def _whole(function: Callable[..., Any], of_frame: Callable[[Any], Any]) -> Callable[..., Any]:
-    def as_a_whole(*owners: object) -> Any:
-        if owners:
-            return function(*owners)
-        own: Any = inspect.currentframe()
-        return of_frame(own.f_back.f_locals)
-
-    return as_a_whole
-
-
-_STAND_INS = {name: _noting(vars(builtins)[name]) for name in ("getattr", "hasattr", "setattr")}
-_STAND_INS |= {"delattr": _noting(delattr), "vars": _whole(vars, dict), "dir": _whole(dir, sorted)}
-_ORIGINALS = {name: vars(builtins)[name] for name in _STAND_INS}
 
 
 class Watcher:
@@ -102,15 +79,15 @@ class Watcher:
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         previous: Any = sys.getprofile()
-        self._state.read_globals(vars(builtins), _STAND_INS)
+        self._state.read_globals(vars(builtins), STAND_INS)
         self.outermost = inspect.currentframe()
-        vars(builtins).update(_STAND_INS)
+        vars(builtins).update(STAND_INS)
         sys.setprofile(self.notice)
         try:
             return function(*args, **kwargs)
         finally:
             sys.setprofile(None)
-            vars(builtins).update(_ORIGINALS)
+            vars(builtins).update(ORIGINALS)
             self.outermost = None
             if hasattr(previous, "enable"):  # cProfile's hook is not a Python function.
                 previous.enable()
@@ -120,7 +97,7 @@ class Watcher:
     def give_up(self) -> None:
         """From now on it only waits for a moment at which the modes can go."""
         self._has_given_up, self.muted = True, None
-        vars(builtins).update(_ORIGINALS)
+        vars(builtins).update(ORIGINALS)
 
     def notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if event == "call" and id(frame.f_code) in _INFERENCE_STEPS:
@@ -223,8 +200,9 @@ class Watcher:
             raise ObstacleError("it makes a reentrant or selective checkpoint", suits_dynamo=True)
         self._checkpoint_ends.append(self.begin_checkpoint())
 
-    def _mute(self, frame: types.FrameType) -> None:
-        self.muted, self._is_memoized = frame, False
+    def _mute(self, frame: types.FrameType, is_memoized: bool = False) -> None:
+        self.muted, self._is_memoized = frame, is_memoized
+        vars(builtins).update(ORIGINALS)  # A module that is loaded may keep what it finds there.
 
     def _enter_memoized(self, frame: types.FrameType) -> None:
         """A later call finds the result in the cache, unless an argument is a new object."""
@@ -235,7 +213,7 @@ class Watcher:
         if all(id(leaf) in nodes and not torch.is_tensor(leaf) for leaf in objects_given):
             for leaf in objects_given:
                 self._state.pin(leaf)
-            self.muted, self._is_memoized = frame, True
+            self._mute(frame, is_memoized=True)
         else:
             self._follow(frame)
 
@@ -244,6 +222,7 @@ class Watcher:
         assert muted is not None
         if event == "return" and frame is muted:
             self.muted = None
+            vars(builtins).update(STAND_INS)
             if self._is_memoized:
                 self._state.pin(result)
             elif isinstance(result, types.ModuleType):
@@ -263,7 +242,7 @@ class Watcher:
             self._state.add_names(_COPIERS)
         elif purity.home_of(function).partition(".")[0] == "torch":
             self._judge_torch_function(function, frame)
-        elif name in purity.REFLECTIVE_NAMES or _ORIGINALS.get(name) is function:
+        elif name in purity.REFLECTIVE_NAMES or (ORIGINALS.get(name) is function and name != "len"):
             self._require_library(frame, f"calls {name}")
         elif not purity.is_pure(function):
             raise ObstacleError(f"it calls {_name_of(function)}")

@@ -3,6 +3,7 @@ import cProfile
 import gc
 import inspect
 import pickle
+import sys
 import threading
 import weakref
 
@@ -201,3 +202,20 @@ def test_it_loads_neither_dynamo_nor_sympy():
         assert firesteel.statistics().native_calls == 2
         assert not {"torch._dynamo", "sympy"} & set(sys.modules)
     """)
+
+
+def test_a_module_that_the_call_loads_gets_the_real_builtins(tmp_path, monkeypatch):
+    (tmp_path / "loaded_late.py").write_text("KEPT = len, getattr, vars\nGAIN = 2\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def function(x):
+        import loaded_late
+
+        return x * loaded_late.GAIN
+
+    compiled, x = compile_whole(function), torch.randn(3)
+    assert_close(compiled(x), x * 2)
+    loaded = sys.modules["loaded_late"]
+    assert (len, getattr, vars) == loaded.KEPT
+    loaded.GAIN = 3
+    assert_close(compiled(x), x * 3)

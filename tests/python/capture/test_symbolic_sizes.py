@@ -45,6 +45,7 @@ FOR_ALL_SIZES = {
     "python functions": lambda x: functional.pad(functional.normalize(x), (1, 0)).split(2, -1)[0],
     "type tests": lambda x: x + 1 if isinstance(x.size(0), int) else x - 1,
     "a transposed result": lambda x: x.t() * 2,
+    "len": lambda x: x.view(len(x), -1, 1) * len(x[0]),
     "a loss": lambda x: functional.mse_loss(x, x.flip(0)),
     "pooling": lambda x: functional.max_pool1d(x[None], 2).unflatten(0, (1, 1)),
     "resizing": lambda x: functional.interpolate(x[None, None], scale_factor=1.5, mode="bilinear"),
@@ -61,7 +62,6 @@ def test_results_are_eagers_at_other_sizes(name):
 NEED_THE_VALUE = {
     "a branch": lambda x: x + 1 if x.size(0) > 4 else x - 1,
     "a loop": lambda x: sum(x[i] * i for i in range(x.size(0))),
-    "len": lambda x: x * len(x),
     "a float": lambda x: x / math.sqrt(x.size(0)) + x.size(0) / 2,
     "a key": lambda x: x * {4: 1, 5: 2}.get(x.size(0), 3),
     "text": lambda x: x * len(f"{x.size(0) * 2}"),
