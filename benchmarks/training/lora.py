@@ -71,7 +71,8 @@ def _in_this_process(name: str, contestant: str) -> Row:
         row[f"{who} first"] = time.perf_counter() - start
     if firesteel.statistics().native_calls < 2 * base.config.num_hidden_layers:
         raise RuntimeError("Dynamo has left layers to eager")
-    row["error"] = float(torch.dist(*gradients.values()) / gradients[EAGER].norm())
+    expected = gradients[EAGER]
+    row["error"] = float(torch.dist(gradients[contestant], expected) / expected.norm())
     if not row["error"] <= TOLERANCE:
         raise RuntimeError(f"the gradients differ from eager's by {row['error']:.1e}")
 
