@@ -29,6 +29,7 @@ firesteel_layer(formats ON runtime/tensor LINKS ${FIRESTEEL_DEFLATE})
 target_link_libraries(firesteel_formats PUBLIC nlohmann_json::nlohmann_json)
 firesteel_layer(runtime/executable ON runtime/plan runtime/tensor)
 firesteel_layer(runtime/c_api ON runtime/executable formats)
+firesteel_layer(gpu ON runtime/executable LINKS ${CMAKE_DL_LIBS})
 
 firesteel_layer(ir/size ON support)
 firesteel_layer(ir/graph ON ir/size)
@@ -52,7 +53,7 @@ firesteel_layer(backends/cpu ON backends backends/llvm backends/math)
 firesteel_layer(backends/cuda ON backends backends/llvm backends/math)
 
 firesteel_layer(compiler ON passes/rewrite passes/layout passes/lower passes/fuse
-                passes/memory backends/cpu backends/cuda runtime/c_api)
+                passes/memory backends/cpu backends/cuda runtime/c_api gpu)
 # The disk cache tells builds apart by it.
 target_link_options(firesteel_compiler INTERFACE LINKER:--build-id)
 

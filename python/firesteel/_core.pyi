@@ -83,7 +83,7 @@ class Guards:
         /,
     ) -> None: ...
     def add_tensor(
-        self, source: int, dtype: DType, shape: list[Size], strides: list[Size], /
+        self, source: int, gpu: int, dtype: DType, shape: list[Size], strides: list[Size], /
     ) -> None: ...
     def add_condition(self, holds: Size, /) -> None: ...
     def finish(self, distinct: list[int], collected: list[int], /) -> None: ...
@@ -169,6 +169,7 @@ class Rounding(enum.Enum):
 class Options:
     autodiff: str
     check: bool
+    device: str
     fallback: bool
     freeze: bool
     quantize: bool
@@ -190,6 +191,28 @@ class Target:
     triple: str
     features: str
     vector_bytes: int
+
+class GpuCall:
+    def __init__(
+        self,
+        graph: Graph,
+        compiled: CompiledGraph,
+        gpu: int,
+        bring: Callable[[torch.Tensor], torch.Tensor],
+        /,
+    ) -> None: ...
+    def run(
+        self,
+        inputs: tuple[torch.Tensor, ...],
+        parameters: Sequence[int],
+        stream: int,
+        tf32_products: bool,
+        tf32_convolutions: bool,
+        is_timed: bool,
+        /,
+    ) -> tuple[list[torch.Tensor], list[float]]: ...
+
+def options_for_gpu(options: Options, gpu: int, is_deterministic: bool, /) -> Options: ...
 
 class NativeCall:
     def __init__(
@@ -238,7 +261,7 @@ def any_overlap(written: tuple[torch.Tensor, ...], others: tuple[torch.Tensor, .
 def compile(
     graph: Graph, options: Options, threads: int, keep_details: bool, /
 ) -> CompiledGraph: ...
-def differentiate(graph: Graph, wanted: Wanted, /) -> Passes: ...
+def differentiate(graph: Graph, wanted: Wanted, options: Options, /) -> Passes: ...
 def for_request(
     graph: Graph, wanted: Wanted, gradients: Gradients, request: Request, /
 ) -> Gradients: ...

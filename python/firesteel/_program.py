@@ -137,16 +137,18 @@ def load(
     threads: int | None = None,
     quantize: str | None = None,
     precision: str = "float32",
+    device: str = "cpu",
 ) -> Program:
     """Compiles the program that `torch.export.save` wrote to `path`, and packs its weights.
 
     By default there are OMP_NUM_THREADS threads if that is set, and else one on each core.
     With `quantize="int8"` or "int4", calls multiply by the weights in so many bits. With
-    `precision="bfloat16"`, they round what they multiply, where that is quicker.
+    `precision="bfloat16"`, they round what they multiply, where that is quicker. With
+    `device="cuda"`, they run on the first GPU, and still take and give arrays of the CPU.
     Raises ValueError for a bad file, and NotImplementedError for unsupported operators.
     """
     os.stat(path)  # Raises the usual OSError.
-    options = _core.read_options({"quantize": quantize, "precision": precision})
+    options = _core.read_options({"quantize": quantize, "precision": precision, "device": device})
     with progress(f"loading {os.path.basename(os.fsdecode(path))}"):
         runner = _core.Runner.load(os.fsencode(path), _thread_count(threads), options)
     if quantize and not runner.quantized_products():

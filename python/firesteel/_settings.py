@@ -8,12 +8,17 @@ from firesteel import _core
 
 class Settings(_core.Options):
     def __init__(
-        self, options: _core.Options, observer: Callable[..., object] | None = None
+        self,
+        options: _core.Options,
+        observer: Callable[..., object] | None = None,
+        gpu: int | None = None,
     ) -> None:
         super().__init__(options)
         self.log_topics = frozenset(os.environ.get("FIRESTEEL_LOG", "").replace(" ", "").split(","))
         self.observer = observer
         """For a report: is given each compiled graph and its native call, and wraps the call."""
+        self.gpu = gpu
+        """The index of the device, once the settings are those of one graph on a GPU."""
 
 
 def read_settings(mode: object, options: Mapping[str, object] | None) -> Settings:

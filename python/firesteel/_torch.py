@@ -140,6 +140,15 @@ _OBJECTS = {
     "tree_leaves": "torch.utils._pytree:tree_leaves",
 }
 
+# Likewise, but only asked for where there is a GPU. A PyTorch without CUDA lacks some.
+_OBJECTS_FOR_GPUS = {
+    "empty_strided_cuda": "torch._C:_dynamo.guards._empty_strided_cuda",
+    "exchange_gpu": "torch._C:_cuda_exchangeDevice",
+    "float32_precision": "torch._C:_get_fp32_precision_getter",
+    "raw_stream": "torch._C:_cuda_getCurrentRawStream",
+    "restore_gpu": "torch._C:_cuda_maybeExchangeDevice",
+}
+
 # Variables that change. Each gives a Variable.
 _VARIABLES = {
     "compiled_autograd_is_configured": "torch._dynamo.config:compiled_autograd",
@@ -250,6 +259,8 @@ def __getattr__(name: str) -> Any:
     found: Any
     if name in _OBJECTS:
         found = _find(_OBJECTS[name])
+    elif name in _OBJECTS_FOR_GPUS:
+        found = _find(_OBJECTS_FOR_GPUS[name])
     elif name in _VARIABLES:
         path = _VARIABLES[name]
         found = Variable(_find(path.partition(":")[0] + ":"), _name_of(path))

@@ -6,7 +6,7 @@
 
 #include "backends/backend.h"
 #include "bindings.h"
-#include "compiler/backends.h"
+#include "compiler/options.h"
 #include "frontends/aten/tensor.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/autodiff/pull_back.h"
@@ -61,8 +61,8 @@ void bind_autodiff(nb::module_& module) {
       .def_ro("backward", &Passes::backward)
       .def_ro("kept_outputs", &Passes::kept_outputs);
 
-  module.def("differentiate", [](const Graph& graph, const Wanted& wanted) {
-    return autodiff::differentiate(graph, wanted, host_backend()->cost_model());
+  module.def("differentiate", [](const Graph& graph, const Wanted& wanted, const Options& options) {
+    return autodiff::differentiate(graph, wanted, options.backend->cost_model());
   });
   module.def("gradient_graph", autodiff::gradient_graph);
   module.def("for_request", autodiff::for_request);

@@ -33,6 +33,7 @@ void bind_options(nb::module_& module) {
       .def(nb::init<const Options&>())
       .def_ro("autodiff", &Options::autodiff)
       .def_ro("check", &Options::check)
+      .def_ro("device", &Options::device)
       .def_ro("fallback", &Options::fallback)
       .def_ro("freeze", &Options::freeze)
       .def_rw("quantize", &Options::quantize)

@@ -46,7 +46,7 @@ report::Report make_report(nb::handle given, const report::Profile& measured) {
       .compile_times = records_of<StageTime, double>(given.attr("compile_times")),
       .programs = nb::cast<std::vector<CompiledGraph>>(given.attr("programs"))};
   const nb::gil_scoped_release unlocked;
-  report::Limits limits = report::machine_limits(subject.threads);
+  report::Limits limits = report::limits_for(subject);
   return report::make_report(std::move(subject), measured, std::move(limits));
 }
 

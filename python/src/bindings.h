@@ -31,6 +31,7 @@ void bind_guards(nb::module_& module);
 void bind_autodiff(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_evaluator(nb::module_& module);
+void bind_gpu_call(nb::module_& module);
 void bind_native_call(nb::module_& module);
 void bind_program(nb::module_& module);
 void bind_report(nb::module_& module);

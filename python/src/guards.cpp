@@ -99,9 +99,9 @@ std::int64_t Guards::add_extent(const Size& size) {
   return -std::ssize(sizes_);
 }
 
-void Guards::add_tensor(int source, DType dtype, const Shape& shape, const Shape& strides) {
+void Guards::add_tensor(int source, int gpu, DType dtype, const Shape& shape, const Shape& strides) {
   tensors_.push_back(
-      {source, dtype, static_cast<int>(shape.size()), static_cast<int>(extents_.size())});
+      {source, gpu, dtype, static_cast<int>(shape.size()), static_cast<int>(extents_.size())});
   for (const Size& size : shape) extents_.push_back(add_extent(size));
   for (const Size& stride : strides) extents_.push_back(add_extent(stride));
 }
@@ -296,8 +296,10 @@ bool Guards::accept(const Entry& entry, PyObject* found, Run& run) {
 }
 
 bool Guards::fits(const TensorStep& step, Run& run) {
-  const std::optional<runtime::TensorView> view = try_view_of(run.registers[step.source]);
-  if (!view || view->dtype != step.dtype || std::ssize(view->shape) != step.rank) return false;
+  const std::optional<Located> located = try_to_locate(run.registers[step.source]);
+  if (!located || located->gpu != step.gpu) return false;
+  const runtime::TensorView* const view = &located->view;
+  if (view->dtype != step.dtype || std::ssize(view->shape) != step.rank) return false;
   touch(run.registers[step.source].ptr(), 0, run);
   for (int offset = -kLineBytes; offset <= 2 * kLineBytes; offset += kLineBytes) {
     touch(view->shape.data(), offset, run);

@@ -40,7 +40,8 @@ class Guards {
 
   // Each entry is a tuple of key, Expect, payload and index.
   void add_step(Look look, int source, nb::object operand, const nb::list& entries);
-  void add_tensor(int source, DType dtype, const Shape& shape, const Shape& strides);
+  // `gpu` is -1 for the CPU.
+  void add_tensor(int source, int gpu, DType dtype, const Shape& shape, const Shape& strides);
   void add_condition(Size holds) { conditions_.push_back(std::move(holds)); }
   // No two of `distinct` may hold one object.
   void finish(std::vector<int> distinct, std::vector<int> collected);
@@ -74,6 +75,7 @@ class Guards {
   };
   struct TensorStep {
     int source;
+    int gpu;
     DType dtype;
     int rank;
     int first_extent;  // Its sizes, and then its strides.

@@ -39,6 +39,7 @@ NB_MODULE(_core, module) {
   bind_compiler(module);
   bind_evaluator(module);
   bind_native_call(module);
+  bind_gpu_call(module);
   bind_program(module);
   bind_report(module);
 }

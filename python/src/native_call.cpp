@@ -5,30 +5,23 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <vector>
 
 #include "bindings.h"
 #include "compiler/make_executable.h"
+#include "ports.h"
 #include "private_torch.h"
 #include "profiler.h"
-#include "support/message.h"
 #include "tensor_view.h"
 #include "without_gil.h"
 
 namespace firesteel::python {
 namespace {
 
-using Numbers = std::span<const std::int64_t>;
 using runtime::Fit;
 using runtime::Port;
 using runtime::TensorView;
-
-std::atomic<std::int64_t>& call_count() {
-  static std::atomic<std::int64_t> count = 0;
-  return count;
-}
 
 // A fresh output costs a page fault for every 4 KB, unless the system gives it huge pages.
 void ask_for_huge_pages(const TensorView& view) {
@@ -93,9 +86,7 @@ class NativeCall {
     allocate_ = private_torch("empty_strided_cpu");
     thread_count_ = torch.attr("get_num_threads");
     const runtime::Signature& signature = executable_->signature();
-    for (const Port& port : signature.outputs) {
-      output_dtypes_.push_back(torch.attr(std::string(name_of(port.dtype)).c_str()));
-    }
+    output_dtypes_ = dtypes_of(signature.outputs);
     if (signature.formulas.parameter_count == 0) fixed_values_ = signature.formulas.evaluate({});
   }
 
@@ -129,7 +120,7 @@ class NativeCall {
     if (!executable_->prepared().empty()) set_prepared(call, inputs, threads);
     nb::list outputs = set_outputs(call, values);
 
-    call_count().fetch_add(1, std::memory_order_relaxed);
+    count_native_call();
     if (!listener && profiler_.is_on()) {
       profiler_.run(call, executable_->program().plan(), parameters, threads);
       return outputs;
@@ -155,13 +146,9 @@ class NativeCall {
       TensorView view = view_of(input);
       const Fit fit = fit_of(view, port, values);
       if (fit == Fit::OtherStrides && may_be_copied(position)) {
-        view = view_of(copies.emplace_back(copy_to_fit(input, port, values)));
+        view = view_of(copies.emplace_back(copy_to_fit(allocate_, input, port, values)));
       } else if (fit != Fit::Exact) {
-        io::refuse("input ", position, " was compiled as ", port.dtype,
-                   nb::cast<std::vector<std::int64_t>>(shape_of(port, values)), " with strides ",
-                   nb::cast<std::vector<std::int64_t>>(strides_of(port, values)), ", but is ",
-                   view.dtype, view.shape, " with strides ", view.strides,
-                   view.data == nullptr ? " and no memory" : "");
+        refuse_input(position, view, port, values);
       }
       addresses[position++] = view.data;
     }
@@ -171,20 +158,6 @@ class NativeCall {
   bool may_be_copied(int position) const {
     return !executable_->signature().inputs[position].is_written &&
            !std::ranges::binary_search(executable_->frozen_inputs(), position);
-  }
-
-  nb::object copy_to_fit(nb::handle input, const Port& port, Numbers values) const {
-    const nb::object copy = allocate(port, values, input.attr("dtype"));
-    nb::object target = copy;
-    nb::object source = input.attr("detach")();
-    // Along an axis that was expanded, all slices are the first.
-    for (std::size_t axis = 0; axis < port.strides.size(); ++axis) {
-      if (values[port.strides[axis]] != 0) continue;
-      target = target.attr("narrow")(axis, 0, 1);
-      source = source.attr("narrow")(axis, 0, 1);
-    }
-    target.attr("copy_")(source);
-    return copy;
   }
 
   void set_prepared(runtime::Invocation& call, const nb::tuple& inputs, int threads) {
@@ -218,29 +191,13 @@ class NativeCall {
     std::size_t position = 0;
     for (void*& address : call.outputs()) {
       const Port& port = executable_->signature().outputs[position];
-      const nb::object output = allocate(port, values, output_dtypes_[position++]);
+      const nb::object output = allocate(allocate_, port, values, output_dtypes_[position++]);
       const TensorView view = view_of(output);
       ask_for_huge_pages(view);
       address = view.data;
       outputs.append(output);
     }
     return outputs;
-  }
-
-  nb::object allocate(const Port& port, Numbers values, nb::handle dtype) const {
-    return allocate_(shape_of(port, values), strides_of(port, values), dtype);
-  }
-
-  static nb::tuple shape_of(const Port& port, Numbers values) {
-    nb::list shape;
-    for (const runtime::Dimension& size : port.shape) shape.append(values[size.formula]);
-    return nb::tuple(shape);
-  }
-
-  static nb::tuple strides_of(const Port& port, Numbers values) {
-    nb::list strides;
-    for (const int formula : port.strides) strides.append(values[formula]);
-    return nb::tuple(strides);
   }
 
   std::unique_ptr<const runtime::Executable> executable_;
@@ -269,7 +226,7 @@ void bind_native_call(nb::module_& module) {
       .def(nb::init<const Graph&, const CompiledGraph&, nb::object>())
       .def("__call__", &NativeCall::operator())
       .def("timed", &NativeCall::timed);
-  module.def("native_call_count", [] { return call_count().load(); });
+  module.def("native_call_count", native_call_count);
   module.def("versions_of", versions_of);
   module.def("any_overlap", any_overlap);
 }

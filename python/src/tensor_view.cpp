@@ -42,7 +42,9 @@ DLTensor borrow(nb::handle tensor) {
 
   DLTensor borrowed{};
   if (table->borrow(tensor.ptr(), &borrowed) != 0) throw nb::python_error();
-  if (borrowed.device.device_type != kDLCPU) fail(ErrorKind::Invalid, "a tensor is not on the CPU");
+  if (borrowed.device.device_type != kDLCPU && borrowed.device.device_type != kDLCUDA) {
+    fail(ErrorKind::Invalid, "a tensor is neither on the CPU nor on a CUDA device");
+  }
   borrowed.data = static_cast<std::byte*>(borrowed.data) + borrowed.byte_offset;
   return borrowed;
 }
@@ -58,19 +60,26 @@ bool has_lost_its_storage(nb::handle tensor, const void* data) {
 
 }  // namespace
 
-runtime::TensorView view_of(nb::handle tensor) {
+Located locate(nb::handle tensor) {
   const DLTensor borrowed = borrow(tensor);
   const auto rank = static_cast<std::size_t>(borrowed.ndim);
   void* const data = has_lost_its_storage(tensor, borrowed.data) ? nullptr : borrowed.data;
-  return {static_cast<std::byte*>(data),
-          tensor_api::from_dlpack_type(borrowed.dtype),
-          {borrowed.shape, rank},
-          {borrowed.strides, rank}};
+  return {{static_cast<std::byte*>(data),
+           tensor_api::from_dlpack_type(borrowed.dtype),
+           {borrowed.shape, rank},
+           {borrowed.strides, rank}},
+          borrowed.device.device_type == kDLCUDA ? borrowed.device.device_id : -1};
 }
 
-std::optional<runtime::TensorView> try_view_of(nb::handle tensor) {
+runtime::TensorView view_of(nb::handle tensor) {
+  const auto [view, gpu] = locate(tensor);
+  if (gpu >= 0) fail(ErrorKind::Invalid, "a tensor is not on the CPU");
+  return view;
+}
+
+std::optional<Located> try_to_locate(nb::handle tensor) {
   try {
-    return view_of(tensor);
+    return locate(tensor);
   } catch (const std::exception&) {
     return std::nullopt;
   }

@@ -27,6 +27,7 @@ std::shared_ptr<const Backend> host_backend() {
 
 std::shared_ptr<const Backend> backend_without(const Backend& backend,
                                                std::string_view instruction) {
+  if (dynamic_cast<const cpu::CpuBackend*>(&backend) == nullptr) return nullptr;
   const std::optional<Target> lesser = cpu::without_dot(instruction, target_of(backend));
   return lesser ? backend_for(*lesser) : nullptr;
 }

@@ -9,20 +9,6 @@
 namespace firesteel {
 namespace {
 
-runtime::Signature signature_of(const Graph& graph) {
-  FormulaWriter formulas(graph.parameter_count);
-  runtime::Signature signature;
-  for (const Input& input : graph.inputs) {
-    signature.inputs.push_back(port_of(graph.nodes[input.node].type, input.strides, formulas));
-  }
-  for (const Update& update : graph.updates) signature.inputs[update.input].is_written = true;
-  for (const Output& output : graph.outputs) {
-    signature.outputs.push_back(port_of(graph.nodes[output.node].type, output.strides, formulas));
-  }
-  signature.formulas = std::move(formulas).finish();
-  return signature;
-}
-
 void log_steps(const runtime::Plan& plan, std::span<const double> seconds) {
   std::string lines = text("firesteel: {} steps took {:.3f} ms\n", seconds.size(),
                            1e3 * std::accumulate(seconds.begin(), seconds.end(), 0.0));
@@ -39,6 +25,20 @@ runtime::Port port_of(const Type& type, const Shape& strides, FormulaWriter& for
   for (const Size& size : type.shape) port.shape.push_back({formulas.add(size)});
   for (const Size& stride : strides) port.strides.push_back(formulas.add(stride));
   return port;
+}
+
+runtime::Signature signature_of(const Graph& graph) {
+  FormulaWriter formulas(graph.parameter_count);
+  runtime::Signature signature;
+  for (const Input& input : graph.inputs) {
+    signature.inputs.push_back(port_of(graph.nodes[input.node].type, input.strides, formulas));
+  }
+  for (const Update& update : graph.updates) signature.inputs[update.input].is_written = true;
+  for (const Output& output : graph.outputs) {
+    signature.outputs.push_back(port_of(graph.nodes[output.node].type, output.strides, formulas));
+  }
+  signature.formulas = std::move(formulas).finish();
+  return signature;
 }
 
 runtime::Code code_of(const CompiledGraph& compiled) {

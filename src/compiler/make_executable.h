@@ -11,9 +11,12 @@ namespace firesteel {
 
 runtime::Port port_of(const Type& type, const Shape& strides, FormulaWriter& formulas);
 
+// Every input is a port.
+runtime::Signature signature_of(const Graph& graph);
+
 runtime::Code code_of(const CompiledGraph& compiled);
 
-// For a graph whose frozen weights and parameters come with each call: every input is a port.
+// For a graph whose frozen weights and parameters come with each call.
 // FIRESTEEL_LOG may have its calls print the time of each step.
 std::unique_ptr<const runtime::Executable> make_executable(
     const Graph& graph, const CompiledGraph& compiled, std::shared_ptr<runtime::WeightStore> store);

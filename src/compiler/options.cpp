@@ -11,6 +11,7 @@
 #include <span>
 #include <string_view>
 
+#include "gpu/driver.h"
 #include "runtime/c_api/cpu.h"
 #include "support/message.h"
 #include "support/text.h"
@@ -22,6 +23,7 @@ namespace {
 constexpr std::array<std::string_view, 5> kModes = {"default", "reduce-overhead", "max-autotune",
                                                     "max-autotune-no-cudagraphs", "lite"};
 constexpr std::array<std::string_view, 2> kAutodiffs = {"firesteel", "torch"};
+constexpr std::array<std::string_view, 2> kDevices = {"cpu", "cuda"};
 constexpr std::array<std::string_view, 2> kSchemes = {"int8", "int4"};
 constexpr std::array<std::string_view, 2> kPrecisions = {"float32", "bfloat16"};
 
@@ -77,6 +79,7 @@ struct Reader {
 constexpr auto kReaders = std::to_array<Reader>({
     {"autodiff", [](Options& to, Given given) { to.autodiff = given.one_of(kAutodiffs); }},
     {"check", [](Options& to, Given given) { to.check = given.flag(); }},
+    {"device", [](Options& to, Given given) { to.device = given.one_of(kDevices); }},
     {"fallback", [](Options& to, Given given) { to.fallback = given.flag(); }},
     {"freeze", [](Options& to, Given given) { to.freeze = given.flag(); }},
     {"mode", read_mode},
@@ -142,6 +145,7 @@ Options read_options(const NamedOptions& named) {
     io::refuse("the option 'check' cannot go with precision 'bfloat16', which changes the results");
   }
   if (!options.quantize) return options;
+  if (options.device != "cpu") io::refuse("the option 'quantize' is only for the device 'cpu'");
   if (named.contains("freeze") && !options.freeze) {
     io::refuse("the option 'quantize' needs frozen weights, so 'freeze' cannot be False");
   }
@@ -154,6 +158,7 @@ Options read_options(const NamedOptions& named) {
 
 Options with_environment(Options options) {
   options.cache_directory = cache_directory();
+  if (options.device == "cuda") gpu::driver();  // It throws if this machine has no GPU.
   if (const std::string_view cpu = runtime::chosen_cpu(); !cpu.empty()) {
     options.backend =
         backend_for(io::about_file("FIRESTEEL_CPU", [&] { return named_target(cpu); }));

@@ -60,6 +60,8 @@ foreach(target frontends_cases cpp_api_tests)
   target_compile_definitions(${target} PRIVATE ARCHIVES="${PROJECT_SOURCE_DIR}/tests/data/archives")
 endforeach()
 
+add_subdirectory(cuda_double)
+
 # For clang-tidy. Tests build these against the installed package.
 add_library(consumers OBJECT EXCLUDE_FROM_ALL ../../examples/program/run_on_ones.cpp
             ../../examples/fused_kernel/fused_kernel.cpp ../../examples/gpt/train_gpt.cpp

@@ -20,6 +20,7 @@ from firesteel._capture.version import NeedsEagerError, OtherValueError, Version
 from firesteel._errors import CheckError, UnsupportedTorchError
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, totals
+from firesteel._tracing.metadata import compiling_for
 
 _MOST_VERSIONS = 16
 # Captures must pay for themselves. One is earned by this many quick calls, up to that many.
@@ -191,10 +192,11 @@ class Function:
     def _record(
         self, target: Target, roots: Any, dynamic: bool | None, is_trial: bool = False
     ) -> Success | Failure | None:
-        capture = Capture(self._policy.settings, self._history, dynamic, is_trial)
-        _this_thread.capture = capture
+        settings = self._policy.settings
         try:
-            return capture.run(target, *roots[:2])
+            with compiling_for(settings.device):
+                capture = _this_thread.capture = Capture(settings, self._history, dynamic, is_trial)
+                return capture.run(target, *roots[:2])
         finally:
             _this_thread.capture = None
             self._reaches_modules |= capture.reaches_modules()

@@ -13,7 +13,7 @@ from firesteel._capture.recording import Input, Recording
 from firesteel._capture.sizes import TracedInt, size_of
 from firesteel._capture.state import Facet, Node, State
 from firesteel._core import Expect, Look
-from firesteel._tracing.metadata import DTYPES, describe_tensor
+from firesteel._tracing.metadata import DTYPES, compiling_for, describe_tensor
 
 _REQUIRES_GRAD = operator.attrgetter("requires_grad")
 # descent.py sets and removes this while it is at work.
@@ -107,11 +107,11 @@ class _Writer:
 
     def _add_tensor(self, given: Input) -> None:
         tensor, meta, source = given.node.value, given.meta, self._registers[given.node]
-        if meta.foreign or not tensor.is_cpu:
+        if meta.foreign:
             self._add_result(source, _layout_of, _layout_of(tensor))
         else:
             shape, strides = (list(map(size_of, sizes)) for sizes in (meta.shape, meta.strides))
-            self._guards.add_tensor(source, DTYPES[meta.dtype], shape, strides)
+            self._guards.add_tensor(source, tensor.get_device(), DTYPES[meta.dtype], shape, strides)
             if not given.slot.storage.is_weight:
                 self._add_result(source, torch.Tensor.is_neg, False)
         if self._recording.depends_on_requires_grad:
@@ -122,5 +122,6 @@ class _Writer:
 
 
 def _layout_of(tensor: torch.Tensor) -> tuple[Any, ...]:
-    meta = describe_tensor(tensor)
+    with compiling_for("cuda"):  # The same at each call, inside a capture or not.
+        meta = describe_tensor(tensor)
     return tuple(meta._replace(offset=0, storage_bytes=0)), tuple(tensor.shape)

@@ -9,7 +9,7 @@ from firesteel import _core
 from firesteel._capture.sizes import Sizes, as_integer, size_of
 from firesteel._core import Size
 from firesteel._tracing.metadata import DTYPES
-from firesteel._tracing.tape import Meta
+from firesteel._tracing.tape import CPU, Meta
 
 
 class Predicted(NamedTuple):
@@ -79,6 +79,7 @@ def describe_result(
         as_integer(offset),
         storage_bytes,
         "",
+        CPU if tensor.is_cpu else tensor.device,
     )
 
 

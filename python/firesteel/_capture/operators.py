@@ -22,13 +22,14 @@ from firesteel._lowering.segment import Segment, name_of
 from firesteel._torch import DispatchKey, OpOverload
 from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.metadata import describe_tensor, storage_identity
-from firesteel._tracing.operator_facts import ADDRESSING, LIFTS, Facts, facts_of
+from firesteel._tracing.operator_facts import ADDRESSING, LIFTS, Facts, autocast_key, facts_of
 from firesteel._tracing.tape import (
     Call,
     Meta,
     Slot,
     Storage,
     Symbolic,
+    device_of,
     key_of,
     leaves,
     map_leaves,
@@ -38,7 +39,6 @@ from firesteel._tracing.tape import (
 aten = torch.ops.aten
 
 _DETACHES = (aten.detach.default, aten.detach_.default)
-_AUTOCAST = _torch.DispatchKeySet(DispatchKey.AutocastCPU)
 _AUTOGRAD = functools.reduce(
     lambda keys, key: keys | _torch.DispatchKeySet(key),
     (
@@ -227,7 +227,10 @@ class Operators(_torch.DispatchMode):
         outer = self._eager_exclusions
         if outer is None:
             outer = _torch.excluded_keys()
-        inner = outer | _AUTOCAST if facts.has_autocast_rule else outer
+        autocast = autocast_key(device_of(call.reads))
+        inner = (
+            outer | _torch.DispatchKeySet(autocast) if autocast in facts.autocast_rules else outer
+        )
         self._eager_exclusions, previous = inner, self._eager_exclusions
         try:
             with self, _excluding(inner | _AUTOGRAD):

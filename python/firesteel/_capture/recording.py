@@ -14,7 +14,7 @@ from firesteel._capture import layouts
 from firesteel._capture.obstacle import ObstacleError
 from firesteel._capture.sizes import SizeHistory, Sizes, as_integer
 from firesteel._capture.state import Node, State
-from firesteel._tracing.metadata import describe_tensor
+from firesteel._tracing.metadata import describe_tensor, is_compiled_for
 from firesteel._tracing.tape import Literal, Meta, Slot, Step, Storage, map_leaves
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
@@ -58,6 +58,8 @@ class Recording:
         self._backups: dict[Storage, tuple[Tensor, Tensor]] = {}
         self._literals: list[tuple[Tensor, Literal]] = []
         self._random_state = torch.get_rng_state()
+        uses_gpus = torch.cuda.is_initialized() or is_compiled_for("cuda")
+        self._random_states_of_gpus = torch.cuda.get_rng_state_all() if uses_gpus else []
 
     def known_slot(self, tensor: Tensor) -> Slot | None:
         entry = self._slots.get(id(tensor))
@@ -121,6 +123,7 @@ class Recording:
         self._backups.clear()
         if self.random:
             torch.set_rng_state(self._random_state)
+            torch.cuda.set_rng_state_all(self._random_states_of_gpus)
 
     def check_literals(self) -> None:
         for tensor, literal in self._literals:

@@ -163,8 +163,11 @@ class Checked:
             dict(zip(whole.segment.parameters, map(sympy.Integer, parameters), strict=True)),
         )
         with ExitStack() as stack:
-            stack.enter_context(torch.random.fork_rng(devices=[]))
-            stack.enter_context(torch.autocast("cpu", enabled=False))  # The steps have its casts.
+            device = whole.segment.device
+            stack.enter_context(torch.random.fork_rng([] if device.type == "cpu" else [device]))
+            stack.enter_context(
+                torch.autocast(device.type, enabled=False)
+            )  # The steps have its casts.
             stack.enter_context(torch.set_grad_enabled(whole.wanted is not None))
             if whole.wanted is not None:  # The user's hooks are for the user's graph.
                 hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda kept: kept)

@@ -76,7 +76,7 @@ def copy_with_layout(tensor: Tensor) -> Tensor:
     """Unlike clone, it keeps gaps and the offset."""
     storage = tensor.untyped_storage().clone()
     layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-    return torch.empty(0, dtype=tensor.dtype).set_(storage, *layout)
+    return tensor.new_empty(0).set_(storage, *layout)
 
 
 def errors_of(actual: Tensor, expected: Tensor) -> Tensor:

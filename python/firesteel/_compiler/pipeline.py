@@ -15,6 +15,7 @@ from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage, totals
 from firesteel._torch import FakeTensorMode, ShapeEnv
 from firesteel._tracing.list_arguments import compile_unpacked, takes_list
+from firesteel._tracing.metadata import compiling_for
 from firesteel._tracing.screening import needs_gradients, screen
 from firesteel._tracing.tape import HostCall, MispredictionError, Tape
 from firesteel._tracing.trace import trace
@@ -57,7 +58,8 @@ class _Pipeline:
 
     def compile_whole(self, module: GraphModule, example_inputs: Sequence[object]) -> Runner:
         """Chooses the route. Raises NotCompilableError."""
-        screen(module)
+        with compiling_for(self.settings.device):
+            screen(module)
         training = needs_gradients(module)
         try:
             check_graph(module, training)
@@ -102,7 +104,7 @@ class _Pipeline:
     def _lower(
         self, module: GraphModule, training: bool, predict: bool
     ) -> tuple[Tape, list[Stage]]:
-        with timed_stage("trace"):
+        with timed_stage("trace"), compiling_for(self.settings.device):
             tape = trace(module, self._mode, self.compile_part, training, predict)
             if training:
                 check_tape(tape)

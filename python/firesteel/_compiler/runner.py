@@ -15,13 +15,23 @@ from typing import Any
 import torch
 
 from firesteel import _core, _torch
+from firesteel._execution.gpu import settings_for
 from firesteel._fallback import OVERLAP, Detour, Fallback, Origin
 from firesteel._lowering.partition import Link, Stage
 from firesteel._lowering.segment import Segment
 from firesteel._settings import Settings
 from firesteel._statistics import timed_stage
 from firesteel._tracing.metadata import autocast_dtype
-from firesteel._tracing.tape import HostCall, Opaque, Slot, Storage, Symbolic, Tape, slots_in
+from firesteel._tracing.tape import (
+    HostCall,
+    Opaque,
+    Slot,
+    Storage,
+    Symbolic,
+    Tape,
+    device_of,
+    slots_in,
+)
 from firesteel._training.autograd import compile_with_gradients
 from firesteel._training.links import Level
 
@@ -92,6 +102,7 @@ class _Writer:
         return (
             slot in self._given
             and slot.meta[:2] == (torch.float64, ())
+            and slot.meta.device.type == "cpu"
             and not (slot.meta.foreign or slot.storage.written or slot.storage.requires_grad)
             and not self._has_fallback  # It might write to the argument.
         )
@@ -126,11 +137,12 @@ class _Writer:
         with timed_stage("lower"):
             graph, has_seed = segment.finish()
         wanted = self._wanted(segment)
-        compiled = compile_with_gradients(graph, wanted, self._settings)
-        if self._settings.check:
+        settings = settings_for(self._settings, segment.device)
+        compiled = compile_with_gradients(graph, wanted, settings)
+        if settings.check:
             from firesteel._checking.check import Checked  # It imports SymPy.
 
-            compiled = Checked(segment, graph, compiled, wanted, self._settings)
+            compiled = Checked(segment, graph, compiled, wanted, settings)
         native = self._constant(compiled)
         # Frozen weights rely on the version's moving even where eager would leave it alone.
         counted = [
@@ -145,7 +157,7 @@ class _Writer:
 
         inputs = [self._input_code(value) for value in segment.inputs]
         if has_seed:
-            inputs.append(f"{self._constant(_draw_seed)}()")
+            inputs.append(f"{self._constant(_draw_seed)}({self._constant(segment.device)})")
         parameters = [self._expression(expression) for expression in segment.parameters]
         outputs = ", ".join(self._name(slot) for slot in segment.outputs)
         prefix = _recording() if wanted else ""
@@ -193,9 +205,10 @@ class _Writer:
         if matters and records != torch.is_grad_enabled() and not call.only_reads:
             contexts.append(f"torch.set_grad_enabled({records})")
         makes_tensors = bool(reads or slots_in(call.result)) and not call.only_reads
-        if makes_tensors and call.autocast != autocast_dtype():
+        device = device_of(reads)
+        if makes_tensors and call.autocast != autocast_dtype(device):
             enabled = call.autocast is not None
-            contexts.append(f"torch.autocast('cpu', {call.autocast}, {enabled})")
+            contexts.append(f"torch.autocast({device.type!r}, {call.autocast}, {enabled})")
         prefix = f"with {', '.join(contexts)}: " if contexts else ""
         self._lines.append(f"{prefix}r = {self._constant(call.function)}({', '.join(arguments)})")
         self._lines += [f"{symbol} = {code.format('r')}" for symbol, code in call.bindings.items()]
@@ -289,8 +302,8 @@ def _with_deletions(lines: list[str]) -> list[str]:
     return result[::-1]
 
 
-def _draw_seed() -> torch.Tensor:
-    return torch.empty((), dtype=torch.int64, device="cpu").random_()
+def _draw_seed(device: torch.device) -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device=device).random_()
 
 
 def _with_layout(
@@ -308,5 +321,5 @@ def _with_layout(
         )
     if tensor.stride() == strides and not tensor.is_neg():
         return tensor
-    copy = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    copy = torch.empty_strided(shape, strides, dtype=dtype, device=tensor.device)
     return copy.copy_(tensor.detach())

@@ -6,6 +6,7 @@ from typing import cast
 import torch
 
 from firesteel import _core
+from firesteel._execution.gpu import GpuNative
 from firesteel._execution.weights import frozen_weights
 from firesteel._settings import Settings
 from firesteel._statistics import timed_stage, totals
@@ -21,7 +22,12 @@ def compile_native(graph: _core.Graph, settings: Settings) -> Native:
             totals.stage_seconds[stage] += seconds
     totals.quantized_products += compiled.quantized_products
     totals.cache_hits += compiled.from_cache
-    native = _core.NativeCall(graph, compiled, frozen_weights)
+    native: Native
+    if settings.gpu is None:
+        native = _core.NativeCall(graph, compiled, frozen_weights)
+    else:
+        with timed_stage("load PTX"):
+            native = GpuNative(graph, compiled, settings.gpu)
     if settings.observer is not None:
         return cast("Native", settings.observer(compiled, native))
     return native

@@ -2,24 +2,31 @@
 
 Between segments, real memory holds the truth. A view never crosses a boundary by itself: its root
 does, and the view is made again on the other side, so a write through one is seen through all.
+Each segment is for one device.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import torch
 
 from firesteel import _core
 from firesteel._fallback import Fallback
 from firesteel._lowering.output_levels import find_output_levels
+from firesteel._lowering.placement import device_for, is_pytorchs_job
 from firesteel._lowering.segment import Segment, name_of
 from firesteel._tracing.tape import (
+    CPU,
     Call,
     HostCall,
+    Literal,
     MispredictionError,
     Slot,
     Step,
     Storage,
     Tape,
+    device_of,
     slots_in,
 )
 
@@ -60,6 +67,10 @@ class _Partitioner:
         self._real: set[Slot] = {*slots_in(tape.inputs), *tape.attributes}
         self._views: dict[Slot, Call] = {}
         self._makers: dict[Slot, Segment] = {}
+        made = [slot for step in tape.steps for slot in slots_in(step.result)]
+        self._has_gpu = device_of([*self._real, *made]) != CPU
+        # With a GPU, a literal that is never written is made anew by each segment that reads it.
+        self._literals: dict[Slot, Literal] = {}
 
     def add_all(self, steps: list[Step]) -> None:
         for step in steps:
@@ -79,7 +90,10 @@ class _Partitioner:
             self._add_call(step)
         elif step.result.meta.foreign:
             self._add_host_call(HostCall(step.value.clone, (), {}, step.result))
+        elif self._has_gpu and not step.result.storage.written:
+            self._literals[step.result] = step
         else:
+            self._turn_to(step.result.meta.device)
             self._open.add_literal(step)
             self._makers[step.result] = self._open
 
@@ -94,7 +108,8 @@ class _Partitioner:
             if levels[slot.storage] in links:
                 self._stages.append(links.pop(levels[slot.storage]))
             root = self._root(slot)
-            if sharers[slot.storage] == 1 and root not in self._real and _fills_storage(slot):
+            is_inside = root in self._makers and root not in self._real
+            if sharers[slot.storage] == 1 and is_inside and _fills_storage(slot):
                 # Nothing else sees this memory, so the view itself can be the segment's output.
                 self._bring_into(self._makers[root], slot)
                 self._makers[root].outputs.append(slot)
@@ -126,9 +141,13 @@ class _Partitioner:
         name = name_of(call.operator)
         reason = "it has no lowering" if name.startswith("aten.") else "it is a custom operator"
         may_expand = True
+        device = device_for(call, self._is_literal) if self._has_gpu else CPU
+        if is_pytorchs_job(name, device):
+            self._add_host_call(replace(_on_host(call, None), is_delegated=True))
+            return
         if _core.has_operator(name):
             try:
-                self._record(call)
+                self._record(call, device)
                 return
             except RuntimeError as refusal:
                 if call.is_predicted:
@@ -146,13 +165,16 @@ class _Partitioner:
         fallback = Fallback(name, reason, call.origin)
         self._add_host_call(_on_host(call, fallback))
 
-    def _record(self, call: Call) -> None:
+    def _record(self, call: Call, device: torch.device | None) -> None:
         results = slots_in(call.result)
         for slot in (*call.reads, *results):
             if slot.meta.foreign:
                 raise NotImplementedError(f"a tensor has {slot.meta.foreign}")
         if any(slot.meta.is_expanded for slot in call.writes):
             raise NotImplementedError("it writes to a tensor whose elements share memory")
+        if device is None:
+            raise NotImplementedError("its tensors are on several devices")
+        self._turn_to(device)
         if self._hides_a_write(call):
             self._close()
             if self._hides_a_write(call):
@@ -184,14 +206,24 @@ class _Partitioner:
             slot = self._views[slot].reads[0]
         return slot
 
+    def _is_literal(self, slot: Slot) -> bool:
+        root = self._root(slot)
+        return root in self._literals and root not in self._real
+
     def _bring_into(self, segment: Segment, slot: Slot) -> None:
         chain = []
-        while slot not in segment.handles and slot in self._views:
+        is_literal = self._has_gpu and self._is_literal(slot)
+        # From another device only the view itself is copied.
+        takes_root = is_literal or slot.meta.device == segment.device
+        while takes_root and slot not in segment.handles and slot in self._views:
             chain.append(self._views[slot])
             slot = chain[-1].reads[0]
-        if slot not in segment.handles:
+        if slot not in segment.handles and is_literal:
+            segment.add_literal(self._literals[slot])
+        elif slot not in segment.handles:
             self._make_real(slot)
-            segment.add_input(slot, self._is_frozen(slot))
+            # A GPU's memory cannot be sampled, so a write to a frozen weight could go unseen.
+            segment.add_input(slot, segment.device == CPU and self._is_frozen(slot))
         for view in reversed(chain):
             segment.add_call(view)
 
@@ -207,9 +239,11 @@ class _Partitioner:
         while slot not in self._real and slot in self._views:
             chain.append(self._views[slot])
             slot = chain[-1].reads[0]
-        if slot not in self._real:
+        if slot not in self._real and slot in self._literals:
+            self._stages.append(HostCall(self._literals[slot].value.clone, (), {}, slot))
+        elif slot not in self._real:
             self._makers[slot].outputs.append(slot)
-            self._real.add(slot)
+        self._real.add(slot)
         for view in reversed(chain):
             self._stages.append(_on_host(view, None))
             self._real.update(slots_in(view.result))
@@ -227,11 +261,16 @@ class _Partitioner:
         segment = self._open
         return slot.storage in segment.written or self._makers.get(self._root(slot)) is segment
 
+    def _turn_to(self, device: torch.device) -> None:
+        if device != self._open.device:
+            self._close()
+            self._open.device = device
+
     def _close(self) -> None:
         # Its recorder stays unfinished, as later steps may yet ask it for outputs.
         if self._open.handles or self._open.computes:
             self._stages.append(self._open)
-            self._open = Segment(self._shape_env, self._training)
+            self._open = Segment(self._shape_env, self._training, self._open.device)
 
 
 def _on_host(call: Call, fallback: Fallback | None) -> HostCall:

@@ -12,7 +12,17 @@ from firesteel import _core, _torch
 from firesteel._lowering.int4_layout import int4_layout
 from firesteel._torch import OpOverload
 from firesteel._tracing.metadata import DTYPES
-from firesteel._tracing.tape import Call, Integer, Literal, Meta, Slot, Storage, Symbolic, leaves
+from firesteel._tracing.tape import (
+    CPU,
+    Call,
+    Integer,
+    Literal,
+    Meta,
+    Slot,
+    Storage,
+    Symbolic,
+    leaves,
+)
 
 _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 # A size that depends on the data has no example. This only chooses schedules.
@@ -42,7 +52,8 @@ def _folds() -> dict[type, Callable[[_core.Size, _core.Size], _core.Size]]:
 class Segment:
     """Wraps a Recorder, and keeps what to pass for each of its inputs and parameters."""
 
-    def __init__(self, shape_env: Any, training: bool) -> None:
+    def __init__(self, shape_env: Any, training: bool, device: torch.device = CPU) -> None:
+        self.device = device
         self.handles: dict[Slot, _core.Tensor] = {}
         self.inputs: list[Slot | Symbolic] = []
         self.parameters: list[Any] = []
@@ -68,7 +79,7 @@ class Segment:
 
     def new_sibling(self) -> "Segment":
         """An empty segment over the same symbols."""
-        return Segment(self._shape_env, self._training)
+        return Segment(self._shape_env, self._training, self.device)
 
     @property
     def has_seed(self) -> bool:
@@ -87,7 +98,7 @@ class Segment:
             self.frozen.add(slot)
 
     def add_literal(self, literal: Literal) -> None:
-        value = literal.value.contiguous()
+        value = literal.value.cpu().contiguous()
         data = ctypes.string_at(value.data_ptr(), value.nbytes) if value.nbytes else b""
         description = self._describe(literal.result.meta)
         self.handles[literal.result] = self._recorder.literal(description, data)

@@ -1,21 +1,39 @@
 """Between PyTorch's fake tensors and symbolic numbers and the tape's plain descriptions of them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch.fx import Node
 
 from firesteel import _core, _torch
-from firesteel._tracing.tape import Meta, Symbolic, leaves
+from firesteel._tracing.tape import CPU, Meta, Symbolic, leaves
 
 DTYPES: dict[torch.dtype, _core.DType] = {getattr(torch, d.name): d for d in _core.DType}
 SYMBOLIC_KINDS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
-_CPU = torch.device("cpu")
+_device_option = ContextVar("device_option", default="cpu")
 
 
-def autocast_dtype() -> torch.dtype | None:
-    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+@contextmanager
+def compiling_for(device: str) -> Iterator[None]:
+    """Within it, tensors of the option `device` are not foreign. Those of the CPU never are."""
+    token = _device_option.set(device)
+    try:
+        yield
+    finally:
+        _device_option.reset(token)
+
+
+def is_compiled_for(device_type: object) -> bool:
+    return device_type == "cpu" or device_type == _device_option.get()
+
+
+def autocast_dtype(device: torch.device = CPU) -> torch.dtype | None:
+    kind = "cpu" if device == CPU else device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
 
 def example_of(node: Node) -> Any:
@@ -41,13 +59,16 @@ def describe_number(value: Any) -> Any:
 def describe_tensor(tensor: torch.Tensor) -> Meta:
     if tensor.layout != torch.strided or tensor.is_nested:
         return Meta(tensor.dtype, (), (), 0, 0, f"the layout {tensor.layout}")
+    device = tensor.device
+    foreign = _foreign_trait(tensor, device)
     return Meta(
         tensor.dtype,
         tuple(map(describe_number, tensor.shape)),
         tuple(map(describe_number, tensor.stride())),
         describe_number(tensor.storage_offset()),
         describe_number(tensor.untyped_storage().nbytes()),
-        _foreign_trait(tensor),
+        foreign,
+        CPU if device == CPU or not is_compiled_for(device.type) else device,
     )
 
 
@@ -59,9 +80,10 @@ def storage_identity(tensor: torch.Tensor) -> int:
     return int(_torch.storage_address(tensor.untyped_storage()))
 
 
-def _foreign_trait(tensor: torch.Tensor) -> str:
-    if tensor.device != _CPU:
-        return f"the device {tensor.device}"
+def _foreign_trait(tensor: torch.Tensor, device: torch.device) -> str:
+    if device != CPU and not is_compiled_for(device.type):
+        advice = ', which needs options={"device": "cuda"}' if device.type == "cuda" else ""
+        return f"the device {device}{advice}"
     if tensor.dtype not in DTYPES:
         return f"the dtype {tensor.dtype}"
     if tensor.is_neg() or _torch.is_zero_tensor(tensor):
@@ -74,7 +96,7 @@ def torch_number(value: Any) -> Any:
 
 
 def make_fake(meta: Meta, mode: "_torch.FakeTensorMode") -> "_torch.FakeTensor":
-    """A CPU tensor with a storage of its own. No dispatch mode may be active."""
+    """A tensor with a storage of its own. No dispatch mode may be active."""
     with _torch.no_dispatch():
         elements = torch_number(meta.storage_bytes) // meta.dtype.itemsize
         tensor = torch.empty(elements, dtype=meta.dtype, device="meta").as_strided(
@@ -82,7 +104,7 @@ def make_fake(meta: Meta, mode: "_torch.FakeTensorMode") -> "_torch.FakeTensor":
             [torch_number(stride) for stride in meta.strides],
             torch_number(meta.offset),
         )
-    return _torch.FakeTensor(mode, tensor, _CPU)
+    return _torch.FakeTensor(mode, tensor, meta.device)
 
 
 def find_bindings(value: Any, code: str, known: set[Any]) -> dict[Any, str]:

@@ -23,7 +23,7 @@ from firesteel._tracing.metadata import (
     storage_identity,
     torch_number,
 )
-from firesteel._tracing.operator_facts import LIFTS, facts_of
+from firesteel._tracing.operator_facts import LIFTS, autocast_key, facts_of
 from firesteel._tracing.strides import with_eager_strides
 from firesteel._tracing.tape import (
     Call,
@@ -35,6 +35,7 @@ from firesteel._tracing.tape import (
     Step,
     Storage,
     Symbolic,
+    device_of,
     leaves,
     map_leaves,
     slots_in,
@@ -118,15 +119,15 @@ class Observer(_torch.DispatchMode):
             return result
 
         facts = facts_of(func)
-        self._autocast_rules_seen += facts.has_autocast_rule
-        autocast = None
-        if not (facts.has_autocast_rule or self._autocast_suspended):
+        call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)
+        call.reads, call.no_grad = slots_in((call.args, call.kwargs)), not torch.is_grad_enabled()
+        device = device_of(call.reads)
+        has_rule = autocast_key(device) in facts.autocast_rules
+        self._autocast_rules_seen += has_rule
+        if not (has_rule or self._autocast_suspended):
             # Autocast is always off inside a mode.
             with torch.overrides.enable_reentrant_dispatch():
-                autocast = autocast_dtype()
-        call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)
-        call.reads = slots_in((call.args, call.kwargs))
-        call.autocast, call.no_grad = autocast, not torch.is_grad_enabled()
+                call.autocast = autocast_dtype(device)
         is_predictable = facts.is_predictable or (func is aten.batch_norm.default and not args[5])
         if prediction is not None and is_predictable and not facts.written:
             return self._predict(call, args, prediction)
@@ -182,7 +183,7 @@ class Observer(_torch.DispatchMode):
         self._autocast_suspended = call.autocast is None
         try:
             exclude = _torch.ExcludeDispatchKey
-            with self, exclude(DispatchKey.AutocastCPU, self._autocast_suspended):
+            with self, exclude(autocast_key(device_of(call.reads)), self._autocast_suspended):
                 # Some C++ definitions would fix the sizes; these are Dynamo's.
                 if _is_symbolic(call):
                     result = call.operator.decompose(*args, **kwargs)

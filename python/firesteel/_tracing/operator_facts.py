@@ -7,6 +7,7 @@ import torch
 
 from firesteel import _core, _torch
 from firesteel._torch import DispatchKey, OpOverload, schema_of
+from firesteel._tracing.tape import CPU
 from firesteel._tracing.writes import written_parameters
 
 aten = torch.ops.aten
@@ -20,13 +21,18 @@ _UNDECLARED_VIEWS = ("aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_s
 
 class Facts(NamedTuple):
     is_composite: bool
-    has_autocast_rule: bool
+    autocast_rules: tuple[DispatchKey, ...]
+    """The keys of the devices on which autocast has a rule for it."""
     is_view: bool
     changes_metadata: bool
     written: tuple[tuple[int, str], ...]
     """The position and name of each argument that is written."""
     is_predictable: bool
     """It has a lowering, returns one tensor and writes only what its schema says."""
+
+
+def autocast_key(device: torch.device) -> DispatchKey:
+    return DispatchKey.AutocastCPU if device == CPU else DispatchKey.AutocastCUDA
 
 
 @functools.cache
@@ -48,7 +54,7 @@ def facts_of(operator: OpOverload) -> Facts:
     )
     return Facts(
         is_composite,
-        has_kernel(DispatchKey.AutocastCPU),
+        tuple(filter(has_kernel, (DispatchKey.AutocastCPU, DispatchKey.AutocastCUDA))),
         operator.namespace == "aten"
         and (operator.is_view or schema_of(operator).name in _UNDECLARED_VIEWS),
         torch.Tag.inplace_view in operator.tags,

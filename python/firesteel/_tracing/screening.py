@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 from firesteel import _torch
 from firesteel._fallback import Fallback, NotCompilableError, Origin
 from firesteel._torch import HigherOrderOperator, OpOverload, OpOverloadPacket
-from firesteel._tracing.metadata import example_of
+from firesteel._tracing.metadata import example_of, is_compiled_for
 from firesteel._tracing.writes import written_arguments
 
 _REBINDING = {"set_", "shallow_copy_data_"}
@@ -52,13 +52,13 @@ def screen(module: GraphModule) -> None:
             reason = "it gives a tensor other memory"
             raise NotCompilableError(Fallback(name_of_node(node), reason, origin))
         example = example_of(node)
-        if isinstance(example, torch.Tensor) and example.device.type != "cpu":
+        if isinstance(example, torch.Tensor) and not is_compiled_for(example.device.type):
             elsewhere = node
         elif node.target is _torch.enter_autocast:
-            switches_autocast |= node.args[:1] != ("cpu",)
+            switches_autocast |= not any(map(is_compiled_for, node.args[:1]))
     if elsewhere is not None and switches_autocast:
         origin = Origin.of(elsewhere.stack_trace)
-        raise NotCompilableError(Fallback("autocast", "it is compiled only for the CPU", origin))
+        raise NotCompilableError(Fallback("autocast", "its device is not compiled for", origin))
 
 
 def needs_gradients(module: GraphModule) -> bool:

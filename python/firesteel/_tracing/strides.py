@@ -69,6 +69,8 @@ def with_eager_strides(operator: OpOverload, args: Any, result: Any) -> Any:
     if all(is_contiguous_or_false(arg) for arg in args if isinstance(arg, Tensor)):
         return result
     fake = result if isinstance(result, Tensor) else result[0]
+    if fake.device.type != "cpu":
+        return result
     real = rule(fake, args)
     if _telling_strides(real) == _telling_strides(fake):
         return result

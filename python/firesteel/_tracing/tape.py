@@ -9,6 +9,8 @@ import torch
 from firesteel._fallback import Fallback, Origin
 from firesteel._torch import OpOverload
 
+CPU = torch.device("cpu")
+
 
 @dataclass(frozen=True)
 class Symbolic:
@@ -43,6 +45,8 @@ class Meta(NamedTuple):
     storage_bytes: Integer
     foreign: str
     """What keeps compiled code from handling the tensor, such as its device; else empty."""
+    device: torch.device = CPU
+    """A GPU only if we compile for it."""
 
     @property
     def is_expanded(self) -> bool:
@@ -92,6 +96,7 @@ class Call:
     expansion: "list[Step] | None" = None
     """For a composite operator, what PyTorch's own definition of it calls."""
     autocast: torch.dtype | None = None
+    """As it is set for the device of the arguments."""
     origin: Origin = field(default_factory=Origin)
     no_grad: bool = False
     is_predicted: bool = False
@@ -113,6 +118,8 @@ class HostCall:
     only_reads: bool = False
     """It makes no tensor and writes none, so it may run ahead of unrelated work."""
     no_grad: bool = True
+    is_delegated: bool = False
+    """It is no fallback, and yet computes a tensor whose gradient only PyTorch knows."""
 
 
 @dataclass(eq=False, slots=True)
@@ -180,6 +187,14 @@ def slots_in(value: Any) -> list[Slot]:
     if type(value) is Slot:
         return [value]
     return [leaf for leaf in leaves(value) if type(leaf) is Slot]
+
+
+def device_of(slots: list[Slot]) -> torch.device:
+    """That of the first which is on a GPU, if any is."""
+    for slot in slots:
+        if slot.meta.device != CPU:
+            return slot.meta.device
+    return CPU
 
 
 def latest(value: Any) -> Any:

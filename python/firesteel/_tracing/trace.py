@@ -40,6 +40,7 @@ from firesteel._tracing.screening import (
     uses_function_transforms,
 )
 from firesteel._tracing.tape import (
+    CPU,
     HostCall,
     Meta,
     MispredictionError,
@@ -48,6 +49,7 @@ from firesteel._tracing.tape import (
     Storage,
     Symbolic,
     Tape,
+    device_of,
     key_of,
     latest,
     leaves,
@@ -89,14 +91,18 @@ def trace(
 
 
 def _global_state() -> tuple[Any, ...]:
-    autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
-    return torch.is_grad_enabled(), *autocast
+    autocasts = [
+        (kind, torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind))
+        for kind in ("cpu", "cuda")
+    ]
+    return torch.is_grad_enabled(), *autocasts
 
 
-def _set_global_state(grad: bool, autocast: bool, dtype: torch.dtype) -> None:
+def _set_global_state(grad: bool, *autocasts: tuple[str, bool, torch.dtype]) -> None:
     _torch.set_grad_enabled(grad)
-    torch.set_autocast_enabled("cpu", autocast)
-    torch.set_autocast_dtype("cpu", dtype)
+    for kind, is_enabled, dtype in autocasts:
+        torch.set_autocast_enabled(kind, is_enabled)
+        torch.set_autocast_dtype(kind, dtype)
 
 
 class _Tracer:
@@ -361,6 +367,8 @@ class _Tracer:
                 tape.checkpoints[earlier:] = [slice(first, len(tape.steps))]
             return results
         is_ours = not any(slot.meta.foreign for slot in slots_in(args))
+        # A GPU has another generator, whose state is left to PyTorch.
+        is_ours &= all(tensor.device == CPU for tensor in tensors_of(node))
         if name == "run_and_save_rng_state" and is_ours:
             return self._trace_random_call(node, None, args, kwargs)
         if name == "run_with_rng_state" and is_ours:
@@ -439,10 +447,9 @@ class _Tracer:
         result = map_leaves(describe, example)
         if bindings or not only_reads:
             function = function or _function_of(node)
+            autocast = autocast_dtype(device_of(slots_in((args, kwargs))))
             self._tape.steps.append(
-                HostCall(
-                    function, args, kwargs, result, bindings, fallback, autocast_dtype(), only_reads
-                )
+                HostCall(function, args, kwargs, result, bindings, fallback, autocast, only_reads)
             )
         return result
 
@@ -465,9 +472,9 @@ def _requiring_grad(node: Node, args: Any, kwargs: Any) -> list[Slot]:
 def _is_predictable(node: Node, results: list[Meta]) -> bool:
     """Whether one of PyTorch's own functions gave a single tensor with memory of its own."""
     example = example_of(node)
-    if not isinstance(example, torch.Tensor) or results[0].is_expanded or autocast_dtype():
+    if not isinstance(example, torch.Tensor) or results[0].is_expanded:
         return False
-    if not is_pytorchs_own(node):
+    if autocast_dtype(results[0].device) or not is_pytorchs_own(node):
         return False
     return all(
         storage_identity(tensor) != storage_identity(example)

@@ -97,14 +97,14 @@ def _constant_weights(module: GraphModule, training: bool) -> set[int]:
 
 
 def _tensor_positions(module: GraphModule) -> tuple[list[int], list[int]]:
-    """The dense arguments in the CPU's memory that the graph writes, and the others."""
+    """The dense arguments on the CPU or a GPU that the graph writes, and the others."""
     written: list[int] = []
     others: list[int] = []
     all_written = set(written_arguments(module))
     for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
         example = example_of(node)
         is_plain = type(example) is FakeTensor
-        if is_plain and example.device.type == "cpu" and example.layout == torch.strided:
+        if is_plain and example.device.type in ("cpu", "cuda") and example.layout == torch.strided:
             (written if position in all_written else others).append(position)
     return written, others
 

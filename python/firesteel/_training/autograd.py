@@ -45,7 +45,7 @@ class Differentiable:
 
     def __init__(self, graph: _core.Graph, wanted: _core.Wanted, settings: Settings) -> None:
         with timed_stage("differentiate"):
-            self._passes = _core.differentiate(graph, wanted)
+            self._passes = _core.differentiate(graph, wanted, settings)
         self._graph, self._wanted, self._settings = graph, wanted, settings
         self._forward = compile_native(self._passes.forward, settings)
         self.output_count, self._input_count = graph.output_count, graph.input_count

@@ -103,6 +103,8 @@ def check_stages(stages: list[Stage]) -> None:
     for stage in stages:
         if isinstance(stage, HostCall) and stage.fallback is not None:
             raise NeedsAotAutogradError(f"{stage.fallback.subject}: {stage.fallback.reason}")
+        if isinstance(stage, HostCall) and stage.is_delegated:
+            raise NeedsAotAutogradError(f"PyTorch runs {stage.function}")
     segments = [stage for stage in stages if isinstance(stage, Segment)]
     links = [stage for stage in stages if isinstance(stage, Link)]
     # A host call that reads an output would have its view made before the output is linked.

@@ -10,7 +10,10 @@ void check_placement(std::string_view name, const Argument& argument) {
   if (is_none(argument)) return;
   const auto* word = std::get_if<std::string>(&argument);
   const auto* flag = std::get_if<bool>(&argument);
-  if (name == "device") support(word != nullptr && word->starts_with("cpu"), "this device");
+  if (name == "device") {  // A front end gives each device a graph of its own.
+    support(word != nullptr && (word->starts_with("cpu") || word->starts_with("cuda")),
+            "this device");
+  }
   if (name == "layout") support(word != nullptr && *word == "strided", "this layout");
   if (name == "pin_memory") support(flag != nullptr && !*flag, "pinned memory");
   support(name != "generator", "a generator other than the default one");

@@ -6,7 +6,9 @@
 #include <chrono>
 #include <utility>
 
+#include "compiler/gpu_backend.h"
 #include "compiler/make_executable.h"
+#include "gpu/hosted.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/rewrite/quantize.h"
 #include "support/message.h"
@@ -139,6 +141,8 @@ std::shared_ptr<const runtime::Model> ExportedModel::instantiate(
     const Graph& graph, runtime::Signature signature, Options options, int threads,
     std::optional<CompiledGraph>* detailed) {
   options = with_environment(std::move(options));
+  gpu::Gpu* const gpu = options.device == "cuda" ? &gpu::Gpu::at(0) : nullptr;
+  if (gpu != nullptr) options = for_gpu(std::move(options), *gpu, /*is_deterministic=*/false);
   options.compile_threads = threads;
   options.keep_details = detailed != nullptr;
   const CompiledGraph compiled = timed("compiling", [&] { return compile(graph, options); });
@@ -151,6 +155,7 @@ std::shared_ptr<const runtime::Model> ExportedModel::instantiate(
     return archive_.read_tensor(description().stored[position]);
   };
   return timed("packing", [&] {
+    if (gpu != nullptr) code = gpu::hosted(signature, std::move(code), read, *gpu);
     return std::make_shared<const runtime::Model>(std::move(signature), std::move(code), read,
                                                   threads);
   });

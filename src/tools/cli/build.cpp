@@ -8,6 +8,7 @@
 #include "support/text.h"
 #include "tools/build_library/build_library.h"
 #include "tools/build_library/cpus.h"
+#include "tools/build_library/write_ptx.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/open_model.h"
 
@@ -37,10 +38,42 @@ void check_cpus(const Request& request) {
   }
 }
 
+void check_device(const Request& request) {
+  const bool is_for_gpu = request.options.device == "cuda";
+  if (is_for_gpu && request.emit != "ptx") {
+    throw UsageError("a library runs only on CPUs; --device cuda needs --emit ptx");
+  }
+  if (!is_for_gpu && (request.emit == "ptx" || !request.gpu.empty())) {
+    throw UsageError("--emit ptx and --gpu need --device cuda");
+  }
+  if (is_for_gpu && !request.cpus.empty()) throw UsageError("--cpu cannot go with --device cuda");
+}
+
+Report build_ptx(const Request& request, const std::string& name) {
+  const std::string gpu = request.gpu.empty() ? "sm_90" : request.gpu;
+  const int capability = std::stoi(gpu.substr(gpu.find('_') + 1));
+  Report report;
+  Json files = Json::array();
+  for (const auto& [role, path, bytes] :
+       library::write_ptx(*open_model(request), capability,
+                          {.folder = request.folder,
+                           .name = name,
+                           .compile_threads = runtime::thread_count(request.threads),
+                           .progress = show_progress})) {
+    report.lines += text("{} ({})\n", path, describe_bytes(bytes));
+    files.push_back({{"path", path}, {"bytes", bytes}});
+  }
+  report.lines += text("Kernels for {} and later; their names start with {}_.\n", gpu, name);
+  report.json = io::dump(Json{{"ptx", files}, {"name", name}, {"gpu", gpu}});
+  return report;
+}
+
 }  // namespace
 
 Report build(const Request& request) {
   const std::string name = choose_name(request);
+  check_device(request);
+  if (request.emit == "ptx") return build_ptx(request, name);
   check_cpus(request);
   const auto [files, cpus] = library::build_library(
       *open_model(request), {.folder = request.folder,

@@ -66,8 +66,8 @@ Report explain(const Request& request) {
     subject.inputs.push_back(io::concatenate(input.dtype(), input.shape()));
   }
   show_progress("measuring the machine");
-  const report::Report made =
-      report::make_report(std::move(subject), profile, report::machine_limits(threads));
+  report::Limits limits = report::limits_for(subject);
+  const report::Report made = report::make_report(std::move(subject), profile, std::move(limits));
   if (!request.html.empty()) {
     show_progress("writing the page");
     io::OutputFile file(request.html);

@@ -43,7 +43,8 @@ constexpr const char* kBuildExamples = R"(Examples:
   firesteel build resnet50.pt2 --output out     writes libresnet50.so, resnet50.h and
                                                 resnet50.safetensors
   firesteel build model.pt2 -o out --name detector --emit static --cpu avx2
-  firesteel build model.pt2 -o out --cpu aarch64)";
+  firesteel build model.pt2 -o out --cpu aarch64
+  firesteel build model.pt2 -o out --device cuda --emit ptx)";
 
 CLI::App* add_command(CLI::App& app, Request& request, Command command, const char* name,
                       const char* summary, const char* examples) {
@@ -90,8 +91,12 @@ void add_build_options(CLI::App& build, Request& request) {
       ->required();
   build.add_option("--name", request.name,
                    "Names the files and prefixes the symbols (default: the model's file name)");
-  build.add_option("--emit", request.emit, "The kind of library (default: shared)")
-      ->check(CLI::IsMember({"shared", "static", "object"}));
+  build
+      .add_option("--emit", request.emit,
+                  "The kind of library (default: shared), or ptx for the kernels of --device cuda")
+      ->check(CLI::IsMember({"shared", "static", "object", "ptx"}));
+  build.add_option("--gpu", request.gpu, "The GPUs that the PTX is for (default: sm_90)")
+      ->check(CLI::IsMember({"sm_80", "sm_86", "sm_89", "sm_90"}));
   add_repeated(
       build, "--cpu", request.cpus, "NAME,...",
       "sse2, avx2, avx512, x86-64 (those three), aarch64 or native; for narrow numbers "
@@ -134,6 +139,10 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
                         "int8 or int4: multiply by the weights in so many bits");
     add_compiler_option(*command, named, "precision", "DTYPE",
                         "bfloat16: round what a float32 model multiplies, where that is quicker");
+  }
+  for (CLI::App* const command : {run, bench, explain, build}) {
+    add_compiler_option(*command, named, "device", "NAME",
+                        "cpu, or cuda for the first of NVIDIA's GPUs (default: cpu)");
   }
   add_repeated(*run, "-i,--input", request.inputs, "[NAME=]FILE",
                "A .npy, .npz or .safetensors file; repeat it, in order or by name");

@@ -33,6 +33,7 @@ struct Request {
   std::string name;
   std::string emit = "shared";
   std::vector<std::string> cpus;
+  std::string gpu;
   std::string linker;
   bool single_threaded = false;
 };

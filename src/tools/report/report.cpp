@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "compiler/details.h"
+#include "compiler/gpu_backend.h"
+#include "gpu/gpu.h"
 #include "ir/loop/lineage.h"
 #include "tools/report/cost.h"
 
@@ -160,6 +162,15 @@ double Report::vectorised_share() const {
   double seconds = 0;
   for (const Kernel& kernel : kernels) seconds += kernel.is_vectorised ? kernel.usage.seconds : 0;
   return share(seconds, total.seconds);
+}
+
+Limits limits_for(const Subject& subject) {
+  for (const CompiledGraph& program : subject.programs) {
+    if (const gpu::Gpu* const gpu = gpu_of(*program.details->backend)) {
+      return {gpu->properties().flops_per_second, {{0, gpu->properties().bytes_per_second}}};
+    }
+  }
+  return machine_limits(subject.threads);
 }
 
 Report make_report(Subject subject, const Profile& profile, Limits limits) {

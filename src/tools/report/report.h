@@ -95,4 +95,7 @@ Report make_report(Subject subject, const Profile& profile, Limits limits);
 // `part / whole`, or 0 if the whole is.
 double share(double part, double whole);
 
+// Those that a GPU is rated for if a program runs on one, and else the CPU's as measured.
+Limits limits_for(const Subject& subject);
+
 }  // namespace firesteel::report
