@@ -99,7 +99,8 @@ std::int64_t Guards::add_extent(const Size& size) {
   return -std::ssize(sizes_);
 }
 
-void Guards::add_tensor(int source, int gpu, DType dtype, const Shape& shape, const Shape& strides) {
+void Guards::add_tensor(int source, int gpu, DType dtype, const Shape& shape,
+                        const Shape& strides) {
   tensors_.push_back(
       {source, gpu, dtype, static_cast<int>(shape.size()), static_cast<int>(extents_.size())});
   for (const Size& size : shape) extents_.push_back(add_extent(size));

@@ -41,7 +41,8 @@ class Recognizer {
     const std::optional<Matrices> matrices = as_matrices();
     const std::optional<Convolution> convolution = as_convolution();
     // Windows along a signal look like a matrix too, but its rows overlap.
-    const bool has_taps = convolution && product(std::span(convolution->filter_shape).subspan(2)) != 1;
+    const bool has_taps =
+        convolution && product(std::span(convolution->filter_shape).subspan(2)) != 1;
     if (matrices && !has_taps) return call_of(*matrices);
     return convolution ? call_of(*convolution) : LibraryCall{};
   }

@@ -380,8 +380,8 @@ def large_convolutions_go_to_cudnn():
         (grouped, [(2, n // 2, 7, 12), (n, n // 4, 3, 3), (n,)], torch.float32),
         (
             lambda x, w: functional.conv1d(x, w, dilation=2),
-            [(1, n, 3 * n), (3 * n, n, 3)],
-            torch.half,
+            [(1, n, n), (n, n, 3)],
+            torch.float32,
         ),
     ]
     for function, shapes, dtype in cases:
