@@ -36,9 +36,10 @@ class CudaModule final : public Module {
 
   std::string fingerprint() const override {
     std::string all;
-    for (const auto& [function, parameter_count, threads, is_spare] : kernels_) {
-      all += text("{} {} {} {} {}\n", codegen::hash_bytes(vector_ir::fingerprint(function)),
-                  function.name, parameter_count, threads, is_spare);
+    for (const auto& [function, parameter_count, threads, takes_all_registers, is_spare] :
+         kernels_) {
+      all += text("{} {} {} {} {} {}\n", codegen::hash_bytes(vector_ir::fingerprint(function)),
+                  function.name, parameter_count, threads, takes_all_registers, is_spare);
     }
     return all;
   }

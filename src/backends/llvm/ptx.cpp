@@ -69,7 +69,10 @@ void add_kernel(const DeviceKernel& kernel, llvm::Module& module) {
                              llvm::Function::ExternalLinkage, kernel.function.name, module);
   function->setDoesNotThrow();
   function->setConvergent();
-  for (const auto& [name, value] : {std::pair("kernel", 1), {"maxntidx", kernel.threads}}) {
+  std::vector<std::pair<const char*, int>> annotations = {{"kernel", 1},
+                                                          {"maxntidx", kernel.threads}};
+  if (kernel.takes_all_registers) annotations.emplace_back("minctasm", 1);
+  for (const auto& [name, value] : annotations) {
     module.getOrInsertNamedMetadata("nvvm.annotations")
         ->addOperand(llvm::MDNode::get(
             context, {llvm::ValueAsMetadata::get(function), llvm::MDString::get(context, name),

@@ -16,8 +16,10 @@ constexpr std::string_view kSharedMemory = "firesteel_shared";
 
 struct DeviceKernel {
   vector_ir::Function function;
-  int parameter_count;    // Each is an int64.
-  int threads;            // Of a block.
+  int parameter_count;  // Each is an int64.
+  int threads;          // Of a block.
+  // Otherwise the assembler may spill a few, to fit one more block on a multiprocessor.
+  bool takes_all_registers = false;
   bool is_spare = false;  // It may never run, so it shares no module with those that will.
 };
 

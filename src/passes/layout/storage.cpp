@@ -45,11 +45,18 @@ bool is_product(const Node& node) {
   return node.primitive == Primitive::MatMul || node.primitive == Primitive::Convolution;
 }
 
-// The value that `id` is a slice of, perhaps negated.
-std::optional<NodeId> whole_of(const Graph& graph, NodeId id) {
-  if (graph.nodes[id].primitive == Primitive::Negate) id = graph.nodes[id].operands[0];
-  const Node& node = graph.nodes[id];
-  return node.primitive == Primitive::Slice ? std::optional(node.operands[0]) : std::nullopt;
+// The value that `id` is a slice of, perhaps negated. A 16-bit one is negated between two casts.
+std::optional<NodeId> whole_of(const Graph& graph, NodeId id, bool reads_halves) {
+  const auto skip = [&](Primitive primitive) {
+    if (graph.nodes[id].primitive != primitive) return false;
+    id = graph.nodes[id].operands[0];
+    return true;
+  };
+  const auto skip_cast = [&] { return reads_halves && skip(Primitive::Cast); };
+  skip_cast();
+  if (skip(Primitive::Negate)) skip_cast();
+  if (!skip(Primitive::Slice)) return std::nullopt;
+  return id;
 }
 
 // Two equally long parts of one value, put together anew, as in a rotation by a right angle. No
@@ -58,8 +65,8 @@ bool joins_halves(const Graph& graph, const Node& node, const CostModel& costs) 
   if (node.primitive != Primitive::Concatenate || node.operands.size() != 2) return false;
   const Type& half = graph.nodes[node.operands[0]].type;
   const Size& length = half.shape[node.get<AxisAttributes>().axis];
-  const std::optional<NodeId> whole = whole_of(graph, node.operands[0]);
-  return whole && whole == whole_of(graph, node.operands[1]) &&
+  const std::optional<NodeId> whole = whole_of(graph, node.operands[0], costs.reads_halves());
+  return whole && whole == whole_of(graph, node.operands[1], costs.reads_halves()) &&
          half == graph.nodes[node.operands[1]].type && costs.is_worth_selecting_halves(length);
 }
 

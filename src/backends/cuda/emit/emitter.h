@@ -67,6 +67,10 @@ class Emitter {
   Address shared(const Size& offset) const { return displaced(shared_start_, offset, 1); }
   int shared_bytes() const { return shared_bytes_; }
 
+  // For a kernel that is better off with fewer blocks at a time than with a spill.
+  void take_all_registers() { takes_all_registers_ = true; }
+  bool takes_all_registers() const { return takes_all_registers_; }
+
   void raise_if(Register failed, int fault);
   // The position of a fault in the signature, plus one, or 0. Missing if there can be none.
   Register fault() const { return fault_ ? fault_->get() : Register{}; }
@@ -84,6 +88,7 @@ class Emitter {
   Register shared_start_;
   int shared_in_use_ = 0;
   int shared_bytes_ = 0;
+  bool takes_all_registers_ = false;
   std::map<int, std::pair<Register, Size>> buffers_;
   std::vector<int> faults_;
   std::optional<vector_ir::Variable> fault_;

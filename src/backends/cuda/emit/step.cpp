@@ -59,7 +59,8 @@ void Step::add_grid(const Size& blocks, int threads, const std::function<void(Em
 
   std::string symbol = grids_.empty() ? name_ : text("{}_part{}", name_, grids_.size());
   grids_.push_back({symbol, blocks, threads, emitter.shared_bytes()});
-  code_.push_back({std::move(builder).finish(std::move(symbol)), position, threads});
+  code_.push_back({std::move(builder).finish(std::move(symbol)), position, threads,
+                   emitter.takes_all_registers()});
 }
 
 }  // namespace firesteel::cuda

@@ -17,6 +17,8 @@ namespace {
 using loop::Loops;
 using loop::TermRef;
 
+constexpr int kMostStages = 8;
+
 struct TileShape {
   int rows;
   int columns;
@@ -253,11 +255,13 @@ std::optional<TileSchedule> choose_tiles(const Problem& problem) {
   // A step takes a cache line of each row, but half of one where floats make a large tile slow.
   const int line = is_half(dtype) || best.rows + best.columns <= 128 ? 128 : 64;
   const int step = std::min(line / byte_size(dtype), std::max(power_of_two_from(depth, 64), 16));
-  // Two blocks share a multiprocessor, so that one computes while the other waits.
-  const int room =
-      problem.device.shared_bytes / 2 / ((best.rows + best.columns) * (line + kWidestAccess));
-  const int stages =
-      std::clamp(static_cast<int>(std::min<std::int64_t>(room, divide_up(depth, step))), 2, 4);
+  // Two blocks share a multiprocessor, so that one computes while the other waits. One that is
+  // alone there waits for memory instead, so it fetches further ahead.
+  const bool is_alone = blocks_of(best) * splits_of(best) <= multiprocessors;
+  const int stage_bytes = (best.rows + best.columns) * (line + kWidestAccess);
+  const std::int64_t room = problem.device.shared_bytes / 2 / stage_bytes;
+  const auto stages = static_cast<int>(std::clamp<std::int64_t>(
+      std::min(room, divide_up(depth, step * splits_of(best))), 2, is_alone ? kMostStages : 4));
   return TileSchedule{best.rows, best.columns, step, stages, static_cast<int>(splits_of(best))};
 }
 
@@ -275,7 +279,7 @@ std::vector<TileSchedule> neighbours(const Problem& problem, const TileSchedule&
   vary(&TileSchedule::depth, schedule.depth / 2, schedule.depth > 16);
   vary(&TileSchedule::depth, schedule.depth * 2, schedule.depth * byte_size(dtype) < 128);
   vary(&TileSchedule::stages, schedule.stages - 1, schedule.stages > 2);
-  vary(&TileSchedule::stages, schedule.stages + 1, schedule.stages < 5);
+  vary(&TileSchedule::stages, schedule.stages + 1, schedule.stages < kMostStages);
   vary(&TileSchedule::splits, schedule.splits / 2, schedule.splits > 1);
   vary(&TileSchedule::splits, schedule.splits * 2,
        schedule.splits < problem.device.multiprocessors);

@@ -20,6 +20,7 @@ WarpTile::WarpTile(Emitter& emitter, DType dtype, int rows, int columns)
       column_count_(columns / 4),
       group_(bits_of_thread(emitter, 2, 3)),
       pair_(bits_of_thread(emitter, 0, 2)) {
+  emitter.take_all_registers();
   const Register zero = emitter.builder().constant({dtype}, std::int64_t{0});
   for (int i = 0; i < row_count_ * column_count_; ++i) elements_.emplace_back(zero);
 }

@@ -110,6 +110,15 @@ TEST(Map, ReachesBeyondFourBillionElements) {
   munmap(rows, kStride + 16);
 }
 
+TEST(Map, RotatesTheHalvesOfARowInOneKernel) {
+  Example example;
+  const Value x = example.input({DType::BFloat16, {40, 64}});
+  const Value negated = cast(-cast(narrow(x, 1, 32, 32), DType::Float32), DType::BFloat16);
+  const Value rotated = concatenate(std::array{negated, narrow(x, 1, 0, 32)}, 1);
+  output(cast(rotated, DType::Float32) * halves(example, {40, 64}));
+  EXPECT_EQ(expect_right_on_gpu(example).launches.size(), 1);
+}
+
 TEST(Map, GathersWholeRowsAtOnce) {
   Example example;
   const Value table = example.floats({50, 128});
