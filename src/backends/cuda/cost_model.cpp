@@ -22,16 +22,26 @@ const Term& before_cast(const Term& term) {
 
 // Whether a library's product can end with this: a cast, and for matrices an addend.
 bool suits_library(const Kernel& host, const loop::Store& store) {
+  const Term& sums = *host.passes[0].stores[0].place;
+  const auto is_sum = [&](const Term& term) {
+    return term.kind == Term::Kind::Result || (term.is_direct_load() && term.id == sums.id);
+  };
+  if (!store.place || !store.place->is_direct_load() || store.place->offset() != sums.offset())
+    return false;
+  const Term& term = before_cast(*store.value);
+  if (!term.is(Primitive::Add) || std::get<loop::Product>(host.form).convolution)
+    return is_sum(term);
+  const int sum = is_sum(*term.operands[0]) ? 0 : 1;
+  return is_sum(*term.operands[sum]) && before_cast(*term.operands[1 - sum]).is_direct_load();
+}
+
+// A library gives its result in the dtype of its operands, so it has no claim on unrounded sums.
+bool takes_from_library(const Kernel& host, const loop::Store& store, const Device& device) {
+  if (!prefers_library(host, device)) return false;
   const std::vector<loop::Store>& stores = host.passes[0].stores;
-  if (stores.size() > 1 || !store.place || !store.place->is_direct_load()) return false;
-  const Term& sums = *stores[0].place;
-  const auto is_sum = [&](const Term& term) { return term.is_direct_load() && term.id == sums.id; };
-  const Term* term = &before_cast(*store.value);
-  if (store.place->offset() != sums.offset()) return false;
-  if (std::get<loop::Product>(host.form).convolution) return is_sum(*term);
-  if (!term->is(Primitive::Add)) return is_sum(*term);
-  const int sum = is_sum(*term->operands[0]) ? 0 : 1;
-  return is_sum(*term->operands[sum]) && before_cast(*term->operands[1 - sum]).is_direct_load();
+  if (stores.size() > 1) return stores.size() == 2 && suits_library(host, stores[1]);
+  const DType operands = before_widening(std::get<loop::Product>(host.form).left)->dtype;
+  return !is_half(operands) && !suits_library(host, store);
 }
 
 }  // namespace
@@ -98,7 +108,7 @@ Objection CostModel::object_to_merge(const Kernel& host, const loop::Loops& inne
                                      const loop::Store& store) const {
   constexpr std::size_t kMostStores = 16;
   constexpr std::int64_t kLongPass = 1 << 16;
-  if (prefers_library(host, device_) && !suits_library(host, store)) {
+  if (takes_from_library(host, store, device_)) {
     return "this product is large, so a library runs it, which takes no such epilogue";
   }
   std::size_t stores = 0;

@@ -14,6 +14,8 @@ namespace {
 constexpr int kLongestChain = 160;
 // Each reshape that joins axes divides the index again, which can double its formula.
 constexpr int kMostJoins = 4;
+// From a product to its cast: a bias, which is widened too.
+constexpr int kLongestRounding = 3;
 
 // How a value's elements are asked for.
 struct Demand {
@@ -200,6 +202,11 @@ Storage choose_storage(const Graph& graph, const CostModel& costs) {
     if (trivial && !demand.in_memory && !must_store(graph, node, costs)) stored[id] = false;
     if (cone.length > kLongestChain && family_of(node) != Family::View) stored[id] = true;
     if (cone.joins >= kMostJoins) stored[id] = true;
+    // Whatever else joins a product of 16-bit floats, its sums then never reach memory unrounded.
+    if (costs.reads_halves() && cone.is_epilogue && cone.length <= kLongestRounding &&
+        node.primitive == Primitive::Cast && is_half(node.type.dtype)) {
+      stored[id] = true;
+    }
     if (stored[id]) reasons[id] = reason_to_store(demand, cone);
     const bool in_memory =
         stored[id] || node.primitive == Primitive::Input || node.primitive == Primitive::Literal;

@@ -58,6 +58,19 @@ TEST(RealSizes, ProductsKeepTheirEpilogues) {
   }
 }
 
+TEST(LargeProduct, KeepsOnlyTheEpilogueThatALibraryHas) {
+  for (const std::int64_t rows : {64, 4096}) {
+    Graph graph;
+    const auto x = [&](const Shape& shape) { return widened(graph, DType::BFloat16, shape); };
+    const Value left = x({rows, 768});
+    const Value linear = cast(matmul(left, x({768, 3072})) + x({3072}), DType::BFloat16);
+    output(cast(tanh(cast(linear, DType::Float32)), DType::BFloat16));
+    const runtime::Plan plan = Gpu({.has_libraries = true}, {}, nullptr).compile(graph).main.plan();
+    EXPECT_EQ(plan.steps.size(), rows == 64 ? 1 : 2);
+    EXPECT_EQ(plan.formulas.evaluate({})[plan.arena_bytes], rows == 64 ? 0 : rows * 3072 * 2);
+  }
+}
+
 TEST(RealSizes, AttentionAndItsGradientAreOneStepEach) {
   struct Case {
     DType dtype;
