@@ -1,8 +1,6 @@
 #include "tools/cli/request.h"
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
+#include <CLI/CLI.hpp>
 
 #include "firesteel/program.h"
 #include "runtime/executable/context.h"
