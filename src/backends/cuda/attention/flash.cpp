@@ -7,6 +7,7 @@
 #include "backends/cuda/emit/arithmetic.h"
 #include "backends/cuda/emit/point.h"
 #include "backends/cuda/tiles/warp_tile.h"
+#include "ir/loop/value_reader.h"
 
 namespace firesteel::cuda {
 namespace {
@@ -28,15 +29,16 @@ int padded(const Loop& loop) {
   return static_cast<int>(divide_up(loop.extent.constant(), kUnit)) * kUnit;
 }
 
-// Halves stay halves if all operands have the same kind.
+// Halves stay halves if queries, keys and values have the same kind. The upstream gradient is then
+// rounded to it, as it is in eager.
 loop::Attention with_narrow_operands(const loop::Kernel& kernel) {
   loop::Attention narrow = std::get<loop::Attention>(kernel.form);
-  std::vector<TermRef*> operands = {&narrow.queries, &narrow.keys, &narrow.values};
-  if (narrow.gradient) operands.push_back(&narrow.gradient->upstream);
-  for (TermRef* const operand : operands) {
+  for (TermRef* const operand : {&narrow.queries, &narrow.keys, &narrow.values}) {
     *operand = before_widening(*operand);
     if ((*operand)->dtype != narrow.queries->dtype) return std::get<loop::Attention>(kernel.form);
   }
+  if (auto& gradient = narrow.gradient)
+    gradient->upstream = cast_term(narrow.queries->dtype, gradient->upstream);
   return narrow;
 }
 

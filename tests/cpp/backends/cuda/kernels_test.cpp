@@ -375,7 +375,8 @@ TEST(AttentionGradient, AgreesWithTheEvaluator) {
   for (const Heads& heads : kHeads) {
     Example example(heads.has_bias ? 2 : 1);
     const Value result = attend(example, heads);
-    const Value upstream = cast(example.input({heads.dtype, result.shape()}), result.dtype());
+    const DType stored = heads.has_bias ? result.dtype() : heads.dtype;
+    const Value upstream = cast(example.input({stored, result.shape()}), result.dtype());
     std::vector<Value> gradients = attention_gradients(result, upstream);
     for (Value& gradient : gradients)
       gradient = reshape(cast(gradient, heads.dtype), {product(gradient.shape())});

@@ -87,7 +87,8 @@ TEST(RealSizes, AttentionAndItsGradientAreOneStepEach) {
           has_bias ? std::optional(widened(graph, dtype, {8, 1, 1000, 1000})) : std::nullopt;
       return attention(heads(), heads(), heads(), bias, 0.125, !has_bias);
     };
-    std::vector<Value> results = attention_gradients(attend(), heads());
+    std::vector<Value> results = attention_gradients(
+        attend(), has_bias ? heads() : input(graph, {DType::Float32, {8, 12, 1000, depth}}));
     results.push_back(attend());
     for (const Value result : results) output(transpose(cast(result, dtype), 1, 2));
     expect_to_fill_the_device(graph, 2);
