@@ -5,10 +5,15 @@ VENV ?= .venv
 JOBS ?= $(shell nproc)
 ARGS ?=
 
+# The ends of the range of PyTorch that works.
+torch_oldest := torch==2.11.0 torchvision==0.26.0
+torch_newest := torch==2.16.0 torchvision==0.29.2
+
 python := $(abspath $(VENV))/bin/python
 # Threads that spin while they wait would take the other workers' cores.
-pytest := OMP_WAIT_POLICY=passive $(python) -m pytest --numprocesses $(JOBS) --maxprocesses 4 \
-          --dist worksteal
+pytest_in = OMP_WAIT_POLICY=passive $(abspath $(1))/bin/python -m pytest --numprocesses $(JOBS) \
+            --maxprocesses 4 --dist worksteal
+pytest := $(call pytest_in,$(VENV))
 cpp_files = $(shell find benchmarks examples include python src tests -name '*.cpp' -o -name '*.h')
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 
@@ -47,6 +52,13 @@ test-cpp: build
 
 test-python: build
 	$(pytest) $(ARGS)
+
+.PHONY: test-versions test-oldest test-newest
+test-versions: test-oldest test-newest ## Run pytest on the oldest and the newest PyTorch
+
+test-oldest test-newest: test-%: build
+	@PYTHON=$(python) scripts/prepare-venv.sh build/torch-$* $(torch_$*)
+	$(call pytest_in,build/torch-$*) $(ARGS)
 
 sweep: build ## Run the tests with ten times the random cases, every operator and the long ones
 	@$(python) -m pip install --quiet --requirement requirements-sweep.txt

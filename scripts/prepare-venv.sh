@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Usage: prepare-venv.sh FOLDER [--build-only]
+# Usage: prepare-venv.sh FOLDER [--build-only | PIN...]
 # Makes a virtual environment with the pinned packages, in which Firesteel is this checkout. With
 # --build-only it stops at what the C++ build needs, so that the rest can come while that runs.
+# Each PIN, such as torch==2.11.0, takes the place of that package's own.
 set -euo pipefail
 
 venv=$1
@@ -18,14 +19,16 @@ if [[ ${2:-} == --build-only ]]; then
   exit
 fi
 
+printf '%s\n' "${@:2}" | awk -F == '!seen[$1]++' - requirements-dev.txt >"$venv/requirements.txt"
+
 # PyPI's PyTorch brings several GB of CUDA libraries that Firesteel never uses.
 if [[ -n ${TORCH_INDEX_URL:-} ]]; then
-  mapfile -t torch < <(grep '^torch' requirements-dev.txt)
+  mapfile -t torch < <(grep '^torch' "$venv/requirements.txt")
   install --retries 0 --timeout 10 --index-url "$TORCH_INDEX_URL" "${torch[@]}" ||
     echo "No PyTorch from TORCH_INDEX_URL; using the default index." >&2
 fi
 echo "Installing the Python packages in $venv"
-install --requirement requirements-dev.txt
+install --requirement "$venv/requirements.txt"
 
 # torch.compile finds the backend by its entry point. The build itself is left to the dev preset,
 # which puts the extension module beside the Python source.

@@ -28,7 +28,8 @@ if TYPE_CHECKING:  # The other names are of type Any.
     from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
     from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
-OLDEST, NEWEST = "2.11", "2.14"
+OLDEST, NEWEST = "2.11", "2.16"
+RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 
 # Our name for each, and "module:attribute". A method or property takes its object as an argument.
 _OBJECTS = {
@@ -274,7 +275,7 @@ def __getattr__(name: str) -> Any:
     return found
 
 
-if tuple(map(int, torch.__version__.split(".")[:2])) < tuple(map(int, OLDEST.split("."))):
+if tuple(map(int, OLDEST.split("."))) > RELEASE:
     raise _unsupported("is too old")
 
 _this = sys.modules[__name__]

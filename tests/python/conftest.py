@@ -1,4 +1,5 @@
 import gc
+import logging
 from collections.abc import Callable, Iterator
 
 import pytest
@@ -8,6 +9,8 @@ from slices import SLICE
 from firesteel._execution.weights import frozen_weights
 
 pytest.register_assert_rewrite("harness", "training_harness")
+# pytest would give this logger a handler, and so turn on PyTorch's slow structured trace.
+logging.getLogger("torch.__trace").propagate = True
 
 
 def pytest_report_header() -> str:

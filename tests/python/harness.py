@@ -7,12 +7,25 @@ import sys
 import textwrap
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
 import firesteel
+
+_REQUIREMENTS = (Path(__file__).parents[2] / "requirements-dev.txt").read_text().split()
+IS_PINNED_TORCH = f"torch=={torch.__version__.partition('+')[0]}" in _REQUIREMENTS
+
+# How often Dynamo may compile for all sizes. Older releases guard on a pooled size's remainder,
+# and on the value of a tensor that is an index.
+ONCE_IF_RECENT = 1 if torch.__version__ >= "2.14" else None
+
+
+def needs_torch(release, reason):
+    """For a test of something that PyTorch itself lacks before `release`."""
+    return pytest.mark.skipif(torch.__version__ < release, reason=f"before {release}, {reason}")
 
 
 class Activity:

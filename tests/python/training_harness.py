@@ -22,6 +22,10 @@ class TrainingActivity(Activity):
         return "torch" if used else "firesteel"
 
 
+def route_of_clamp(autodiff):
+    return autodiff if torch.__version__ >= "2.14" else "torch"
+
+
 def leaf(*shape, dtype=torch.float32):
     return torch.randn(shape, dtype=dtype, requires_grad=True)
 

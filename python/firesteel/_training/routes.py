@@ -34,6 +34,12 @@ _STEER_AUTOGRAD = {
     "retain_grad",
 }
 
+# Our derivatives are those of PyTorch 2.14. In other releases, these differ at ties or at NaN.
+_OTHER_DERIVATIVES = set() if _torch.RELEASE == (2, 14) else {"fmax", "fmin"}
+if _torch.RELEASE < (2, 14):
+    _OTHER_DERIVATIVES |= {"clamp", "clamp_max", "clamp_min", "clip", "cosine_embedding_loss"}
+    _OTHER_DERIVATIVES |= {"hinge_embedding_loss", "margin_ranking_loss", "triplet_margin_loss"}
+
 
 class NeedsAotAutogradError(Exception):
     """The graph needs AOTAutograd, for the reason given."""
@@ -76,6 +82,8 @@ def check_tape(tape: Tape) -> None:
         carries = not step.no_grad and any(
             slot.storage in tracked and slot not in detached for slot in step.reads
         )
+        if carries and step.operator.overloadpacket.__name__.rstrip("_") in _OTHER_DERIVATIVES:
+            raise NeedsAotAutogradError(f"this PyTorch has another derivative of {step.operator}")
         for slot in step.writes:
             writes_input |= slot.storage.requires_grad
             is_recorded = slot.storage in tracked and not slot.storage.is_input

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Activity, check, check_call, compile_strictly
+from harness import ONCE_IF_RECENT, Activity, check, check_call, compile_strictly
 from torch import nn
 
 
@@ -39,7 +39,7 @@ class Attention(nn.Module):
 @pytest.mark.parametrize("freeze", [False, True])
 def test_convolutions_compile_once(freeze):
     calls = batches((2, 3, 20, 24), (5, 3, 33, 17), (3, 3, 64, 65))
-    check(convolutional(), *calls, dynamic=True, freeze=freeze, graphs=1)
+    check(convolutional(), *calls, dynamic=True, freeze=freeze, graphs=ONCE_IF_RECENT)
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -184,4 +184,4 @@ def test_an_integer_tensor_selects_a_row():
         return table[step] * 2, table[step, step].sqrt()
 
     table = torch.rand(5, 4)
-    check(look_up, *[(table, torch.tensor(step)) for step in (2, 3, 0, 1)], graphs=1)
+    check(look_up, *[(table, torch.tensor(step)) for step in (2, 3, 0, 1)], graphs=ONCE_IF_RECENT)

@@ -2,23 +2,24 @@
 
 import ast
 import re
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
 import torch
+from harness import run_script
 
 import firesteel
 from firesteel import _torch
 
-PYTHON = Path(__file__).parents[3] / "python"
+ROOT = Path(__file__).parents[3]
+PYTHON = ROOT / "python"
 TABLES = (_torch._OBJECTS, _torch._VARIABLES, _torch._ATTRIBUTES, _torch._NAMES)
-OF_NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}
+OF_TUPLES_AND_ENUMS = {"_asdict", "_fields", "_make", "_replace", "_missing_", "_name_", "_value_"}
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__") and name not in OF_NAMED_TUPLES
+    return name.startswith("_") and not name.endswith("__") and name not in OF_TUPLES_AND_ENUMS
 
 
 def private_uses(source):
@@ -62,18 +63,28 @@ def test_this_pytorch_has_every_interface():
     assert all(getattr(_torch, name) is not None for name in names)
 
 
-def run(script):
-    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+def test_one_range_is_stated_and_tested():
+    oldest, newest = _torch.OLDEST, _torch.NEWEST
+    makefile = (ROOT / "Makefile").read_text()
+    assert re.findall(r"torch==(\d+\.\d+)", makefile) == [oldest, newest]
+    assert f'"torch>={oldest}"' in (ROOT / "pyproject.toml").read_text()
+    assert f"PyTorch {oldest} to {newest}" in (ROOT / "docs/torch-compile.md").read_text()
+
+
+def test_an_older_release_is_refused(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
+    with pytest.raises(firesteel.UnsupportedTorchError, match=r"2\.9\.1\+cpu is too old"):
+        runpy.run_path(_torch.__file__)
 
 
 def test_lowering_and_training_do_not_import_dynamo_or_sympy():
-    result = run(
+    result = run_script(
         "import sys, torch\n"
         "before = set(sys.modules)\n"
         "import firesteel._compiler.runner, firesteel._training.routes, firesteel._tracing.writes\n"
         "print([m for m in set(sys.modules) - before if m.startswith(('torch', 'sympy'))])"
     )
-    assert result.stdout == "[]\n", result.stderr
+    assert result.stdout == "[]\n"
 
 
 @pytest.mark.parametrize(

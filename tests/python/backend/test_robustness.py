@@ -84,8 +84,11 @@ def test_calls_from_many_threads(freeze):
     models = [nn.Sequential(nn.Linear(64, 96), nn.GELU(), nn.Linear(96, 32)) for _ in range(3)]
     for model in models:
         model.requires_grad_(False)
-    compiled = [compile_strictly(model, freeze=freeze, dynamic=True) for model in models]
-    compiled[0](torch.randn(9, 64))
+    # With `dynamic` or `fullgraph`, PyTorch 2.11's threads race over Dynamo's global settings.
+    compiled = [compile_strictly(model, freeze=freeze, fullgraph=False) for model in models]
+    example = torch.randn(9, 64)
+    torch._dynamo.mark_dynamic(example, 0)
+    compiled[0](example)
     activity = Activity()
 
     def call(number):
@@ -98,7 +101,7 @@ def test_calls_from_many_threads(freeze):
 
 
 def test_a_fault_in_one_thread_is_not_seen_by_another():
-    compiled, table = compile_strictly(LOOKUPS["index"]), torch.randn(50, 64)
+    compiled, table = compile_strictly(LOOKUPS["index"], fullgraph=False), torch.randn(50, 64)
     compiled(table, torch.zeros(2048, dtype=torch.int64))
 
     def fails(number):

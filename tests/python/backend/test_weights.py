@@ -169,7 +169,7 @@ def test_uncounted_writes_that_spare_most_elements_are_seen(dtype):
         prune_a_quarter_of_the_inputs,
         clip_the_outliers,
     ):
-        layer.weight.data.normal_(0, 0.02)
+        layer.weight.data.copy_(torch.randn(384, 256) * 0.02)
         compiled(x)
         write(layer.weight.data)
         activity = Activity()

@@ -322,7 +322,7 @@ def test_what_uses_dynamo_itself_is_not_disturbed(dynamic):
     def function(x):
         with torch.inference_mode():
             float(x.numpy().sum())
-        return torch.cond(x.sum() > 0, inner, lambda x: x + 1, (x.view(x.size(0), 1),))
+        return torch.cond(x.sum() > 0, lambda x: inner(x), torch.sin, (x.view(x.size(0), 1),))
 
     x = torch.ones(3)
     with quietly():

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from exporting import Function, assert_same, check, command, save
+from harness import needs_torch
 from torch import nn
 from torch.export import Dim
 from torch.utils import _pytree
@@ -11,6 +12,7 @@ from torch.utils import _pytree
 import firesteel
 
 ROWS = ({0: Dim("rows")},)
+writes_in_a_branch = needs_torch("2.12", "export refuses a branch that writes")
 
 
 def write_to_reshape(x):
@@ -83,6 +85,7 @@ def test_an_empty_batch_does_not_spoil_running_statistics(tmp_path):
     assert_same(program(x), module(x))
 
 
+@writes_in_a_branch
 def test_only_the_branch_that_is_taken_writes(tmp_path):
     def step(self, x, seen):
         def inner(x, count, seen):
@@ -106,6 +109,7 @@ def test_only_the_branch_that_is_taken_writes(tmp_path):
         check(tmp_path, Function(step, count=nn.Buffer(torch.ones(2))), *calls)
 
 
+@writes_in_a_branch
 def test_a_branch_writes_as_well_when_gradients_are_taken(tmp_path):
     def step(self, x):
         def counted(x, count):

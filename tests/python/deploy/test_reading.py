@@ -16,7 +16,7 @@ import firesteel
 either_form = pytest.mark.parametrize("decompose", [False, True], ids=["default", "decomposed"])
 
 
-@pytest.mark.parametrize("release", ["2.13", "2.14"])
+@pytest.mark.parametrize("release", sorted(folder.name for folder in ARCHIVES.glob("2.*")))
 @pytest.mark.parametrize("name", ["vision", "text", "decomposed"])
 def test_archives_of_each_release(release, name):
     archive = ARCHIVES / release / f"{name}.pt2"

@@ -18,6 +18,8 @@ FILTERS = {
     "bicubic_antialiased": {"mode": "bicubic", "antialias": True},
     "lanczos": {"mode": "lanczos", "antialias": True},
 }
+if torch.__version__ < "2.12":
+    del FILTERS["lanczos"]  # PyTorch lacks it.
 
 
 def decoded(height, width, channels=3):

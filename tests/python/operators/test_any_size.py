@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import check
+from harness import ONCE_IF_RECENT, check
 
 
 def grid_for(x):
@@ -48,4 +48,5 @@ def test_one_compile_serves_every_size(name):
     calls = [(torch.randn(shape),) for shape in SHAPES]
     for axis in (0, 2, 3):
         torch._dynamo.mark_dynamic(calls[0][0], axis)
-    check(FUNCTIONS[name], *calls, graphs=1, tolerance=1e-4)
+    graphs = ONCE_IF_RECENT if name in ("max_pool", "average_pool") else 1
+    check(FUNCTIONS[name], *calls, graphs=graphs, tolerance=1e-4)

@@ -29,6 +29,14 @@ def test_recurrent_cells(kind):
     check(lambda x: cell(x, cell(x * 2)), (torch.randn(3, 5),))
 
 
+@pytest.fixture
+def comparable_layouts():
+    """Before 2.12, Dynamo's graph of attention has other strides than eager's fast path."""
+    torch.backends.mha.set_fastpath_enabled(torch.__version__ >= "2.12")
+    yield
+    torch.backends.mha.set_fastpath_enabled(True)
+
+
 def masks():
     padding = torch.arange(5) >= torch.tensor([[5], [3], [1]])
     future = torch.ones(5, 5, dtype=torch.bool).triu(1)
@@ -36,14 +44,14 @@ def masks():
 
 
 @pytest.mark.parametrize("settings", [{}, {"norm_first": True, "activation": "gelu"}])
-def test_transformer_encoder_layer(settings):
+def test_transformer_encoder_layer(settings, comparable_layouts):
     layer = nn.TransformerEncoderLayer(8, 2, 12, batch_first=True, **settings).eval()
     calls = [(torch.randn(3, 5, 8), *pair) for pair in masks()]
     check(lambda x, padding, mask: layer(x, mask, padding), *calls, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("weights", [False, True])
-def test_multihead_attention(weights):
+def test_multihead_attention(weights, comparable_layouts):
     layer = nn.MultiheadAttention(8, 2, batch_first=True).eval()
     calls = [(torch.randn(3, 5, 8), *pair) for pair in masks()]
     check(lambda x, padding, mask: layer(x, x, x, padding, weights, mask), *calls, tolerance=1e-5)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from agreement import GradientReference, Reference
 from expectations import ANY_TIE, DIFFERENT_AT_EXTREMES, FALLBACKS, SKIPS
+from harness import IS_PINNED_TORCH
 from outcomes import Outcome
 from samples import ENTRIES, VARIANTS, draw, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
@@ -48,4 +49,7 @@ def test_entry_agrees_with_eager(name, variant, request):
     if outcome is Outcome.NOT_CAPTURED:
         pytest.skip(f"Dynamo does not capture it: {cause}")
     if outcome is Outcome.FALLBACK:
-        assert name in FALLBACKS or f"{name}-{variant}" in FALLBACKS, cause
+        is_listed = name in FALLBACKS or f"{name}-{variant}" in FALLBACKS
+        if not is_listed and not IS_PINNED_TORCH:
+            pytest.skip(f"this release has other entries and definitions: {cause}")
+        assert is_listed, cause

@@ -17,6 +17,8 @@ ERRORS = (RuntimeError, IndexError, ValueError)
 # Here the table takes more than eager: it broadcasts an operand, or has no use for it.
 LENIENT = """diff index_add index_reduce.amax index_reduce.amin index_reduce.mean index_reduce.prod
     index_put _unsafe_masked_index_put_accumulate _softmax_backward_data"""
+if torch.__version__ < "2.14":  # It refuses a bias beside a weight of one axis.
+    LENIENT += " nn.functional.linear"
 EAGER_CRASHES = ("_segment_reduce", "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu")
 
 

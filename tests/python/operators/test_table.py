@@ -6,6 +6,7 @@ import operator_page
 import pytest
 import torch
 from expectations import ANY_TIE, FALLBACKS, SKIPS, UNINITIALISED
+from harness import IS_PINNED_TORCH
 from samples import ENTRIES, VARIANTS
 
 from firesteel import _core
@@ -46,9 +47,15 @@ def test_parameters_and_defaults_are_those_of_the_schema():
     differing = []
     for name, parameters, _ in _core.list_operators():
         ours = [(*part.split("="), None)[:2] for part in parameters.split(", ")]
-        schema = find(name)._schema
+        try:
+            schema = find(name)._schema
+        except AttributeError:
+            assert not IS_PINNED_TORCH, name  # Other releases lack some operators.
+            continue
         if name.startswith("aten._weight_int4pack_mm_for_cpu"):
             ours = ours[:-2]  # The tracer adds the order in which this CPU packs.
+        if name.endswith("dist_backward.default") and torch.__version__ < "2.14":
+            ours[0] = ("grad", None)  # Autograd passes it by position.
         if [part[0] for part in ours] != [argument.name for argument in schema.arguments] or any(
             not same_default(written, argument)
             for (_, written), argument in zip(ours, schema.arguments, strict=True)
@@ -62,6 +69,7 @@ def test_the_page_of_operators_is_current():
     assert operator_page.PATH.read_text() == operator_page.render(), message
 
 
+@pytest.mark.skipif(not IS_PINNED_TORCH, reason="other releases have other entries")
 @pytest.mark.parametrize("names", [ANY_TIE, FALLBACKS, SKIPS, UNINITIALISED])
 def test_expectations_name_entries_that_exist(names):
     for name in names:

@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from harness import Activity, check, compile_strictly, run_script
+from harness import Activity, check, compile_strictly, needs_torch, run_script
 from torch import nn
 from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 from torchao.quantization import (
@@ -192,7 +192,10 @@ def test_a_rounding_that_shows_in_the_result_is_kept():
     check(multiply, (torch.randn(3, DEPTH), weights, torch.rand(COLUMNS, 1) / 999), tolerance=2e-5)
 
 
-@pytest.mark.parametrize("kinds", [(torch.int8, torch.int8), (torch.uint8, torch.int8)])
+UNSIGNED = pytest.param((torch.uint8, torch.int8), marks=needs_torch("2.14", "eager refuses it"))
+
+
+@pytest.mark.parametrize("kinds", [(torch.int8, torch.int8), UNSIGNED])
 def test_a_product_of_bytes_is_exact(kinds):
     a, b = (torch.randint(256, (67, 67)).to(kind) for kind in kinds)
     check(lambda a, b: torch._int_mm(a, b), (a, b))

@@ -7,7 +7,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import compile_strictly
+from harness import compile_strictly, needs_torch
 from torch import nn
 from torch._dynamo import compiled_autograd
 from torch.testing._internal.two_tensor import TwoTensor
@@ -138,7 +138,12 @@ def mapped(x, w):
     return features, torch.vmap(lambda row: (row @ w).mul_(2))(features.sort().values)
 
 
-@pytest.mark.parametrize("program", [hooked_inside, mapped])
+hooks_stay_in_place = needs_torch("2.14", "Dynamo's graph has the hook on another tensor")
+
+
+@pytest.mark.parametrize(
+    "program", [pytest.param(hooked_inside, marks=hooks_stay_in_place), mapped]
+)
 def test_what_only_aot_autograd_can_take(program):
     check(program, [asked_for_with_the_inputs, retained], "torch")
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from training_harness import check_gradients, leaf, on_both_routes
+from training_harness import check_gradients, leaf, on_both_routes, route_of_clamp
 
 KINKS = [-100.0, -3.0, -1.0, -0.5, 0.0, 0.5, 1.0, 3.0, 6.0, 100.0]
 
@@ -24,11 +24,18 @@ def test_activations_at_their_kinks_and_far_out(autodiff):
         *(F.hardshrink, F.elu, F.celu, F.softplus, F.logsigmoid, F.silu, F.mish, F.gelu),
         *(torch.sigmoid, torch.tanh, torch.abs, torch.sign, torch.asinh, torch.floor),
         lambda x: F.gelu(x, approximate="tanh"),
-        lambda x: x.clamp(-1, 1),
-        lambda x: x.clamp(torch.tensor(0.0), torch.tensor(1.0)),
-        lambda x: torch.fmax(x, torch.tensor(1.0)),
     )
     check_gradients(each_on_its_own(*functions), copies(KINKS, len(functions)), autodiff=autodiff)
+
+
+@on_both_routes
+def test_bounds_whose_gradients_depend_on_the_release(autodiff):
+    clamps = lambda x: x.clamp(-1, 1), lambda x: x.clamp(torch.tensor(0.0), torch.tensor(1.0))
+    route = route_of_clamp(autodiff)
+    check_gradients(each_on_its_own(*clamps), copies(KINKS, 2), autodiff=autodiff, route=route)
+    route = route if torch.__version__ < "2.15" else "torch"
+    fmax = each_on_its_own(lambda x: torch.fmax(x, torch.tensor(1.0)))
+    check_gradients(fmax, copies(KINKS, 1), autodiff=autodiff, route=route)
 
 
 @on_both_routes

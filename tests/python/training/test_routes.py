@@ -88,7 +88,9 @@ def test_an_operator_that_we_lack():
     def function(x):
         return torch.linalg.inv(x @ x.t() + torch.eye(4)).sin()
 
-    fallbacks = {"aten.linalg_inv_ex.default", "aten._linalg_check_errors.default"}
+    fallbacks = {"aten.linalg_inv_ex.default"}
+    if torch.__version__ >= "2.14":  # Before, AOTAutograd leaves the check out.
+        fallbacks.add("aten._linalg_check_errors.default")
     check_gradients(function, (leaf(4, 4),), route="torch", fallbacks=fallbacks)
 
 
@@ -210,4 +212,5 @@ def test_a_transform_around_a_compiled_function():
 def test_the_log_says_why(capfd, monkeypatch):
     monkeypatch.setenv("FIRESTEEL_LOG", "route")
     check_gradients(hooked, (leaf(3),), route="torch")
-    assert "AOTAutograd: it calls register_hook" in capfd.readouterr().err
+    call = "register_hook" if torch.__version__ >= "2.14" else "autograd_function_apply"
+    assert f"AOTAutograd: it calls {call}" in capfd.readouterr().err

@@ -7,9 +7,16 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import compile_strictly
+from harness import ONCE_IF_RECENT, compile_strictly
 from torch import nn
-from training_harness import TrainingActivity, assert_close, check_gradients, leaf, on_both_routes
+from training_harness import (
+    TrainingActivity,
+    assert_close,
+    check_gradients,
+    leaf,
+    on_both_routes,
+    route_of_clamp,
+)
 
 
 class Convolutional(nn.Sequential):
@@ -47,7 +54,7 @@ class LanguageModel(nn.Module):
 def test_a_convolutional_network(autodiff, dynamic):
     calls = [(leaf(4, 3, 15, 13),), (leaf(*((6, 3, 17, 21) if dynamic else (4, 3, 15, 13))),)]
     activity = check_gradients(Convolutional(), *calls, autodiff=autodiff, dynamic=dynamic)
-    assert activity.graphs == 1
+    assert ONCE_IF_RECENT in (activity.graphs, None)
 
 
 @on_both_routes
@@ -151,7 +158,8 @@ def test_a_float_that_changes(autodiff):
     def function(x, limit):
         return x.clamp(min=-limit) * limit
 
-    check_gradients(function, *[(leaf(9), limit) for limit in (0.2, 0.7, 1.9)], autodiff=autodiff)
+    calls = [(leaf(9), limit) for limit in (0.2, 0.7, 1.9)]
+    check_gradients(function, *calls, autodiff=autodiff, route=route_of_clamp(autodiff))
 
 
 @on_both_routes
