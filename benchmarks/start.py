@@ -151,7 +151,7 @@ def _new_sizes(door: str) -> Row:
     torch.manual_seed(0)
     model = fasterrcnn_resnet50_fpn(weights_backbone=None, num_classes=5).eval()
     compiled, row = _compile(model, door), {}
-    for number, size in enumerate(IMAGE_SIZES):
+    for number, size in enumerate(IMAGE_SIZES[: 2 if door == BACKEND else None]):  # Minutes each.
         row[f"size {number}"] = _seconds_of(partial(compiled, [torch.rand(3, *size)]))
     return row
 

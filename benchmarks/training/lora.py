@@ -49,19 +49,12 @@ def _in_this_process(name: str, contestant: str) -> Row:
     base: Any = build(models.MODELS[name]).model.bfloat16()
     base.activation_checkpointing_enable()
     eager = get_peft_model(base, LoraConfig(r=RANK, target_modules="all-linear")).train()
+    # At zero, as they start, these would hide half the gradients.
     for parameter_name, parameter in eager.named_parameters():
-        if (
-            "lora_B" in parameter_name
-        ):  # At zero, as they start, they would hide half the gradients.
+        if "lora_B" in parameter_name:
             torch.nn.init.normal_(parameter, std=0.01)
 
-    compiled = copy.deepcopy(eager)
-    torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True
-    for layer in compiled.get_decoder().layers:
-        layer.compile(backend="firesteel", options={"fallback": False})
-    inner = compiled.get_base_model()
-    inner.loss_function = firesteel.compile(inner.loss_function, fallback=False)
-
+    compiled = firesteel.compile(copy.deepcopy(eager), fallback=False, fullgraph=True)
     tokens = torch.randint(base.config.vocab_size, (BATCH, LENGTH))
     steps = {EAGER: partial(_step, eager, tokens), contestant: partial(_step, compiled, tokens)}
     row, gradients = {}, {}
@@ -69,8 +62,6 @@ def _in_this_process(name: str, contestant: str) -> Row:
         start = time.perf_counter()
         gradients[who] = step()
         row[f"{who} first"] = time.perf_counter() - start
-    if firesteel.statistics().native_calls < 2 * base.config.num_hidden_layers:
-        raise RuntimeError("Dynamo has left layers to eager")
     expected = gradients[EAGER]
     row["error"] = float(torch.dist(gradients[contestant], expected) / expected.norm())
     if not row["error"] <= TOLERANCE:

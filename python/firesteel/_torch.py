@@ -205,6 +205,8 @@ DISABLING_FRAMES = ("_fn", "_maybe_set_eval_frame")
 # The modules and names of the functions that find an operator, its rule in a mode, or a wrapper.
 LOOKUPS = (
     ("torch._dynamo.decorators", "disable"),
+    ("torch._dynamo.eval_frame", "_callback_from_stance"),
+    ("torch._dynamo.eval_frame", "_is_skip_guard_eval_unsafe_stance"),
     ("torch._ops", "__getattr__"),
     ("torch._library.simple_registry", "find_torch_dispatch_rule"),
 )

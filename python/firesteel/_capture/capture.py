@@ -45,10 +45,18 @@ class Success:
 
 class Capture:
     def __init__(
-        self, settings: Settings, history: SizeHistory, dynamic: bool | None, is_trial: bool
+        self,
+        settings: Settings,
+        history: SizeHistory,
+        dynamic: bool | None,
+        is_trial: bool,
+        hand_over: Callable[[Obstacle], None],
     ) -> None:
-        """A trial only finds out whether there is an obstacle."""
-        self._is_trial = is_trial
+        """A trial only finds out whether there is an obstacle.
+
+        `hand_over` is called if the capture steps aside while the Python has yet to finish.
+        """
+        self._is_trial, self._hand_over = is_trial, hand_over
         self._settings, self._history, self._dynamic = settings, history, dynamic
         self._sizes = Sizes(self._log_fixed_size)
         self._state = State(self._trace_integer)
@@ -75,6 +83,7 @@ class Capture:
         except ObstacleError as error:
             effects.undo([], state)
             session.obstruct(error)
+            self._hand_over(error.obstacle)
             return self._failure(target(*args, **kwargs))
         try:
             with timed_stage("trace"):
@@ -144,6 +153,8 @@ class Capture:
             dispatching.close()
             if not self._sizes.symbols:
                 overriding.close()
+                assert self._session.obstacle is not None
+                self._hand_over(self._session.obstacle)
             return True
 
         self._session.watcher.withdraw = withdraw

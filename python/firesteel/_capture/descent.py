@@ -55,9 +55,10 @@ def has_parts(target: Callable[..., Any], reaches_modules: bool) -> bool:
     return reaches_modules
 
 
-def call(target: Callable[..., Any], args: Any, kwargs: Any, part_for: PartFinder) -> Any:
-    with _intercepting(), _directed_to(part_for, target):
-        return target(*args, **kwargs)
+@contextlib.contextmanager
+def into_parts(whole: object, part_for: PartFinder) -> Iterator[None]:
+    with _intercepting(), _directed_to(part_for, whole):
+        yield
 
 
 def suspended() -> contextlib.AbstractContextManager[None]:

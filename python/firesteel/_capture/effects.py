@@ -74,7 +74,7 @@ def _is_cell(facet: Facet) -> bool:
 def require_repeatable(changed: list[Facet]) -> None:
     for facet in changed:
         if facet.look is Look.Result and not (_is_derived(facet) or _is_cell(facet)):
-            raise ObstacleError(f"it changes {describe_place(facet.owner)}")
+            raise ObstacleError(f"it changes {describe_place(facet.owner)}", may_pass=True)
 
 
 def _assign(holder: dict[str, Any], kind: type | None, name: str, value: Any) -> None:

@@ -1,5 +1,6 @@
 """The versions of one compiled function or module, and what it does when none of them fits."""
 
+import contextlib
 import sys
 import threading
 import warnings
@@ -33,7 +34,7 @@ _MOST_OUTDATED = 2
 Target = Callable[..., Any]
 
 # A capture replaces some built-in functions for all threads, so there is one at a time.
-_capture_lock = threading.Lock()
+_capture_lock = threading.RLock()
 _this_thread = threading.local()
 
 
@@ -153,6 +154,7 @@ class Function:
         if self._recent:
             self._log(f"is captured again, for a change in {self._change()}")
         self._credit -= _CALLS_PER_CAPTURE
+        native_calls = _core.native_call_count()
         # The option `check` replays a tape in eager, which needs plain sizes.
         dynamic = False if policy.settings.check else policy.dynamic
         with compiling(f"graph {totals.graphs + 1}", policy.settings), descent.suspended():
@@ -165,6 +167,12 @@ class Function:
         assert outcome is not None
         if isinstance(outcome, Failure):
             self._fail(outcome, target)
+            if _core.native_call_count() == native_calls:
+                later = (
+                    "its submodules one by one" if self._descends else "it through torch.compile"
+                )
+                cause = f"{self._cause()}. If that recurs, later calls compile {later}"
+                self._say_nothing_compiled(cause)
             return outcome.result
 
         for fixed in outcome.fixed_sizes:
@@ -173,7 +181,6 @@ class Function:
         totals.graphs += 1
         self._add(version)
         self._outdated += outcome.outdates_itself
-        native_calls = _core.native_call_count()
         found = version.match(roots)
         try:
             if found is None:
@@ -192,15 +199,29 @@ class Function:
     def _record(
         self, target: Target, roots: Any, dynamic: bool | None, is_trial: bool = False
     ) -> Success | Failure | None:
-        settings = self._policy.settings
+        policy, rest_of_call = self._policy, contextlib.ExitStack()
+
+        def hand_over(obstacle: Obstacle) -> None:
+            self._reaches_modules |= capture.reaches_modules()
+            is_final = not (obstacle.may_pass or policy.fullgraph)
+            if is_final and self._would_descend(obstacle, target):
+                _this_thread.capture = None
+                rest_of_call.enter_context(descent.into_parts(target, policy.part_for))
+
+        with compiling_for(policy.settings.device):
+            capture = Capture(policy.settings, self._history, dynamic, is_trial, hand_over)
+        _this_thread.capture = capture
         try:
-            with compiling_for(settings.device):
-                capture = _this_thread.capture = Capture(settings, self._history, dynamic, is_trial)
+            with compiling_for(policy.settings.device), rest_of_call:
                 return capture.run(target, *roots[:2])
         finally:
             _this_thread.capture = None
             self._reaches_modules |= capture.reaches_modules()
             capture.release()
+
+    def _would_descend(self, obstacle: Obstacle, target: Target) -> bool:
+        has_parts = descent.has_parts(target, self._reaches_modules)
+        return self._is_part or (has_parts and not obstacle.suits_dynamo)
 
     def _add(self, version: Version) -> None:
         kept = self._recent[: _MOST_VERSIONS - 1]
@@ -220,23 +241,18 @@ class Function:
     def _fail(self, failure: Failure, target: Target) -> None:
         obstacle = failure.obstacle
         self._give_up(obstacle, target)
-        # Libraries set things up and say things at their first call.
-        if self._failures == 1 and not (obstacle.is_lasting or obstacle.suits_dynamo):
+        if self._failures == 1 and obstacle.may_pass:
             self._calls_to_wait = 0
         else:
             for module in failure.obstructed_modules:
                 part = self._policy.part_for(module)
                 part._obstacle, part._calls_to_wait = obstacle, self._calls_to_wait
-        later = "its submodules one by one" if self._descends else "it through torch.compile"
-        self._say_nothing_compiled(f"{self._cause()}. If that recurs, later calls compile {later}")
 
     def _give_up(self, obstacle: Obstacle, target: Target) -> None:
         self._obstacle = obstacle
         self._calls_to_wait = _CALLS_BEFORE_RETRY * 4**self._failures
         self._failures += 1
-        if not self._is_part:
-            has_parts = descent.has_parts(target, self._reaches_modules)
-            self._descends = has_parts and not obstacle.suits_dynamo
+        self._descends = self._would_descend(obstacle, target)
         totals.fallbacks["capture"] += 1
         self._log(f"runs its Python at each call, because {self._cause()}")
         if obstacle.operator and not obstacle.suits_dynamo and not self._policy.settings.fallback:
@@ -262,7 +278,8 @@ class Function:
                 return target(*args, **kwargs)
         native_calls = _core.native_call_count()
         if self._descends:
-            result = descent.call(target, args, kwargs, self._policy.part_for)
+            with descent.into_parts(target, self._policy.part_for):
+                result = target(*args, **kwargs)
         else:
             result = self._call_through_dynamo(target, args, kwargs)
         if _core.native_call_count() == native_calls:

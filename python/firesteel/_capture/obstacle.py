@@ -14,8 +14,8 @@ class Obstacle:
     """It lies in how autograd or tensors behave, which Dynamo and AOTAutograd can trace."""
     operator: str = ""
     """The operator that cannot be compiled, if that is the cause."""
-    is_lasting: bool = False
-    """It is no matter of the first call alone."""
+    may_pass: bool = False
+    """Libraries set things up and say things at their first call."""
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.origin.brief})" if self.origin.brief else self.reason
@@ -23,9 +23,7 @@ class Obstacle:
 
 class ObstacleError(Exception):
     def __init__(
-        self, reason: str, suits_dynamo: bool = False, operator: str = "", is_lasting: bool = False
+        self, reason: str, suits_dynamo: bool = False, operator: str = "", may_pass: bool = False
     ) -> None:
         super().__init__(reason)
-        self.obstacle = Obstacle(
-            reason, Origin(), suits_dynamo, operator, is_lasting or bool(operator)
-        )
+        self.obstacle = Obstacle(reason, Origin(), suits_dynamo, operator, may_pass)

@@ -193,8 +193,7 @@ class Operators(_torch.DispatchMode):
             self._predictions[key] = self._ask_table(call)
         prediction = self._predictions[key]
         if prediction is None and has_data_size and not facts.is_composite:
-            reason = f"the size of what {operator} gives depends on the data"
-            raise ObstacleError(reason, is_lasting=True)
+            raise ObstacleError(f"the size of what {operator} gives depends on the data")
         return prediction
 
     def _ask_table(self, call: Call) -> _Prediction | None:

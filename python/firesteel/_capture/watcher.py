@@ -230,7 +230,7 @@ class Watcher:
             elif muted.f_code.co_name == "getLogger":
                 self._state.pin(result)
         elif frame.f_code is _MAKE_LOG_RECORD and muted.f_globals is vars(logging):
-            raise ObstacleError("it writes to a log")
+            raise ObstacleError("it writes to a log", may_pass=True)
 
     def _judge(self, function: Any, frame: types.FrameType) -> None:
         owner, name = function.__self__, function.__name__
@@ -245,7 +245,8 @@ class Watcher:
         elif name in purity.REFLECTIVE_NAMES or (ORIGINALS.get(name) is function and name != "len"):
             self._require_library(frame, f"calls {name}")
         elif not purity.is_pure(function):
-            raise ObstacleError(f"it calls {_name_of(function)}")
+            in_library = objects.is_installed(frame.f_globals)
+            raise ObstacleError(f"it calls {_name_of(function)}", may_pass=in_library)
         elif isinstance(owner, types.ModuleType):
             self._harmless.add(id(function))
 

@@ -1,6 +1,7 @@
 """What a call does beside returning tensors happens at each call, exactly once."""
 
 import collections
+import copy
 import dataclasses
 import itertools
 import logging
@@ -224,6 +225,16 @@ def test_random_numbers_that_are_not_drawn_are_no_obstacle():
     check(function, randn(3), randn(3), graphs=1)
 
 
+def test_the_call_that_meets_an_obstacle_compiles_the_parts_after_it():
+    model = nn.Sequential(Around(iterating()), nn.Linear(3, 3))
+    twin, x, activity = copy.deepcopy(model), torch.randn(2, 3), Activity()
+    twin[0].deed = iterating()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_close(firesteel.compile(model)(x), twin(x))
+    assert activity.native_calls == 2
+
+
 def test_printing_logging_and_clocks_happen_at_each_call(capsys, caplog):
     logger, times = logging.getLogger("model"), set()
     deeds = (
@@ -259,7 +270,7 @@ def test_a_function_without_modules_goes_to_torch_compile(capsys):
         for _ in range(4):
             assert_close(compiled(x), x.sin() + 1)
     assert len(said) == 1
-    assert activity.native_calls == 2
+    assert activity.native_calls == 3
     assert capsys.readouterr().out.count("between") == 4
 
 

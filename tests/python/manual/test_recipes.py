@@ -25,10 +25,8 @@ SHORT_RUN = "optim='sgd', learning_rate=0.1, num_train_epochs=1, per_device_trai
 
 
 @pytest.fixture(autouse=True)
-def private_settings(tmp_path, monkeypatch):
+def private_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=False):
-        yield
 
 
 def run(title, make_names):
@@ -42,7 +40,7 @@ def run(title, make_names):
     return names
 
 
-def check(title, make_names, outcome, tolerance=1e-4):
+def check(title, make_names, outcome, tolerance=1e-4, fallbacks=()):
     """`outcome` makes a tensor of the names that the recipe leaves."""
     with torch.compiler.set_stance("force_eager"), pytest.MonkeyPatch.context() as patch:
         patch.setattr(firesteel, "compile", lambda model, **options: model)
@@ -54,7 +52,7 @@ def check(title, make_names, outcome, tolerance=1e-4):
         warnings.filterwarnings("error", "Firesteel")
         actual = outcome(run(title, make_names))
     assert (actual - expected).norm() < tolerance * expected.norm()
-    assert (activity.fallbacks, activity.route) == (set(), "firesteel")
+    assert (activity.fallbacks, activity.route) == (set(fallbacks), "firesteel")
     return activity
 
 
@@ -127,14 +125,12 @@ def test_peft():
         named = names["model"].named_parameters()
         return parameters_to_vector(weight for name, weight in named if "lora_B" in name)
 
-    layers = 2
-    activity = check("PEFT", lambda: language_model(layers, torch.bfloat16), adapters, 0.03)
-    assert activity.graphs == 2
-    assert activity.native_calls == 2 * (layers + 1) * EXAMPLES // BATCH
+    activity = check("PEFT", lambda: language_model(2, torch.bfloat16), adapters, 0.03)
+    assert activity.native_calls == 2 * EXAMPLES // BATCH
 
 
 @long
-def test_sentence_transformers():
+def test_sentence_transformers(monkeypatch):
     from sentence_transformers import SentenceTransformer
 
     def names():
@@ -147,8 +143,14 @@ def test_sentence_transformers():
         sentences = ["flint steel " * length for length in range(1, 38)]
         return {"model": SentenceTransformer("bert", device="cpu"), "sentences": sentences}
 
-    activity = check("sentence-transformers", names, lambda n: torch.from_numpy(n["embeddings"]))
+    def embeddings(names):
+        return torch.from_numpy(names["embeddings"])
+
+    activity = check("sentence-transformers", names, embeddings)
     assert activity.graphs < 5 <= activity.native_calls
+    code = "import firesteel\nembeddings = firesteel.compile(model).encode(sentences)"
+    monkeypatch.setitem(SECTIONS, "whole", f"```python\n{code}\n```")
+    assert check("whole", names, embeddings, fallbacks={"capture"}).native_calls > 0
 
 
 @long
