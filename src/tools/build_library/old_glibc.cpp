@@ -21,6 +21,8 @@ constexpr std::array kMoved = {
     Moved{"libdl.so.2", "dlclose"},
     Moved{"libdl.so.2", "dlopen"},
     Moved{"libdl.so.2", "dlsym"},
+    // Code that was compiled with old headers tells by this one whether there are threads.
+    Moved{"libpthread.so.0", "__pthread_key_create"},
     Moved{"libpthread.so.0", "pthread_create"},
     Moved{"libpthread.so.0", "pthread_join"},
     Moved{"libpthread.so.0", "pthread_setaffinity_np", "2.3.4"},

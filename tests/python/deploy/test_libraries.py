@@ -41,6 +41,7 @@ def assert_fits_glibc_2_28(library):
     newest = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
     listing = execute("readelf", "--dyn-syms", "--wide", library).stdout
     needed = re.findall(r"GLOBAL +DEFAULT +UND (\S+)", listing)
+    needed += re.findall(r"WEAK +DEFAULT +UND (\S+@\S+)", listing)
     assert len(needed) > 50
     for symbol in needed:
         family, version = symbol.partition("@")[2].split("_")
