@@ -13,6 +13,10 @@ endforeach()
 target_link_libraries(firesteel_library PRIVATE ${library_layers})
 target_link_options(firesteel_library PRIVATE LINKER:-Bsymbolic-functions)
 
+# From GCC 13 on, <iostream> leaves making std::cout to libstdc++, which older ones do not do.
+file(CONFIGURE OUTPUT streams.cpp CONTENT "#include <ios>\nstatic const std::ios_base::Init streams;\n")
+target_sources(firesteel_library PRIVATE ${PROJECT_BINARY_DIR}/streams.cpp)
+
 # `folder` leads from where the target is installed to the library.
 function(use_wheel_library target folder)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)

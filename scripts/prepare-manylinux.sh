@@ -22,7 +22,7 @@ create() {
 }
 
 create libraries "sysroot_$platform=2.28" "libgcc-devel_$platform=14.4.0" \
-  "libstdcxx-devel_$platform=14.4.0" libgcc=16.2.0 llvmdev=19.1.7 cli11=2.7.2 dlpack=1.3 fmt=9.1.0 \
+  "libstdcxx-devel_$platform=14.4.0" libgcc=16.2.0 llvmdev=19.1.7 cli11=2.3.2 dlpack=1.3 fmt=9.1.0 \
   libdeflate=1.14 nlohmann_json=3.11.2 zlib=1.3.2 zstd-static=1.5.7
 # The newest C++ runtime that manylinux_2_28 promises.
 create oldest-libstdcxx --no-deps libstdcxx-ng=7.5.0

@@ -107,6 +107,7 @@ def check_the_command(launch, command):
         numpy.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
     assert "kernels" in launch(command, "explain", TEXT, "--runs", 2)
     Path("outputs.npz").unlink()
+    assert "Examples:\n  firesteel run" in launch(command, "run", "--help")
 
 
 def test_there_is_a_wheel_for_each_python_and_a_source_archive():
