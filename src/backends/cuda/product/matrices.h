@@ -6,7 +6,7 @@
 namespace firesteel::cuda {
 
 struct Matrices {
-  explicit Matrices(const loop::Kernel& product);
+  explicit Matrices(const loop::Kernel& kernel);
 
   loop::Loops batch;
   loop::Loops rows;
