@@ -237,14 +237,15 @@ def main() -> int:
         parser.error("PyTorch sees no GPU")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
 
-    jobs = []
+    jobs: list[Callable[[], bool]] = []
     if "checks" in request.sections:
         jobs += [partial(run_checks, [name], deadline) for name in ("all", *request.models)]
     if "sanitizer" in request.sections:
         if sanitizer := shutil.which("compute-sanitizer"):
             jobs += [partial(run_checks, [name], deadline, sanitizer) for name in request.models]
         else:
-            jobs.append(lambda: bool(print("FAILED  compute-sanitizer is not on the PATH")))
+            print("FAILED  compute-sanitizer is not on the PATH")
+            jobs.append(lambda: False)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passes = list(pool.map(lambda job: job(), jobs))
     if "kernels" in request.sections:

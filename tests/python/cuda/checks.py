@@ -358,7 +358,11 @@ def with_libraries(function):
 def large_products_go_to_cublaslt():
     n, wide = SIDE, 3 * SIDE
     cases = [
-        (functional.linear, [(3, n, wide), (wide + 8, wide), (wide + 8,)], torch.bfloat16),
+        (
+            lambda *args: functional.linear(*args).relu(),
+            [(3, n, wide), (wide + 8, wide), (wide + 8,)],
+            torch.bfloat16,
+        ),
         (lambda a, b: (a.T @ b).T.contiguous(), [(n, n), (n, n + 3)], torch.float32),
         (lambda a, b: a[:, 1:, 3:] @ b.mT, [(2, n + 1, n + 3), (2, n - 8, n)], torch.float32),
         (torch.addmm, [(n, n + 8), (n, n), (n, n + 8)], torch.float64),
@@ -382,6 +386,11 @@ def large_convolutions_go_to_cudnn():
             lambda x, w: functional.conv1d(x, w, dilation=2),
             [(1, n, n), (n, n, 3)],
             torch.float32,
+        ),
+        (
+            lambda x, w: functional.conv2d(x, w, padding=1).relu(),
+            [(1, 40, n // 6, 20), (3 * n, 40, 3, 3)],
+            torch.bfloat16,
         ),
     ]
     for function, shapes, dtype in cases:

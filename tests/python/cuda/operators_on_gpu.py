@@ -9,16 +9,26 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 
+class _Moved(torch.autograd.Function):
+    """With the same strides and offset, and all the memory around it."""
+
+    @staticmethod
+    def forward(_, tensor):
+        memory = tensor.new_empty(0).set_(tensor.untyped_storage()).cuda()
+        return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).data
+
+    @staticmethod
+    def backward(_, upstream):
+        return upstream.cpu()
+
+
 def _to_gpu(leaf):
-    """With the same strides and offset."""
     if isinstance(leaf, str | torch.device):
         return torch.device("cuda") if str(leaf) == "cpu" else leaf
     if not isinstance(leaf, torch.Tensor):
         return leaf
-    if leaf.requires_grad or leaf.layout != torch.strided or leaf.is_conj() or leaf.is_neg():
-        return leaf.cuda()
-    memory = leaf.new_empty(0).set_(leaf.untyped_storage()).cuda()
-    return memory.as_strided(leaf.shape, leaf.stride(), leaf.storage_offset()).detach()
+    is_plain = leaf.layout == torch.strided and not (leaf.is_conj() or leaf.is_neg())
+    return _Moved.apply(leaf) if is_plain else leaf.cuda()
 
 
 def _compile_for_gpu(compile_function, function, options, **settings):
@@ -28,7 +38,8 @@ def _compile_for_gpu(compile_function, function, options, **settings):
         moved = tree_map(_to_gpu, calls)
         results = compiled(moved)
         for original, twin in zip(tree_leaves(calls), tree_leaves(moved), strict=True):
-            if isinstance(twin, torch.Tensor) and twin._version > 0:
+            # A write to running statistics moves no version.
+            if isinstance(twin, torch.Tensor) and not twin.requires_grad:
                 original.data = twin.detach().cpu()
         return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
 
@@ -41,11 +52,11 @@ def on_gpu(monkeypatch):
     monkeypatch.setattr(
         torch, "compile", lambda f, **settings: _compile_for_gpu(compile_function, f, **settings)
     )
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     if double.IS_LOADED:
         double.install()
     # Each tensor is then an allocation of its own, whose bounds the double knows.
     torch.cuda.memory.caching_allocator_enable(False)
-    yield
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
     torch.cuda.synchronize()
     assert not (double.IS_LOADED and double.take_misuses())

@@ -48,3 +48,14 @@ def test_a_small_model_and_its_gradients_agree_with_eager(name):
 def test_operators_agree_with_eager():
     table = HERE.parent / "operators/test_op_db.py"
     assert " passed" in run_on_double("-m", "pytest", "-q", "-p", "operators_on_gpu", table)
+
+
+@pytest.mark.long
+def test_the_race_for_real_gpus_runs(tmp_path, monkeypatch):
+    """All but Inductor's part, whose kernels the double cannot run."""
+    (tmp_path / "sitecustomize.py").write_text("import double\ndouble.install()\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    sizes = "--small", "--models", "vit", "--batches", "1", "2", "--rounds", "1"
+    sections = "--sections", "kernels", "models", "--without-inductor"
+    shown = run_on_double("-m", "benchmarks.gpu", *sizes, *sections)
+    assert "of a copy" in shown and "batch 2" in shown
