@@ -159,6 +159,12 @@ def install():
     return kernels
 
 
+def avoid_fused_attention():
+    """For eager, since the CPU has nothing in the place of those kernels."""
+    for kind in ("flash", "mem_efficient", "cudnn"):
+        getattr(torch.backends.cuda, f"enable_{kind}_sdp")(False)
+
+
 @contextmanager
 def multiplying_sparse():
     """Stands in for cuSPARSELt, and gives a list of its calls. What is compressed stays aside."""

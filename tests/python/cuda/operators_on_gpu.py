@@ -46,8 +46,24 @@ def _compile_for_gpu(compile_function, function, options, **settings):
     return call
 
 
+def _minding_gpus_generator(initialize):
+    """Once there is a GPU, some samples ask eager for random numbers on it."""
+
+    def initialize_reference(reference, *args):
+        state = torch.cuda.get_rng_state()
+        initialize(reference, *args)
+        reference._is_defined &= torch.equal(state, torch.cuda.get_rng_state())
+
+    return initialize_reference
+
+
 @pytest.fixture(autouse=True)
-def on_gpu(monkeypatch):
+def on_gpu(request, monkeypatch):
+    from agreement import Reference
+
+    if request.node.callspec.params["name"] in ("native_batch_norm", "_native_batch_norm_legit"):
+        pytest.skip("outside training, its results have other shapes on CUDA, so it falls back")
+    monkeypatch.setattr(Reference, "__init__", _minding_gpus_generator(Reference.__init__))
     compile_function = torch.compile
     monkeypatch.setattr(
         torch, "compile", lambda f, **settings: _compile_for_gpu(compile_function, f, **settings)

@@ -53,7 +53,8 @@ def test_operators_agree_with_eager():
 @pytest.mark.long
 def test_the_race_for_real_gpus_runs(tmp_path, monkeypatch):
     """All but Inductor's part, whose kernels the double cannot run."""
-    (tmp_path / "sitecustomize.py").write_text("import double\ndouble.install()\n")
+    start = "import double\ndouble.install()\ndouble.avoid_fused_attention()\n"
+    (tmp_path / "sitecustomize.py").write_text(start)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     sizes = "--small", "--models", "vit", "--batches", "1", "2", "--rounds", "1"
     sections = "--sections", "kernels", "models", "--without-inductor"
