@@ -68,7 +68,10 @@ def _on_host(tensor):
         address, torch.device("cpu"), storage.nbytes()
     )
     empty = torch.empty(0, dtype=tensor.dtype)
-    return empty.set_(alias, tensor.storage_offset(), tensor.shape, tensor.stride())
+    empty.set_(alias, tensor.storage_offset(), tensor.shape, tensor.stride())
+    torch._C._set_conj(empty, tensor.is_conj())
+    torch._C._set_neg(empty, tensor.is_neg())
+    return empty
 
 
 @contextmanager
