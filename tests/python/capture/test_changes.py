@@ -273,11 +273,9 @@ def an_object_that_is_a_key(_):
 
 
 @change
-def one_of_pytorchs_settings(patch):
-    def function(x):
-        return x + 1 if torch.backends.mkldnn.enabled else x - 1
-
-    return function, lambda: patch.setattr(torch.backends.mkldnn, "enabled", False)
+def one_of_pytorchs_settings(_):
+    threads = torch.get_num_threads()
+    return lambda x: x * torch.get_num_threads(), lambda: torch.set_num_threads(threads + 1)
 
 
 @change

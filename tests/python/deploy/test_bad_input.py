@@ -57,11 +57,8 @@ def test_other_kinds_of_file():
     module = torch.nn.Linear(2, 2)
     torch.save(module.state_dict(), "new.pt")
     torch.save(module.state_dict(), "old.pt", _use_new_zipfile_serialization=False)
-    with warnings.catch_warnings(action="ignore"):
-        torch.jit.trace(module, torch.ones(2)).save("script.pt")
     refused(r"torch\.save checkpoint.*torch\.export\.save", "new.pt")
     refused(r"torch\.save checkpoint", "old.pt")
-    refused(r"TorchScript.*torch\.export\.save", "script.pt")
     refused(r"ONNX.*torch\.export\.save", file_of(b"\x08\x0a\x12\x07pytorch\x1a\x062.14.1:\x00"))
     pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
     refused("Git LFS pointer.*git lfs pull", file_of(pointer))
@@ -69,6 +66,13 @@ def test_other_kinds_of_file():
     refused("NumPy array", "x.npy")
     refused("No such file", "absent.pt2")
     refused("folder", ".")
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
+def test_a_torchscript_file():
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2)).save("script.pt")
+    refused(r"TorchScript.*torch\.export\.save", "script.pt")
 
 
 def test_pickled_weights():

@@ -46,10 +46,10 @@ def test_a_page_that_cannot_be_written_is_refused(tmp_path):
 
 
 def test_the_command_logs_its_stages():
-    environment = os.environ | {"FIRESTEEL_LOG": "fusion,time"}
+    environment = os.environ | {"FIRESTEEL_LOG": "fusion,time", "FIRESTEEL_CACHE_DIR": ""}
     log = command("bench", VISION, "--runs", 1, env=environment).stderr
     assert "holds aten.conv2d.default" in log
-    assert re.search(r"vision.pt2 compiled in [\d.]+ ms\n +[\d.]+ ms  rewrite", log)
+    assert re.search(r"vision.pt2 compiled in [\d.]+ ms\n(.* cache\n)? +[\d.]+ ms  rewrite", log)
 
 
 def test_perf_is_told_the_names_of_kernels():
