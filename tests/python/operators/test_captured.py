@@ -13,7 +13,6 @@ import firesteel
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 NOT_RESIZED = {
-    "_batch_norm_with_update": "eager does not check the sizes of the weights",
     "nn.functional.embedding_bag": "eager does not check that the offsets are in order",
 }
 NAMES = [
@@ -25,6 +24,8 @@ NAMES = [
 ]
 # Equal sizes stay equal, and then part.
 GROWTHS = (lambda size, axis: size, lambda size, axis: size + 3, lambda size, axis: size + axis)
+# Eager leaves it to their callers to check that sizes agree, and writes out of bounds if not.
+UNCHECKED = ("_", "native_", "torch.ops.", "grid_sampler_")
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -33,7 +34,7 @@ def test_results_and_errors_are_eagers(name):
     for example in choose_samples(name, torch.float32, 1):
         call = Call(ENTRIES[name].op, example)
         compiled = firesteel.compile(ENTRIES[name].op, dynamic=True)
-        for grown in GROWTHS:
+        for grown in GROWTHS[:2] if name.startswith(UNCHECKED) else GROWTHS:
             sample = call.sample(
                 resized(x, [n if n == 1 else grown(n, axis) for axis, n in enumerate(x.shape)])
                 for x in tensors_of(example)
