@@ -78,8 +78,18 @@ class _Stretch:
                 error = largest_error(actual, truth[position])
                 if error < math.inf and error <= max(tolerance, allowed):
                     continue
+                if slot is None and self._has_cancelled(actual, truth, position):
+                    continue
             return _Difference(f"{what} {describe_difference(actual, expected, tolerance)}", slot)
         return None
+
+    def _has_cancelled(self, gradient: Tensor, truth: list[Tensor], position: int) -> bool:
+        """Whether it is exactly zero but for rounding, as is that of a bias before a batch norm."""
+        assert self.wanted is not None
+        others = [exact for exact in truth[-len(self.wanted.inputs) :] if exact.numel()]
+        scale = max(float(exact.abs().max()) for exact in others)
+        is_zero = float(truth[position].abs().max()) <= _TOLERANCES[torch.float64] * scale
+        return is_zero and float(gradient.abs().max()) <= self.tolerance * scale
 
     def observe(
         self, given: Replay, run: Callable[[Replay], Sequence[Tensor]], is_exact: bool = False
