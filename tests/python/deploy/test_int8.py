@@ -66,6 +66,7 @@ def in_whole_bytes(x, weights):
     return x
 
 
+@pytest.mark.long
 @on_x86
 def test_a_library_for_aarch64_uses_dot_products_where_they_are(perceptron, tmp_path):
     path, x, *_ = perceptron

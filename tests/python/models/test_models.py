@@ -19,6 +19,7 @@ def require_hub(name):
         pytest.skip(f"the Hugging Face hub is out of reach: {error}")
 
 
+@pytest.mark.long
 def test_pretrained_distilgpt2_writes_eagers_tokens():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
