@@ -35,5 +35,6 @@ install --requirement "$venv/requirements.txt"
 find_backend='import importlib.metadata as m; m.entry_points(group="torch_dynamo_backends")["firesteel"]'
 if ! "$python" -c "$find_backend" 2>/dev/null; then
   install --no-build-isolation --no-deps --editable . \
-    --config-settings wheel.cmake=false --config-settings editable.mode=inplace
+    --config-settings wheel.cmake=false --config-settings wheel.py-api=py3 \
+    --config-settings editable.mode=inplace
 fi
