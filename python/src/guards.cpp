@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <optional>
 
@@ -27,6 +28,12 @@ std::uint64_t version_of([[maybe_unused]] PyObject* dict) {
 #else
   return 0;
 #endif
+}
+
+// The other objects of any cycle are Python's own, and break it.
+int traverse_guards(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  return nb::inst_ready(self) ? nb::inst_ptr<Guards>(self)->traverse(visit, arg) : 0;
 }
 
 constexpr int kLineBytes = 64;
@@ -129,6 +136,19 @@ nb::object Guards::match(const nb::tuple& roots) {
     PyTuple_SetItem(found.ptr(), position++, PyLong_FromLongLong(value));
   }
   return found;
+}
+
+int Guards::traverse(visitproc visit, void* arg) const {
+  for (const nb::object& object : pinned_) Py_VISIT(object.ptr());
+  for (const Step& step : steps_) {
+    Py_VISIT(step.operand.ptr());
+    Py_VISIT(step.last_key.ptr());
+  }
+  for (const Entry& entry : entries_) {
+    Py_VISIT(entry.key.ptr());
+    Py_VISIT(entry.payload.ptr());
+  }
+  return 0;
 }
 
 void Guards::touch(const void* address, int offset, Run& run) {
@@ -346,7 +366,9 @@ void bind_guards(nb::module_& module) {
       .value("Items", Look::Items)
       .value("Elements", Look::Elements)
       .value("Result", Look::Result);
-  nb::class_<Guards>(module, "Guards")
+  static const std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(traverse_guards)}, {0, nullptr}}};
+  nb::class_<Guards>(module, "Guards", nb::type_slots(slots.data()))
       .def(nb::init<int, std::vector<nb::object>, int>())
       .def("add_step", &Guards::add_step, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("add_tensor", &Guards::add_tensor)

@@ -50,6 +50,8 @@ class Guards {
   nb::object match(const nb::tuple& roots);
   // The register in which the last failed match found a change, or -1.
   int changed_register() const { return changed_register_; }
+  // For Python's collector: a model may hold its compiled forward, whose guards hold that in turn.
+  int traverse(visitproc visit, void* arg) const;
 
  private:
   struct Entry {

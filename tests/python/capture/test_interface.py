@@ -155,6 +155,21 @@ def test_it_keeps_neither_the_model_nor_its_arguments():
     assert [reference() for reference in references] == [None] * 3
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_compiled_model_is_freed(in_place):
+    model = Net()
+    weight = weakref.ref(model.layers[0].weight)
+    if in_place:
+        model.forward = compile_whole(model.forward)
+    else:
+        model = compile_whole(model)
+    model(torch.randn(3, 4))
+    del model
+    gc.collect()
+    gc.collect()  # The first one frees the class of a compiled module.
+    assert weight() is None
+
+
 def test_a_capture_lets_go_without_a_collection():
     model = nn.Linear(4, 4)
     gc.disable()
