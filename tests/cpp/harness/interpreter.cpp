@@ -1,4 +1,4 @@
-#include "passes/fuse/interpreter.h"
+#include "harness/interpreter.h"
 
 #include <algorithm>
 #include <cmath>
