@@ -3,6 +3,7 @@ find_package(Threads REQUIRED)
 # These are headers or static archives, so nothing that is installed needs them at run time.
 find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_library(FIRESTEEL_DEFLATE NAMES libdeflate.a deflate REQUIRED)
 

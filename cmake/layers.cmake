@@ -31,9 +31,12 @@ firesteel_layer(runtime/executable ON runtime/plan runtime/tensor)
 firesteel_layer(runtime/c_api ON runtime/executable formats)
 firesteel_layer(gpu ON runtime/executable LINKS ${CMAKE_DL_LIBS})
 
+firesteel_layer(routines ON support LINKS Eigen3::Eigen)
+target_compile_definitions(firesteel_routines PRIVATE EIGEN_MPL2_ONLY)
+
 firesteel_layer(ir/size ON support)
 firesteel_layer(ir/graph ON ir/size)
-firesteel_layer(ir/reference ON ir/graph)
+firesteel_layer(ir/reference ON ir/graph routines)
 firesteel_layer(ir/loop ON ir/graph)
 
 firesteel_layer(backends FLAT ON ir/loop)

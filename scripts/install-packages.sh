@@ -5,8 +5,8 @@ set -euo pipefail
 
 packages=(
   ccache clang-19 clang-format-19 cmake g++ git libclang-rt-19-dev libcli11-dev
-  libdeflate-dev libdlpack-dev libfmt-dev libgmock-dev libgtest-dev libzstd-dev lld-19 llvm-19-dev
-  ninja-build nlohmann-json3-dev python3-dev python3-venv qemu-user zlib1g-dev
+  libdeflate-dev libdlpack-dev libeigen3-dev libfmt-dev libgmock-dev libgtest-dev libzstd-dev lld-19
+  llvm-19-dev ninja-build nlohmann-json3-dev python3-dev python3-venv qemu-user zlib1g-dev
 )
 # The tests build a library for AArch64, and run it under qemu-user.
 [[ $(uname -m) == aarch64 ]] || packages+=(g++-aarch64-linux-gnu)
@@ -24,8 +24,8 @@ Not found: ${absent[*]}. Set-up is automatic only on Debian and Ubuntu. Please i
   LLVM 19 with its static libraries, and clang, lld and clang-format 19
   for make tidy, clang and clang-tidy 22
   CMake 3.22 or later, Ninja, ccache and g++
-  the development files of CLI11, DLPack, {fmt}, GoogleTest, GoogleMock, libdeflate, nlohmann/json,
-    zlib and zstd
+  the development files of CLI11, DLPack, Eigen, {fmt}, GoogleTest, GoogleMock, libdeflate,
+    nlohmann/json, zlib and zstd
   Python 3.11 or later with its headers and venv
 and run make again. CONTRIBUTING.md shows how to build with another compiler.
 END

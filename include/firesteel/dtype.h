@@ -16,6 +16,8 @@ enum class DType : std::uint8_t {
   BFloat16,
   Float32,
   Float64,
+  Complex64,  // Two float32, the real part first.
+  Complex128,
 };
 
 }  // namespace firesteel

@@ -32,7 +32,7 @@ struct LibraryCall {
 // How to launch a kernel. Once it is loaded for a CPU, its symbol is a runtime::KernelFunction,
 // which takes the buffers of the kernel's signature, but for rows, and a range of the tasks.
 struct Launch {
-  std::string symbol;
+  std::string symbol;  // Empty for a control step.
   Size tasks;          // They are independent.
   Size work;           // Roughly how many instructions they take together.
   Size scratch_bytes;  // For each range that runs at the same time. On a GPU, for all of them.

@@ -21,6 +21,7 @@ constexpr int kMoves = 2;
 constexpr int kLeastRounds = 5;
 constexpr int kMostRounds = 101;
 constexpr std::chrono::seconds kTimeForAMove{1};
+constexpr std::chrono::seconds kTimeForALoop{3};
 // A smaller gain than this is usually noise.
 constexpr double kClearGain = 0.97;
 // A kernel with less of the program's time is not worth compiling again.
@@ -134,8 +135,13 @@ class Search {
 
   void run(Trial& trial) const {
     std::vector<double> steps(program_.kernels.size());
+    // On made-up arguments a loop may never end.
+    const auto end = std::chrono::steady_clock::now() + kTimeForALoop;
+    runtime::Exchange exchange{.poll = [&] {
+      if (std::chrono::steady_clock::now() > end) fail(ErrorKind::Runtime, "a loop does not end");
+    }};
     trial.program.run(arguments_.addresses(), arguments_.parameters(), options_.compile_threads,
-                      steps);
+                      steps, &exchange);
     std::vector<double>& seconds = trial.rounds.emplace_back(chosen_.distinct.size());
     for (std::size_t i = 0; i < steps.size(); ++i) seconds[chosen_.of_kernel[i]] += steps[i];
   }

@@ -1,5 +1,6 @@
 #include "compiler/formula_writer.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "support/real_bits.h"
@@ -16,10 +17,16 @@ int FormulaWriter::intern(Kind kind, std::int64_t left, std::int64_t right) {
 
 int FormulaWriter::add_atom(const AtomRef& atom) {
   if (atom->is_symbol()) {
-    if (atom->kind == Atom::Kind::Counter || atom->id >= formulas_.parameter_count) {
+    int id = atom->id;
+    if (id >= Size::kFirstFound) {
+      formulas_.found_count = std::max(formulas_.found_count, id - Size::kFirstFound + 1);
+      id += formulas_.parameter_count - Size::kFirstFound;
+    }
+    if (atom->kind == Atom::Kind::Counter ||
+        id >= formulas_.parameter_count + formulas_.found_count) {
       fail(ErrorKind::Internal, "{} is not a parameter of the program", to_string(Size(atom)));
     }
-    return intern(Kind::Parameter, atom->id);
+    return intern(Kind::Parameter, id);
   }
   if (const auto known = atom_positions_.find(atom); known != atom_positions_.end()) {
     return known->second;

@@ -13,7 +13,8 @@ namespace firesteel {
 
 class FormulaWriter {
  public:
-  explicit FormulaWriter(int parameter_count) : formulas_{parameter_count} {}
+  explicit FormulaWriter(int parameter_count, int found_count = 0)
+      : formulas_{parameter_count, {}, found_count} {}
 
   // The position of the formula for `size`, which must hold no counter.
   int add(const Size& size);

@@ -23,6 +23,6 @@ MachineCode machine_code(const Module& code, std::span<const std::string> symbol
                          const Backend& backend, const std::string& cache_directory, int threads);
 
 MachineCode load_machine_code(std::span<const std::string> objects,
-                              std::span<const std::string> symbols, const Backend& backend);
+                              std::span<const std::string> all_symbols, const Backend& backend);
 
 }  // namespace firesteel

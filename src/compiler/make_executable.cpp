@@ -28,7 +28,7 @@ runtime::Port port_of(const Type& type, const Shape& strides, FormulaWriter& for
 }
 
 runtime::Signature signature_of(const Graph& graph) {
-  FormulaWriter formulas(graph.parameter_count);
+  FormulaWriter formulas(graph.parameter_count, graph.found_count);
   runtime::Signature signature;
   for (const Input& input : graph.inputs) {
     signature.inputs.push_back(port_of(graph.nodes[input.node].type, input.strides, formulas));

@@ -33,12 +33,11 @@ std::vector<std::int64_t> hints_of_parameters(const Graph& graph) {
   std::vector<std::int64_t> hints(graph.parameter_count);
   const auto note = [&](const Size& size) {
     for_each_atom(size, [&](const Atom& atom) {
-      if (atom.kind == Atom::Kind::Parameter) hints[atom.id] = atom.hint;
+      if (atom.kind == Atom::Kind::Parameter && atom.id < graph.parameter_count)
+        hints[atom.id] = atom.hint;
     });
   };
-  for (const Node& node : graph.nodes) for_each_size(node, note);
-  for (const Input& input : graph.inputs) std::ranges::for_each(input.strides, note);
-  for (const Output& output : graph.outputs) std::ranges::for_each(output.strides, note);
+  for_each_size(graph, note);
   return hints;
 }
 
@@ -75,7 +74,9 @@ TrialArguments::TrialArguments(const Graph& graph) : parameters_(hints_of_parame
     addresses_[update.input] = apart(reaches[update.input]);
   for (const Output& output : graph.outputs) {
     addresses_.push_back(
-        apart(reach_of(graph.nodes[output.node].type, output.strides, parameters_)));
+        is_sized_by_run(graph, output)
+            ? nullptr
+            : apart(reach_of(graph.nodes[output.node].type, output.strides, parameters_)));
   }
 }
 

@@ -191,7 +191,8 @@ void Launcher::enqueue(const Call& call, std::size_t first, std::size_t last, co
       switch (kind) {
         case Place::Kind::Argument: address = call.arguments[index]; break;
         case Place::Kind::Arena: address = shifted(call.workspace, sized.values[index]); break;
-        case Place::Kind::Literal: address = on_device_->literals[index].get();
+        case Place::Kind::Literal: address = on_device_->literals[index].get(); break;
+        case Place::Kind::Block: break;  // No plan for a GPU has any.
       }
       buffers.push_back(shift >= 0 ? shifted(address, sized.values[shift]) : address);
     }

@@ -14,7 +14,7 @@ struct DTypeFacts {
   int bytes;
 };
 
-constexpr std::array<DTypeFacts, 10> kFacts = {{{"bool", 1},
+constexpr std::array<DTypeFacts, 12> kFacts = {{{"bool", 1},
                                                 {"uint8", 1},
                                                 {"int8", 1},
                                                 {"int16", 2},
@@ -23,7 +23,9 @@ constexpr std::array<DTypeFacts, 10> kFacts = {{{"bool", 1},
                                                 {"float16", 2},
                                                 {"bfloat16", 2},
                                                 {"float32", 4},
-                                                {"float64", 8}}};
+                                                {"float64", 8},
+                                                {"complex64", 8},
+                                                {"complex128", 16}}};
 
 std::uint32_t drop_low_bits(std::uint32_t bits, int count) {
   const std::uint32_t odd = (bits >> count) & 1U;

@@ -37,12 +37,14 @@ std::string CpuBackend::identity() const {
 
 Schedule CpuBackend::choose_schedule(const loop::Kernel& kernel,
                                      const loop::Program& program) const {
+  if (std::holds_alternative<loop::Control>(kernel.form)) return {"control"};
   return cpu::choose_schedule({kernel, program, target_});
 }
 
 std::vector<Schedule> CpuBackend::neighbours(const loop::Kernel& kernel,
                                              const loop::Program& program,
                                              const Schedule& schedule) const {
+  if (std::holds_alternative<loop::Control>(kernel.form)) return {};
   return cpu::neighbours({kernel, program, target_}, schedule);
 }
 

@@ -33,6 +33,7 @@ void CpuModule::add(vector_ir::Function function) {
 
 Launch CpuModule::emit(const loop::Kernel& kernel, const loop::Program& program,
                        const Schedule& schedule, const std::string& name, bool runs_once) {
+  if (std::holds_alternative<loop::Control>(kernel.form)) return {};
   const auto emit_anew = [&] {
     const Problem problem{kernel, program, target_};
     GeneratedKernel made =
@@ -48,7 +49,7 @@ Launch CpuModule::emit(const loop::Kernel& kernel, const loop::Program& program,
   };
   // Under a profiler a kernel shares no code, not even subroutines, so its time is in its name.
   auto [function, launch] =
-      is_profiled() || runs_once
+      is_profiled() || runs_once || std::holds_alternative<loop::Routine>(kernel.form)
           ? emit_anew()
           : shared_.find_or_emit(kernel, program, schedule, prefix_ + name, emit_anew);
   add(std::move(function));
@@ -73,6 +74,7 @@ std::string CpuModule::print() const {
 }
 
 Listing CpuModule::disassemble(const std::string& symbol) const {
+  if (symbol.empty()) return {};
   const vector_ir::Function& function = find(symbol);
   Listing listing{instructions_of(codegen::compile_assembly({&function, 1}, target_).at(0))};
   for (const std::string& callee : function.callees) {
@@ -84,6 +86,7 @@ Listing CpuModule::disassemble(const std::string& symbol) const {
 }
 
 bool CpuModule::is_vectorised(const std::string& symbol) const {
+  if (symbol.empty()) return false;
   const vector_ir::Function& function = find(symbol);
   const auto is_wide_access = [&](const vector_ir::Instruction& instruction) {
     if (instruction.opcode == vector_ir::Opcode::Store) {

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/attention/few_queries.h"
 #include "backends/cpu/strategies.h"
+#include "support/text.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -30,6 +31,14 @@ TypedSchedule choose(const Problem& problem, const loop::Attention& form) {
 
 TypedSchedule choose(const Problem& problem, const loop::Sort& /*form*/) {
   return choose_sort(problem);
+}
+
+TypedSchedule choose(const Problem& /*problem*/, const loop::Routine& /*form*/) {
+  return RoutineSchedule{};
+}
+
+TypedSchedule choose(const Problem& /*problem*/, const loop::Control& /*form*/) {
+  fail(ErrorKind::Internal, "a control step has no schedule");
 }
 
 }  // namespace

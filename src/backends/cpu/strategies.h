@@ -9,6 +9,7 @@
 #include "backends/cpu/depthwise/stencil.h"
 #include "backends/cpu/nest/interleave.h"
 #include "backends/cpu/nest/nest.h"
+#include "backends/cpu/nest/routine.h"
 #include "backends/cpu/nest/sort.h"
 #include "backends/cpu/nest/transposed.h"
 #include "backends/cpu/product/product.h"
@@ -19,7 +20,7 @@ namespace firesteel::cpu {
 using TypedSchedule =
     std::variant<RowsSchedule, ColumnsSchedule, TransposedSchedule, InterleavedSchedule,
                  DepthwiseSchedule, ProductSchedule, AttentionSchedule, SingleQuerySchedule,
-                 AttentionGradientSchedule, SortSchedule>;
+                 AttentionGradientSchedule, SortSchedule, RoutineSchedule>;
 
 // Settings that are off, zero or for a whole loop are left out.
 Schedule describe(TypedSchedule typed);

@@ -39,6 +39,10 @@ std::vector<Schedule> attention_schedules(const Problem& problem) {
 }  // namespace
 
 Schedule choose_schedule(const Problem& problem) {
+  if (has_form<loop::Routine>(problem) || has_form<loop::Control>(problem)) {
+    fail(ErrorKind::Unsupported, "{} runs only on a CPU",
+         problem.program.sources[problem.kernel.lineage.source]);
+  }
   if (has_form<loop::Sort>(problem)) return choose_sort(problem);
   if (has_form<loop::Attention>(problem)) return attention_schedules(problem).front();
   if (has_form<loop::Product>(problem)) {

@@ -18,6 +18,8 @@ std::string to_string(const Argument& argument) {
   if (const auto* flag = std::get_if<bool>(&argument)) return *flag ? "True" : "False";
   if (const auto* size = std::get_if<Size>(&argument)) return firesteel::to_string(*size);
   if (const auto* real = std::get_if<double>(&argument)) return text("{}", *real);
+  if (const auto* number = std::get_if<ComplexNumber>(&argument))
+    return text("({}{:+}j)", number->real, number->imaginary);
   if (const auto* word = std::get_if<std::string>(&argument)) return text("'{}'", *word);
   if (const auto* dtype = std::get_if<DType>(&argument)) return std::string(name_of(*dtype));
   if (const auto* number = std::get_if<RunTimeNumber>(&argument)) {

@@ -39,13 +39,19 @@ struct RunTimeNumber {
   Value value;
 };
 
+// A Python complex.
+struct ComplexNumber {
+  double real;
+  double imaginary;
+};
+
 struct Argument;
 using List = std::vector<Argument>;
 
 // std::monostate is None, and every integer is a Size. Devices, layouts and memory formats are
 // strings in PyTorch's spelling: "cpu", "strided", "channels_last". A Generator must be None.
 struct Argument : std::variant<std::monostate, bool, Size, double, RunTimeNumber, std::string,
-                               DType, Tensor, List> {
+                               DType, Tensor, List, ComplexNumber> {
   using variant::variant;
 };
 

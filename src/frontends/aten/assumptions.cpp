@@ -5,7 +5,8 @@
 namespace firesteel::aten {
 
 void RecordedGraph::assume(SizeCondition condition) {
-  if (condition.holds == 0 || (runs_at_hints && condition.holds.hint() == 0)) {
+  if (condition.holds == 0 ||
+      (runs_at_hints && condition.holds.hint() == 0 && !is_found(condition.holds))) {
     throw Error(ErrorKind::Invalid, condition.text);
   }
   if (condition.holds != 1) assumed.push_back(std::move(condition));

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/graph/ops.h"
+#include "ir/graph/control.h"
 #include "ir/size/truth.h"
 #include "support/text.h"
 
@@ -21,6 +21,7 @@ namespace firesteel::aten {
 // The graph of a Recorder, and so of every value that a lowering sees.
 struct RecordedGraph : Graph {
   bool runs_at_hints = false;          // Then a condition that fails there is the caller's mistake.
+  bool has_only_kernels = false;       // See Recorder::keep_to_kernels.
   std::vector<SizeCondition> assumed;  // By the call that is being recorded.
 
   // Throws Error(Invalid) with the condition's text if it is known to fail.

@@ -30,6 +30,7 @@ using OptionalDType = std::optional<DType>;
 struct RandomState {
   OptionalValue seed;
   std::int64_t draws = 0;
+  Shape rounds;  // Of the loops around the call.
 };
 
 struct Context {

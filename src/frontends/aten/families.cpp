@@ -35,6 +35,16 @@ Table build_table() {
   add_family("Transcendental functions", add_transcendental);
   add_family("Views", add_views);
   add_family("Views", add_composite_views);
+  add_family("Complex numbers", add_complex);
+  add_family("Fourier transforms", add_fourier);
+  add_family("Linear algebra", add_linalg);
+  add_family("Sizes from data", add_selection);
+  add_family("Detection", add_vision);
+  add_family("Losses", add_sequence_losses);
+  add_family("Special functions", add_polynomials);
+  add_family("Reductions and scans", add_statistics);
+  add_family("Matrix products", add_grouped_products);
+  add_family("Attention", add_flex_attention);
   // These borrow entries from those above.
   add_family("Composite operators", add_composites);
   add_family("Lists of tensors", add_foreach);

@@ -79,4 +79,15 @@ Value log_add_exp(Value a, Value b);
 void add_views(Table& table);
 Value diagonal(Value x, const Size& offset, std::int64_t row_dim, std::int64_t column_dim);
 
+void add_complex(Table& table);
+void add_fourier(Table& table);
+void add_linalg(Table& table);
+void add_selection(Table& table);
+void add_vision(Table& table);
+void add_sequence_losses(Table& table);
+void add_polynomials(Table& table);
+void add_statistics(Table& table);
+void add_grouped_products(Table& table);
+void add_flex_attention(Table& table);
+
 }  // namespace firesteel::aten

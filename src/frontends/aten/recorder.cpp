@@ -2,28 +2,12 @@
 
 #include <algorithm>
 #include <stdexcept>
-#include <unordered_map>
 
-#include "frontends/aten/aliasing.h"
 #include "frontends/aten/binding.h"
-#include "frontends/aten/branches.h"
+#include "frontends/aten/recording.h"
 #include "frontends/aten/table.h"
-#include "frontends/aten/tensor.h"
-#include "ir/graph/verify.h"
 
 namespace firesteel::aten {
-
-struct Recording {
-  DType default_dtype;
-  RecordedGraph graph;
-  std::vector<std::shared_ptr<Storage>> inputs;
-  RandomState random;
-  Branches branches;
-  UncertainAliases aliases;
-  std::vector<SizeCondition> assumptions;
-  std::unordered_multimap<std::uint64_t, Size> assumed;  // The same by their hashes.
-};
-
 namespace {
 
 bool may_match(const Shape& a, const Shape& b) {
@@ -81,32 +65,17 @@ void write_result(Context& context, const Tensor& target, Value value) {
   context.writes.emplace_back(target, value);
 }
 
-// What storages held before a call, oldest first, so that a call that is refused can be undone.
-using Journal = std::vector<std::pair<std::shared_ptr<Storage>, Value>>;
-
-void commit_writes(Recording& recording, const Context& context, Journal& journal) {
+void commit_writes(Recording& recording, const Context& context) {
   for (const auto& [target, value] : context.writes) {
     // All elements at one address get the same value only if every element does.
     support(!overlaps_itself(base_of(target)) && (known(value) || !overlaps_itself(target)),
             "a write to a tensor whose elements share memory");
     const auto& storage = target.state().storage;
-    journal.emplace_back(storage, storage->value);
+    recording.journal.emplace_back(storage, storage->value);
     const Value contents = with_sizes_spelled(to(value, target.dtype()), target.shape());
     storage->value = storage_after_write(target, tracked(context.call, contents));
     recording.aliases.note_write(target);
   }
-}
-
-bool is_assumed(const Recording& recording, const Size& holds) {
-  const auto [begin, end] = recording.assumed.equal_range(holds.hash());
-  return holds == 1 ||
-         std::any_of(begin, end, [&](const auto& old) { return old.second == holds; });
-}
-
-void keep(Recording& recording, SizeCondition condition) {
-  if (is_assumed(recording, condition.holds)) return;
-  recording.assumed.emplace(condition.holds.hash(), condition.holds);
-  recording.assumptions.push_back(std::move(condition));
 }
 
 void note_reads(Recording& recording, const List& arguments) {
@@ -116,15 +85,14 @@ void note_reads(Recording& recording, const List& arguments) {
     if (tensor == nullptr) continue;
     for (SizeCondition& needed :
          recording.aliases.conditions_to_read(tensor->state().storage.get())) {
-      keep(recording, std::move(needed));
+      recording.keep(std::move(needed));
     }
   }
 }
 
-List record(Recording& recording, const Call& call, Journal& journal);
+List record(Recording& recording, const Call& call);
 
-List record_one(Recording& recording, const Overload& overload, const Call& call,
-                Journal& journal) {
+List record_one(Recording& recording, const Overload& overload, const Call& call) {
   const List arguments = bind_arguments(overload, call);
   note_reads(recording, arguments);
   Context context{recording.graph, call, recording.random,
@@ -132,7 +100,7 @@ List record_one(Recording& recording, const Overload& overload, const Call& call
   context.record = [&](Call inner) {
     const std::string name = full_name(inner.name);
     inner.name = name;
-    return record(recording, inner, journal);
+    return record(recording, inner);
   };
   Results results = lower(*overload.entry, context, arguments);
 
@@ -172,12 +140,11 @@ List record_one(Recording& recording, const Overload& overload, const Call& call
                           context.shares_memory,
                           recording.graph.sources[recording.graph.current_source]);
   }
-  commit_writes(recording, context, journal);
+  commit_writes(recording, context);
   return returned;
 }
 
-List record_each(Recording& recording, const Overload& overload, const Call& call,
-                 Journal& journal) {
+List record_each(Recording& recording, const Overload& overload, const Call& call) {
   const List arguments = bind_arguments(overload, call);
   std::size_t count = 0;
   for (const Argument& argument : arguments) {
@@ -195,40 +162,17 @@ List record_each(Recording& recording, const Overload& overload, const Call& cal
       single.arguments.push_back(list != nullptr ? (*list)[i] : argument);
     }
     if (!call.expected.empty()) single.expected = {call.expected.at(i)};
-    const List results =
-        record_one(recording, {overload.entry->for_each, overload.form}, single, journal);
+    const List results = record_one(recording, {overload.entry->for_each, overload.form}, single);
     if (overload.form != Form::InPlace) returned.push_back(results.at(0));
   }
   return returned;
 }
 
-List record(Recording& recording, const Call& call, Journal& journal) {
+List record(Recording& recording, const Call& call) {
   const auto overload = operator_table().find(call.name);
   if (!overload) fail(ErrorKind::Unsupported, "this operator is not supported");
-  return overload->entry->for_each != nullptr ? record_each(recording, *overload, call, journal)
-                                              : record_one(recording, *overload, call, journal);
-}
-
-// Keeps what the call that has just been lowered into the nodes from `first` on has assumed.
-void keep_assumptions(Recording& recording, const Call& call, std::size_t first) {
-  RecordedGraph& graph = recording.graph;
-  const std::string source = graph.sources[graph.current_source];
-  // An idle branch may break its operators' own rules. Those of its nodes keep it inside memory.
-  if (recording.branches.is_recording()) {
-    for (const auto& [holds, reason] : std::exchange(graph.assumed, {})) {
-      require_when_run(truth(size_value(graph, holds)), ErrorKind::Runtime, reason);
-    }
-  }
-  const auto keyword_has_symbols = [](const auto& keyword) { return has_symbols(keyword.second); };
-  if (std::ranges::any_of(call.arguments, has_symbols) ||
-      std::ranges::any_of(call.keywords, keyword_has_symbols)) {
-    for (const Node& node : std::span(graph.nodes).subspan(first)) {
-      for (SizeCondition& needed : size_conditions(graph, node)) graph.assume(std::move(needed));
-    }
-  }
-  for (const auto& [holds, reason] : std::exchange(graph.assumed, {})) {
-    keep(recording, {holds, text("of {} ({})", source, reason)});
-  }
+  return overload->entry->for_each != nullptr ? record_each(recording, *overload, call)
+                                              : record_one(recording, *overload, call);
 }
 
 std::string describe(const Call& call) {
@@ -256,7 +200,8 @@ Size Recorder::parameter(Range range, std::int64_t hint) {
 
 Tensor Recorder::input(Type type, std::optional<Layout> layout, bool frozen) {
   if (!layout) layout = Layout{contiguous_strides(type.shape), 0};
-  require(layout->strides.size() == type.shape.size(), "an input needs one stride for each axis");
+  aten::require(layout->strides.size() == type.shape.size(),
+                "an input needs one stride for each axis");
   const Value value = firesteel::input(recording_->graph, std::move(type), layout->strides, frozen);
   Tensor tensor = new_tensor(value, std::move(layout));
   recording_->inputs.push_back(tensor.state().storage);
@@ -273,29 +218,19 @@ Tensor Recorder::literal(Type type, Bytes data) {
 }
 
 List Recorder::call(const Call& call) {
-  Graph& graph = recording_->graph;
-  const std::size_t check_count = graph.checks.size();
-  const std::size_t node_count = graph.nodes.size();
-  const RandomState random = recording_->random;
-  Journal journal;
-  const auto refuse = [&](ErrorKind kind, std::string_view reason) {
-    for (; !journal.empty(); journal.pop_back())
-      journal.back().first->value = journal.back().second;
-    graph.checks.resize(check_count);
-    recording_->graph.assumed.clear();
-    recording_->random = random;
+  const auto refusal = [&](ErrorKind kind, std::string_view reason) {
     return Error(kind, text("{}: {}", describe(call), reason));
   };
-  graph.set_source(text("{}{}{}", call.name, call.source.empty() ? "" : " at ", call.source));
+  List results;
   try {
-    List results = record(*recording_, call, journal);
-    keep_assumptions(*recording_, call, node_count);
-    return results;
+    recording_->transact(text("{}{}{}", call.name, call.source.empty() ? "" : " at ", call.source),
+                         [&] { results = record(*recording_, call); });
   } catch (const Error& error) {
-    throw refuse(error.kind(), error.what());
+    throw refusal(error.kind(), error.what());
   } catch (const std::out_of_range&) {
-    throw refuse(ErrorKind::Invalid, "an argument has too few dimensions or items");
+    throw refusal(ErrorKind::Invalid, "an argument has too few dimensions or items");
   }
+  return results;
 }
 
 List Recorder::call(std::string_view name, List arguments) {
@@ -304,12 +239,8 @@ List Recorder::call(std::string_view name, List arguments) {
 
 Tensor Recorder::call_one(std::string_view name, List arguments) {
   const List results = call(name, std::move(arguments));
-  require(results.size() == 1, "{} has {} results, not one", name, results.size());
+  aten::require(results.size() == 1, "{} has {} results, not one", name, results.size());
   return to_tensor(results[0]);
-}
-
-List Recorder::cond(const Cond& cond) {
-  return recording_->branches.record(cond.predicate.value(), cond);
 }
 
 Graph Recorder::finish(const std::vector<Returned>& outputs) {
@@ -325,7 +256,7 @@ Graph Recorder::finish(const std::vector<Returned>& outputs) {
     graph.nodes[seed->id].attributes = InputAttributes{std::ssize(graph.inputs)};
     graph.inputs.push_back({seed->id, {}});
   }
-  return recording_->branches.silenced(std::move(graph));
+  return std::move(graph);
 }
 
 bool Recorder::has_seed() const { return recording_->random.seed.has_value(); }

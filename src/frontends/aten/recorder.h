@@ -51,17 +51,37 @@ struct Call {
   std::optional<DType> default_dtype;  // If it is not the recorder's.
 };
 
-// torch.cond. Only the branch that is taken writes or faults.
+// torch.cond. Only the branch that is taken runs. It may write to tensors from outside.
 struct Cond {
   // Makes the calls of a branch, and gives its results: tensors, numbers or None.
   using Body = std::function<List()>;
 
   Tensor predicate;  // A bool without axes.
-  List operands;     // All that the branches may write or pass a gradient to.
   Body if_true;
   Body if_false;
   std::string_view source;
-  bool has_gradient = false;  // Whether the graph will be differentiated.
+};
+
+// while_loop, scan and map. The body may not write to tensors from outside.
+struct Loop {
+  // Makes the calls of one round. Gives the next carried values, and then any to be stacked.
+  using Body = std::function<List(const Size& round, const List& carried)>;
+  // Likewise for whether to go on. Gives a bool tensor or number.
+  using Condition = std::function<Argument(const List& carried)>;
+
+  std::variant<Size, Condition> rounds;  // With a condition nothing can be stacked.
+  List initial;  // Tensors or numbers. The body gets each number as a RunTimeNumber.
+  Body body;
+  std::string_view source;
+};
+
+// An operator that whoever runs the plan carries out. It writes to none of its operands.
+struct CallOut {
+  CallOutAttributes callee;
+  std::vector<Tensor> operands;
+  std::vector<Expected> results;
+  bool has_effects = false;
+  std::string_view source;
 };
 
 // Where the calls come from.
@@ -108,8 +128,20 @@ class Recorder {
   List call(std::string_view name, List arguments);
   // For an operator whose one result is a tensor.
   Tensor call_one(std::string_view name, List arguments);
-  // The results of the branch that is taken, as far as both give some. They must have equal sizes.
+  // The results of the branch that is taken, as far as both give some. Where their sizes differ,
+  // those are found. Like `call`, these four have no effect if they throw.
   List cond(const Cond& cond);
+  // The last carried values, and then the stacked ones.
+  List loop(const Loop& loop);
+  List call_out(const CallOut& call);
+  // An integer number, or a tensor of one, as a size that the run finds.
+  Size find_size(const Argument& number, Range range, std::int64_t hint,
+                 std::string_view source = {});
+  // From now on the plan must be generated kernels in a row, as on a GPU. What needs a routine or a
+  // control step is then refused.
+  void keep_to_kernels();
+  // Adds to `assumptions`, or to what the plan checks. `holds` is not 0 where all is well.
+  void require(const Size& holds, std::string text);
 
   // Ends the recording. Each output is written to memory of its own, even if it is an input or a
   // view: a front end that must keep the aliasing returns the base and makes the view itself.
@@ -121,7 +153,8 @@ class Recorder {
   bool has_seed() const;
   // All that the calls so far have assumed of the parameters. Where these hold, the graph stays
   // inside its tensors and gives eager's results. A front end must check them before each run,
-  // unless Dynamo's guards do. Each text is such as "of aten.add.Tensor at model.py:3 (s0 == s1)".
+  // unless Dynamo's guards do. Those on found sizes or in a branch or loop are left to the plan.
+  // Each text is such as "of aten.add.Tensor at model.py:3 (s0 == s1)".
   std::vector<SizeCondition> assumptions() const;
 
  private:

@@ -145,7 +145,9 @@ bool Tensor::shares_memory_with(const Tensor& other) const {
 }
 
 Tensor new_tensor(Value value, std::optional<Layout> layout) {
-  return make_tensor(std::make_shared<Storage>(Storage{value, std::move(layout)}), {}, value);
+  return make_tensor(
+      std::make_shared<Storage>(Storage{value, std::move(layout), value.graph->nodes.size()}), {},
+      value);
 }
 
 Tensor base_of(const Tensor& tensor) {

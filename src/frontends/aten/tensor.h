@@ -15,6 +15,7 @@ namespace firesteel::aten {
 struct Storage {
   Value value;
   std::optional<Layout> layout;
+  std::size_t nodes_before = 0;  // How many the graph had when this was made.
 };
 
 struct TensorState {

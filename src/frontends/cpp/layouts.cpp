@@ -73,7 +73,7 @@ std::optional<aten::Layout> measure_layout(const std::vector<Node>& chain, const
 }  // namespace
 
 ViewChain::ViewChain(const aten::Tensor& tensor) {
-  const auto& [value, layout] = *tensor.state().storage;
+  const auto& [value, layout, nodes_before] = *tensor.state().storage;
   nodes_ = {value.node()};
   for (const NodeId id : tensor.state().views) {
     const auto before = static_cast<NodeId>(nodes_.size()) - 1;

@@ -311,9 +311,8 @@ NodeRecorder::Results NodeRecorder::record_cond(const Node& node, const Scope& s
       return std::move(results).value_or(aten::List{});
     };
   };
-  aten::List results =
-      recorder_.cond({number_to_tensor(recorder_, *predicate, DType::Bool), *operands,
-                      body(if_true), body(if_false), node.source, trainable_ != nullptr});
+  aten::List results = recorder_.cond({number_to_tensor(recorder_, *predicate, DType::Bool),
+                                       body(if_true), body(if_false), node.source});
   return is_complete ? Results(std::move(results)) : std::nullopt;
 }
 

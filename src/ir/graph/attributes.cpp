@@ -8,6 +8,8 @@
 #include <tuple>
 #include <type_traits>
 
+#include "ir/graph/identity.h"
+#include "ir/graph/print.h"
 #include "support/hash.h"
 #include "support/text.h"
 
@@ -85,6 +87,33 @@ void visit_fields(Own& own, Visit& visit) {
     if (has_mask) visit("filler", filler);
     visit("is_safe", is_safe);
     if (!instruction.empty()) visit("instruction", instruction);
+  } else if constexpr (OneOf<Own, RoutineAttributes>) {
+    auto& [name, arguments, tasks, work, scratch_bytes, faults] = own;
+    visit("name", name);
+    visit("arguments", arguments);
+    visit("tasks", tasks);
+    visit("work", work);
+    visit("scratch_bytes", scratch_bytes);
+    for (auto& fault : faults) visit_fields(fault, visit);
+  } else if constexpr (OneOf<Own, FindSizesAttributes>) {
+    auto& [sizes] = own;
+    visit("sizes", sizes);
+  } else if constexpr (OneOf<Own, BranchAttributes>) {
+    auto& [if_true, if_false] = own;
+    visit("if_true", if_true);
+    visit("if_false", if_false);
+  } else if constexpr (OneOf<Own, LoopAttributes>) {
+    auto& [body, round, count, is_conditional] = own;
+    visit("round", round);
+    visit("count", count);
+    visit("is_conditional", is_conditional);
+    visit("body", body);
+  } else if constexpr (OneOf<Own, CallOutAttributes>) {
+    auto& [name, settings, arguments, effect] = own;
+    visit("name", name);
+    visit("settings", settings);
+    visit("arguments", arguments);
+    visit("effect", effect);
   } else {
     static_assert(OneOf<Own, NoAttributes>);
   }
@@ -139,6 +168,15 @@ std::string in_quotes(std::string_view message) {
   return result + '"';
 }
 
+std::string in_braces(std::string_view lines) {
+  std::string result = "{\n";
+  for (const char letter : lines) {
+    if (result.back() == '\n') result += "  ";
+    result += letter;
+  }
+  return result + '}';
+}
+
 std::string name_of_fault(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::Invalid: return "invalid";
@@ -170,6 +208,8 @@ std::string field_text(const Field& field) {
     return in_quotes(field);
   } else if constexpr (OneOf<Field, std::shared_ptr<const Bytes>>) {
     return hexadecimal(*field);
+  } else if constexpr (OneOf<Field, Subgraph>) {
+    return in_braces(to_string(*field));
   } else {
     return to_string(field);
   }
@@ -192,6 +232,10 @@ bool AttentionAttributes::operator==(const AttentionAttributes& other) const {
                       instruction);
   };
   return fields(*this) == fields(other);
+}
+
+bool Subgraph::operator==(const Subgraph& other) const {
+  return graph == other.graph || identity_of(*graph) == identity_of(*other.graph);
 }
 
 bool suits(const Attributes& attributes, Primitive primitive) {
@@ -236,12 +280,30 @@ void set_format(Attributes& product, const ProductFormat& format) {
   (matmul != nullptr ? matmul->format : std::get<ConvolutionAttributes>(product).format) = format;
 }
 
+std::vector<Subgraph> subgraphs_in(const Attributes& attributes) {
+  if (const auto* loop = std::get_if<LoopAttributes>(&attributes)) return {loop->body};
+  const auto* branch = std::get_if<BranchAttributes>(&attributes);
+  return branch != nullptr ? std::vector{branch->if_true, branch->if_false}
+                           : std::vector<Subgraph>{};
+}
+
+void change_subgraphs(Attributes& attributes, const std::function<Graph(const Graph&)>& change) {
+  for_each_field(attributes, [&]<typename Field>(std::string_view, Field& field) {
+    if constexpr (OneOf<Field, Subgraph>) field = {std::make_shared<const Graph>(change(*field))};
+  });
+}
+
 void for_each_size(const Attributes& attributes, const std::function<void(const Size&)>& visit) {
   visit_sizes(attributes, std::cref(visit));
+  for (const Subgraph& inner : subgraphs_in(attributes)) for_each_size(*inner, visit);
 }
 
 void change_sizes(Attributes& attributes, const std::function<Size(const Size&)>& change) {
   visit_sizes(attributes, [&](Size& size) { size = change(size); });
+  change_subgraphs(attributes, [&](Graph inner) {
+    change_sizes(inner, change);
+    return inner;
+  });
 }
 
 // Messages, data and formats are left to the comparison.

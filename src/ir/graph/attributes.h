@@ -150,12 +150,65 @@ struct NormalizeAttributes {
   bool operator==(const NormalizeAttributes&) const = default;
 };
 
+struct RoutineAttributes {
+  std::string name;
+  Shape arguments;
+  Size tasks = 1;      // They are independent.
+  Size work;           // Roughly how many instructions they take together.
+  Size scratch_bytes;  // For each thread.
+  std::vector<CheckAttributes> faults;
+  bool operator==(const RoutineAttributes&) const = default;
+};
+
+struct FindSizesAttributes {
+  Shape sizes;  // Each is one found parameter.
+  bool operator==(const FindSizesAttributes&) const = default;
+};
+
+struct Graph;
+
+// A graph inside a node. It shares the parameters of the graph around it.
+struct Subgraph {
+  std::shared_ptr<const Graph> graph;
+
+  const Graph& operator*() const { return *graph; }
+  const Graph* operator->() const { return graph.get(); }
+  // By the contents.
+  bool operator==(const Subgraph& other) const;
+};
+
+// Operands: the predicate, the inputs of `if_true`, the inputs of `if_false`.
+struct BranchAttributes {
+  Subgraph if_true;
+  Subgraph if_false;
+  bool operator==(const BranchAttributes&) const = default;
+};
+
+// The operands are the body's inputs. The first of those are carried: the body has an update for
+// each, in their order. Results: their last values, then each output of all rounds, stacked.
+struct LoopAttributes {
+  Subgraph body;
+  Size round;  // A found parameter.
+  Size count;
+  bool is_conditional = false;  // It also ends once the first carried value is false.
+  bool operator==(const LoopAttributes&) const = default;
+};
+
+struct CallOutAttributes {
+  std::string name;
+  std::string settings;  // For whoever answers the call.
+  Shape arguments;
+  int effect = 0;  // If it is not 0, no other call has the same, so none takes this one's place.
+  bool operator==(const CallOutAttributes&) const = default;
+};
+
 using Attributes =
     std::variant<NoAttributes, InputAttributes, ConstantAttributes, LiteralAttributes,
                  SizeValueAttributes, CheckAttributes, ResultAttributes, PermuteAttributes,
                  RegionAttributes, WindowAttributes, AxisAttributes, ScatterAttributes,
                  ReduceAttributes, ScanAttributes, SortAttributes, MatMulAttributes,
-                 ConvolutionAttributes, AttentionAttributes, NormalizeAttributes>;
+                 ConvolutionAttributes, AttentionAttributes, NormalizeAttributes, RoutineAttributes,
+                 FindSizesAttributes, BranchAttributes, LoopAttributes, CallOutAttributes>;
 
 // Whether these are of the kind that the primitive takes.
 bool suits(const Attributes& attributes, Primitive primitive);
@@ -168,6 +221,11 @@ std::optional<Primitive> combiner_in(const Attributes& attributes);
 ProductFormat format_in(const Attributes& attributes);
 void set_format(Attributes& product, const ProductFormat& format);
 
+// Those of a branch or a loop.
+std::vector<Subgraph> subgraphs_in(const Attributes& attributes);
+void change_subgraphs(Attributes& attributes, const std::function<Graph(const Graph&)>& change);
+
+// These reach into subgraphs.
 void for_each_size(const Attributes& attributes, const std::function<void(const Size&)>& visit);
 void change_sizes(Attributes& attributes, const std::function<Size(const Size&)>& change);
 

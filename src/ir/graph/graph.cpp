@@ -28,6 +28,13 @@ std::vector<NodeId> Graph::roots() const {
   return all;
 }
 
+bool is_sized_by_run(const Graph& graph, const Output& output) {
+  const auto has_found = [](const Shape& sizes) {
+    return std::ranges::any_of(sizes, [](const Size& size) { return is_found(size); });
+  };
+  return has_found(graph.nodes[output.node].type.shape) || has_found(output.strides);
+}
+
 bool same_computation(const Node& a, const Node& b) {
   return a.primitive == b.primitive && a.operands == b.operands && a.type == b.type &&
          a.attributes == b.attributes && a.results == b.results;
@@ -53,6 +60,35 @@ void change_sizes(Node& node, const std::function<Size(const Size&)>& change) {
     for (Size& size : result.shape) size = change(size);
   }
   change_sizes(node.attributes, change);
+}
+
+void for_each_size(const Graph& graph, const std::function<void(const Size&)>& visit) {
+  for (const Node& node : graph.nodes) for_each_size(node, visit);
+  for (const Input& input : graph.inputs) std::ranges::for_each(input.strides, visit);
+  for (const Output& output : graph.outputs) std::ranges::for_each(output.strides, visit);
+  for (const SizeCondition& condition : graph.conditions) visit(condition.holds);
+}
+
+void change_sizes(Graph& graph, const std::function<Size(const Size&)>& change) {
+  const auto change_all = [&](Shape& sizes) {
+    std::ranges::transform(sizes, sizes.begin(), change);
+  };
+  for (Node& node : graph.nodes) change_sizes(node, change);
+  for (Input& input : graph.inputs) change_all(input.strides);
+  for (Output& output : graph.outputs) change_all(output.strides);
+  for (SizeCondition& condition : graph.conditions) condition.holds = change(condition.holds);
+}
+
+Graph number_found_sizes(Graph graph) {
+  if (graph.found_count == 0) return graph;
+  const int shift = graph.parameter_count - Size::kFirstFound;
+  const Replacement renumber = [&](const Atom& symbol) -> std::optional<Size> {
+    if (symbol.kind != Atom::Kind::Parameter || symbol.id < Size::kFirstFound) return std::nullopt;
+    return Size::parameter(symbol.id + shift, symbol.range, symbol.hint);
+  };
+  change_sizes(graph, [&](const Size& size) { return substitute(size, renumber); });
+  graph.parameter_count += std::exchange(graph.found_count, 0);
+  return graph;
 }
 
 std::string types_of(const Node& node) {

@@ -10,7 +10,7 @@
 
 #include "ir/graph/attributes.h"
 #include "ir/graph/primitive.h"
-#include "ir/size/size.h"
+#include "ir/size/truth.h"
 #include "support/dtype.h"
 
 namespace firesteel {
@@ -71,6 +71,10 @@ struct Graph {
   std::vector<Update> updates;
   std::vector<NodeId> checks;  // Computed for their faults alone.
   int parameter_count = 0;     // How many numbers a run passes for Size::parameter.
+  int found_count = 0;         // How many it finds, in subgraphs too, for Size::found.
+  // What the caller cannot check: those on found sizes, and all of a subgraph's. The plan checks
+  // each as soon as its sizes are known.
+  std::vector<SizeCondition> conditions;
 
   // Where nodes came from, such as "aten.embedding.default at model.py:12".
   std::vector<std::string> sources = {""};
@@ -83,6 +87,9 @@ struct Graph {
   std::vector<NodeId> roots() const;
 };
 
+// Whether its shape or strides hold a found size, so that the run itself must allocate it.
+bool is_sized_by_run(const Graph& graph, const Output& output);
+
 // Equality and hash of what a node computes, whatever its source.
 bool same_computation(const Node& a, const Node& b);
 std::uint64_t hash_computation(const Node& node);
@@ -90,6 +97,13 @@ std::uint64_t hash_computation(const Node& node);
 // Every size in the node's types and attributes.
 void for_each_size(const Node& node, const std::function<void(const Size&)>& visit);
 void change_sizes(Node& node, const std::function<Size(const Size&)>& change);
+
+// Likewise in all nodes, strides and conditions.
+void for_each_size(const Graph& graph, const std::function<void(const Size&)>& visit);
+void change_sizes(Graph& graph, const std::function<Size(const Size&)>& change);
+// The same graph, in which the found parameters are numbered on from the given ones. Its
+// `parameter_count` covers both.
+Graph number_found_sizes(Graph graph);
 
 std::string to_string(const Type& type);
 // The node's type, or those of its results in parentheses.

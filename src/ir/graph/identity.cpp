@@ -22,29 +22,36 @@ auto fields_of(Struct& whole) {
   } else if constexpr (OneOf<Struct, InputAttributes, ConstantAttributes, LiteralAttributes,
                              SizeValueAttributes, ResultAttributes, PermuteAttributes,
                              AxisAttributes, ScatterAttributes, MatMulAttributes,
-                             NormalizeAttributes>) {
+                             NormalizeAttributes, FindSizesAttributes>) {
     auto& [a] = whole;
     return std::tie(a);
   } else if constexpr (OneOf<Struct, Range, Monomial, Type, Output, Update, CheckAttributes,
-                             RegionAttributes, ReduceAttributes, ScanAttributes, SortAttributes>) {
+                             RegionAttributes, ReduceAttributes, ScanAttributes, SortAttributes,
+                             BranchAttributes, SizeCondition>) {
     auto& [a, b] = whole;
     return std::tie(a, b);
   } else if constexpr (OneOf<Struct, Input, WindowAttributes>) {
     auto& [a, b, c] = whole;
     return std::tie(a, b, c);
+  } else if constexpr (OneOf<Struct, LoopAttributes, CallOutAttributes>) {
+    auto& [a, b, c, d] = whole;
+    return std::tie(a, b, c, d);
   } else if constexpr (OneOf<Struct, ConvolutionAttributes>) {
     auto& [a, b, c, d, e] = whole;
     return std::tie(a, b, c, d, e);
-  } else if constexpr (OneOf<Struct, Node>) {
+  } else if constexpr (OneOf<Struct, Node, RoutineAttributes>) {
     auto& [a, b, c, d, e, f] = whole;
     return std::tie(a, b, c, d, e, f);
   } else if constexpr (OneOf<Struct, ProductFormat, AttentionAttributes>) {
     auto& [a, b, c, d, e, f, g] = whole;
     return std::tie(a, b, c, d, e, f, g);
-  } else {
-    static_assert(OneOf<Struct, Graph, Atom>);
+  } else if constexpr (OneOf<Struct, Atom>) {
     auto& [a, b, c, d, e, f, g, h] = whole;
     return std::tie(a, b, c, d, e, f, g, h);
+  } else {
+    static_assert(OneOf<Struct, Graph>);
+    auto& [a, b, c, d, e, f, g, h, i, j] = whole;
+    return std::tie(a, b, c, d, e, f, g, h, i, j);
   }
 }
 
@@ -73,6 +80,8 @@ class IdentityWriter {
       add(value.monomials());
     } else if constexpr (std::is_same_v<Value, AtomRef>) {
       add(number_of(*value));
+    } else if constexpr (std::is_same_v<Value, Subgraph>) {
+      add(*value);
     } else if constexpr (requires { value.begin(); }) {
       add(value.size());
       for (const auto& item : value) add(item);

@@ -104,6 +104,11 @@ inline Value tanh(Value x) { return elementwise(Primitive::Tanh, {x}); }
 inline Value erf(Value x) { return elementwise(Primitive::Erf, {x}); }
 inline Value erfc(Value x) { return elementwise(Primitive::Erfc, {x}); }
 
+// No complex value reaches a pass: the front end's graph is first written out in their parts.
+Value make_complex(Value real, Value imaginary);
+Value real_part(Value x);
+Value imaginary_part(Value x);
+
 inline Value operator+(Operand a, Operand b) { return elementwise(Primitive::Add, {a, b}); }
 inline Value operator-(Operand a, Operand b) { return elementwise(Primitive::Subtract, {a, b}); }
 inline Value operator*(Operand a, Operand b) { return elementwise(Primitive::Multiply, {a, b}); }

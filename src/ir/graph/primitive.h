@@ -48,6 +48,9 @@ enum class Family : std::uint8_t {
   X(Tanh, "tanh", Elementwise, 1, Float, 25, No)                             \
   X(Erf, "erf", Elementwise, 1, Float, 25, No)                               \
   X(Erfc, "erfc", Elementwise, 1, Float, 40, No)                             \
+  X(RealPart, "real_part", Elementwise, 1, Any, 0, No)                       \
+  X(ImaginaryPart, "imaginary_part", Elementwise, 1, Any, 0, No)             \
+  X(Complex, "complex", Elementwise, 2, Float, 0, No)                        \
   X(Add, "add", Elementwise, 2, Numeric, 1, No)                              \
   X(Subtract, "subtract", Elementwise, 2, Numeric, 1, No)                    \
   X(Multiply, "multiply", Elementwise, 2, Numeric, 1, No)                    \
@@ -90,7 +93,12 @@ enum class Family : std::uint8_t {
   X(AttentionGradient, "attention_gradient", Other, -1, Float, 0, Attention) \
   X(Softmax, "softmax", Other, 1, Float, 0, Axis)                            \
   X(LogSoftmax, "log_softmax", Other, 1, Float, 0, Axis)                     \
-  X(Normalize, "normalize", Other, 2, Float, 0, Normalize)
+  X(Normalize, "normalize", Other, 2, Float, 0, Normalize)                   \
+  X(Routine, "routine", Other, -1, Any, 0, Routine)                          \
+  X(FindSizes, "find_sizes", Other, 1, Integer, 0, FindSizes)                \
+  X(Branch, "branch", Other, -1, Any, 0, Branch)                             \
+  X(Loop, "loop", Other, -1, Any, 0, Loop)                                   \
+  X(CallOut, "call_out", Other, -1, Any, 0, CallOut)
 
 enum class Primitive : std::uint8_t {
 #define FIRESTEEL_ENUMERATOR(enumerator, ...) enumerator,
@@ -112,6 +120,9 @@ bool admits(Domain domain, DType dtype);
 constexpr bool is_comparison(Primitive primitive) {
   return primitive >= Primitive::Equal && primitive <= Primitive::LessEqual;
 }
+
+// Whether the plan itself carries it out, between kernels.
+constexpr bool is_control(Primitive primitive) { return primitive >= Primitive::FindSizes; }
 
 // Whether the primitive is its first operand, and only says something about gradients.
 constexpr bool is_gradient_mark(Primitive primitive) {

@@ -31,6 +31,9 @@ class Printer {
       body_ += text("update input {} with %{}\n", update.input, update.node);
     }
     for (const NodeId check : graph.checks) body_ += text("check %{}\n", check);
+    for (const SizeCondition& condition : graph.conditions) {
+      body_ += text("require {}\n", to_string(condition.holds));
+    }
     return header(graph.parameter_count) + body_;
   }
 
@@ -64,8 +67,8 @@ class Printer {
       if (!parameters_.contains(id)) lines += text("s{} unused\n", id);
     }
     for (const auto& [id, atom] : parameters_) {
-      lines += text("s{} in [{}, {}] hint {}\n", id, bound(atom->range.low),
-                    bound(atom->range.high), atom->hint);
+      lines += text("{} in [{}, {}] hint {}\n", to_string(Size::parameter(id, {}, 0)),
+                    bound(atom->range.low), bound(atom->range.high), atom->hint);
     }
     return lines;
   }

@@ -27,9 +27,12 @@ class NodeChecker {
       }
     }
     const PrimitiveFacts& own = facts(node_.primitive);
-    require(own.arity < 0 ? count() > 0 : count() == own.arity, "wrong number of operands");
+    const bool is_opaque = node_.primitive >= Primitive::Routine && own.arity < 0;
+    require(is_opaque || (own.arity < 0 ? count() > 0 : count() == own.arity),
+            "wrong number of operands");
     require(suits(node_.attributes, node_.primitive), "the attributes are another primitive's");
-    require(node_.has_several_results() == (node_.primitive == Primitive::AttentionGradient),
+    require(node_.has_several_results() ==
+                (is_opaque || node_.primitive == Primitive::AttentionGradient),
             "wrong number of results");
     for (const NodeId id : node_.operands) {
       require(graph_.nodes[id].has_several_results() == (node_.primitive == Primitive::Result),
@@ -40,6 +43,7 @@ class NodeChecker {
     if (conditions_ != nullptr) {
       for (const Size& size : shape()) list_at_most(0, size);
     }
+    if (node_.primitive >= Primitive::Routine) return check_opaque();
     const bool by_result = count() == 0 || node_.primitive == Primitive::Select ||
                            format_in(node_.attributes).is_narrow();
     require(admits(own.domain, by_result ? node_.type.dtype : operand(0).dtype),
@@ -98,6 +102,38 @@ class NodeChecker {
     list_at_most(0, index, part);
     list_at_most(index + 1, size, part);
     return true;
+  }
+
+  bool fits(const Type& a, const Type& b) const {
+    return a.dtype == b.dtype && may_match(a.shape, b.shape);
+  }
+
+  // Gives the position after the operands that `inner` takes.
+  int check_inputs(const Graph& inner, int position) const {
+    for (const Input& input : inner.inputs) {
+      require(position < count() && fits(operand(position), inner.nodes[input.node].type),
+              "an operand does not fit its subgraph");
+      ++position;
+    }
+    return position;
+  }
+
+  // What is inside these has been checked where it was made.
+  void check_opaque() const {
+    if (const auto* found = std::get_if<FindSizesAttributes>(&node_.attributes)) {
+      require(operand(0) == Type{DType::Int64, {std::ssize(found->sizes)}},
+              "it needs an int64 for each size");
+    } else if (const auto* branch = std::get_if<BranchAttributes>(&node_.attributes)) {
+      require(count() > 0 && operand(0) == Type{DType::Bool, {}}, "the predicate must be one bool");
+      require(check_inputs(*branch->if_false, check_inputs(*branch->if_true, 1)) == count(),
+              "wrong number of operands");
+    } else if (const auto* loop = std::get_if<LoopAttributes>(&node_.attributes)) {
+      require(check_inputs(*loop->body, 0) == count(), "wrong number of operands");
+      require(
+          !loop->is_conditional || (!loop->body->updates.empty() && loop->body->outputs.empty() &&
+                                    operand(0) == Type{DType::Bool, {}}),
+          "a conditional loop carries one bool first, and stacks nothing");
+    }
   }
 
   void check_elementwise() const {

@@ -20,7 +20,7 @@ class IdentityWriter {
   Identity write(const Kernel& kernel, const Program& program) && {
     add(signature_.buffers.size());
     for (const int id : signature_.buffers) {
-      const auto& [kind, dtype, elements, index, data, why_stored] = program.buffers[id];
+      const auto& [kind, dtype, elements, index, data, why_stored, start] = program.buffers[id];
       add_all(kind == Buffer::Kind::Row, dtype, elements);
     }
     // Origins are added to the addresses before the code gets them.
@@ -105,6 +105,16 @@ class IdentityWriter {
     const auto& [keys, place, length, count, descending] = sort;
     add_all(keys, place, length, count, descending);
   }
+
+  // Which faults the numbers stand for is the step's business.
+  void add(const Routine& routine) {
+    const auto& [attributes, operands, results, first_fault] = routine;
+    const auto& [name, arguments, tasks, work, scratch_bytes, faults] = attributes;
+    add_all(std::vector(name.begin(), name.end()), arguments, tasks, work, scratch_bytes,
+            faults.size(), operands, results);
+  }
+  // It has no code.
+  void add(const Control& control) { add(control.action); }
 
   // A computation that is met again is referred to by its number, which keeps this linear.
   void add(const TermRef& term) {

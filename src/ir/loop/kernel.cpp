@@ -11,6 +11,10 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
   const auto present = [&](auto& term, bool is_place) {
     if (term) visit(term, is_place);
   };
+  const auto present_all = [&](auto& form) {
+    for (auto& term : form.operands) visit(term, false);
+    for (auto& term : form.results) visit(term, true);
+  };
   if (auto* product = std::get_if<Product>(&kernel.form)) {
     for (auto* term : {&product->left, &product->right, &product->left_scale, &product->right_scale,
                        &product->group_sum}) {
@@ -30,6 +34,10 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
   } else if (auto* sort = std::get_if<Sort>(&kernel.form)) {
     present(sort->keys, false);
     present(sort->place, true);
+  } else if (auto* routine = std::get_if<Routine>(&kernel.form)) {
+    present_all(*routine);
+  } else if (auto* control = std::get_if<Control>(&kernel.form)) {
+    present_all(*control);
   }
   for (auto& pass : kernel.passes) {
     for (auto& store : pass.stores) {
@@ -87,6 +95,10 @@ Signature signature_of(const Kernel& kernel) {
     if (term->is(Primitive::Check)) mention(signature.faults, term->id);
   });
   for_each_root(kernel, [&](const TermRef& root, bool) { walk(root); });
+  if (const auto* routine = std::get_if<Routine>(&kernel.form)) {
+    for (int i = 0; i < std::ssize(routine->attributes.faults); ++i)
+      signature.faults.push_back(routine->first_fault + i);
+  }
   return signature;
 }
 

@@ -24,14 +24,16 @@ struct Buffer {
     Output,
     Literal,
     Temporary,
-    Row,  // Lasts for one iteration of a kernel's loops, so each thread has its own.
+    Row,   // Lasts for one iteration of a kernel's loops, so each thread has its own.
+    Part,  // An input or output of a subgraph, which lies in another buffer.
   };
   Kind kind;
   DType dtype;
   Size elements;   // How many may be read, from the first on. 0 if that is not known.
-  int index = -1;  // Of the input or output.
+  int index = -1;  // Of the input or output, or of the buffer that a part lies in.
   std::shared_ptr<const Bytes> data;
   std::string_view why_stored;  // If its value could have been computed inside its readers.
+  Size start;                   // Where a part starts.
 };
 
 struct Loop {
@@ -145,6 +147,27 @@ struct Sort {
   bool descending;
 };
 
+// The terms are the first elements of tensors in row-major order. The kernel has no loops.
+struct Routine {
+  RoutineAttributes attributes;
+  std::vector<TermRef> operands;
+  std::vector<TermRef> results;
+  int first_fault = 0;  // Those of the attributes follow each other in the program.
+};
+
+// No kernel, but a step that the plan takes between them. A branch is If, its first arm's kernels,
+// Else, its second arm's and End. A loop is Start, its body's kernels and Next.
+struct Control {
+  enum class Action : std::uint8_t { Require, FindSizes, CallOut, If, Else, End, Start, Next };
+  Action action;
+  Attributes attributes;          // Of its node.
+  std::vector<TermRef> operands;  // Their first elements.
+  std::vector<TermRef> results;
+  std::vector<Type> types;                // Of the operands and then the results.
+  std::vector<Shape> strides;             // Likewise.
+  std::vector<SizeCondition> conditions;  // To check afterwards.
+};
+
 // Why a kernel is not part of the one that writes a buffer which it reads.
 struct Refusal {
   int buffer;
@@ -168,7 +191,7 @@ enum class Coverage : std::uint8_t {
 };
 
 struct Kernel {
-  std::variant<Nest, Product, Attention, Sort> form;
+  std::variant<Nest, Product, Attention, Sort, Routine, Control> form;
   Loops loops;  // Their iterations are independent.
   std::vector<Pass> passes;
   Lineage lineage;
@@ -189,7 +212,7 @@ struct Program {
   std::vector<Buffer> buffers;
   std::vector<Fault> faults;
   std::vector<Kernel> kernels;
-  int parameter_count = 0;
+  int parameter_count = 0;           // Given and found.
   std::vector<std::string> sources;  // As in the graph.
 };
 

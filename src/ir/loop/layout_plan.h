@@ -26,7 +26,7 @@ struct LayoutPlan {
     Placement placement;
   };
 
-  // Runs a reduction, scan, sort, scatter, product or attention.
+  // Runs a reduction, scan, sort, scatter, product, attention, routine or control step.
   struct Compute {
     NodeId node;
     std::vector<Placement> results;

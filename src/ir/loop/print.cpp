@@ -16,6 +16,12 @@ std::string show_loops(const Loops& loops) {
   });
 }
 
+std::string_view name_of(Control::Action action) {
+  static constexpr std::array kNames = {"require", "find_sizes", "call_out", "if",
+                                        "else",    "end",        "start",    "next"};
+  return kNames.at(static_cast<std::size_t>(action));
+}
+
 class KernelPrinter {
  public:
   KernelPrinter(const Kernel& kernel, const Program& program)
@@ -75,6 +81,21 @@ class KernelPrinter {
   void print_form(const Sort& sort) {
     line(text("sort({} of {}{}) {}", show_size(sort.count), show_size(sort.length),
               sort.descending ? ", descending" : "", show_all({sort.keys, sort.place})));
+  }
+
+  void print_form(const Routine& routine) {
+    line(text("{} = routine({};{})", show_all(routine.results), show_all(routine.operands),
+              firesteel::to_string(routine.attributes)));
+  }
+  void print_form(const Control& control) {
+    line(text(
+        "{} = {}({}){}", show_all(control.results), name_of(control.action),
+        show_all(control.operands),
+        subgraphs_in(control.attributes).empty() ? firesteel::to_string(control.attributes) : ""));
+    if (const auto* loop = std::get_if<LoopAttributes>(&control.attributes))
+      line("over " + show_loops({{loop->round, loop->count}}));
+    for (const SizeCondition& condition : control.conditions)
+      line("require " + show_size(condition.holds));
   }
 
   void print_store(const Store& store) {
@@ -156,11 +177,18 @@ std::string to_string(const Program& program) {
 std::string name_of_buffer(const std::vector<Buffer>& buffers, int id) {
   static constexpr std::array kKinds = {"input", "output", "literal", "temporary", "row"};
   const Buffer& buffer = buffers[id];
+  if (buffer.kind == Buffer::Kind::Part) {
+    return name_of_buffer(buffers, buffer.index) +
+           (buffer.start == 0 ? "" : " + " + show_size(buffer.start));
+  }
   return text("{}{}", kKinds[static_cast<std::size_t>(buffer.kind)],
               buffer.index >= 0 ? buffer.index : id);
 }
 
 std::string name_of(const Kernel& kernel) {
+  if (const auto* routine = std::get_if<Routine>(&kernel.form)) return routine->attributes.name;
+  if (const auto* control = std::get_if<Control>(&kernel.form))
+    return std::string(name_of(control->action));
   std::string_view kind = "sort";
   Loops loops = kernel.loops;
   const auto add = [&](const Loops& more) { loops.insert(loops.end(), more.begin(), more.end()); };

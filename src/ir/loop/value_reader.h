@@ -38,6 +38,8 @@ class ValueReader {
   // The update of a scatter at `index`, and where it goes in `base`.
   Store read_update(const Node& scatter, const Placement& base, const Shape& index);
 
+  // Gives its position.
+  int add_fault(const Node& node, ErrorKind kind, const std::string& message);
   // What the checks in the terms so far refer to.
   std::vector<Fault> take_faults() { return std::move(faults_); }
 
@@ -61,7 +63,6 @@ class ValueReader {
   // The element of `placement` that the node's operands from `first_index` on point to.
   TermRef indexed(const Node& node, const Placement& placement, int first_index, const Shape& index,
                   Memo& memo);
-  int add_fault(const Node& node, ErrorKind kind, const std::string& message);
 
   const Shape& shape_of(NodeId id) const { return graph_.nodes[id].type.shape; }
 

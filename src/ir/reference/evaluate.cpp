@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/reference/evaluate_control.h"
 #include "ir/reference/evaluate_step.h"
 #include "support/text.h"
 
@@ -116,19 +117,31 @@ Array evaluate(const Node& node, std::span<const Array* const> operands,
 std::vector<Array> evaluate_results(const Node& node, std::span<const Array* const> operands,
                                     std::span<const std::int64_t> parameters) {
   std::vector<Array> results;
+  if (is_control(node.primitive)) return reference::control(node, operands, parameters);
   for (const Type& type : node.results) {
     results.push_back(Array::zeros(type.dtype, evaluate(type.shape, parameters)));
   }
-  reference::attention_gradient({node, operands, parameters}, results);
+  if (node.primitive == Primitive::Routine) {
+    reference::routine({node, operands, parameters}, results);
+  } else {
+    reference::attention_gradient({node, operands, parameters}, results);
+  }
   return results;
 }
 
 Evaluation evaluate(const Graph& graph, std::span<const Array> inputs,
-                    std::span<const std::int64_t> parameters) {
-  if (inputs.size() != graph.inputs.size() || std::ssize(parameters) < graph.parameter_count) {
+                    std::span<const std::int64_t> given) {
+  if (inputs.size() != graph.inputs.size() || std::ssize(given) < graph.parameter_count) {
     fail(ErrorKind::Invalid, "the graph takes {} inputs and {} parameters, but got {} and {}",
-         graph.inputs.size(), graph.parameter_count, inputs.size(), parameters.size());
+         graph.inputs.size(), graph.parameter_count, inputs.size(), given.size());
   }
+  Integers parameters(given.begin(), given.end());
+  if (graph.found_count > 0) {
+    parameters.resize(graph.parameter_count + graph.found_count);
+    return evaluate(number_found_sizes(graph), inputs, parameters);
+  }
+  reference::Conditions conditions(graph);
+  conditions.check(parameters);
   std::vector<Array> values(graph.nodes.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Type& type = graph.nodes[graph.inputs[i].node].type;
@@ -148,6 +161,8 @@ Evaluation evaluate(const Graph& graph, std::span<const Array> inputs,
     for (const NodeId operand : node.operands) operands.push_back(&values[operand]);
     if (node.has_several_results()) {
       several[id] = evaluate_results(node, operands, parameters);
+    } else if (node.primitive == Primitive::FindSizes) {
+      conditions.find(node, *operands[0], parameters);
     } else if (node.primitive == Primitive::Result) {
       values[id] = several[node.operands[0]][node.get<ResultAttributes>().position];
     } else {

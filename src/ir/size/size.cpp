@@ -135,7 +135,9 @@ std::string show(const AtomRef& atom) {
   };
   if (is_real(atom->kind)) return show_real(*atom);
   switch (atom->kind) {
-    case Atom::Kind::Parameter: return "s" + std::to_string(atom->id);
+    case Atom::Kind::Parameter:
+      return atom->id < Size::kFirstFound ? text("s{}", atom->id)
+                                          : text("u{}", atom->id - Size::kFirstFound);
     case Atom::Kind::Counter: return "i" + std::to_string(atom->id);
     case Atom::Kind::FloorDivide: return text("({}/{})", operand(atom->left), operand(atom->right));
     default:
@@ -289,6 +291,14 @@ Size substitute(const Size& size, const Size& counter, const Size& value) {
   return substitute(size, [&](const Atom& symbol) {
     return compare(symbol, *counter.as_atom()) == 0 ? std::optional(value) : std::nullopt;
   });
+}
+
+bool is_found(const Size& size, int first) {
+  bool found = false;
+  for_each_atom(size, [&](const Atom& atom) {
+    found = found || (atom.kind == Atom::Kind::Parameter && atom.id >= first);
+  });
+  return found;
 }
 
 void for_each_atom(const Size& size, const std::function<void(const Atom&)>& visit) {

@@ -40,6 +40,11 @@ class Size {
   // The `index`th number that the caller passes with each run. `hint` is a typical value: it may
   // choose a schedule, never a result.
   static Size parameter(int index, Range range, std::int64_t hint);
+  // The `index`th number that a run finds for itself: a size from data, or the round of a loop.
+  static Size found(int index, Range range, std::int64_t hint) {
+    return parameter(kFirstFound + index, range, hint);
+  }
+  static constexpr int kFirstFound = 1 << 24;
   // A loop counter in [0, extent). Counters are told apart by `id` alone.
   static Size counter(int id, const Size& extent);
 
@@ -120,6 +125,8 @@ Size substitute(const Size& size, const Size& counter, const Size& value);
 // Calls `visit` for every atom, inner ones first.
 void for_each_atom(const Size& size, const std::function<void(const Atom&)>& visit);
 bool has_counters(const Size& size);
+// Whether it depends on a parameter whose id is at least `first`.
+bool is_found(const Size& size, int first = Size::kFirstFound);
 bool depends_on(const Size& size, const Size& counter);
 // s such that size = s * counter + (something without the counter), if there is one.
 std::optional<Size> stride_along(const Size& size, const Size& counter);
@@ -131,7 +138,7 @@ using Shape = std::vector<Size>;
 Size product(std::span<const Size> sizes);
 Shape contiguous_strides(const Shape& shape);
 
-// Parameters print as s0, s1, ... and counters as i0, i1, ...
+// Parameters print as s0, s1, ..., found ones as u0, u1, ... and counters as i0, i1, ...
 std::string to_string(const Size& size);
 std::string to_string(const Shape& shape);
 

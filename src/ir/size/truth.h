@@ -24,6 +24,8 @@ Size has_elements(const Shape& shape);
 struct SizeCondition {
   Size holds;
   std::string text;
+
+  bool operator==(const SizeCondition&) const = default;
 };
 
 }  // namespace firesteel

@@ -27,7 +27,7 @@ bool is_costly(const Node& node) {
     case Primitive::ArgSort:
     case Primitive::Scatter:
     case Primitive::Scan: return true;
-    default: return false;
+    default: return node.primitive >= Primitive::Routine;
   }
 }
 

@@ -117,6 +117,7 @@ class Partitioner {
   void build_backward() {
     Graph& backward = passes_.backward.graph;
     backward.parameter_count = graph_.parameter_count;
+    backward.found_count = graph_.found_count;
     backward.sources = graph_.sources;
     take_inputs();
     for (const NodeId id : order_) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "passes/autodiff/rules.h"
+#include "passes/autodiff/routine_rules.h"
 #include "support/text.h"
 
 namespace firesteel::autodiff {
@@ -77,8 +77,10 @@ std::vector<std::optional<Value>> pull_back(std::span<const Seed> seeds,
     }
     Step step{adjoints, node.primitive, node.attributes, {}, result, upstream.value_or(Value{})};
     for (const NodeId operand : node.operands) step.operands.push_back({&graph, operand});
-    if (node.has_several_results()) {
+    if (node.primitive == Primitive::AttentionGradient) {
       attention_gradient_rule(step, of_results[id]);
+    } else if (node.primitive == Primitive::Routine) {
+      routine_rule(step, of_results[id]);
     } else {
       apply_rule(step);
     }

@@ -51,6 +51,7 @@ void attention_rule(const Step& step);
 
 // A rule for several results takes the gradient of each, where there is one, in place of
 // `upstream`.
-void attention_gradient_rule(const Step& step, std::span<const std::optional<Value>> upstreams);
+using Upstreams = std::span<const std::optional<Value>>;
+void attention_gradient_rule(const Step& step, Upstreams upstreams);
 
 }  // namespace firesteel::autodiff

@@ -24,7 +24,8 @@ void shrink_to_row(Kernel& kernel, const Pass& pass, const Store& store, Program
 // `needed` says which buffers are read after the kernel. Returns whether anything is left of it.
 bool contract_kernel(Kernel& kernel, const std::vector<bool>& needed, Program& program) {
   if (kernel.passes.empty()) {
-    bool writes_needed = false;
+    bool writes_needed = std::holds_alternative<Control>(kernel.form) ||
+                         std::holds_alternative<Routine>(kernel.form);
     for_each_root(kernel, [&](const TermRef& root, bool is_place) {
       writes_needed = writes_needed || (is_place && needed[root->id]);
     });

@@ -23,6 +23,10 @@ Objection object_to_guest(const Kernel& kernel) {
   if (std::holds_alternative<Attention>(kernel.form)) {
     return "the reader is attention, which needs its operands whole";
   }
+  if (std::holds_alternative<Routine>(kernel.form) ||
+      std::holds_alternative<Control>(kernel.form)) {
+    return "the reader is not generated code, and takes whole tensors";
+  }
   if (!kernel.passes.empty() && kernel.passes[0].stores[0].exact) {
     return "the reader may have to sum over its operands, which it then needs whole";
   }
@@ -54,12 +58,15 @@ class Fuser {
   Program& program_;
   const CostModel& costs_;
   std::vector<History> histories_;  // For each buffer.
+  int last_control_ = -1;
 };
 
 // Why `kernel` may not run along with `host`, given that all else that it reads is there by then.
 Objection Fuser::object_to_host(const Kernel& kernel, int host) const {
+  if (host <= last_control_)
+    return "a size from data, a branch, a loop or a call out comes between them";
   if (!takes_part_in_fusion(program_.kernels[host])) {
-    return "attention, scans, scatters and sorts take no further work";
+    return "attention, routines, scans, scatters and sorts take no further work";
   }
   for (const TermRef& load : loads_in(kernel)) {
     const History& history = histories_[load->id];
@@ -131,6 +138,8 @@ void Fuser::add(Kernel kernel) {
   for_each_root(kernel, [&](const TermRef& root, bool is_place) {
     if (is_place) histories_[root->id].written_whole = kernel.coverage == Coverage::Whole;
   });
+  if (std::holds_alternative<Control>(kernel.form))
+    last_control_ = static_cast<int>(program_.kernels.size());
   if (!host) program_.kernels.push_back(std::move(kernel));
 }
 

@@ -15,6 +15,7 @@ Size part_without_counters(const Size& size) {
 }
 
 void move_origins_of(Kernel& kernel, const Program& program, int alignment) {
+  if (std::holds_alternative<Control>(kernel.form)) return;
   std::map<int, Size> origins;
   // A product may read its right operand up to the buffer's end, so it must know where that is.
   if (const auto* product = std::get_if<Product>(&kernel.form)) {

@@ -67,7 +67,7 @@ LayoutPlan LayoutPlanner::run() && {
     place_if_stored(id);
     // A stored value is read, so that the kernel that may fault stays.
     if (checked[id] && node(id).primitive != Primitive::Input &&
-        probe(id).term->kind != Term::Kind::Constant) {
+        node(id).primitive < Primitive::Routine && probe(id).term->kind != Term::Kind::Constant) {
       plan_.steps.emplace_back(LayoutPlan::Check{id});
     }
     for (const int position : outputs_of[id]) place_output(position);
@@ -169,6 +169,11 @@ void LayoutPlanner::place_if_stored(NodeId id) {
     case Primitive::Convolution: place_convolution(id); break;
     case Primitive::Attention:
     case Primitive::AttentionGradient: place_attention(id); break;
+    case Primitive::Routine:
+    case Primitive::FindSizes:
+    case Primitive::Branch:
+    case Primitive::Loop:
+    case Primitive::CallOut: place_opaque(id); break;
     case Primitive::Materialize:
       place_tables_in(id);
       bind(id, copy_in_order(id, row_major(own.type.rank())));

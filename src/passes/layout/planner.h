@@ -67,6 +67,10 @@ class LayoutPlanner {
   void place_attention(NodeId id);
   void place_sort(NodeId id);
 
+  // place_control.cpp: routines, and what the plan does between kernels.
+  Placement in_memory(NodeId id, bool in_row_major_order);
+  void place_opaque(NodeId id);
+
   // place_writes.cpp: changes in place.
   Placement take_over_base(NodeId id);
   void place_insertion(NodeId id);

@@ -26,6 +26,7 @@ Program Lowering::run() && {
   for (const LayoutPlan::Step& step : layouts_.steps) {
     std::visit([this](const auto& own) { this->lower_step(own); }, step);
   }
+  place_conditions();
   program_.faults = values_.take_faults();
   return std::move(program_);
 }
@@ -97,6 +98,11 @@ void Lowering::lower_step(const Compute& step) {
     case Primitive::Convolution: lower_convolution(step); break;
     case Primitive::Attention:
     case Primitive::AttentionGradient: lower_attention(step); break;
+    case Primitive::Routine:
+    case Primitive::FindSizes:
+    case Primitive::Branch:
+    case Primitive::Loop:
+    case Primitive::CallOut: lower_opaque(step); break;
     default: fail(ErrorKind::Internal, "{} has no kernel of its own", facts(primitive).name);
   }
 }

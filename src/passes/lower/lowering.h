@@ -40,6 +40,10 @@ class Lowering {
   std::optional<Product::Convolution> describe_convolution(const Compute& step);
   void lower_convolution(const Compute& step);
 
+  // lower_control.cpp
+  void lower_opaque(const Compute& step);
+  void place_conditions();
+
   // lower_attention.cpp
   void lower_attention(const Compute& step);
 

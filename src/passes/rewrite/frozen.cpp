@@ -16,9 +16,9 @@ std::vector<bool> frozen_nodes(const Graph& graph) {
   }
   for (std::size_t id = 0; id < frozen.size(); ++id) {
     const Node& node = graph.nodes[id];
-    bool is_fixed = frozen[id] && std::ranges::all_of(node.operands, [&](NodeId operand) {
-                      return frozen[operand];
-                    });
+    bool is_fixed =
+        frozen[id] && !is_control(node.primitive) &&
+        std::ranges::all_of(node.operands, [&](NodeId operand) { return frozen[operand]; });
     if (is_fixed)
       for_each_size(node, [&](const Size& size) { is_fixed = is_fixed && size.is_constant(); });
     frozen[id] = is_fixed;

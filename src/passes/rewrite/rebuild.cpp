@@ -51,7 +51,10 @@ std::vector<int> count_uses(const Graph& graph) {
 
 Graph rebuild(const Graph& old, const Rewrite& rewrite) {
   const std::vector<bool> live = live_nodes(old);
-  Graph fresh{.parameter_count = old.parameter_count, .sources = old.sources};
+  Graph fresh{.parameter_count = old.parameter_count,
+              .found_count = old.found_count,
+              .conditions = old.conditions,
+              .sources = old.sources};
   fresh.nodes.reserve(old.nodes.size());
   fresh.inputs = old.inputs;
   std::vector<NodeId> new_ids(live.size(), -1);

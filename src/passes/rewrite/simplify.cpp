@@ -73,9 +73,10 @@ bool can_fault(const Node& node) {
     case Primitive::Check:
     case Primitive::Gather:
     case Primitive::Scatter: return true;
+    case Primitive::Routine: return !node.get<RoutineAttributes>().faults.empty();
     case Primitive::Divide:
     case Primitive::Remainder: return !is_float(node.type.dtype);
-    default: return false;
+    default: return is_control(node.primitive);
   }
 }
 

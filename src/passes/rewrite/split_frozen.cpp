@@ -112,7 +112,9 @@ Graph graph_of_frozen(Graph graph, std::span<const NodeId> values) {
   graph.outputs.clear();
   graph.updates.clear();
   graph.checks.clear();
+  graph.conditions.clear();
   graph.parameter_count = 0;
+  graph.found_count = 0;
   for (Input& input : graph.inputs) {
     if (frozen[input.node]) continue;
     graph.nodes[input.node].type.shape.clear();

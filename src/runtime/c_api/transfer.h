@@ -16,18 +16,18 @@ namespace firesteel::runtime {
 // For further structures, derive from this.
 struct PlanMembers {
   static auto of(Formulas& whole) {
-    auto& [parameter_count, list] = whole;
-    return std::tie(parameter_count, list);
+    auto& [parameter_count, list, found_count] = whole;
+    return std::tie(parameter_count, list, found_count);
   }
   static auto of(Formula& whole) {
     auto& [kind, left, right] = whole;
     return std::tie(kind, left, right);
   }
   static auto of(Plan& whole) {
-    auto& [argument_count, formulas, steps, arena_bytes, scratch_bytes, literals, code,
-           device_steps, delegate] = whole;
-    return std::tie(argument_count, formulas, steps, arena_bytes, scratch_bytes, literals,
-                    device_steps);
+    auto& [argument_count, formulas, steps, controls, blocks, arena_bytes, scratch_bytes, literals,
+           code, device_steps, delegate] = whole;
+    return std::tie(argument_count, formulas, steps, controls, blocks, arena_bytes, scratch_bytes,
+                    literals, device_steps);
   }
   static auto of(DeviceStep& whole) {
     auto& [grids, routine, routine_arguments] = whole;
@@ -38,8 +38,32 @@ struct PlanMembers {
     return std::tie(symbol, blocks, threads, shared_bytes);
   }
   static auto of(Step& whole) {
-    auto& [name, function, buffers, tasks, work, faults] = whole;
-    return std::tie(name, buffers, tasks, work, faults);
+    auto& [name, function, buffers, tasks, work, faults, scratch_bytes, control] = whole;
+    return std::tie(name, buffers, tasks, work, faults, scratch_bytes, control);
+  }
+  static auto of(Block& whole) {
+    auto& [bytes, last_step, argument] = whole;
+    return std::tie(bytes, last_step, argument);
+  }
+  static auto of(Control& whole) {
+    auto& [action, source, target, count, found, callee, requirements] = whole;
+    return std::tie(action, source, target, count, found, callee, requirements);
+  }
+  static auto of(Control::Found& whole) {
+    auto& [parameter, minimum, maximum] = whole;
+    return std::tie(parameter, minimum, maximum);
+  }
+  static auto of(Control::Requirement& whole) {
+    auto& [formula, message] = whole;
+    return std::tie(formula, message);
+  }
+  static auto of(Control::Tensor& whole) {
+    auto& [dtype, shape] = whole;
+    return std::tie(dtype, shape);
+  }
+  static auto of(Control::Callee& whole) {
+    auto& [name, settings, arguments, tensors, operand_count] = whole;
+    return std::tie(name, settings, arguments, tensors, operand_count);
   }
   static auto of(Place& whole) {
     auto& [kind, index, shift] = whole;

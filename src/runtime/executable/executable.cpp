@@ -63,14 +63,16 @@ void Invocation::compute_prepared(int threads, const ReadWeight& read_weight) {
 }
 
 void Invocation::run(std::span<const std::int64_t> symbols, int threads,
-                     const StepListener& listener, std::byte* workspace) const {
+                     const StepListener& listener, std::byte* workspace, Exchange* exchange) const {
   const Program& program = executable_->main_;
   const std::size_t step_count = program.plan().steps.size();
   if (listener || !executable_->log_) {
-    return program.run_in(workspace, 0, step_count, arguments(), symbols, threads, listener);
+    return program.run_in(workspace, 0, step_count, arguments(), symbols, threads, listener,
+                          exchange);
   }
   std::vector<double> seconds(step_count);
-  program.run_in(workspace, 0, step_count, arguments(), symbols, threads, step_timer(seconds));
+  program.run_in(workspace, 0, step_count, arguments(), symbols, threads, step_timer(seconds),
+                 exchange);
   executable_->log_(program.plan(), seconds);
 }
 

@@ -86,7 +86,7 @@ class Invocation {
 
   // A `workspace` has the program's `workspace_bytes` and the alignment of an Allocation.
   void run(std::span<const std::int64_t> symbols, int threads, const StepListener& listener = {},
-           std::byte* workspace = nullptr) const;
+           std::byte* workspace = nullptr, Exchange* exchange = nullptr) const;
 
  private:
   std::span<void*> arguments() { return many_.empty() ? std::span(few_.data(), count_) : many_; }

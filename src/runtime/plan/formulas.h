@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -31,14 +32,23 @@ struct Formula {
   std::int64_t right = 0;
 };
 
-struct Formulas {
-  int parameter_count = 0;
-  std::vector<Formula> list;
+// The value of a parameter that has not been found yet, and of the formulas that need it.
+constexpr std::int64_t kUnknown = std::numeric_limits<std::int64_t>::min() + 1;
 
-  // The value of every formula. Throws if one overflows.
+struct Formulas {
+  int parameter_count = 0;  // Those that the caller gives.
+  std::vector<Formula> list;
+  int found_count = 0;  // Those that a run finds, which come after them.
+
+  // The value of every formula, with or without the found parameters. Throws if one overflows.
   std::vector<std::int64_t> evaluate(std::span<const std::int64_t> parameters) const;
   // The same into `values`, whose memory is reused.
   void evaluate(std::span<const std::int64_t> parameters, std::vector<std::int64_t>& values) const;
+  // Only those at these positions, which are in rising order.
+  void update(std::span<const int> positions, std::span<const std::int64_t> parameters,
+              std::vector<std::int64_t>& values) const;
+  // For each found parameter, the positions of the formulas that depend on it, in rising order.
+  std::vector<std::vector<int>> dependents() const;
 };
 
 }  // namespace firesteel::runtime

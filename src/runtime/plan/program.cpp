@@ -4,72 +4,40 @@
 #include <chrono>
 #include <utility>
 
-#include "runtime/plan/schedule.h"
+#include "runtime/plan/run.h"
 #include "runtime/plan/workspace.h"
 
 namespace firesteel::runtime {
 namespace {
 
-// Far beyond any machine, and low enough that sums over a team cannot overflow unnoticed.
-constexpr std::int64_t kMostBytes = std::int64_t{1} << 48;
 constexpr int kMostThreads = 4096;
-
-// Neighbouring cache lines are fetched in pairs, so two threads' memory is kept that far apart.
-std::int64_t padded(std::int64_t bytes) {
-  if (bytes < 0 || bytes > kMostBytes) {
-    throw Error(ErrorKind::OutOfMemory, "cannot allocate " + std::to_string(bytes) + " bytes");
-  }
-  constexpr std::int64_t kUnit = 2 * Allocation::kAlignment;
-  return (bytes + kUnit - 1) / kUnit * kUnit;
-}
-
-// An empty tensor may have no address, which rules out arithmetic on pointers.
-void* shifted(void* address, std::int64_t bytes) {
-  return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(address) + bytes);
-}
-
-void find_buffers(const Plan& plan, std::span<const Step> steps, std::span<void* const> arguments,
-                  const std::int64_t* values, std::byte* arena, void** buffers) {
-  for (const Step& step : steps) {
-    for (const auto [kind, index, shift] : step.buffers) {
-      void* address = nullptr;
-      switch (kind) {
-        case Place::Kind::Argument: address = arguments[index]; break;
-        case Place::Kind::Arena: address = arena + values[index]; break;
-        case Place::Kind::Literal: address = const_cast<std::byte*>(plan.literals[index]->data());
-      }
-      if (shift >= 0) address = shifted(address, values[shift]);
-      // Most are as in the last call. Not writing those leaves them in the other cores' caches.
-      if (*buffers != address) *buffers = address;
-      ++buffers;
-    }
-  }
-}
 
 }  // namespace
 
 StepListener step_timer(std::span<double> seconds) {
   using Clock = std::chrono::steady_clock;
-  return [seconds, start = Clock::time_point{}](std::size_t step) mutable {
+  return [seconds, last = seconds.size(), start = Clock::time_point{}](std::size_t step) mutable {
     const Clock::time_point now = Clock::now();
-    if (step > 0) seconds[step - 1] += std::chrono::duration<double>(now - start).count();
+    if (last < seconds.size()) seconds[last] += std::chrono::duration<double>(now - start).count();
+    last = step;
     start = now;
   };
 }
 
 Program::Program(Plan plan)
     : plan_(std::move(plan)), workspaces_(std::make_shared<const WorkspaceClient>()) {
+  dependents_ = plan_.formulas.dependents();
   if (plan_.formulas.parameter_count == 0) fixed_values_ = plan_.formulas.evaluate({});
   for (const Step& step : plan_.steps) buffer_count_ += step.buffers.size();
 }
 
 void Program::run(std::span<void* const> arguments, std::span<const std::int64_t> parameters,
-                  int threads, std::span<double> step_seconds) const {
+                  int threads, std::span<double> step_seconds, Exchange* exchange) const {
   if (!step_seconds.empty() && step_seconds.size() != plan_.steps.size()) {
     throw Error(ErrorKind::Invalid, "timing needs one entry for each step");
   }
   execute(plan_.steps, nullptr, arguments, parameters, threads,
-          step_seconds.empty() ? nullptr : step_timer(step_seconds));
+          step_seconds.empty() ? nullptr : step_timer(step_seconds), exchange);
 }
 
 std::int64_t Program::workspace_bytes(std::span<const std::int64_t> parameters, int threads) const {
@@ -80,14 +48,14 @@ std::int64_t Program::workspace_bytes(std::span<const std::int64_t> parameters, 
 
 void Program::run_in(std::byte* memory, std::size_t first, std::size_t last,
                      std::span<void* const> arguments, std::span<const std::int64_t> parameters,
-                     int threads, const StepListener& listener) const {
+                     int threads, const StepListener& listener, Exchange* exchange) const {
   execute(std::span(plan_.steps).subspan(first, last - first), memory, arguments, parameters,
-          threads, listener);
+          threads, listener, exchange);
 }
 
 void Program::execute(std::span<const Step> steps, std::byte* memory,
                       std::span<void* const> arguments, std::span<const std::int64_t> parameters,
-                      int threads, const StepListener& listener) const {
+                      int threads, const StepListener& listener, Exchange* exchange) const {
   if (std::ssize(arguments) != plan_.argument_count) {
     throw Error(ErrorKind::Invalid, "the program takes " + std::to_string(plan_.argument_count) +
                                         " tensors, but was given " +
@@ -97,12 +65,16 @@ void Program::execute(std::span<const Step> steps, std::byte* memory,
   if (steps.empty()) return;
 
   const WorkspaceClient::Loan workspace = workspaces_->borrow();
-  const std::int64_t* values = fixed_values_.data();
-  if (plan_.formulas.parameter_count != 0 || !parameters.empty()) {
+  const bool is_fixed = plan_.formulas.parameter_count == 0 && parameters.empty();
+  if (!is_fixed) {
     plan_.formulas.evaluate(parameters, workspace->values);
-    values = workspace->values.data();
+  } else if (!plan_.controls.empty()) {
+    workspace->values = fixed_values_;
   }
-  threads = threads > 1 && is_worth_a_team(steps, values) ? std::min(threads, kMostThreads) : 1;
+  const std::int64_t* const values =
+      (is_fixed && plan_.controls.empty() ? fixed_values_ : workspace->values).data();
+  const bool is_alone = threads <= 1 || (plan_.controls.empty() && !is_worth_a_team(steps, values));
+  threads = is_alone ? 1 : std::min(threads, kMostThreads);
 
   const std::int64_t arena_bytes = padded(values[plan_.arena_bytes]);
   const std::int64_t scratch_bytes = padded(values[plan_.scratch_bytes]);
@@ -111,15 +83,19 @@ void Program::execute(std::span<const Step> steps, std::byte* memory,
   if (std::ssize(workspace->shares) < threads) workspace->shares = std::vector<Share>(threads);
 
   std::byte* const arena = memory != nullptr ? memory : workspace->memory.data();
-  find_buffers(plan_, steps, arguments, values, arena, workspace->buffers.data());
-  run_steps({.steps = steps,
-             .values = values,
-             .parameters = parameters.data(),
-             .buffers = workspace->buffers.data(),
-             .scratch = arena + arena_bytes,
-             .scratch_stride = scratch_bytes,
-             .shares = std::span(workspace->shares).first(threads),
-             .listener = listener ? &listener : nullptr});
+  const Call call{.steps = steps,
+                  .values = values,
+                  .parameters = parameters.data(),
+                  .buffers = workspace->buffers.data(),
+                  .scratch = arena + arena_bytes,
+                  .scratch_stride = scratch_bytes,
+                  .shares = std::span(workspace->shares).first(threads),
+                  .listener = listener ? &listener : nullptr};
+  Run run(plan_, *workspace, arguments, arena, call);
+  if (plan_.controls.empty()) return run.straight();
+  if (!plan_.blocks.empty()) workspace->grown_for = workspaces_.get();
+  Exchange unheard;
+  run.with_controls(dependents_, exchange != nullptr ? *exchange : unheard);
 }
 
 }  // namespace firesteel::runtime

@@ -1,82 +1,46 @@
-// A compiled graph: a list of steps over an arena and a team of threads.
+// Runs a plan on a team of threads.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "runtime/plan/formulas.h"
-#include "support/error.h"
+#include "runtime/plan/allocation.h"
+#include "runtime/plan/plan.h"
 
 namespace firesteel::runtime {
 
-// Does tasks [begin, end) of a kernel. `scratch` is the calling thread's own. A fault is reported
-// by setting *fault to its position in Step::faults, plus one.
-using KernelFunction = void (*)(void* const* buffers, const std::int64_t* parameters,
-                                std::int64_t begin, std::int64_t end, void* scratch,
-                                std::int32_t* fault);
-
-struct Fault {
-  ErrorKind kind;
-  std::string message;
-};
-
-// Where a buffer is.
-struct Place {
-  enum class Kind : std::uint8_t { Argument, Literal, Arena };
-  Kind kind;
-  int index;  // Of the argument, of the literal, or of the formula for the offset in the arena.
-  int shift = -1;  // Formula, if any: how many bytes further on the step takes it to start.
-};
-
-struct Step {
-  std::string name;
-  KernelFunction function = nullptr;
-  std::vector<Place> buffers;
-  int tasks = 0;  // Formula: how many independent tasks there are.
-  int work = 0;   // Formula: roughly how many vector instructions they take together.
-  std::vector<Fault> faults;
-};
-
-// What a GPU does for a step, as in backends/backend.h.
-struct DeviceStep {
-  struct Grid {
-    std::string symbol;
-    int blocks = 0;  // Formula.
-    int threads = 0;
-    int shared_bytes = 0;
-  };
-  std::vector<Grid> grids;
-  std::string routine;
-  std::vector<int> routine_arguments;  // Formulas.
-};
-
-// Hears, on the calling thread, the position of each step as it begins, and then the number of
-// steps. Other threads go on meanwhile. It must not throw.
-using StepListener = std::function<void(std::size_t step)>;
-
-// Runs all of a plan's steps elsewhere, on arguments in the host's memory.
-using Delegate =
-    std::function<void(std::span<void* const> arguments, std::span<const std::int64_t> parameters,
-                       const StepListener& listener)>;
-
-struct Plan {
-  int argument_count = 0;
-  Formulas formulas;
-  std::vector<Step> steps;
-  int arena_bytes = 0;    // Formula.
-  int scratch_bytes = 0;  // Formula, for each thread.
-  std::vector<std::shared_ptr<const std::vector<std::byte>>> literals;
-  std::shared_ptr<const void> code;      // Keeps the functions loaded.
-  std::vector<DeviceStep> device_steps;  // One for each step, if the plan is for a GPU.
-  Delegate delegate;
-};
-
 // A listener that adds the time of each step to `seconds`.
 StepListener step_timer(std::span<double> seconds);
+
+// One call out. The tensors are in row-major order, and last until the callee returns.
+struct CallOut {
+  struct Tensor {
+    void* data;
+    DType dtype;
+    std::vector<std::int64_t> shape;
+  };
+  const Control::Callee& callee;
+  std::vector<std::int64_t> arguments;
+  std::vector<Tensor> operands;
+  std::vector<Tensor> results;  // To be filled in.
+};
+
+// What a run with control steps asks of its caller, and what it tells. Both functions are called
+// on the caller's thread while no kernel runs, and may throw to end the run.
+struct Exchange {
+  std::function<void()> poll;  // Before each round of a loop, so it must be quick.
+  std::function<void(const CallOut&)> call_out;
+
+  std::vector<std::int64_t> parameters;  // The given and then the found ones, or kUnknown.
+  // By their positions among the arguments: the outputs whose sizes were found. The addresses that
+  // were given for these are not used.
+  std::map<int, Allocation> outputs;
+};
 
 class WorkspaceClient;
 
@@ -88,27 +52,28 @@ class Program {
   // Throws on a fault, after which the program still works. Any number of threads may call at once.
   // If `step_seconds` is given, the time of each step is added to it.
   void run(std::span<void* const> arguments, std::span<const std::int64_t> parameters, int threads,
-           std::span<double> step_seconds = {}) const;
+           std::span<double> step_seconds = {}, Exchange* exchange = nullptr) const;
 
-  // The memory that a call needs beside its arguments.
+  // The memory that a call needs beside its arguments and its blocks.
   std::int64_t workspace_bytes(std::span<const std::int64_t> parameters, int threads) const;
   // Runs steps [first, last) in the caller's memory, which has `workspace_bytes` and the alignment
   // of an Allocation. What earlier steps left there is what later ones read. If it is null, the
-  // memory comes from the pool, as for `run`.
+  // memory comes from the pool, as for `run`. A plan with control steps runs only as a whole.
   void run_in(std::byte* memory, std::size_t first, std::size_t last,
               std::span<void* const> arguments, std::span<const std::int64_t> parameters,
-              int threads, const StepListener& listener = {}) const;
+              int threads, const StepListener& listener = {}, Exchange* exchange = nullptr) const;
 
   const Plan& plan() const { return plan_; }
 
  private:
   void execute(std::span<const Step> steps, std::byte* memory, std::span<void* const> arguments,
-               std::span<const std::int64_t> parameters, int threads,
-               const StepListener& listener) const;
+               std::span<const std::int64_t> parameters, int threads, const StepListener& listener,
+               Exchange* exchange) const;
 
   Plan plan_;
-  std::vector<std::int64_t> fixed_values_;  // Of the formulas, if there are no parameters.
-  std::size_t buffer_count_ = 0;            // Of all steps together.
+  std::vector<std::int64_t> fixed_values_;    // Of the formulas, if there are no parameters.
+  std::vector<std::vector<int>> dependents_;  // Of the found parameters.
+  std::size_t buffer_count_ = 0;              // Of all steps together.
   std::shared_ptr<const WorkspaceClient> workspaces_;
 };
 

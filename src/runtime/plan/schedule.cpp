@@ -8,6 +8,7 @@
 
 #include "runtime/plan/team.h"
 #include "runtime/plan/thread_pool.h"
+#include "support/routine_call.h"
 
 namespace firesteel::runtime {
 namespace {
@@ -181,6 +182,8 @@ void run_steps(const Call& call) {
 
   const Step* const failed = progress.failed_step;
   if (failed == nullptr) return;
+  if (progress.fault == kOutOfMemory)
+    throw Error(ErrorKind::OutOfMemory, failed->name + " is out of memory");
   if (progress.fault < 1 || progress.fault > std::ssize(failed->faults)) {
     throw Error(ErrorKind::Internal, "kernel " + failed->name + " reported an unknown fault");
   }

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <span>
 
-#include "runtime/plan/program.h"
+#include "runtime/plan/plan.h"
 
 namespace firesteel::runtime {
 

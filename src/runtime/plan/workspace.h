@@ -18,7 +18,8 @@ struct Workspace {
   const WorkspaceClient* grown_for = nullptr;  // Who needed this much memory.
   std::vector<std::int64_t> values;            // Of the formulas.
   std::vector<void*> buffers;                  // Of all steps, end to end.
-  std::vector<Share> shares;                   // One for each thread.
+  std::vector<Allocation> spare_blocks;
+  std::vector<Share> shares;  // One for each thread.
 };
 
 // A program's access to the pool. When it goes, so does the memory that was taken for its sake.

@@ -63,10 +63,11 @@ std::string c_definitions(std::string_view package, std::span<const std::string>
   }
   source += "\";\n";
   for (const std::string& function : std::set(functions.begin(), functions.end())) {
-    source += text("void {}(void);\n", function);
+    if (!function.empty()) source += text("void {}(void);\n", function);
   }
   source += "static void (*const functions[])(void) = {\n";
-  for (const std::string& function : functions) source += text("{},\n", function);
+  for (const std::string& function : functions)
+    source += text("{},\n", function.empty() ? "0" : function);
   return source +
          "0};\n"
          "const struct { const char* a; unsigned long b; void (*const* c)(void); }\n"

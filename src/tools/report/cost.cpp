@@ -132,6 +132,15 @@ class CostCounter {
     written_[sort.place->id] += iterations() * length;
   }
 
+  void add_form(const loop::Routine& routine) {
+    cost_.flops += value(routine.attributes.work);
+    for_each_root(kernel_, [&](const TermRef& root, bool is_place) {
+      (is_place ? written_ : read_)[root->id] += value(program_.buffers[root->id].elements);
+    });
+  }
+
+  void add_form(const loop::Control& /*control*/) {}
+
   // Windows and several loads of one buffer meet the same elements again.
   void add_bytes(int id, double elements) {
     const Buffer& buffer = program_.buffers[id];

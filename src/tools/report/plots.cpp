@@ -105,6 +105,8 @@ std::string_view kind_of(const Report& report, const Kernel& kernel) {
   if (std::holds_alternative<loop::Product>(loops.form)) return "product";
   if (std::holds_alternative<loop::Attention>(loops.form)) return "attention";
   if (std::holds_alternative<loop::Sort>(loops.form)) return "sort";
+  if (std::holds_alternative<loop::Routine>(loops.form)) return "routine";
+  if (std::holds_alternative<loop::Control>(loops.form)) return "control";
   return loops.passes[0].loops.empty() ? "map" : "reduction";
 }
 

@@ -121,6 +121,8 @@ class Run {
             break;
           case runtime::Place::Kind::Literal:
             buffers.push_back(const_cast<std::byte*>(plan.literals[place.index]->data()));
+            break;
+          case runtime::Place::Kind::Block: throw std::logic_error("only the runtime has blocks");
         }
         if (place.shift < 0) continue;
         buffers.back() = static_cast<std::byte*>(buffers.back()) + values[place.shift];

@@ -264,6 +264,13 @@ class Interpreter {
     for (std::int64_t i = 0; i < keys.count(); ++i) write(*sort.place, order.get(i), i);
   }
 
+  static void run(const Routine& /*routine*/) {
+    throw std::logic_error("routines are not interpreted");
+  }
+  static void run(const Control& /*control*/) {
+    throw std::logic_error("control is not interpreted");
+  }
+
   void run(const Kernel& kernel) {
     counters_.assign(kernel.counter_count, std::nullopt);
     kernel_ = &kernel;

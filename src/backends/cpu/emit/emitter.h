@@ -80,6 +80,9 @@ class Emitter {
   // Writes `value` to the store's place and result, where it has them.
   void commit(const loop::Store& store, vector_ir::Register value);
 
+  // What the kernel reports, whatever its checks have found.
+  void set_fault(vector_ir::Register fault) { fault_.emplace(fault); }
+
   void call(vector_ir::Function subroutine, std::span<const vector_ir::Register> addresses);
   std::vector<vector_ir::Function> take_subroutines() { return std::move(subroutines_); }
   vector_ir::Function finish(const std::string& name) &&;

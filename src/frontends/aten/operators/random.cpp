@@ -44,7 +44,11 @@ Words draw_words(Context& context, const Shape& shape) {
     state.seed =
         add_node(context.graph, Primitive::Input, {}, {DType::Int64, {}}, InputAttributes{});
   constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  const Value key = *state.seed + kGoldenRatio * static_cast<std::uint64_t>(state.draws++);
+  Value key = *state.seed + kGoldenRatio * static_cast<std::uint64_t>(state.draws++);
+  for (const Size& round : state.rounds) {
+    const Words mixed = threefry(words_of(key), words_of(size_value(context.graph, round)));
+    key = (to_long(mixed[0]) << 32) | (to_long(mixed[1]) & 0xffffffff);
+  }
   return threefry(words_of(key), words_of(reshape(iota(context.graph, product(shape)), shape)));
 }
 

@@ -1,0 +1,58 @@
+// One call of a plan. The kernels between two control steps run in one parallel region.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "runtime/plan/program.h"
+#include "runtime/plan/workspace.h"
+
+namespace firesteel::runtime {
+
+// Neighbouring cache lines are fetched in pairs, so two threads' memory is kept that far apart.
+// Throws if no machine has that much.
+std::int64_t padded(std::int64_t bytes);
+
+class Run {
+ public:
+  // `call` is of all the steps. Its buffers are the workspace's, and are filled in here.
+  Run(const Plan& plan, Workspace& workspace, std::span<void* const> arguments, std::byte* arena,
+      const Call& call)
+      : plan_(plan), workspace_(workspace), arguments_(arguments), arena_(arena), call_(call) {}
+
+  // For a plan without control steps.
+  void straight();
+  // The call's values must be the workspace's. `dependents` are those of the formulas.
+  void with_controls(std::span<const std::vector<int>> dependents, Exchange& exchange);
+
+ private:
+  void* address_of(const Place& place);
+  void find_buffers(std::span<const Step> steps);
+  void run_kernels(std::size_t first, std::size_t last);
+
+  // Gives the position of the next step.
+  std::size_t take_control_step(std::size_t position);
+  void set_parameter(int parameter, std::int64_t value);
+  void find_sizes(const Step& step, const Control& control);
+  bool has_another_round(const Step& step, const Control& control);
+  void call_out(const Step& step, const Control& control);
+
+  Allocation take_block(std::int64_t bytes);
+  std::byte* block(int index);
+  void release_blocks_before(std::size_t position);
+  void hand_over_outputs();
+
+  const Plan& plan_;
+  Workspace& workspace_;
+  std::span<void* const> arguments_;
+  std::byte* arena_;
+  Call call_;
+
+  std::span<const std::vector<int>> dependents_;
+  Exchange* exchange_ = nullptr;
+  std::vector<Allocation> blocks_;
+  std::vector<int> live_blocks_;
+};
+
+}  // namespace firesteel::runtime
