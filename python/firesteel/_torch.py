@@ -40,6 +40,8 @@ _OBJECTS = {
     "is_view": "torch:Tensor._is_view",
     "is_wrapper_subclass": "torch.utils._python_dispatch:is_traceable_wrapper_subclass",
     "is_zero_tensor": "torch:Tensor._is_zerotensor",
+    "set_conj": "torch._C:_set_conj",
+    "set_neg": "torch._C:_set_neg",
     "storage_address": "torch:UntypedStorage._cdata.__get__",
     "version_of": "torch:Tensor._version.__get__",
     # Operators
@@ -48,7 +50,9 @@ _OBJECTS = {
     "OpOverloadPacket": "torch._ops:OpOverloadPacket",
     "assert_scalar": "torch:ops.aten._assert_scalar.default",
     "batch_norm_impl_index": "torch:ops.aten._batch_norm_impl_index.default",
+    "conjugate_view": "torch:ops.aten._conj.default",
     "local_scalar_dense": "torch:ops.aten._local_scalar_dense.default",
+    "negative_view": "torch:ops.aten._neg_view.default",
     "pack_int4_weights": "torch:ops.aten._convert_weight_to_int4pack_for_cpu.default",
     "product_of_int4_weights": "torch:ops.aten._weight_int4pack_mm_for_cpu.default",
     "reshape_alias": "torch:ops.aten._reshape_alias.default",

@@ -47,6 +47,10 @@ Argument to_argument(nb::handle value) {
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::int_>(value) || nb::isinstance<Size>(value)) return to_size(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (PyComplex_Check(value.ptr()) != 0) {
+    return aten::ComplexNumber{PyComplex_RealAsDouble(value.ptr()),
+                               PyComplex_ImagAsDouble(value.ptr())};
+  }
   if (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value)) return to_list(value);
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
   if (nb::isinstance<RunTimeNumber>(value)) return nb::cast<RunTimeNumber>(value);
@@ -108,7 +112,7 @@ std::vector<Size> assumptions(const Recorder& recorder) {
 
 void bind_recorder(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
-  for (int code = 0; code <= static_cast<int>(DType::Float64); ++code) {
+  for (int code = 0; code <= static_cast<int>(DType::Complex128); ++code) {
     const auto dtype = static_cast<DType>(code);
     dtypes.value(std::string(name_of(dtype)).c_str(), dtype);
   }
@@ -148,6 +152,7 @@ void bind_recorder(nb::module_& module) {
       .def("number_input", number_input)
       .def("literal", literal)
       .def("call", call)
+      .def("keep_to_kernels", &Recorder::keep_to_kernels)
       .def("finish", finish)
       .def("assumptions", assumptions)
       .def_prop_ro("has_seed", &Recorder::has_seed);

@@ -26,6 +26,7 @@ from firesteel._checking.replay import (
     largest_error,
 )
 from firesteel._errors import CheckError
+from firesteel._execution.complex_ports import with_complex_ports
 from firesteel._execution.native import Native
 from firesteel._fallback import Origin, describe_type
 from firesteel._lowering.segment import Segment
@@ -35,6 +36,7 @@ from firesteel._training.autograd import compile_with_gradients
 
 # For one operator, by the narrowest float that it meets.
 _TOLERANCES = {torch.bfloat16: 3e-2, torch.float16: 4e-3, torch.float32: 1e-4, torch.float64: 1e-9}
+_TOLERANCES |= {dtype.to_complex(): _TOLERANCES[dtype] for dtype in (torch.float32, torch.float64)}
 # Rounding errors add up along a graph.
 _SLACK_FOR_MANY = 5
 # Where eager itself is far from the exact result, we may be this many times as far.
@@ -103,8 +105,11 @@ class _Stretch:
             total = torch.zeros((), requires_grad=True)
             for position in self.wanted.outputs:
                 generator = torch.Generator().manual_seed(position)
-                upstream = torch.randn(outputs[position].shape, generator=generator)
-                total = total + (outputs[position] * upstream).sum()
+                output = outputs[position]
+                output = (
+                    torch.view_as_real(output.resolve_conj()) if output.is_complex() else output
+                )
+                total = total + (output * torch.randn(output.shape, generator=generator)).sum()
             sources = [inputs[position] for position in self.wanted.inputs]
             seen += torch.autograd.grad(total, sources, materialize_grads=True)
         return [tensor.detach() for tensor in seen]
@@ -321,6 +326,7 @@ class Checked:
         has_gradients = whole.wanted and sources and sinks
         wanted = _core.Wanted(sources, sinks, (), ()) if has_gradients else None
         native = compile_with_gradients(graph, wanted, self._settings)
+        native = with_complex_ports(native, segment.inputs, segment.outputs)
         return _Stretch(segment, outputs, native, graph.updated_inputs, wanted, has_seed)
 
 
@@ -335,7 +341,9 @@ def _dense_twin(slot: Slot) -> Slot:
     for size in reversed(slot.meta.shape):
         strides.insert(0, int(stride) if stride.is_Integer else Symbolic(stride, int, None))
         stride *= getattr(size, "expression", size)
-    return Slot(slot.meta._replace(strides=tuple(strides), offset=0), Storage())
+    return Slot(
+        slot.meta._replace(strides=tuple(strides), offset=0, is_conj=False, is_neg=False), Storage()
+    )
 
 
 def _place(origin: Origin) -> str:

@@ -43,7 +43,7 @@ class Replay:
                         self.values[slot] = self._fresh(step, slot, tensor) if is_fresh else tensor
 
     def widened(self, tensor: Tensor) -> Tensor:
-        return tensor.double() if self.is_exact and tensor.is_floating_point() else tensor
+        return tensor.to(_widest(tensor.dtype)) if self.is_exact else tensor
 
     def laid_out(self, tensor: Tensor, slot: Slot) -> Tensor:
         """With the strides that were traced, which views and compiled code rely on."""
@@ -67,9 +67,14 @@ class Replay:
             return (
                 self.integer(value.expression) if value.kind is int else self.values[value].item()
             )
-        if self.is_exact and isinstance(value, torch.dtype) and value.is_floating_point:
-            return torch.float64
+        if self.is_exact and isinstance(value, torch.dtype):
+            return _widest(value)
         return value
+
+
+def _widest(dtype: torch.dtype) -> torch.dtype:
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    return torch.promote_types(dtype, torch.float64) if is_inexact else dtype
 
 
 def copy_with_layout(tensor: Tensor) -> Tensor:
@@ -84,6 +89,9 @@ def errors_of(actual: Tensor, expected: Tensor) -> Tensor:
 
     An integer that differs, or a NaN or an infinity on one side alone, has an infinite error.
     """
+    if actual.is_complex():
+        parts = (torch.view_as_real(tensor.resolve_conj()) for tensor in (actual, expected))
+        return errors_of(*parts).amax(-1)
     if not actual.is_floating_point():
         return torch.where(actual == expected, 0.0, math.inf)
     actual, expected = actual.double(), expected.double()

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from firesteel import _core, _torch
+from firesteel._execution.complex_ports import with_complex_ports
 from firesteel._execution.gpu import settings_for
 from firesteel._fallback import OVERLAP, Detour, Fallback, Origin
 from firesteel._lowering.partition import Link, Stage
@@ -139,6 +140,7 @@ class _Writer:
         wanted = self._wanted(segment)
         settings = settings_for(self._settings, segment.device)
         compiled = compile_with_gradients(graph, wanted, settings)
+        compiled = with_complex_ports(compiled, segment.inputs, segment.outputs)
         if settings.check:
             from firesteel._checking.check import Checked  # It imports SymPy.
 
@@ -234,9 +236,8 @@ class _Writer:
     def _conform(self, slot: Slot, maker: str) -> None:
         if slot.storage in self._read_natively:
             name, meta = self._names[slot], slot.meta
-            arguments = (
-                f"{name}, {maker!r}, {meta.dtype}, *{self._code((meta.shape, meta.strides))}"
-            )
+            layout = self._code((meta.shape, meta.strides, meta.is_conj, meta.is_neg))
+            arguments = f"{name}, {maker!r}, {meta.dtype}, *{layout}"
             self._lines.append(f"{name} = {self._constant(_with_layout)}({arguments})")
 
     def _name(self, slot: Slot) -> str:
@@ -312,6 +313,8 @@ def _with_layout(
     dtype: torch.dtype,
     shape: tuple[int, ...],
     strides: tuple[int, ...],
+    is_conj: bool,
+    is_neg: bool,
 ) -> Any:
     """A real kernel may choose other strides than its fake one predicted."""
     if tensor.dtype != dtype or tensor.shape != shape:
@@ -319,7 +322,9 @@ def _with_layout(
             f"{maker} returned {tensor.dtype} of shape {list(tensor.shape)}, but its fake "
             f"implementation promised {dtype} of shape {list(shape)}"
         )
-    if tensor.stride() == strides and not tensor.is_neg():
+    if tensor.stride() == strides and (tensor.is_conj(), tensor.is_neg()) == (is_conj, is_neg):
         return tensor
     copy = torch.empty_strided(shape, strides, dtype=dtype, device=tensor.device)
+    _torch.set_conj(copy, is_conj)
+    _torch.set_neg(copy, is_neg)
     return copy.copy_(tensor.detach())

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from firesteel import _core
+from firesteel import _core, _torch
 from firesteel._fallback import Fallback
 from firesteel._lowering.output_levels import find_output_levels
 from firesteel._lowering.placement import device_for, is_pytorchs_job
@@ -67,6 +67,7 @@ class _Partitioner:
         self._real: set[Slot] = {*slots_in(tape.inputs), *tape.attributes}
         self._views: dict[Slot, Call] = {}
         self._makers: dict[Slot, Segment] = {}
+        self._fleeting: set[Slot] = set()  # Views that Python makes anew for each call.
         made = [slot for step in tape.steps for slot in slots_in(step.result)]
         self._has_gpu = device_of([*self._real, *made]) != CPU
         # With a GPU, a literal that is never written is made anew by each segment that reads it.
@@ -172,6 +173,9 @@ class _Partitioner:
                 raise NotImplementedError(f"a tensor has {slot.meta.foreign}")
         if any(slot.meta.is_expanded for slot in call.writes):
             raise NotImplementedError("it writes to a tensor whose elements share memory")
+        shared = {slot.storage for slot in call.reads}
+        if any(slot.meta.reads_otherwise and slot.storage not in shared for slot in results):
+            raise NotImplementedError("a result has values that are not stored as they read")
         if device is None:
             raise NotImplementedError("its tensors are on several devices")
         self._turn_to(device)
@@ -222,15 +226,32 @@ class _Partitioner:
             segment.add_literal(self._literals[slot])
         elif slot not in segment.handles:
             self._make_real(slot)
-            # A GPU's memory cannot be sampled, so a write to a frozen weight could go unseen.
-            segment.add_input(slot, segment.device == CPU and self._is_frozen(slot))
+            self._add_input(segment, slot)
         for view in reversed(chain):
             segment.add_call(view)
+
+    def _add_input(self, segment: Segment, slot: Slot) -> None:
+        meta = slot.meta
+        if not meta.reads_otherwise:
+            # A GPU's memory cannot be sampled, so a write to a frozen weight could go unseen.
+            segment.add_input(slot, segment.device == CPU and self._is_frozen(slot))
+            return
+        # The segment takes what is stored, and makes the view again.
+        view = _torch.conjugate_view if meta.is_conj else _torch.negative_view
+        stored = Slot(
+            meta._replace(is_conj=False, is_neg=meta.is_conj and meta.is_neg), slot.storage
+        )
+        self._stages.append(HostCall(view, (slot,), {}, stored, no_grad=False))
+        self._fleeting.add(stored)
+        self._add_input(segment, stored)
+        segment.add_call(Call(view, (stored,), {}, slot, [stored], [], is_view=True))
 
     def _is_frozen(self, slot: Slot) -> bool:
         storage = slot.storage
         is_constant = storage.is_weight and not storage.written
         is_constant &= not (self._training and storage.requires_grad)
+        # Prepared weights are found by their tensor, which a view of pairs is not.
+        is_constant &= not (slot.meta.dtype.is_complex or slot in self._fleeting)
         return self._freeze and is_constant and not slot.meta.symbolic_parts()
 
     def _make_real(self, slot: Slot) -> None:
@@ -264,7 +285,7 @@ class _Partitioner:
     def _turn_to(self, device: torch.device) -> None:
         if device != self._open.device:
             self._close()
-            self._open.device = device
+            self._open.start_on(device)
 
     def _close(self) -> None:
         # Its recorder stays unfinished, as later steps may yet ask it for outputs.
@@ -298,6 +319,8 @@ def _first_lacking(steps: list[Step]) -> str | None:
 def _fills_storage(slot: Slot) -> bool:
     """Whether the tensor's elements are exactly those of its storage, in some order."""
     meta = slot.meta
+    if meta.reads_otherwise:
+        return False
 
     def expression(value: Any) -> Any:
         return getattr(value, "expression", value)

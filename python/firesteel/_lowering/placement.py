@@ -27,7 +27,7 @@ def device_for(call: Call, is_literal: Callable[[Slot], bool]) -> torch.device |
     devices = {slot.meta.device for slot in made}
     for slot in call.reads:
         meta = slot.meta
-        can_move = not meta.shape or not meta.dtype.is_floating_point or is_literal(slot)
+        can_move = not meta.shape or not meta.can_have_gradient or is_literal(slot)
         if not (made and meta.device == CPU and can_move):
             devices.add(meta.device)
     return None if len(devices) > 1 else next(iter(devices), CPU)

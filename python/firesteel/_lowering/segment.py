@@ -53,6 +53,12 @@ class Segment:
     """Wraps a Recorder, and keeps what to pass for each of its inputs and parameters."""
 
     def __init__(self, shape_env: Any, training: bool, device: torch.device = CPU) -> None:
+        self._shape_env = shape_env
+        self._training = training
+        self.start_on(device)
+
+    def start_on(self, device: torch.device) -> None:
+        """Forgets all that it holds."""
         self.device = device
         self.handles: dict[Slot, _core.Tensor] = {}
         self.inputs: list[Slot | Symbolic] = []
@@ -70,9 +76,9 @@ class Segment:
         self.checkpoints: list[tuple[int, int]] = []
         """The values of `next_source` before and after each."""
         self._untapped: dict[Slot, _core.Tensor] = {}
-        self._shape_env = shape_env
-        self._training = training
         self._recorder = _core.Recorder(DTYPES[torch.get_default_dtype()])
+        if device != CPU:
+            self._recorder.keep_to_kernels()
         self._sizes: dict[Any, _core.Size] = {}
         self._numbers: dict[Symbolic, _core.RunTimeNumber] = {}
         self._descriptions: dict[tuple[Meta, bool], _core.Description] = {}
@@ -98,7 +104,7 @@ class Segment:
             self.frozen.add(slot)
 
     def add_literal(self, literal: Literal) -> None:
-        value = literal.value.cpu().contiguous()
+        value = literal.value.cpu().resolve_conj().resolve_neg().contiguous()
         data = ctypes.string_at(value.data_ptr(), value.nbytes) if value.nbytes else b""
         description = self._describe(literal.result.meta)
         self.handles[literal.result] = self._recorder.literal(description, data)
@@ -115,11 +121,14 @@ class Segment:
             for slot in results
         ]
         handles = self.lower(call, expected)
-        for slot, handle in zip(results, handles, strict=False):
-            if type(slot) is Slot:
-                if handle is None:
-                    raise NotImplementedError("one of its results is not computed")
-                self.handles[slot] = handle
+        made = {s: handle for s, handle in zip(results, handles, strict=False) if type(s) is Slot}
+        for slot, handle in made.items():
+            if handle is None:
+                raise NotImplementedError("one of its results is not computed")
+            is_live_view = call.is_view and slot.storage.written and slot.storage in storages
+            if is_live_view and not handle.shares_memory_with(self.handles[call.reads[0]]):
+                raise NotImplementedError("it makes such a view of a tensor that is written")
+            self.handles[slot] = handle
         self.written.update(slot.storage for slot in call.writes)
         self.computes |= not call.is_view
         self.steps.append(call)

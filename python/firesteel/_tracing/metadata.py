@@ -69,6 +69,8 @@ def describe_tensor(tensor: torch.Tensor) -> Meta:
         describe_number(tensor.untyped_storage().nbytes()),
         foreign,
         CPU if device == CPU or not is_compiled_for(device.type) else device,
+        tensor.is_conj(),
+        tensor.is_neg(),
     )
 
 
@@ -86,7 +88,7 @@ def _foreign_trait(tensor: torch.Tensor, device: torch.device) -> str:
         return f"the device {device}{advice}"
     if tensor.dtype not in DTYPES:
         return f"the dtype {tensor.dtype}"
-    if tensor.is_neg() or _torch.is_zero_tensor(tensor):
+    if _torch.is_zero_tensor(tensor):
         return "values that are not stored as they read"
     return ""
 
@@ -104,6 +106,9 @@ def make_fake(meta: Meta, mode: "_torch.FakeTensorMode") -> "_torch.FakeTensor":
             [torch_number(stride) for stride in meta.strides],
             torch_number(meta.offset),
         )
+        if meta.reads_otherwise:
+            _torch.set_conj(tensor, meta.is_conj)
+            _torch.set_neg(tensor, meta.is_neg)
     return _torch.FakeTensor(mode, tensor, meta.device)
 
 

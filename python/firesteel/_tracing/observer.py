@@ -287,4 +287,5 @@ def _stands_alone(call: Call) -> bool:
         return False
     fresh = [slot for slot in results if slot not in call.reads]
     storages = {slot.storage for slot in fresh} - {slot.storage for slot in call.reads}
-    return len(storages) == len(fresh) and not any(slot.meta.is_expanded for slot in fresh)
+    is_plain = not any(slot.meta.is_expanded or slot.meta.reads_otherwise for slot in fresh)
+    return len(storages) == len(fresh) and is_plain

@@ -47,6 +47,17 @@ class Meta(NamedTuple):
     """What keeps compiled code from handling the tensor, such as its device; else empty."""
     device: torch.device = CPU
     """A GPU only if we compile for it."""
+    is_conj: bool = False
+    is_neg: bool = False
+
+    @property
+    def reads_otherwise(self) -> bool:
+        """Whether it is a view that conjugates or negates what is stored."""
+        return self.is_conj or self.is_neg
+
+    @property
+    def can_have_gradient(self) -> bool:
+        return self.dtype.is_floating_point or self.dtype.is_complex
 
     @property
     def is_expanded(self) -> bool:

@@ -203,4 +203,4 @@ def plain_upstream(upstream: Tensor) -> Tensor:
         return upstream.to_dense()
     if _torch.is_zero_tensor(upstream):
         return torch.zeros(upstream.shape, dtype=upstream.dtype, device=upstream.device)
-    return upstream.resolve_neg()
+    return upstream.resolve_conj().resolve_neg()

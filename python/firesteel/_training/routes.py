@@ -8,10 +8,10 @@ import itertools
 import torch
 from torch.fx import GraphModule, Node
 
-from firesteel import _torch
+from firesteel import _core, _torch
 from firesteel._fallback import Fallback, NotCompilableError
 from firesteel._lowering.partition import Link, Stage
-from firesteel._lowering.segment import Segment
+from firesteel._lowering.segment import Segment, name_of
 from firesteel._torch import HigherOrderOperator
 from firesteel._tracing.control_flow import CHECKPOINT
 from firesteel._tracing.metadata import example_of
@@ -96,7 +96,7 @@ def check_tape(tape: Tape) -> None:
             if step.no_grad or step.operator is aten.detach.default or step.reads[0] in detached:
                 detached.update(results)
         elif carries:
-            tracked.update(slot.storage for slot in results if slot.meta.dtype.is_floating_point)
+            tracked.update(slot.storage for slot in results if slot.meta.can_have_gradient)
     if writes_input:
         raise NeedsAotAutogradError("it writes to an argument that needs gradients")
 
@@ -104,7 +104,8 @@ def check_tape(tape: Tape) -> None:
 def _has_foreign_derivative(step: Call) -> bool:
     if step.operator is aten.embedding.default:
         return any(step.args[4:])  # A sparse gradient.
-    return step.operator.namespace not in ("aten", "prims")
+    is_pytorchs = step.operator.namespace in ("aten", "prims")
+    return not is_pytorchs and not _core.has_operator(name_of(step.operator))
 
 
 def check_stages(stages: list[Stage]) -> None:
@@ -115,6 +116,8 @@ def check_stages(stages: list[Stage]) -> None:
             raise NeedsAotAutogradError(f"PyTorch runs {stage.function}")
     segments = [stage for stage in stages if isinstance(stage, Segment)]
     links = [stage for stage in stages if isinstance(stage, Link)]
+    if any(slot.meta.dtype.is_complex for link in links for slot in link.segment.outputs):
+        raise NeedsAotAutogradError("it has complex outputs, and outputs that depend on others")
     # A host call that reads an output would have its view made before the output is linked.
     from_segment = itertools.dropwhile(lambda stage: not isinstance(stage, Segment), stages)
     is_read = any(isinstance(stage, HostCall) and stage.only_reads for stage in from_segment)
