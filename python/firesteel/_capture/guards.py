@@ -112,8 +112,10 @@ class _Writer:
         else:
             shape, strides = (list(map(size_of, sizes)) for sizes in (meta.shape, meta.strides))
             self._guards.add_tensor(source, tensor.get_device(), DTYPES[meta.dtype], shape, strides)
-            if not given.slot.storage.is_weight:
-                self._add_result(source, torch.Tensor.is_neg, False)
+            if meta.is_neg or not given.slot.storage.is_weight:
+                self._add_result(source, torch.Tensor.is_neg, meta.is_neg)
+            if meta.dtype.is_complex:
+                self._add_result(source, torch.Tensor.is_conj, meta.is_conj)
         if self._recording.depends_on_requires_grad:
             self._add_result(source, _REQUIRES_GRAD, given.slot.storage.requires_grad)
 

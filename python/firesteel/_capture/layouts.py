@@ -80,6 +80,8 @@ def describe_result(
         storage_bytes,
         "",
         CPU if tensor.is_cpu else tensor.device,
+        tensor.is_conj(),
+        tensor.is_neg(),
     )
 
 

@@ -184,7 +184,9 @@ void add_views_of_one(Table& table) {
                return context.apply("expand", {x, to});
              });
   table.view("view_as", "self, other", [](Value x, Value to) { return reshape(x, to.shape()); });
-  table.view("expand_as", "self, other", [](Value x, Value to) { return stretch(x, to.shape()); });
+  table.view("expand_as", "self, other", [](Context& context, const Tensor& x, const Tensor& to) {
+    return context.apply("expand", {x, list_of(to.shape())});
+  });
   table.add(
       "reshape_as", "self, other", Keep, [](Value x, Value to) { return reshape(x, to.shape()); },
       Kind::ViewOrCopy);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "frontends/aten/families.h"
+#include "frontends/aten/found_sizes.h"
 
 namespace firesteel::aten {
 namespace {
@@ -9,18 +10,35 @@ using IndexList = std::vector<std::optional<Raw>>;
 
 bool is_mask(const std::optional<Raw>& index) { return index && is_unsigned(index->dtype()); }
 
+void require_mask(Value x, int axis, Value mask) {
+  require(axis + mask.rank() <= x.rank(), "too many indices for {} dimensions", x.rank());
+  require_shape(mask, sub_shape(x.shape(), axis, axis + mask.rank()), "the mask");
+}
+
 // NumPy's rule: the indices broadcast together, and their axes take the place of the indexed ones
-// if those are neighbours, and otherwise come first.
+// if those are neighbours, and otherwise come first. A mask stands for its nonzero coordinates.
 Values advanced_indices(Value x, const IndexList& list) {
-  require(std::ssize(list) <= x.rank(), "too many indices for {} dimensions", x.rank());
-  support(std::ranges::none_of(list, is_mask), "a mask that selects an unknown number of elements");
   Axes indexed;
+  Axes masked;
   Values given;
-  for (int axis = 0; axis < std::ssize(list); ++axis) {
-    if (!list[axis]) continue;
-    indexed.push_back(axis);
-    given.push_back(*list[axis]);
+  int next = 0;
+  for (const std::optional<Raw>& index : list) {
+    if (!is_mask(index)) {
+      if (index) indexed.push_back(next);
+      if (index) given.push_back(*index);
+      ++next;
+      continue;
+    }
+    support(index->rank() > 0, "a mask without dimensions");
+    require_mask(x, next, *index);
+    const Value coordinates = nonzero_coordinates(*index);
+    for (int axis = 0; axis < index->rank(); ++axis) {
+      masked.push_back(next);
+      indexed.push_back(next++);
+      given.push_back(select(coordinates, 0, axis));
+    }
   }
+  require(next <= x.rank(), "too many indices for {} dimensions", x.rank());
   require(!given.empty(), "it needs at least one index");
   expose_stretched_axes(given);
   const Shape common = broadcast_shape(given);
@@ -31,8 +49,14 @@ Values advanced_indices(Value x, const IndexList& list) {
   Values indices;
   for (int axis = 0, used = 0; axis < x.rank(); ++axis) {
     if (used < count && indexed[used] == axis) {
-      const Value index =
-          product(common) == 0 ? to_long(given[used]) : wrapped_index(given[used], x.size(axis));
+      Value index = given[used];
+      if (product(common) == 0) {
+        index = to_long(index);
+      } else if (std::ranges::count(masked, axis) == 0) {
+        // An index is at fault only if something is chosen.
+        if (is_found(product(common))) index = stretch(index, common);
+        index = wrapped_index(index, x.size(axis));
+      }
       indices.push_back(along(index, start + width - index.rank(), rank));
       ++used;
     } else {
@@ -43,21 +67,35 @@ Values advanced_indices(Value x, const IndexList& list) {
   return indices;
 }
 
+// One position for each element of a mask is cheaper than its coordinates.
+Value read_at(Value x, IndexList list) {
+  for (int axis = 0; axis < std::ssize(list); ++axis) {
+    std::optional<Raw>& index = list[axis];
+    if (!is_mask(index) || index->rank() < 2) continue;
+    require_mask(x, axis, *index);
+    x = merge_axes(x, axis, axis + index->rank());
+    index = Raw{flatten(truth(*index))};
+  }
+  return gather(x, advanced_indices(x, list));
+}
+
 Value without_leading_ones(Value x, int rank) { return squeeze(x, axis_range(0, x.rank() - rank)); }
 
-// x[mask] = value needs no count of the chosen elements if all of them get the same value.
-Value put_under_mask(Value x, const IndexList& list, Value values, bool accumulate) {
+// x[mask] = values needs no count of the chosen elements if all of them get the same values.
+OptionalValue put_under_mask(Value x, const IndexList& list, Value values, bool accumulate) {
   const auto mask = std::ranges::find_if(list, is_mask);
+  const auto is_given = [](const std::optional<Raw>& index) { return index.has_value(); };
+  if (mask == list.end() || std::ranges::count_if(list, is_given) > 1) return std::nullopt;
   const int first = static_cast<int>(mask - list.begin());
-  const int trailing = x.rank() - first - (*mask)->rank();
-  const Axes leading = axis_range(0, values.rank() - trailing);
-  support(std::ranges::count_if(list, [](const auto& index) { return index.has_value(); }) == 1 &&
-              count_along(values, leading) == 1,
-          "a mask that selects an unknown number of elements");
-  require_shape(**mask, sub_shape(x.shape(), first, x.rank() - trailing), "the mask");
-  values = squeeze(values, leading);
+  const int width = (*mask)->rank();
+  require_mask(x, first, **mask);
+  const int rank = x.rank() - width + 1;
+  values = without_leading_ones(values, rank);
+  values = along(values, rank - values.rank(), rank);
+  if (values.size(first) != 1) return std::nullopt;
+  values = stretch(regroup(values, first, first + 1, Shape(width, 1)), x.shape());
   const Value chosen = accumulate ? to(plus(widen(x), widen(values)), x.dtype()) : values;
-  return where(along(truth(**mask), first, x.rank()), stretch(chosen, x.shape()), x);
+  return where(along(truth(**mask), first, x.rank()), chosen, x);
 }
 
 Value combine_at(Value x, Value updates, const Values& indices, std::optional<Primitive> combiner) {
@@ -71,7 +109,7 @@ std::optional<Primitive> sum_if(bool accumulate, DType dtype) {
 
 Value index_put(Value x, const IndexList& list, Value values, bool accumulate) {
   values = to(values, x.dtype());
-  if (std::ranges::any_of(list, is_mask)) return put_under_mask(x, list, values, accumulate);
+  if (const OptionalValue result = put_under_mask(x, list, values, accumulate)) return *result;
   const Values indices = advanced_indices(x, list);
   values = stretch(without_leading_ones(values, indices[0].rank()), broadcast_shape(indices));
   return combine_at(x, values, indices, sum_if(accumulate, x.dtype()));
@@ -179,6 +217,8 @@ Value put(Value x, Raw index, Value source, bool accumulate) {
 }
 
 Value masked_scatter(Value x, Raw mask, Value source) {
+  require(mask.dtype() == DType::Bool, "the mask must be bool, not {}", name_of(mask.dtype()));
+  require(source.dtype() == x.dtype(), "self and source must have one dtype");
   const Shape shape = broadcast_shape({x, mask});
   const Value chosen = flatten(stretch(mask, shape));
   const Value counts = scan(to_long(chosen), Primitive::Add, 0);
@@ -203,13 +243,6 @@ Value embedding(Value weights, Raw indices, Term padding, bool by_frequency) {
   }
   if (known(padding.value).value_or(0) < 0) return rows;
   return gated(rows, per_row(not_equal(index, padding.value)));
-}
-
-Value one_hot(Value x, const Size& classes) {
-  require(x.dtype() == DType::Int64, "it needs an int64 tensor");
-  support(classes != -1, "a number of classes that depends on the data");
-  const Value labels = checked_index(x, classes, ErrorKind::Runtime);
-  return to_long(equal(unsqueeze(labels, x.rank()), iota(*x.graph, classes)));
 }
 
 // For the operators whose indices may be anything where a mask is false.
@@ -292,8 +325,7 @@ Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, 
 }
 
 void add_reads(Table& table) {
-  table.add("index.Tensor _unsafe_index.Tensor", "self, indices", Keep,
-            [](Value x, const IndexList& list) { return gather(x, advanced_indices(x, list)); });
+  table.add("index.Tensor _unsafe_index.Tensor", "self, indices", Keep, read_at);
   table.add("index_select", "self, dim, index", Keep, index_select);
   table.add("gather", "self, dim, index, sparse_grad=False", Keep, gather_along);
   table.derive("index_select.out", Form::Out, "index_select");
@@ -302,7 +334,6 @@ void add_reads(Table& table) {
             [](Value x, Raw index) { return gather(flatten(x), {flat_index(x, index)}); });
   table.add("embedding", "weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False",
             Keep, embedding);
-  table.add("one_hot", "self, num_classes=-1", Keep, one_hot);
   table.add("_unsafe_masked_index", "self, mask, indices, fill", Keep, masked_index);
   table.add("embedding_renorm", "self, indices, max_norm, norm_type", Same, embedding_renorm);
   table.add("_embedding_bag _embedding_bag_forward_only",

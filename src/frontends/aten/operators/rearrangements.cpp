@@ -60,19 +60,6 @@ Value repeat_each(Value x, const Size& repeats, std::optional<std::int64_t> dim)
   return repeat_elements(x, wrap_axis(dim.value_or(0), x.rank()), repeats);
 }
 
-// For [2, 0, 1], [0, 0, 2]: each position counts the runs that end at or before it.
-Value repeated_indices(Context& context, Raw repeats, const std::optional<Size>& length) {
-  support(length.has_value(), "a result whose size depends on the data");
-  const Value counts = to_long(repeats);
-  require_when_run(counts >= 0, ErrorKind::Runtime, "repeats can not be negative");
-  require_when_run(equal(sum(counts, {0}), size_like(counts, *length)), ErrorKind::Runtime,
-                   "output_size is not the sum of repeats");
-  const Value ends = clamp(scan(counts, Primitive::Add, 0), 0, size_like(counts, *length));
-  const Value marks = scatter(constant(context.graph, {DType::Int64, {*length + 1}}, 0),
-                              number_like(counts, 1), {ends}, Primitive::Add);
-  return to(scan(narrow(marks, 0, 0, *length), Primitive::Add, 0), repeats.dtype());
-}
-
 Value flip(Value x, const Integers& dims) {
   for (const int axis : wrap_axes(dims, x.rank())) x = reverse(x, axis);
   return x;
@@ -251,7 +238,6 @@ void add_rearrangements(Table& table) {
   table.add("repeat", "self, repeats", Keep, repeat);
   table.add("repeat_interleave.self_int", "self, repeats, dim=None, output_size=None", Keep,
             repeat_each);
-  table.add("repeat_interleave.Tensor", "repeats, output_size=None", Keep, repeated_indices);
   table.add("flip", "self, dims", Keep, flip);
   table.add("roll", "self, shifts, dims=[]", Keep, roll);
   table.add("rot90", "self, k=1, dims=[0,1]", Keep, rot90);

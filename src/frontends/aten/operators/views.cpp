@@ -88,7 +88,12 @@ Value expand(Value x, Shape shape) {
   for (int axis = std::max(-added, 0); axis < x.rank(); ++axis) {
     if (shape[added + axis] == -1) shape[added + axis] = x.size(axis);
   }
-  return stretch(x, shape);
+  // A view cannot leave it to the run whether an axis is stretched.
+  Shape own = x.shape();
+  for (int axis = std::max(-added, 0); axis < x.rank(); ++axis) {
+    if (is_found(own[axis])) own[axis] = shape[added + axis];
+  }
+  return stretch(with_sizes_spelled(x, own), shape);
 }
 
 Value slice_dim(Value x, std::int64_t dim, const OptionalSize& start, const OptionalSize& end,
