@@ -1,6 +1,7 @@
 #include "passes/autodiff/differentiate.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "ir/graph/shaping.h"
@@ -130,6 +131,24 @@ std::vector<bool> find_reached(const Graph& graph, const Wanted& wanted, const R
   return owners;
 }
 
+// Makes the sizes that `forward` finds, outside its subgraphs, parameters that `gradients` is
+// given.
+void take_found_sizes(Graph& gradients, const Graph& forward) {
+  std::set<int> found;
+  for (const NodeId id : forward.checks) {
+    const auto* const own = std::get_if<FindSizesAttributes>(&forward.nodes[id].attributes);
+    for (const Size& size : own != nullptr ? own->sizes : Shape{}) found.insert(size.as_atom()->id);
+  }
+  if (found.empty()) return;
+  const Replacement as_given = [&](const Atom& symbol) -> std::optional<Size> {
+    if (symbol.kind != Atom::Kind::Parameter || !found.contains(symbol.id)) return std::nullopt;
+    return Size::parameter(forward.parameter_count + symbol.id - Size::kFirstFound, symbol.range,
+                           symbol.hint);
+  };
+  change_sizes(gradients, [&](const Size& size) { return substitute(size, as_given); });
+  gradients.parameter_count = forward.parameter_count + forward.found_count;
+}
+
 void make_constant(Node& node, Number number) {
   node = {Primitive::Constant, {}, node.type, ConstantAttributes{number}};
 }
@@ -143,6 +162,7 @@ Passes differentiate(const Graph& graph, const Wanted& wanted, const CostModel& 
   // The cut may run through a softmax or a norm, whose statistics both passes then share.
   joint.graph = rewrite::simplify(rewrite::expand_composites(joint.graph));
   Passes passes = partition(joint, costs);
+  take_found_sizes(passes.backward.graph, passes.forward);
   passes.backward.inputs = std::move(owners);
   return passes;
 }
@@ -153,7 +173,9 @@ Gradients gradient_graph(const Graph& graph, const Wanted& wanted, const std::ve
   gradients.inputs = append_gradients(joint, wanted);
   joint.outputs.erase(joint.outputs.begin(), joint.outputs.begin() + std::ssize(graph.outputs));
   joint.updates.clear();
-  joint.checks.clear();
+  joint.checks.erase(joint.checks.begin(), joint.checks.begin() + std::ssize(graph.checks));
+  joint.conditions.erase(joint.conditions.begin(),
+                         joint.conditions.begin() + std::ssize(graph.conditions));
   const auto input_count = static_cast<int>(graph.inputs.size());
   std::vector<int> positions = shaping::axis_range(0, input_count);
   for (const int tap : given) {
@@ -173,6 +195,7 @@ Gradients gradient_graph(const Graph& graph, const Wanted& wanted, const std::ve
     if (kept[i]) gradients.reads.push_back(positions[i]);
   }
   joint = with_inputs(std::move(joint), kept);
+  take_found_sizes(joint, graph);
   return gradients;
 }
 

@@ -27,6 +27,8 @@ struct Wanted {
 // A graph whose last inputs are one upstream for each of Wanted::outputs, with that output's
 // strides, and whose outputs are gradients. It has no updates and no frozen inputs, and takes the
 // parameters of the original. Strides at its boundary may be changed before it is compiled.
+// If the original finds sizes, they are parameters too: pass the first `parameter_count` of the
+// forward run's given and found ones.
 // With taps, a gate for each follows the upstreams, until `for_request` takes them out.
 struct Gradients {
   Graph graph;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/autodiff/control_rules.h"
 #include "passes/autodiff/routine_rules.h"
 #include "support/text.h"
 
@@ -57,6 +58,7 @@ std::vector<std::optional<Value>> pull_back(std::span<const Seed> seeds,
   // By node with several results: what its Result nodes have received.
   std::map<NodeId, std::vector<std::optional<Value>>> of_results;
   const int own_source = graph.current_source;
+  const auto check_count = std::ssize(graph.checks);
   for (NodeId id = last; id >= adjoints.first(); --id) {
     const Value result{&graph, id};
     if (!adjoints.wants(result)) continue;
@@ -79,13 +81,24 @@ std::vector<std::optional<Value>> pull_back(std::span<const Seed> seeds,
     for (const NodeId operand : node.operands) step.operands.push_back({&graph, operand});
     if (node.primitive == Primitive::AttentionGradient) {
       attention_gradient_rule(step, of_results[id]);
-    } else if (node.primitive == Primitive::Routine) {
+    } else if (node.primitive == Primitive::Branch) {
+      branch_rule(step, of_results[id]);
+    } else if (node.primitive == Primitive::Loop) {
+      loop_rule(step, of_results[id]);
+    } else if (node.has_several_results()) {
       routine_rule(step, of_results[id]);
     } else {
       apply_rule(step);
     }
   }
   graph.current_source = own_source;
+  // What a rule adds is computed only if a gradient needs it, but a size must be found.
+  const auto finds_nothing = [&](NodeId id) {
+    return graph.nodes[id].primitive != Primitive::FindSizes;
+  };
+  graph.checks.erase(
+      std::remove_if(graph.checks.begin() + check_count, graph.checks.end(), finds_nothing),
+      graph.checks.end());
 
   std::vector<std::optional<Value>> gradients;
   for (const Value variable : variables) {

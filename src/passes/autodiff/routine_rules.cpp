@@ -6,7 +6,7 @@ namespace firesteel::autodiff {
 
 void routine_rule(const Step& step, Upstreams upstreams) {
   for (const auto rule : {fourier_rule, linalg_rule, special_rule, vision_rule}) {
-    if (rule(step, upstreams)) return;
+    if (step.primitive == Primitive::Routine && rule(step, upstreams)) return;
   }
   fail(ErrorKind::Unsupported, "{} has no gradient",
        step.result.graph->sources[step.result.node().source]);

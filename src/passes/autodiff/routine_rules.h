@@ -5,6 +5,7 @@
 
 namespace firesteel::autodiff {
 
+// Throws for one that has none, and for a call out.
 void routine_rule(const Step& step, Upstreams upstreams);
 
 // A result of the step's node.
