@@ -8,12 +8,14 @@
 #include "compiler/autotune.h"
 #include "compiler/check_instructions.h"
 #include "compiler/details.h"
+#include "compiler/gpu_backend.h"
 #include "compiler/graph_cache.h"
 #include "compiler/machine_code.h"
 #include "compiler/make_kernels.h"
 #include "compiler/make_plan.h"
 #include "compiler/optimize.h"
 #include "compiler/schedule_program.h"
+#include "passes/rewrite/flatten_control.h"
 #include "passes/rewrite/quantize.h"
 #include "passes/rewrite/rebuild.h"
 #include "passes/rewrite/split_frozen.h"
@@ -78,8 +80,9 @@ CompiledGraph link_plans(GeneratedGraph generated, const MachineCode& machine) {
   return compiled;
 }
 
-rewrite::Marked rewrite_graph(const Graph& graph, const Options& options,
+rewrite::Marked rewrite_graph(const Graph& original, const Options& options,
                               rewrite::StoredWeights* stored) {
+  const Graph graph = rewrite::flatten_control(original, is_for_gpu(*options.backend));
   rewrite::Marked marked = options.quantize
                                ? rewrite::mark_for_quantization(graph, options.weight_bits)
                                : rewrite::Marked{};

@@ -85,6 +85,10 @@ Options for_capability(Options options, int capability) {
   return for_device(std::move(options), cuda::typical_device(capability), nullptr);
 }
 
+bool is_for_gpu(const Backend& backend) {
+  return dynamic_cast<const GpuBackend*>(&backend) != nullptr;
+}
+
 const gpu::Gpu* gpu_of(const Backend& backend) {
   const auto* const own = dynamic_cast<const GpuBackend*>(&backend);
   return own != nullptr ? own->gpu() : nullptr;

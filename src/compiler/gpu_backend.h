@@ -17,6 +17,7 @@ Options for_gpu(Options options, const gpu::Gpu& gpu, bool is_deterministic);
 // driver.
 Options for_capability(Options options, int capability);
 
+bool is_for_gpu(const Backend& backend);
 // Null unless the back end came from `for_gpu`.
 const gpu::Gpu* gpu_of(const Backend& backend);
 

@@ -16,6 +16,14 @@ bool has_symbols(const Graph& graph, const Node& node) {
   return found;
 }
 
+// A loop of constant length can be unrolled.
+bool needs_only_kernels(const Node& node) {
+  const auto* const loop = std::get_if<LoopAttributes>(&node.attributes);
+  if (loop == nullptr) return node.primitive < Primitive::Routine;
+  return !loop->is_conditional && loop->count.is_constant() && loop->count != 0 &&
+         loop->body->conditions.empty();
+}
+
 // The found parameters that mean something only inside the branches and loops among `nodes`.
 std::vector<int> inner_parameters(std::span<const Node> nodes) {
   std::vector<int> ids;
@@ -67,8 +75,7 @@ void Recording::transact(const std::string& source, const std::function<void()>&
     record();
     const std::span<const Node> nodes = std::span(graph.nodes).subspan(node_count);
     for (const Node& node : nodes) {
-      support(!graph.has_only_kernels || node.primitive < Primitive::Routine,
-              "running this on a GPU");
+      support(!graph.has_only_kernels || needs_only_kernels(node), "running this on a GPU");
       // The calls inside a branch or a loop have seen to their own nodes.
       if (node.source != own_source || !has_symbols(graph, node)) continue;
       for (SizeCondition& needed : size_conditions(graph, node)) graph.assume(std::move(needed));

@@ -113,7 +113,7 @@ std::vector<Value> add_loop(Graph& graph, const Size& count, std::span<const Val
   const int source = graph.current_source;
   Region region(graph);
   const Size round =
-      Size::found(graph.found_count++, {0, std::max<std::int64_t>(count.range().high, 2) - 1}, 0);
+      Size::found(graph.found_count++, {0, std::max<std::int64_t>(count.range().high, 1) - 1}, 0);
   std::vector<Value> carried;
   std::vector<Type> types;
   for (const Value value : initial)

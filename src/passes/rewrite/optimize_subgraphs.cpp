@@ -1,6 +1,7 @@
 #include "passes/rewrite/optimize_subgraphs.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "ir/graph/control.h"
@@ -12,6 +13,8 @@
 
 namespace firesteel::rewrite {
 namespace {
+
+bool has_subgraphs(const Node& node) { return !subgraphs_in(node.attributes).empty(); }
 
 // What may fault must stay inside, where it runs only if the program gets there.
 void thaw_sources_of_faults(Graph& inner) {
@@ -40,13 +43,50 @@ void drop_unread_inputs(Graph& inner, std::vector<Value>& operands) {
   inner = remove_dead_nodes(std::move(inner));
 }
 
+// A stack that nothing reads would still be written. `positions` gets each result's new one.
+void drop_unread_results(Node& node, const std::vector<bool>& is_read,
+                         std::vector<int>& positions) {
+  const auto* const loop = std::get_if<LoopAttributes>(&node.attributes);
+  const std::size_t carried = loop != nullptr ? loop->body->updates.size() : 0;
+  std::vector<Type> kept;
+  for (std::size_t i = 0; i < node.results.size(); ++i) {
+    positions.push_back(i < carried || is_read[i] ? static_cast<int>(kept.size()) : -1);
+    if (positions.back() >= 0) kept.push_back(node.results[i]);
+  }
+  change_subgraphs(node.attributes, [&](Graph inner) {
+    std::size_t next = carried;
+    for (const Output& own : std::exchange(inner.outputs, {})) {
+      if (positions[next++] >= 0) inner.outputs.push_back(own);
+    }
+    return inner;
+  });
+  node.results = kept.empty() ? std::vector<Type>{{DType::Bool, {}}} : kept;
+}
+
+Graph without_unread_results(Graph graph) {
+  std::map<NodeId, std::vector<bool>> is_read;
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    if (has_subgraphs(node)) is_read[id].resize(node.results.size());
+    if (node.primitive == Primitive::Result && is_read.contains(node.operands[0])) {
+      is_read[node.operands[0]][node.get<ResultAttributes>().position] = true;
+    }
+  }
+  std::map<NodeId, std::vector<int>> positions;
+  for (const auto& [id, own] : is_read) drop_unread_results(graph.nodes[id], own, positions[id]);
+  for (Node& node : graph.nodes) {
+    if (node.primitive != Primitive::Result || !positions.contains(node.operands[0])) continue;
+    int& position = node.get<ResultAttributes>().position;
+    position = positions[node.operands[0]][position];
+  }
+  return graph;
+}
+
 }  // namespace
 
 Graph optimize_subgraphs(Graph graph, const std::function<Graph(const Graph&)>& optimize) {
-  const auto has_subgraphs = [](const Node& node) {
-    return !subgraphs_in(node.attributes).empty();
-  };
   if (std::ranges::none_of(graph.nodes, has_subgraphs)) return graph;
+  graph = without_unread_results(remove_dead_nodes(std::move(graph)));
   const std::vector<bool> frozen = frozen_nodes(graph);
   return rebuild(
       graph, [&](Graph& fresh, NodeId id, std::span<const Value> operands) -> std::optional<Value> {

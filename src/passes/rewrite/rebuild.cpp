@@ -78,9 +78,10 @@ Graph rebuild(const Graph& old, const Rewrite& rewrite) {
   fresh.current_source = 0;
   const std::vector<Output> added = std::exchange(fresh.outputs, old.outputs);
   fresh.updates = old.updates;
-  fresh.checks = old.checks;
+  const std::vector<NodeId> added_checks = std::exchange(fresh.checks, old.checks);
   renumber_boundary(fresh, new_ids);
   fresh.outputs.insert(fresh.outputs.end(), added.begin(), added.end());
+  fresh.checks.insert(fresh.checks.end(), added_checks.begin(), added_checks.end());
   return remove_dead_nodes(std::move(fresh));
 }
 
