@@ -79,7 +79,7 @@ void visit_fields(Own& own, Visit& visit) {
     visit("groups", groups);
     visit("format", format);
   } else if constexpr (OneOf<Own, AttentionAttributes>) {
-    auto& [scale, causality, has_bias, has_mask, filler, is_safe, instruction] = own;
+    auto& [scale, causality, has_bias, has_mask, filler, is_safe, instruction, blocks] = own;
     visit("scale", scale);
     visit("causal", causality);
     visit("has_bias", has_bias);
@@ -87,6 +87,13 @@ void visit_fields(Own& own, Visit& visit) {
     if (has_mask) visit("filler", filler);
     visit("is_safe", is_safe);
     if (!instruction.empty()) visit("instruction", instruction);
+    if (blocks) visit_fields(*blocks, visit);
+  } else if constexpr (OneOf<Own, AttentionBlocks>) {
+    auto& [queries, keys, formulas, gives_log_total] = own;
+    visit("block_queries", queries);
+    visit("block_keys", keys);
+    visit("gives_log_total", gives_log_total);
+    visit("formulas", formulas);
   } else if constexpr (OneOf<Own, RoutineAttributes>) {
     auto& [name, arguments, tasks, work, scratch_bytes, faults] = own;
     visit("name", name);
@@ -227,9 +234,9 @@ bool LiteralAttributes::operator==(const LiteralAttributes& other) const {
 
 bool AttentionAttributes::operator==(const AttentionAttributes& other) const {
   const auto fields = [](const AttentionAttributes& own) {
-    const auto& [scale, causality, has_bias, has_mask, filler, is_safe, instruction] = own;
+    const auto& [scale, causality, has_bias, has_mask, filler, is_safe, instruction, blocks] = own;
     return std::tuple(bits_of(scale), causality, has_bias, has_mask, bits_of(filler), is_safe,
-                      instruction);
+                      instruction, blocks);
   };
   return fields(*this) == fields(other);
 }
@@ -295,7 +302,9 @@ void change_subgraphs(Attributes& attributes, const std::function<Graph(const Gr
 
 void for_each_size(const Attributes& attributes, const std::function<void(const Size&)>& visit) {
   visit_sizes(attributes, std::cref(visit));
-  for (const Subgraph& inner : subgraphs_in(attributes)) for_each_size(*inner, visit);
+  for_each_field(attributes, [&]<typename Field>(std::string_view, const Field& field) {
+    if constexpr (OneOf<Field, Subgraph>) for_each_size(*field, visit);
+  });
 }
 
 void change_sizes(Attributes& attributes, const std::function<Size(const Size&)>& change) {

@@ -132,6 +132,27 @@ enum class Causality : std::uint8_t {
 // That of PyTorch's own kernel for `is_causal`.
 inline constexpr std::int64_t kCausalBlock = 512;
 
+struct Graph;
+
+// A graph inside a node. It shares the parameters of the graph around it.
+struct Subgraph {
+  std::shared_ptr<const Graph> graph;
+
+  const Graph& operator*() const { return *graph; }
+  const Graph* operator->() const { return graph.get(); }
+  // By the contents.
+  bool operator==(const Subgraph& other) const;
+};
+
+// See block_attention.h.
+struct AttentionBlocks {
+  std::int64_t queries = 1;  // In one block.
+  std::int64_t keys = 1;
+  Subgraph formulas;
+  bool gives_log_total = false;
+  bool operator==(const AttentionBlocks&) const = default;
+};
+
 struct AttentionAttributes {
   double scale;
   Causality causality = Causality::None;
@@ -141,6 +162,7 @@ struct AttentionAttributes {
   bool is_safe = true;    // Whether scores that are all -infinity give zeros rather than NaN.
   // If it is given, the back end may round what it multiplies to bfloat16, for this instruction.
   std::string_view instruction;
+  std::optional<AttentionBlocks> blocks;
   // The numbers by their bits.
   bool operator==(const AttentionAttributes& other) const;
 };
@@ -163,18 +185,6 @@ struct RoutineAttributes {
 struct FindSizesAttributes {
   Shape sizes;  // Each is one found parameter.
   bool operator==(const FindSizesAttributes&) const = default;
-};
-
-struct Graph;
-
-// A graph inside a node. It shares the parameters of the graph around it.
-struct Subgraph {
-  std::shared_ptr<const Graph> graph;
-
-  const Graph& operator*() const { return *graph; }
-  const Graph* operator->() const { return graph.get(); }
-  // By the contents.
-  bool operator==(const Subgraph& other) const;
 };
 
 // Operands: the predicate, the inputs of `if_true`, the inputs of `if_false`.
@@ -223,6 +233,7 @@ void set_format(Attributes& product, const ProductFormat& format);
 
 // Those of a branch or a loop.
 std::vector<Subgraph> subgraphs_in(const Attributes& attributes);
+// This also changes the formulas of an attention.
 void change_subgraphs(Attributes& attributes, const std::function<Graph(const Graph&)>& change);
 
 // These reach into subgraphs.

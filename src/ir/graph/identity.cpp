@@ -33,7 +33,7 @@ auto fields_of(Struct& whole) {
   } else if constexpr (OneOf<Struct, Input, WindowAttributes>) {
     auto& [a, b, c] = whole;
     return std::tie(a, b, c);
-  } else if constexpr (OneOf<Struct, LoopAttributes, CallOutAttributes>) {
+  } else if constexpr (OneOf<Struct, LoopAttributes, CallOutAttributes, AttentionBlocks>) {
     auto& [a, b, c, d] = whole;
     return std::tie(a, b, c, d);
   } else if constexpr (OneOf<Struct, ConvolutionAttributes>) {
@@ -42,10 +42,10 @@ auto fields_of(Struct& whole) {
   } else if constexpr (OneOf<Struct, Node, RoutineAttributes>) {
     auto& [a, b, c, d, e, f] = whole;
     return std::tie(a, b, c, d, e, f);
-  } else if constexpr (OneOf<Struct, ProductFormat, AttentionAttributes>) {
+  } else if constexpr (OneOf<Struct, ProductFormat>) {
     auto& [a, b, c, d, e, f, g] = whole;
     return std::tie(a, b, c, d, e, f, g);
-  } else if constexpr (OneOf<Struct, Atom>) {
+  } else if constexpr (OneOf<Struct, Atom, AttentionAttributes>) {
     auto& [a, b, c, d, e, f, g, h] = whole;
     return std::tie(a, b, c, d, e, f, g, h);
   } else {

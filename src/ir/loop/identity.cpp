@@ -92,14 +92,18 @@ class IdentityWriter {
             dilations);
   }
   void add(const Attention& form) {
-    const auto& [key, depth, width, queries, keys, values, bias, mask, place, attributes,
-                 gradient] = form;
-    add_all(key, depth, width, queries, keys, values, bias, mask, place, gradient);
+    const auto& [key, depth, width, queries, keys, values, bias, mask, place, attributes, gradient,
+                 blocks] = form;
+    add_all(key, depth, width, queries, keys, values, bias, mask, place, gradient, blocks);
     identity_.attributes = attributes;
   }
   void add(const Attention::Gradient& gradient) {
     const auto& [upstream, key_place, value_place] = gradient;
     add_all(upstream, key_place, value_place);
+  }
+  void add(const Attention::Blocks& blocks) {
+    const auto& [queries, keys, kind, score, log_total_place] = blocks;
+    add_all(queries, keys, kind, score, log_total_place);
   }
   void add(const Sort& sort) {
     const auto& [keys, place, length, count, descending] = sort;

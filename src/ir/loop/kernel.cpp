@@ -31,6 +31,11 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
       present(gradient->key_place, true);
       present(gradient->value_place, true);
     }
+    if (auto& blocks = attention->blocks) {
+      present(blocks->kind, false);
+      present(blocks->score, false);
+      present(blocks->log_total_place, true);
+    }
   } else if (auto* sort = std::get_if<Sort>(&kernel.form)) {
     present(sort->keys, false);
     present(sort->place, true);

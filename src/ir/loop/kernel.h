@@ -136,6 +136,17 @@ struct Attention {
     TermRef value_place;
   };
   std::optional<Gradient> gradient;
+
+  // As in ir/graph/block_attention.h. Then there is no bias, `attributes` has no blocks, and `mask`
+  // hides all of a hidden block and nothing of a full one.
+  struct Blocks {
+    std::int64_t queries = 1;  // In one block.
+    std::int64_t keys = 1;
+    TermRef kind;             // Of the block that holds the query and the key.
+    TermRef score;            // What replaces result 0, the scaled product. May be null.
+    TermRef log_total_place;  // Likewise.
+  };
+  std::optional<Blocks> blocks;
 };
 
 // Each iteration sorts `length` contiguous keys, and has room for as many positions at `place`.

@@ -77,6 +77,10 @@ class KernelPrinter {
       line("gradient " +
            show_all({gradient->upstream, gradient->key_place, gradient->value_place}));
     }
+    if (const auto& blocks = form.blocks) {
+      line(text("in blocks of {} by {} {}", blocks->queries, blocks->keys,
+                show_all({blocks->kind, blocks->score, blocks->log_total_place})));
+    }
   }
   void print_form(const Sort& sort) {
     line(text("sort({} of {}{}) {}", show_size(sort.count), show_size(sort.length),
