@@ -98,6 +98,7 @@ struct Returned {
   std::optional<Shape> strides;  // Contiguous if not given. No two elements may share an address.
 };
 
+struct FlexAttention;
 struct Recording;
 
 class Recorder {
@@ -134,6 +135,8 @@ class Recorder {
   // The last carried values, and then the stacked ones.
   List loop(const Loop& loop);
   List call_out(const CallOut& call);
+  // See flex_attention.h.
+  List flex_attention(const FlexAttention& call);
   // An integer number, or a tensor of one, as a size that the run finds.
   Size find_size(const Argument& number, Range range, std::int64_t hint,
                  std::string_view source = {});
