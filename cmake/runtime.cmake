@@ -34,7 +34,8 @@ macro(bundle root)
   endforeach()
 endmacro()
 bundle(${PROJECT_SOURCE_DIR}/src ${shipped})
-bundle(${PROJECT_SOURCE_DIR}/include firesteel/dtype.h firesteel/error.h firesteel/export.h
+bundle(${PROJECT_SOURCE_DIR}/include firesteel/c_types.h firesteel/custom_operator.h
+       firesteel/dtype.h firesteel/error.h firesteel/export.h firesteel/interrupted.h
        firesteel/tensor.h firesteel/tensor_api.h)
 find_path(FIRESTEEL_JSON_HEADERS nlohmann/json.hpp REQUIRED)
 file(GLOB_RECURSE json_headers RELATIVE ${FIRESTEEL_JSON_HEADERS} ${FIRESTEEL_JSON_HEADERS}/nlohmann/*)

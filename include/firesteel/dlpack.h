@@ -19,7 +19,7 @@ namespace tensor_api {
 
 constexpr std::uint8_t kDLPackBool = 6;  // Releases before 0.8 have no name for it.
 // In the order of DType.
-constexpr std::array<DLDataType, 10> kDLPackTypes = {{{kDLPackBool, 8, 1},
+constexpr std::array<DLDataType, 12> kDLPackTypes = {{{kDLPackBool, 8, 1},
                                                       {kDLUInt, 8, 1},
                                                       {kDLInt, 8, 1},
                                                       {kDLInt, 16, 1},
@@ -28,7 +28,9 @@ constexpr std::array<DLDataType, 10> kDLPackTypes = {{{kDLPackBool, 8, 1},
                                                       {kDLFloat, 16, 1},
                                                       {kDLBfloat, 16, 1},
                                                       {kDLFloat, 32, 1},
-                                                      {kDLFloat, 64, 1}}};
+                                                      {kDLFloat, 64, 1},
+                                                      {kDLComplex, 64, 1},
+                                                      {kDLComplex, 128, 1}}};
 
 inline DType from_dlpack_type(DLDataType type) {
   for (std::size_t i = 0; i < kDLPackTypes.size(); ++i) {

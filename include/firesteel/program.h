@@ -15,16 +15,20 @@
 #include <string>
 #include <vector>
 
+#include "firesteel/custom_operator.h"
 #include "firesteel/dtype.h"
 #include "firesteel/error.h"
 #include "firesteel/export.h"
+#include "firesteel/interrupted.h"
 #include "firesteel/tensor.h"
 
 namespace firesteel {
 
 // The size of one axis. It is fixed if the two bounds, which are inclusive, are equal.
 struct Dimension {
-  std::string formula;  // Such as "224" or "2*s0 + 1". A symbol has one value throughout a call.
+  // Such as "224" or "2*s0 + 1". A symbol has one value throughout a call. One such as "u0" depends
+  // on the data.
+  std::string formula;
   std::int64_t minimum = 0;
   std::int64_t maximum = 0;
 };
@@ -62,20 +66,30 @@ class FIRESTEEL_EXPORT Program {
   Program& operator=(Program&& other) noexcept;
   ~Program();
 
-  // Shares the code and the weights. Its state is as in the file.
+  // Shares the code, the weights and the custom operators. Its state is as in the file.
   Program clone(int threads = 0) const;
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
 
+  // Defines a custom operator, such as "mylib::scale". A call needs all that the model has.
+  void define_operator(const std::string& name, CustomOperator function);
+  // Those of a shared library, as firesteel/c_types.h describes it.
+  void load_operators(const std::string& library_path);
+
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
-  // The same into the caller's tensors, which have the shapes that `output_shapes` gives.
+  // The same into the caller's tensors, which have the shapes that `output_shapes` gives. That
+  // has -1 for a size that depends on the data, and then only the first form will do.
   void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
   std::vector<std::vector<std::int64_t>> output_shapes(const std::vector<Tensor>& inputs) const;
 
   // The first output that is a single float, and its gradient for each parameter that requires
   // one. The first call compiles again, from the file, which must not have been written since.
   ValueAndGrad value_and_grad(const std::vector<Tensor>& inputs);
+
+  // Has the `run` or `value_and_grad` that is under way throw Interrupted, at its next round of a
+  // loop. Any thread or a signal handler may call it. If there is no call, it does nothing.
+  void interrupt() noexcept;
 
   // Sets the state back to what the file has.
   void reset();

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _UNBOUNDED = 2**63 - 1
 _ABSENT = object()
 _Result = TypeVar("_Result")
+_Operator = Callable[..., Any]
+_Operators = Mapping[str, _Operator] | str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +52,10 @@ class Program:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
 
-    def __init__(self, runner: _core.Runner, /) -> None:
+    def __init__(self, runner: _core.Runner, operators: Mapping[str, _Operator], /) -> None:
         self._runner = runner
+        self._operators = operators
+        self._answer = functools.partial(_call_operator, operators)
         self._positional, self._keywords, self._returned = runner.trees()
         self._input_leaves, self._output_leaves = runner.leaves()
         self.inputs, self.outputs = (tuple(map(_port, side)) for side in runner.ports())
@@ -77,7 +81,14 @@ class Program:
 
     def clone(self, *, threads: int | None = None) -> Program:
         """A program that shares the code and the weights. Its state is as in the file."""
-        return Program(self._runner.clone(_thread_count(threads)))
+        return Program(self._runner.clone(_thread_count(threads)), self._operators)
+
+    def interrupt(self) -> None:
+        """Has the call of another thread raise InterruptedError, at its next round of a loop.
+
+        If there is no call, it does nothing.
+        """
+        self._runner.interrupt()
 
     def reset(self) -> None:
         """Sets the state back to what the file has."""
@@ -87,7 +98,7 @@ class Program:
         return f"<firesteel.Program ({_describe(self.inputs)}) -> ({_describe(self.outputs)})>"
 
     def _run(
-        self, method: Callable[[list[Any]], _Result], args: Sequence[Any], kwargs: dict[str, Any]
+        self, method: Callable[..., _Result], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> _Result:
         values = self._flatten(args, kwargs)
         arrays = [_array(value, port) for value, port in zip(values, self.inputs, strict=True)]
@@ -95,7 +106,7 @@ class Program:
         for value, port in zip(values, self.inputs, strict=True):
             if port.is_written and _is_torch_tensor(value):
                 sys.modules["torch"].autograd.graph.increment_version(value)
-        return method(arrays)
+        return method(arrays, self._answer)
 
     def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """A value for each of `inputs`."""
@@ -138,6 +149,7 @@ def load(
     quantize: str | None = None,
     precision: str = "float32",
     device: str = "cpu",
+    operators: _Operators | Sequence[_Operators] = (),
 ) -> Program:
     """Compiles the program that `torch.export.save` wrote to `path`, and packs its weights.
 
@@ -145,15 +157,74 @@ def load(
     With `quantize="int8"` or "int4", calls multiply by the weights in so many bits. With
     `precision="bfloat16"`, they round what they multiply, where that is quicker. With
     `device="cuda"`, they run on the first GPU, and still take and give arrays of the CPU.
+    `operators` defines the custom operators that the model calls: a dict of functions by names
+    such as "mylib::scale", the path of a shared library, or a list of those.
     Raises ValueError for a bad file, and NotImplementedError for unsupported operators.
     """
     os.stat(path)  # Raises the usual OSError.
     options = _core.read_options({"quantize": quantize, "precision": precision, "device": device})
+    functions, libraries = _sort_operators(operators)
     with progress(f"loading {os.path.basename(os.fsdecode(path))}"):
-        runner = _core.Runner.load(os.fsencode(path), _thread_count(threads), options)
+        runner = _core.Runner.load(
+            os.fsencode(path), _thread_count(threads), options, libraries, list(functions)
+        )
     if quantize and not runner.quantized_products():
         warnings.warn(f"{os.fspath(path)}: {_core.nothing_to_quantize()}", stacklevel=2)
-    return Program(runner)
+    return Program(runner, functions)
+
+
+def _sort_operators(
+    given: _Operators | Sequence[_Operators],
+) -> tuple[dict[str, _Operator], list[bytes]]:
+    """The functions by their operators' names, and the paths of the libraries."""
+    functions: dict[str, _Operator] = {}
+    libraries = []
+    for source in [given] if isinstance(given, Mapping | str | os.PathLike) else given:
+        if not isinstance(source, Mapping):
+            os.stat(source)
+            libraries.append(os.fsencode(source))
+            continue
+        for name, function in source.items():
+            if not isinstance(name, str) or not callable(function):
+                raise TypeError(
+                    f"operators must map names to functions, not {name!r} to {function!r}"
+                )
+            functions[_core.Runner.operator_name(name)] = function
+    return functions, libraries
+
+
+def _call_operator(
+    operators: Mapping[str, _Operator], name: str, arguments: list[tuple[str, Any, bool]]
+) -> list[Any]:
+    """The outputs of a custom operator, flat. One of PyTorch's own kind gets torch tensors."""
+    function = operators[name]
+    if type(function).__module__.startswith("torch."):
+        arguments = [(key, _as_torch(value), is_keyword) for key, value, is_keyword in arguments]
+    try:
+        returned = function(
+            *(value for _, value, is_keyword in arguments if not is_keyword),
+            **{key: value for key, value, is_keyword in arguments if is_keyword},
+        )
+    except Exception as error:
+        if sys.version_info >= (3, 11):
+            error.add_note(f"It was raised by the custom operator {name}.")
+        raise
+    port = Port(f"an output of {name}", "", (), (), is_written=False)
+    return [_array(value, port) for value in _leaves(returned)]
+
+
+def _as_torch(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_torch(item) for item in value]
+    return sys.modules["torch"].from_numpy(value) if hasattr(value, "__dlpack__") else value
+
+
+def _leaves(returned: Any) -> Iterator[Any]:
+    if isinstance(returned, tuple | list):
+        for item in returned:
+            yield from _leaves(item)
+    elif returned is not None:
+        yield returned
 
 
 def _thread_count(threads: int | None) -> int:
@@ -239,10 +310,12 @@ def _array(value: Any, port: Port) -> Any:
     if _is_torch_tensor(value):
         if value.requires_grad and sys.modules["torch"].is_grad_enabled():
             refuse_if_written("it requires grad, and autograd would not see that. Detach it")
-        # DLPack has no negative bit. The conjugate bit comes only with dtypes that are refused.
+        # DLPack has no negative or conjugate bit.
         if value.is_neg():
             refuse_if_written("it is a negated view. Pass its resolve_neg()")
-        return value.detach().resolve_neg()
+        if value.is_conj():
+            refuse_if_written("it is a conjugated view. Pass its resolve_conj()")
+        return value.detach().resolve_neg().resolve_conj()
     if not isinstance(value, numpy.ndarray):
         if hasattr(value, "__dlpack__"):
             return value

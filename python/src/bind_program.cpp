@@ -1,73 +1,31 @@
 // What firesteel.load is built on. Nothing here may import torch.
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
+#include <unistd.h>
+
 #include <array>
+#include <atomic>
+#include <chrono>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include "bindings.h"
+#include "firesteel/interrupted.h"
 #include "frontends/exported/convert.h"
+#include "frontends/exported/operator_library.h"
 #include "frontends/exported/runner.h"
+#include "program_arrays.h"
 #include "support/text.h"
 #include "without_gil.h"
 
 namespace firesteel::python {
 namespace {
-
-using ForeignArray = nb::ndarray<nb::ro>;
-
-nb::dlpack::dtype dlpack_dtype(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  // In the order of DType.
-  constexpr std::array kCodes = {Code::Bool, Code::UInt,  Code::Int,    Code::Int,   Code::Int,
-                                 Code::Int,  Code::Float, Code::Bfloat, Code::Float, Code::Float};
-  return {static_cast<std::uint8_t>(kCodes[static_cast<int>(dtype)]),
-          static_cast<std::uint8_t>(8 * byte_size(dtype)), 1};
-}
-
-std::optional<DType> dtype_of_array(const ForeignArray& array) {
-  for (int number = 0; number <= static_cast<int>(DType::Float64); ++number) {
-    if (dlpack_dtype(static_cast<DType>(number)) == array.dtype())
-      return static_cast<DType>(number);
-  }
-  return std::nullopt;
-}
-
-// Perhaps a view with strides. `array` keeps the memory alive.
-Tensor tensor_of(nb::handle object, const runtime::Port& port, ForeignArray& array) {
-  if (!nb::try_cast(object, array, false) || array.device_type() != nb::device::cpu::value ||
-      !dtype_of_array(array)) {
-    const nb::str dtype(nb::getattr(object, "dtype", nb::str("no dtype")));
-    throw nb::type_error(
-        text("the input '{}' must be a NumPy or DLPack array on the CPU, dense and of {}, but is a "
-             "{} of {}",
-             port.name, name_of(port.dtype), nb::inst_name(object).c_str(), dtype.c_str())
-            .c_str());
-  }
-  const DType dtype = *dtype_of_array(array);
-  const bool is_aligned = reinterpret_cast<std::uintptr_t>(array.data()) % byte_size(dtype) == 0;
-  nb::ndarray<> writable;
-  if (port.is_written &&
-      (dtype != port.dtype || !is_aligned || !nb::try_cast(object, writable, false))) {
-    fail(ErrorKind::Invalid,
-         "the model changes the input '{}' in place, so it must be a contiguous, writable array of "
-         "{}; this one is {}",
-         port.name, name_of(port.dtype),
-         dtype != port.dtype ? name_of(dtype)
-         : is_aligned        ? "read-only"
-                             : "not aligned");
-  }
-  const std::vector<std::int64_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
-  const std::vector<std::int64_t> strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
-  if (!is_aligned) return io::contiguous(array.data(), dtype, shape, strides, {});
-  return Tensor::strided_view(const_cast<void*>(array.data()), dtype, shape, strides);
-}
 
 void convert_with_warning(const runtime::Port& port, Tensor& tensor) {
   const std::optional<std::string> notice = exported::convert_input(port, tensor);
@@ -78,46 +36,53 @@ void convert_with_warning(const runtime::Port& port, Tensor& tensor) {
   }
 }
 
-nb::object array_of(const Tensor& result) {
-  auto kept = std::make_unique<Tensor>(
-      result.dtype() == DType::BFloat16 ? exported::with_dtype(result, DType::Float32) : result);
-  const nb::capsule owner(kept.get(),
-                          [](void* tensor) noexcept { delete static_cast<Tensor*>(tensor); });
-  const Tensor& tensor = *kept.release();
-  const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, nullptr,
-                                dlpack_dtype(tensor.dtype()))
-      .cast();
-}
+// Often enough for Ctrl-C, and so seldom that waiting for the GIL costs little.
+constexpr std::chrono::milliseconds kSignalInterval(100);
 
 // Python threads take turns on it.
 class SharedRunner {
  public:
-  SharedRunner(std::shared_ptr<exported::ExportedModel> exported, int threads)
-      : runner_(std::move(exported), threads) {}
+  // `in_python` are the custom operators that each call brings an answer for. Kept here, Python's
+  // functions would be hidden from its collector.
+  SharedRunner(std::shared_ptr<exported::ExportedModel> exported, int threads,
+               runtime::OperatorTable native, std::vector<std::string> in_python)
+      : native_(std::move(native)),
+        in_python_(std::move(in_python)),
+        runner_(std::move(exported), threads, native_) {
+    for (const std::string& name : in_python_) {
+      runner_.operators().define(name, [this](OperatorCall& call) {
+        turn_->with_gil([&] { answer_in_python(turn_->answer, call); });
+      });
+    }
+    runner_.context().hooks().poll = [this] { turn_->poll(); };
+  }
 
   const pt2::Description& description() const { return runner_.exported()->description(); }
   int quantized_products() const { return runner_.exported()->quantized().products; }
   SharedRunner* clone(int threads) const {
     const WithoutGil unlocked;
-    return new SharedRunner(runner_.exported(), threads);
+    return new SharedRunner(runner_.exported(), threads, native_, in_python_);
   }
+
+  void interrupt() { runner_.context().hooks().is_interrupted = true; }
 
   void reset() {
-    alone([&] { runner_.context().reset(); });
+    const Turn turn(*this, {});
+    runner_.context().reset();
   }
 
-  nb::list run(const nb::list& inputs) {
+  nb::list run(const nb::list& inputs, nb::handle answer) {
     std::vector<Tensor> outputs;
-    with_tensors(inputs, [&](const auto& tensors) { outputs = runner_.context().run(tensors); });
+    with_tensors(inputs, answer,
+                 [&](const auto& tensors) { outputs = runner_.context().run(tensors); });
     nb::list arrays;
     for (const Tensor& output : outputs) arrays.append(array_of(output));
     return arrays;
   }
 
-  nb::list value_and_gradients(const nb::list& inputs) {
+  nb::list value_and_gradients(const nb::list& inputs, nb::handle answer) {
     std::vector<io::NamedTensor> outputs;
-    with_tensors(inputs,
+    with_tensors(inputs, answer,
                  [&](const auto& tensors) { outputs = runner_.value_and_gradients(tensors); });
     nb::list pairs;
     for (const auto& [name, tensor] : outputs) pairs.append(nb::make_tuple(name, array_of(tensor)));
@@ -125,15 +90,70 @@ class SharedRunner {
   }
 
  private:
-  template <typename Action>
-  void alone(Action action) {
-    const WithoutGil unlocked;
-    const std::scoped_lock lock(mutex_);
-    action();
-  }
+  // While it lasts, this thread has the runner and not the GIL.
+  class Turn {
+   public:
+    Turn(SharedRunner& runner, nb::handle given) : answer(given), runner_(runner) {
+      // Another thread may fork while a turn runs Python, and the child has nobody to end it.
+      if (const pid_t process = runner.paused_in_; process != 0 && process != getpid()) {
+        fail(ErrorKind::Invalid,
+             "this process was forked during a call of the program. Call a clone() of it");
+      }
+      if (runner.user_ == std::this_thread::get_id()) {
+        fail(ErrorKind::Invalid, "the program is in the middle of a call. Call a clone() of it");
+      }
+      unlocked_.emplace();
+      // The call that it waits for may never end.
+      while (!runner.mutex_.try_lock_for(kSignalInterval)) check_signals();
+      runner.user_ = std::this_thread::get_id();
+      runner.turn_ = this;
+      runner.runner_.context().hooks().is_interrupted = false;
+    }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() {
+      runner_.paused_in_ = 0;
+      runner_.user_ = std::thread::id();
+      runner_.mutex_.unlock();
+    }
+
+    // If `action` throws, the GIL is kept.
+    template <typename Action>
+    void with_gil(Action action) {
+      const bool has_runner = runner_.user_ == std::this_thread::get_id();
+      if (has_runner) runner_.paused_in_ = getpid();
+      unlocked_.reset();
+      action();
+      unlocked_.emplace();
+      if (has_runner) runner_.paused_in_ = 0;
+    }
+
+    void poll() {
+      const Clock::time_point now = Clock::now();
+      if (!checked_) checked_ = now;
+      if (now - *checked_ < kSignalInterval) return;
+      check_signals();
+      checked_.reset();
+    }
+
+    nb::handle answer;
+
+   private:
+    using Clock = std::chrono::steady_clock;
+
+    void check_signals() {
+      with_gil([] {
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      });
+    }
+
+    SharedRunner& runner_;
+    std::optional<WithoutGil> unlocked_;
+    std::optional<Clock::time_point> checked_;
+  };
 
   template <typename Action>
-  void with_tensors(const nb::list& inputs, Action action) {
+  void with_tensors(const nb::list& inputs, nb::handle answer, Action action) {
     const std::vector<runtime::Port>& ports = runner_.signature().inputs;
     std::vector<ForeignArray> arrays(inputs.size());
     std::vector<Tensor> tensors;
@@ -142,11 +162,22 @@ class SharedRunner {
     }
     tensors = exported::pack_inputs(ports, std::move(tensors));
     for (std::size_t i = 0; i < tensors.size(); ++i) convert_with_warning(ports[i], tensors[i]);
-    alone([&] { action(tensors); });
+    try {
+      const Turn turn(*this, answer);
+      action(tensors);
+    } catch (const Interrupted& interrupted) {
+      PyErr_SetString(PyExc_InterruptedError, interrupted.what());
+      throw nb::python_error();
+    }
   }
 
+  runtime::OperatorTable native_;
+  std::vector<std::string> in_python_;
   exported::Runner runner_;
-  std::mutex mutex_;
+  std::timed_mutex mutex_;
+  std::atomic<std::thread::id> user_;  // The thread whose turn it is.
+  Turn* turn_ = nullptr;
+  std::atomic<pid_t> paused_in_ = 0;  // The process, while that turn has taken the GIL.
 };
 
 // (kind, keys, children)
@@ -180,11 +211,21 @@ nb::list list_of(const std::vector<runtime::Port>& ports) {
   return list;
 }
 
-SharedRunner* load_runner(const nb::bytes& path, int threads, const Options& options) {
+SharedRunner* load_runner(const nb::bytes& path, int threads, const Options& options,
+                          const std::vector<nb::bytes>& libraries,
+                          const std::vector<std::string>& in_python) {
   const std::string file(path.c_str(), path.size());
+  runtime::OperatorTable native;
+  for (const nb::bytes& library : libraries) {
+    native.merge(exported::load_operator_library({library.c_str(), library.size()}));
+  }
   const WithoutGil unlocked;
-  return new SharedRunner(
-      std::make_shared<exported::ExportedModel>(file, exported::Progress{}, options), threads);
+  auto exported = std::make_shared<exported::ExportedModel>(file, exported::Progress{}, options);
+  std::map<std::string, std::string> needed = exported->custom_operators();
+  for (const std::string& name : in_python) needed.erase(name);
+  runtime::require_operators(needed, native,
+                             "operators={name: function}, or the path of a shared library");
+  return new SharedRunner(std::move(exported), threads, std::move(native), in_python);
 }
 
 }  // namespace
@@ -196,14 +237,18 @@ void bind_program(nb::module_& module) {
              return runner.clone(threads);
            }))
       .def("quantized_products", &SharedRunner::quantized_products)
-      .def("reset", &SharedRunner::reset)
-      .def("run", raising_value_error(+[](SharedRunner& runner, const nb::list& inputs) {
-             return runner.run(inputs);
-           }))
-      .def("value_and_gradients",
-           raising_value_error(+[](SharedRunner& runner, const nb::list& inputs) {
-             return runner.value_and_gradients(inputs);
-           }))
+      .def_static(
+          "operator_name", +[](const std::string& name) { return runtime::operator_name(name); })
+      .def("interrupt", &SharedRunner::interrupt)
+      .def("reset", raising_value_error(+[](SharedRunner& runner) { runner.reset(); }))
+      .def("run",
+           raising_value_error(+[](SharedRunner& runner, const nb::list& inputs,
+                                   nb::handle answer) { return runner.run(inputs, answer); }))
+      .def(
+          "value_and_gradients",
+          raising_value_error(+[](SharedRunner& runner, const nb::list& inputs, nb::handle answer) {
+            return runner.value_and_gradients(inputs, answer);
+          }))
       .def("trees",
            [](const SharedRunner& runner) {
              const auto& [positional, keywords, outputs] = runner.description().trees;

@@ -13,8 +13,8 @@ namespace firesteel::io {
 namespace {
 
 // In the order of DType.
-constexpr std::array<std::string_view, 10> kNumpyCodes = {"b1", "u1", "i1", "i2", "i4",
-                                                          "i8", "f2", "",   "f4", "f8"};
+constexpr std::array<std::string_view, 12> kNumpyCodes = {"b1", "u1", "i1", "i2", "i4", "i8",
+                                                          "f2", "",   "f4", "f8", "c8", "c16"};
 
 struct NpyHeader {
   std::optional<std::string_view> type;
@@ -105,16 +105,16 @@ DType dtype_of_code(std::string_view type) {
   const auto* const known = std::ranges::find(kNumpyCodes, code);
   if (code.empty() || known == kNumpyCodes.end()) {
     refuse("the dtype '", type, "' is not supported; save the array as bool, uint8, a signed ",
-           "integer or a float of at most 64 bits");
+           "integer, a float of at most 64 bits, complex64 or complex128");
   }
   return static_cast<DType>(known - kNumpyCodes.begin());
 }
 
 Tensor with_bytes_swapped(const Tensor& tensor) {
   Tensor swapped = copy_of(tensor);
-  const int width = byte_size(tensor.dtype());
+  const int width = byte_size(part_type(tensor.dtype()));
   auto* element = static_cast<char*>(swapped.data());
-  for (std::int64_t left = swapped.element_count(); left > 0; --left, element += width) {
+  for (std::int64_t left = swapped.byte_count() / width; left > 0; --left, element += width) {
     std::reverse(element, element + width);
   }
   return swapped;

@@ -11,9 +11,9 @@
 namespace firesteel::io {
 namespace {
 
-// In the order of DType.
-constexpr std::array<std::string_view, 10> kSafetensorsDTypes = {
-    "BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"};
+// In the order of DType. The format has no complex128, so only Firesteel reads our name for it.
+constexpr std::array<std::string_view, 12> kSafetensorsDTypes = {
+    "BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64", "C64", "C128"};
 constexpr const char* kMetadataKey = "__metadata__";
 
 SafetensorsEntry read_entry(const std::string& name, const Json& description, const Source& data) {

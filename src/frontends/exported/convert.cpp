@@ -18,6 +18,7 @@ bool is_habitual(DType given, DType wanted) {
   switch (given) {
     case DType::Float64: return is_float(wanted);
     case DType::Float32: return wanted == DType::BFloat16;
+    case DType::Complex128: return wanted == DType::Complex64;
     case DType::Int32: return wanted == DType::Int64;
     case DType::Int64: return wanted == DType::Int32;
     default: return false;
@@ -32,7 +33,14 @@ bool fits(Number value, DType dtype) {
   return as_double(converted) == as_double(value);
 }
 
+// A row of two parts for each complex number.
+Tensor parts_of(const Tensor& tensor) {
+  return Tensor::view(tensor.data(), part_type(tensor.dtype()), {tensor.element_count(), 2});
+}
+
 std::optional<Number> find_misfit(const Tensor& tensor, DType dtype) {
+  if (is_complex(tensor.dtype())) return find_misfit(parts_of(tensor), dtype);
+  dtype = part_type(dtype);
   // The usual case, which needs no call for each element.
   if (tensor.dtype() == DType::Float64 && dtype == DType::Float32 &&
       std::ranges::all_of(std::span(tensor.data<double>(), tensor.element_count()),
@@ -78,10 +86,11 @@ bool reaches_into(std::int64_t first, std::span<const std::int64_t> shape,
 bool shares_memory(const Tensor& view, const Tensor& written) {
   const io::Memory memory = tensor_api::Access::memory(view);
   const std::int64_t width = byte_size(view.dtype());
-  const auto start = reinterpret_cast<std::intptr_t>(written.data_ptr());
+  // A complex number need not lie at a multiple of its width.
+  const auto first = reinterpret_cast<std::intptr_t>(memory.data);
+  const auto start = reinterpret_cast<std::intptr_t>(written.data_ptr()) - (first % width);
   return written.byte_count() > 0 &&
-         reaches_into(reinterpret_cast<std::intptr_t>(memory.data) / width, view.shape(),
-                      memory.strides, start / width,
+         reaches_into(first / width, view.shape(), memory.strides, start / width,
                       (start + written.byte_count() + width - 1) / width);
 }
 
@@ -95,6 +104,10 @@ bool has_strides(const Tensor& tensor) {
 Tensor with_dtype(const Tensor& tensor, DType dtype) {
   Tensor result = Tensor::empty(dtype, tensor.shape());
   const std::int64_t count = tensor.element_count();
+  if (tensor.dtype() == DType::Complex128 && dtype == DType::Complex64) {
+    std::copy_n(parts_of(tensor).data<double>(), 2 * count, parts_of(result).data<float>());
+    return result;
+  }
   if (tensor.dtype() == DType::Float64 && dtype == DType::Float32) {
     std::copy_n(tensor.data<double>(), count, result.data<float>());
     return result;
@@ -137,6 +150,7 @@ std::optional<std::string> convert_input(const runtime::Port& port, Tensor& inpu
     if (given == DType::Bool) normalize_bools(input, port.is_written);
     return std::nullopt;
   }
+  if (is_complex(given) && !is_complex(port.dtype)) return std::nullopt;
   // Also where nothing is converted here, lest the caller be told to make a cast that would wrap.
   if (const std::optional<Number> misfit = find_misfit(input, port.dtype)) {
     fail(ErrorKind::Invalid,

@@ -11,6 +11,7 @@
 #include "gpu/hosted.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/rewrite/quantize.h"
+#include "runtime/c_api/custom_operators.h"
 #include "support/message.h"
 #include "support/stack.h"
 #include "support/text.h"
@@ -33,6 +34,16 @@ runtime::Port port_of_gradient(const runtime::Weight& weight, runtime::Formulas&
     formulas.list.push_back({runtime::Formula::Kind::Constant, size});
   }
   return port;
+}
+
+void find_custom_operators(const Graph& graph, std::map<std::string, std::string>& found) {
+  for (const Node& node : graph.nodes) {
+    if (const auto* callee = std::get_if<CallOutAttributes>(&node.attributes)) {
+      found.emplace(runtime::operator_name(callee->name), graph.sources[node.source]);
+    }
+    for (const Subgraph& inner : subgraphs_in(node.attributes))
+      find_custom_operators(*inner, found);
+  }
 }
 
 // The allocator would keep what the parser and the compiler have freed.
@@ -69,6 +80,12 @@ ExportedModel::ExportedModel(const std::string& path, Progress progress, Options
 const Graph& ExportedModel::graph() const {
   io::about_file(path_, [&] { pt2::require_no_lacks(description().lacks); });
   return imported_.graph;
+}
+
+std::map<std::string, std::string> ExportedModel::custom_operators() const {
+  std::map<std::string, std::string> found;
+  find_custom_operators(imported_.graph, found);
+  return found;
 }
 
 Tensor ExportedModel::read_weight(int position) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -28,6 +29,8 @@ class ExportedModel {
   const pt2::Description& description() const { return imported_.description; }
   // Throws an Error that lists the operators that are lacking, if any are.
   const Graph& graph() const;
+  // The names of the custom operators that it calls, each with the place of a call.
+  std::map<std::string, std::string> custom_operators() const;
   // What the option `quantize` applies to in that graph. Gradients are those of the floats.
   struct Quantized {
     int products = 0;

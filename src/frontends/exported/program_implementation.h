@@ -13,7 +13,8 @@
 namespace firesteel {
 
 struct Program::Implementation {
-  Implementation(std::shared_ptr<exported::ExportedModel> exported, int threads);
+  Implementation(std::shared_ptr<exported::ExportedModel> exported, int threads,
+                 runtime::OperatorTable operators = {});
 
   // The graph as it is before any weight is packed.
   struct Traceable {
@@ -22,6 +23,9 @@ struct Program::Implementation {
     std::map<std::string, Tensor> parameters;
   };
   const Traceable& load_traceable();
+
+  // Forgets an interrupt that has come too late for the last call.
+  exported::Runner& begin_call();
 
   exported::Runner runner;
   std::vector<Port> inputs;

@@ -4,9 +4,12 @@
 
 namespace firesteel::exported {
 
-Runner::Runner(std::shared_ptr<ExportedModel> exported, int threads)
+Runner::Runner(std::shared_ptr<ExportedModel> exported, int threads,
+               runtime::OperatorTable operators)
     : exported_(std::move(exported)),
-      context_(exported_->model(runtime::thread_count(threads)), threads) {}
+      context_(exported_->model(runtime::thread_count(threads)), threads),
+      operators_(context_.hooks(), std::move(operators),
+                 "Program::define_operator or Program::load_operators") {}
 
 std::vector<io::NamedTensor> Runner::value_and_gradients(std::span<const Tensor> inputs) {
   if (!gradient_context_) {

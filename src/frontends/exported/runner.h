@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "frontends/exported/exported_model.h"
+#include "runtime/c_api/custom_operators.h"
 #include "runtime/executable/context.h"
 #include "runtime/tensor/tensors.h"
 
@@ -15,11 +16,14 @@ namespace firesteel::exported {
 class Runner {
  public:
   // 0 threads stand for the default.
-  Runner(std::shared_ptr<ExportedModel> exported, int threads);
+  Runner(std::shared_ptr<ExportedModel> exported, int threads,
+         runtime::OperatorTable operators = {});
 
   const std::shared_ptr<ExportedModel>& exported() const { return exported_; }
   const runtime::Signature& signature() const { return exported_->description().signature; }
   runtime::Context& context() { return context_; }
+  runtime::CustomOperators& operators() { return operators_; }
+  const runtime::CustomOperators& operators() const { return operators_; }
 
   // The value, and then each gradient under its parameter's name.
   std::vector<io::NamedTensor> value_and_gradients(std::span<const Tensor> inputs);
@@ -27,6 +31,7 @@ class Runner {
  private:
   std::shared_ptr<ExportedModel> exported_;
   runtime::Context context_;
+  runtime::CustomOperators operators_;
   std::optional<runtime::Context> gradient_context_;
 };
 

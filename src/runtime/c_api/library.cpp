@@ -14,7 +14,9 @@
 #include <new>
 #include <utility>
 
+#include "firesteel/interrupted.h"
 #include "runtime/c_api/cpu.h"
+#include "runtime/c_api/custom_operators.h"
 #include "runtime/c_api/package.h"
 #include "runtime/c_api/weights_file.h"
 #include "runtime/executable/context.h"
@@ -32,8 +34,15 @@ struct prefix_context {  // NOLINT(readability-identifier-naming)
   struct Output {
     std::vector<std::int64_t> shape;
     firesteel::runtime::Allocation memory;
+    firesteel::Tensor found;  // In the place of `memory`, if the run sizes it.
   };
+  prefix_context(std::shared_ptr<const firesteel::runtime::Model> model, int threads)
+      : context(std::move(model), threads),
+        operators(context.hooks(), {}, "this library's _context_define_operator"),
+        outputs(context.model().signature().outputs.size()) {}
+
   firesteel::runtime::Context context;
+  firesteel::runtime::CustomOperators operators;
   std::vector<Output> outputs;
   std::span<std::byte> workspace;
 };
@@ -44,7 +53,8 @@ namespace {
 static_assert(FIRESTEEL_BOOL == static_cast<int>(DType::Bool) &&
               FIRESTEEL_INT64 == static_cast<int>(DType::Int64) &&
               FIRESTEEL_BFLOAT16 == static_cast<int>(DType::BFloat16) &&
-              FIRESTEEL_FLOAT64 == static_cast<int>(DType::Float64));
+              FIRESTEEL_FLOAT64 == static_cast<int>(DType::Float64) &&
+              FIRESTEEL_COMPLEX128 == static_cast<int>(DType::Complex128));
 
 constexpr std::size_t kWorkspaceAlignment = runtime::Allocation::kAlignment;
 
@@ -61,6 +71,8 @@ firesteel_status guard(firesteel_status if_invalid, Action action) {
   try {
     action();
     return FIRESTEEL_OK;
+  } catch (const Interrupted& error) {
+    return report(FIRESTEEL_INTERRUPTED, error.what());
   } catch (const Error& error) {
     switch (error.kind()) {
       case ErrorKind::OutOfMemory: return report(FIRESTEEL_OUT_OF_MEMORY, error.what());
@@ -87,6 +99,7 @@ class Contents {
   Package package = decode({firesteel_embedded.package, firesteel_embedded.package_bytes});
   std::vector<firesteel_port> inputs;
   std::vector<firesteel_port> outputs;
+  std::vector<std::string> operators;
 
  private:
   Contents() {
@@ -102,6 +115,9 @@ class Contents {
     }
     for (const Port& port : package.signature.inputs) inputs.push_back(describe(port));
     for (const Port& port : package.signature.outputs) outputs.push_back(describe(port));
+    for (const auto& [name, source] : operators_of(package.variants.at(0).code.main)) {
+      operators.push_back(name);
+    }
   }
 
   firesteel_port describe(const Port& port) {
@@ -131,8 +147,9 @@ class Contents {
   std::deque<Arrays> arrays_;
 };
 
-std::span<const firesteel_port> ports(std::vector<firesteel_port> Contents::* side) {
-  std::span<const firesteel_port> found;
+template <typename Item>
+std::span<const Item> listed(std::vector<Item> Contents::* side) {
+  std::span<const Item> found;
   guard(FIRESTEEL_INTERNAL_ERROR, [&] { found = Contents::get().*side; });
   return found;
 }
@@ -206,7 +223,7 @@ firesteel_status load_model(const void* weights, const char* name, prefix_model*
 Tensor view_of_input(const firesteel_tensor& given, const Port& port, bool with_data) {
   if (given.rank < 0 || given.rank > static_cast<int>(io::kMostAxes) ||
       (given.rank > 0 && given.shape == nullptr) || given.dtype < 0 ||
-      given.dtype > FIRESTEEL_FLOAT64) {
+      given.dtype > FIRESTEEL_COMPLEX128) {
     io::refuse("the input '", port.name, "' has no valid dtype, rank or shape");
   }
   const auto dtype = static_cast<DType>(given.dtype);
@@ -234,6 +251,7 @@ struct BoundCall {
 BoundCall bind_call(prefix_context* context, std::span<const firesteel_tensor> inputs,
                     std::span<firesteel_tensor> outputs, bool with_data) {
   if (context == nullptr) io::refuse("the context is NULL");
+  context->operators.require_idle();
   const Signature& signature = context->context.model().signature();
   if (inputs.size() != signature.inputs.size() || outputs.size() != signature.outputs.size()) {
     io::refuse("the model takes ", signature.inputs.size(), " inputs (",
@@ -253,7 +271,8 @@ BoundCall bind_call(prefix_context* context, std::span<const firesteel_tensor> i
     // In place, so that the address stays the same.
     std::vector<std::int64_t>& shape = context->outputs[i].shape;
     shape.resize(signature.outputs[i].shape.size());
-    std::ranges::copy(call.sizes.shape_of(signature.outputs[i]), shape.begin());
+    std::ranges::replace_copy(call.sizes.shape_of(signature.outputs[i]), shape.begin(), kUnknown,
+                              -1);
     outputs[i].dtype = static_cast<firesteel_dtype>(signature.outputs[i].dtype);
     outputs[i].rank = static_cast<std::int32_t>(shape.size());
     outputs[i].shape = shape.data();
@@ -276,6 +295,23 @@ Tensor place_output(firesteel_tensor& given, prefix_context::Output& own, const 
                " bytes, but `bytes` is ", given.bytes);
   }
   return Tensor::view(given.data, port.dtype, own.shape);
+}
+
+// Says whether it is where the caller has asked for it. As above, the context's memory moves only
+// when it is outgrown.
+bool deliver_found(const Tensor& found, firesteel_tensor& given, prefix_context::Output& own) {
+  std::ranges::copy(found.shape(), own.shape.begin());
+  const bool is_callers = given.data != nullptr && given.data != own.found.data();
+  const bool fits = is_callers && std::cmp_greater_equal(given.bytes, found.byte_count());
+  if (!fits) {
+    if (own.found.data() == nullptr || own.found.byte_count() < found.byte_count())
+      own.found = found;
+    given.data = own.found.data();
+    given.bytes = found.byte_count();
+  }
+  if (given.data != found.data())
+    std::ranges::copy(io::bytes_of(found), static_cast<char*>(given.data));
+  return fits || !is_callers;
 }
 
 std::byte* place_workspace(const prefix_context& context, const Sizes& sizes) {
@@ -304,16 +340,23 @@ std::int32_t prefix_interface_version() { return FIRESTEEL_INTERFACE_VERSION; }
 
 const char* prefix_last_error() { return last_error.data(); }
 
-std::size_t prefix_input_count() { return ports(&Contents::inputs).size(); }
+std::size_t prefix_input_count() { return listed(&Contents::inputs).size(); }
 
-std::size_t prefix_output_count() { return ports(&Contents::outputs).size(); }
+std::size_t prefix_output_count() { return listed(&Contents::outputs).size(); }
 
 const firesteel_port* prefix_input(std::size_t position) {
-  return port_at(ports(&Contents::inputs), position);
+  return port_at(listed(&Contents::inputs), position);
 }
 
 const firesteel_port* prefix_output(std::size_t position) {
-  return port_at(ports(&Contents::outputs), position);
+  return port_at(listed(&Contents::outputs), position);
+}
+
+std::size_t prefix_operator_count() { return listed(&Contents::operators).size(); }
+
+const char* prefix_operator_name(std::size_t position) {
+  const std::span<const std::string> names = listed(&Contents::operators);
+  return position < names.size() ? names[position].c_str() : nullptr;
 }
 
 firesteel_status prefix_load(const char* weights_path, prefix_model** model) {
@@ -340,9 +383,7 @@ firesteel_status prefix_context_create(const prefix_model* model, std::int32_t t
     }
     const Package& package = Contents::get().package;
     const int count = thread_count(threads);
-    *context =
-        new prefix_context{Context(model->shared, package.single_threaded ? 1 : count),
-                           std::vector<prefix_context::Output>(package.signature.outputs.size())};
+    *context = new prefix_context(model->shared, package.single_threaded ? 1 : count);
   });
 }
 
@@ -352,21 +393,49 @@ void prefix_context_reset(prefix_context* context) {
 
 void prefix_context_free(prefix_context* context) { delete context; }
 
+firesteel_status prefix_context_define_operator(prefix_context* context, const char* name,
+                                                firesteel_operator function, void* user_data) {
+  return guard(FIRESTEEL_INVALID_ARGUMENT, [&] {
+    if (context == nullptr || name == nullptr) io::refuse("the context or the name is NULL");
+    context->operators.define(name, from_c_operator(function, user_data));
+  });
+}
+
+void prefix_context_interrupt(prefix_context* context) {
+  if (context != nullptr) context->context.hooks().is_interrupted = true;
+}
+
 firesteel_status prefix_run(prefix_context* context, const firesteel_tensor* inputs,
                             std::size_t input_count, firesteel_tensor* outputs,
                             std::size_t output_count) {
-  return guard(FIRESTEEL_INVALID_ARGUMENT, [&] {
+  std::string shortage;
+  const firesteel_status status = guard(FIRESTEEL_INVALID_ARGUMENT, [&] {
+    if (context != nullptr) context->context.hooks().is_interrupted = false;
     const BoundCall call =
         bind_call(context, array_at(inputs, input_count), array_at(outputs, output_count), true);
     std::byte* const workspace = place_workspace(*context, call.sizes);
+    const Model& model = context->context.model();
+    const std::vector<Port>& ports = model.signature().outputs;
     std::vector<runtime::Allocation> retired;
     std::vector<Tensor> views;
-    for (const Port& port : context->context.model().signature().outputs) {
-      const std::size_t i = views.size();
-      views.push_back(place_output(outputs[i], context->outputs[i], port, retired));
+    for (std::size_t i = 0; i < ports.size(); ++i) {
+      views.push_back(model.is_sized_by_run(i)
+                          ? Tensor()
+                          : place_output(outputs[i], context->outputs[i], ports[i], retired));
     }
     context->context.run(call.inputs, call.sizes, views, workspace);
+    for (std::size_t i = 0; i < ports.size(); ++i) {
+      const std::size_t room = outputs[i].bytes;
+      if (!model.is_sized_by_run(i) || deliver_found(views[i], outputs[i], context->outputs[i]))
+        continue;
+      shortage =
+          io::concatenate("the output '", ports[i].name, "' is ", ports[i].dtype, views[i].shape(),
+                          " and needs ", outputs[i].bytes, " bytes, but `bytes` was ", room,
+                          ". It is in memory of the context instead");
+    }
   });
+  if (status != FIRESTEEL_OK || shortage.empty()) return status;
+  return report(FIRESTEEL_OUTPUT_TOO_SMALL, shortage.c_str());
 }
 
 firesteel_status prefix_measure(prefix_context* context, const firesteel_tensor* inputs,
@@ -377,8 +446,10 @@ firesteel_status prefix_measure(prefix_context* context, const firesteel_tensor*
         bind_call(context, array_at(inputs, input_count), array_at(outputs, output_count), false);
     for (std::size_t i = 0; i < context->outputs.size(); ++i) {
       outputs[i].data = nullptr;
-      outputs[i].bytes =
-          io::checked_byte_count(static_cast<DType>(outputs[i].dtype), context->outputs[i].shape);
+      outputs[i].bytes = std::ranges::count(context->outputs[i].shape, -1) > 0
+                             ? 0
+                             : io::checked_byte_count(static_cast<DType>(outputs[i].dtype),
+                                                      context->outputs[i].shape);
     }
     if (workspace_bytes != nullptr) {
       *workspace_bytes = context->context.workspace_bytes(call.sizes) + kWorkspaceAlignment;

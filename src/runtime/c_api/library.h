@@ -16,64 +16,10 @@
 #ifndef FIRESTEEL_MODEL_prefix_H
 #define FIRESTEEL_MODEL_prefix_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "firesteel/c_types.h"
 
 #ifdef __cplusplus
 extern "C" {
-#endif
-
-/* What follows is the same for every model, so several headers can be included together. */
-#ifndef FIRESTEEL_INTERFACE_VERSION
-/* Later versions only add to the interface. */
-#define FIRESTEEL_INTERFACE_VERSION 1
-
-typedef int32_t firesteel_status;
-enum {
-  FIRESTEEL_OK = 0,
-  FIRESTEEL_INVALID_ARGUMENT = 1, /* Such as a wrong dtype, or a size outside its range. */
-  FIRESTEEL_BAD_WEIGHTS = 2,      /* The file is missing, corrupt or another model's. */
-  FIRESTEEL_UNSUPPORTED_CPU = 3,
-  FIRESTEEL_OUT_OF_MEMORY = 4,
-  FIRESTEEL_RUN_FAULT = 5, /* An index out of range, a failed assertion, a division by zero. */
-  FIRESTEEL_INTERNAL_ERROR = 6
-};
-
-typedef int32_t firesteel_dtype;
-enum {
-  FIRESTEEL_BOOL = 0, /* One byte, 0 or 1. */
-  FIRESTEEL_UINT8 = 1,
-  FIRESTEEL_INT8 = 2,
-  FIRESTEEL_INT16 = 3,
-  FIRESTEEL_INT32 = 4,
-  FIRESTEEL_INT64 = 5,
-  FIRESTEEL_FLOAT16 = 6,
-  FIRESTEEL_BFLOAT16 = 7,
-  FIRESTEEL_FLOAT32 = 8,
-  FIRESTEEL_FLOAT64 = 9
-};
-
-/* Contiguous elements in row-major order. */
-typedef struct firesteel_tensor {
-  void* data;   /* Aligned for the dtype. */
-  size_t bytes; /* How many there are at `data`; more than the shape needs will do. */
-  firesteel_dtype dtype;
-  int32_t rank;
-  const int64_t* shape;
-} firesteel_tensor;
-
-/* An input or an output. Each array has `rank` entries. Later versions may add members at the end,
- * so use only the pointers that the library gives. */
-typedef struct firesteel_port {
-  const char* name;
-  firesteel_dtype dtype;
-  int32_t rank;
-  const int64_t* shape;   /* -1 for a size that is dynamic. */
-  const int64_t* minimum; /* Inclusive bounds of each size. */
-  const int64_t* maximum;
-  const char* const* formulas; /* Such as "224" or "2*s0 + 1". */
-  int32_t is_written;          /* Not 0 for an input that the model changes in place. */
-} firesteel_port;
 #endif
 
 typedef struct prefix_model prefix_model;
@@ -90,6 +36,9 @@ size_t prefix_input_count(void);
 size_t prefix_output_count(void);
 const firesteel_port* prefix_input(size_t position);
 const firesteel_port* prefix_output(size_t position);
+/* The custom operators that the model calls, such as "mylib::scale". NULL past the count. */
+size_t prefix_operator_count(void);
+const char* prefix_operator_name(size_t position);
 
 /* Chooses the code for this CPU and packs the weights, on the calling thread. The file or the
  * bytes are not needed afterwards. On failure *model is NULL. */
@@ -108,24 +57,37 @@ firesteel_status prefix_context_create(const prefix_model* model, int32_t thread
 void prefix_context_reset(prefix_context* context);
 void prefix_context_free(prefix_context* context);
 
+/* A run needs each custom operator that the model calls. Other names do no harm. */
+firesteel_status prefix_context_define_operator(prefix_context* context, const char* name,
+                                                firesteel_operator function, void* user_data);
+/* Has the run that is under way return FIRESTEEL_INTERRUPTED, at its next round of a loop. Any
+ * thread or a signal handler may call it. If there is no run, it does nothing. */
+void prefix_context_interrupt(prefix_context* context);
+
 /* Runs the model, and sets the dtype, rank and shape of each output.
  *
  * An output whose `data` is NULL gets memory of the context, and `data` and `bytes` are set; it may
  * be passed again as it is. Any other output is written to the caller's memory. What belongs to the
  * context, as every `shape` does, is valid until the next call of this function or of
- * prefix_measure: copy it before passing it as an input. */
+ * prefix_measure: copy it before passing it as an input.
+ *
+ * A size such as "u0" depends on the data. Such an output is best left to the context. For memory
+ * of the caller it is copied, and if that is too small the status is FIRESTEEL_OUTPUT_TOO_SMALL.
+ * The model has then run, and the output is given as if `data` had been NULL. */
 firesteel_status prefix_run(prefix_context* context, const firesteel_tensor* inputs,
                             size_t input_count, firesteel_tensor* outputs, size_t output_count);
 
 /* Says what a run on inputs of these shapes needs, and runs nothing. Each output gets its dtype,
  * rank, shape and bytes, and NULL for `data`. The inputs need no data, but for an integer that is a
- * size. `workspace_bytes` may be NULL. */
+ * size. `workspace_bytes` may be NULL. A size that depends on the data is -1, and `bytes` is then
+ * 0. */
 firesteel_status prefix_measure(prefix_context* context, const firesteel_tensor* inputs,
                                 size_t input_count, firesteel_tensor* outputs, size_t output_count,
                                 size_t* workspace_bytes);
 
 /* Later runs keep their intermediate values in this memory, which may have any alignment, and fail
- * if it is too small. With NULL the library allocates again. */
+ * if it is too small. With NULL the library allocates again. It always allocates the values whose
+ * sizes depend on the data. */
 void prefix_context_set_workspace(prefix_context* context, void* memory, size_t bytes);
 
 #ifdef __cplusplus

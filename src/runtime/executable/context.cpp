@@ -5,6 +5,7 @@
 #include <random>
 #include <utility>
 
+#include "firesteel/interrupted.h"
 #include "runtime/plan/cores.h"
 #include "runtime/tensor/tensors.h"
 #include "support/message.h"
@@ -69,10 +70,25 @@ std::int64_t Context::workspace_bytes(const Sizes& sizes) const {
   return model_->program().workspace_bytes(sizes.symbols, threads_);
 }
 
-void Context::run(std::span<const Tensor> inputs, const Sizes& sizes,
-                  std::span<const Tensor> outputs, std::byte* workspace,
-                  const runtime::StepListener& listener) {
+std::vector<Tensor> Context::make_outputs(const Sizes& sizes) const {
+  std::vector<Tensor> outputs;
+  for (const Port& port : model_->signature().outputs) {
+    outputs.push_back(model_->is_sized_by_run(outputs.size())
+                          ? Tensor()
+                          : Tensor::empty(port.dtype, sizes.shape_of(port)));
+  }
+  return outputs;
+}
+
+void Context::run(std::span<const Tensor> inputs, const Sizes& sizes, std::span<Tensor> outputs,
+                  std::byte* workspace, const runtime::StepListener& listener) {
   const Signature& signature = model_->signature();
+  const Plan& plan = model_->program().plan();
+  Hooks& hooks = *hooks_;
+  if (!plan.controls.empty() && hooks.before_run) hooks.before_run(plan);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (model_->is_sized_by_run(i)) outputs[i] = {};
+  }
   require_distinct(signature, inputs, outputs);
   const std::span<void*> addresses = call_.inputs();
   for (const auto& [position, tensor] : state_) addresses[position] = tensor.data();
@@ -84,15 +100,38 @@ void Context::run(std::span<const Tensor> inputs, const Sizes& sizes,
   }
   std::ranges::transform(outputs, call_.outputs().begin(),
                          [](const Tensor& output) { return output.data(); });
-  call_.run(sizes.symbols, threads_, listener, workspace);
+  if (plan.controls.empty()) return call_.run(sizes.symbols, threads_, listener, workspace);
+
+  exchange_.call_out = hooks.call_out;
+  exchange_.poll = [&hooks] {
+    if (hooks.is_interrupted.load(std::memory_order_relaxed)) throw Interrupted();
+    if (hooks.poll) hooks.poll();
+  };
+  call_.run(sizes.symbols, threads_, listener, workspace, &exchange_);
+  if (!exchange_.outputs.empty()) take_outputs(sizes, outputs);
+}
+
+void Context::take_outputs(const Sizes& sizes, std::span<Tensor> outputs) {
+  const Signature& signature = model_->signature();
+  const Sizes found = signature.formulas.found_count == 0
+                          ? sizes
+                          : Sizes{{}, signature.formulas.evaluate(exchange_.parameters)};
+  const std::size_t first = model_->program().plan().argument_count - outputs.size();
+  for (auto& [argument, memory] : std::exchange(exchange_.outputs, {})) {
+    const Port& port = signature.outputs[argument - first];
+    const auto owner = std::make_shared<const Allocation>(std::move(memory));
+    const std::vector<std::int64_t> shape = found.shape_of(port);
+    if (std::ranges::count(shape, kUnknown) > 0 ||
+        io::checked_byte_count(port.dtype, shape) > owner->bytes()) {
+      throw Error(ErrorKind::Internal, "the run has not found the sizes of " + to_string(port));
+    }
+    outputs[argument - first] = Tensor::view(owner->data(), port.dtype, shape, owner);
+  }
 }
 
 std::vector<Tensor> Context::run(std::span<const Tensor> inputs) {
   const Sizes sizes = bind_sizes(model_->signature(), inputs);
-  std::vector<Tensor> outputs;
-  for (const Port& port : model_->signature().outputs) {
-    outputs.push_back(Tensor::empty(port.dtype, sizes.shape_of(port)));
-  }
+  std::vector<Tensor> outputs = make_outputs(sizes);
   run(inputs, sizes, outputs);
   return outputs;
 }

@@ -8,7 +8,14 @@
 namespace firesteel::runtime {
 
 Model::Model(Signature signature, Code code, const ReadWeight& read_weight, int threads)
-    : executable_(std::move(signature), std::move(code)), call_(executable_) {
+    : executable_(std::move(signature), std::move(code)),
+      call_(executable_),
+      sized_by_run_(executable_.signature().outputs.size()) {
+  const std::size_t first_output = program().plan().argument_count - sized_by_run_.size();
+  for (const Block& block : program().plan().blocks) {
+    if (block.argument >= 0) sized_by_run_[block.argument - first_output] = true;
+  }
+
   std::vector<std::pair<void**, std::int64_t>> offsets;
   std::int64_t end = 0;
   const auto place = [&](void*& address, std::int64_t bytes) {

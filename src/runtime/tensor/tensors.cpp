@@ -28,7 +28,7 @@ class Strided final : public io::Indirect {
 };
 
 bool is_aligned_for(const void* data, DType dtype) {
-  return reinterpret_cast<std::uintptr_t>(data) % byte_size(dtype) == 0;
+  return reinterpret_cast<std::uintptr_t>(data) % byte_size(part_type(dtype)) == 0;
 }
 
 bool is_row_major(std::span<const std::int64_t> shape, std::span<const std::int64_t> strides) {
@@ -57,7 +57,7 @@ Tensor wrap(void* data, DType dtype, std::vector<std::int64_t> shape,
   if (io::checked_byte_count(dtype, shape) > 0 &&
       (data == nullptr || !is_aligned_for(data, dtype))) {
     io::refuse("the address of a ", dtype, " tensor is null or not a multiple of ",
-               byte_size(dtype));
+               byte_size(part_type(dtype)));
   }
   const bool is_borrowed = owner.use_count() == 0;
   Tensor tensor = Access::in_memory(data, dtype, std::move(shape), strides, std::move(owner));
@@ -162,7 +162,7 @@ void Tensor::require_dtype(DType dtype) const {
 }
 
 std::int64_t io::checked_byte_count(DType dtype, std::span<const std::int64_t> shape) {
-  if (dtype > DType::Float64) refuse("there is no dtype number ", static_cast<int>(dtype));
+  if (dtype > DType::Complex128) refuse("there is no dtype number ", static_cast<int>(dtype));
   if (shape.size() > kMostAxes) {
     refuse("a tensor has ", shape.size(), " axes, and the limit is ", kMostAxes);
   }
@@ -209,7 +209,8 @@ Tensor io::contiguous(const void* data, DType dtype, std::span<const std::int64_
     case 1: gather_elements<1>(source, shape, strides, destination); break;
     case 2: gather_elements<2>(source, shape, strides, destination); break;
     case 4: gather_elements<4>(source, shape, strides, destination); break;
-    default: gather_elements<8>(source, shape, strides, destination);
+    case 8: gather_elements<8>(source, shape, strides, destination); break;
+    default: gather_elements<16>(source, shape, strides, destination);
   }
   return copy;
 }

@@ -36,6 +36,8 @@ std::string comment_on(std::string_view heading, std::span<const runtime::Port> 
 
 std::string c_header(std::string_view name, const runtime::Signature& signature) {
   std::string header = replace_all(header_template(), kPlaceholder, name);
+  header = replace_all(header, "#include \"firesteel/c_types.h\"\n",
+                       runtime_sources().at("firesteel/c_types.h"));
   header = replace_all(header, "/* NOLINTBEGIN: this is C. */\n", "");
   header = replace_all(header, "/* NOLINTEND */\n", "");
   return replace_all(

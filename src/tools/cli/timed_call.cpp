@@ -81,10 +81,11 @@ std::vector<Tensor> generate_inputs(const runtime::Signature& signature,
   for (const runtime::Port& port : signature.inputs) {
     const Tensor& input = inputs.emplace_back(Tensor::empty(port.dtype, sizes.shape_of(port)));
     auto* element = static_cast<char*>(input.data());
-    for (std::int64_t left = input.element_count(); left > 0; --left) {
-      const Number number = is_float(port.dtype) ? Number(normal(generator)) : integer;
-      store_number(element, port.dtype, convert(number, port.dtype));
-      element += byte_size(port.dtype);
+    const DType part = part_type(port.dtype);
+    for (std::int64_t left = input.byte_count() / byte_size(part); left > 0; --left) {
+      const Number number = is_float(part) ? Number(normal(generator)) : integer;
+      store_number(element, part, convert(number, part));
+      element += byte_size(part);
     }
   }
   for (std::size_t i = 0; i < symbols.size(); ++i) {
@@ -106,12 +107,9 @@ ChosenInputs choose_inputs(const Request& request, const pt2::Description& descr
 TimedCall::TimedCall(runtime::Context& context, std::vector<Tensor> inputs)
     : context_(context),
       inputs_(std::move(inputs)),
-      sizes_(bind_sizes(context.model().signature(), inputs_)) {
-  for (const runtime::Port& port : context.model().signature().outputs) {
-    outputs_.push_back(Tensor::empty(port.dtype, sizes_.shape_of(port)));
-  }
-  first_seconds_ = seconds();
-}
+      sizes_(bind_sizes(context.model().signature(), inputs_)),
+      outputs_(context.make_outputs(sizes_)),
+      first_seconds_(seconds()) {}
 
 // State such as a position in a cache would run past its end if it were not set back.
 double TimedCall::seconds(const runtime::StepListener& listener) {
