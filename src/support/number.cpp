@@ -35,6 +35,7 @@ double as_double(Number number) {
 }
 
 Number convert(Number number, DType dtype) {
+  dtype = part_type(dtype);
   if (dtype == DType::Bool) return std::int64_t{as_double(number) != 0 ? 1 : 0};
   if (dtype == DType::Float64) return as_double(number);
   if (dtype == DType::Float32) return double{as_float(number)};

@@ -41,7 +41,7 @@ DType common_dtype(Rule rule, const std::vector<Term>& terms, DType default_dtyp
   }
   if (rule == Keep || rule == First || rule == Same) return first;
   const DType promoted = result_type(terms, default_dtype);
-  return rule == ToFloat && !is_float(promoted) ? default_dtype : promoted;
+  return rule == ToFloat && !is_float(part_type(promoted)) ? default_dtype : promoted;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@ namespace {
 template <typename T>
 const T& get(const Argument& argument, std::string_view wanted) {
   if (const auto* value = std::get_if<T>(&argument)) return *value;
+  support(!std::holds_alternative<ComplexNumber>(argument), "a complex number for this argument");
   const bool too_late = std::holds_alternative<RunTimeNumber>(argument);
   fail(too_late ? ErrorKind::Unsupported : ErrorKind::Invalid, "expected {}, not {}", wanted,
        too_late ? "a number that is known only at run time" : to_string(argument));
@@ -39,8 +40,12 @@ Term to_term(Graph& graph, const Argument& argument) {
   if (const auto* flag = std::get_if<bool>(&argument)) {
     return {constant(graph, {DType::Bool, {}}, std::int64_t{*flag}), true};
   }
-  return {constant(graph, {DType::Float64, {}}, get<double>(argument, "a tensor or a number")),
-          true};
+  const auto real = [&](double number) { return constant(graph, {DType::Float64, {}}, number); };
+  if (const auto* number = std::get_if<ComplexNumber>(&argument)) {
+    const Value first = real(number->real);
+    return {make_complex(first, real(number->imaginary)), true};
+  }
+  return {real(get<double>(argument, "a tensor or a number")), true};
 }
 
 void unpack(Context& context, const Argument& argument, Value& value) {

@@ -4,8 +4,10 @@
 #include <stdexcept>
 
 #include "frontends/aten/binding.h"
+#include "frontends/aten/complex_support.h"
 #include "frontends/aten/recording.h"
 #include "frontends/aten/table.h"
+#include "ir/graph/complex.h"
 
 namespace firesteel::aten {
 namespace {
@@ -92,8 +94,9 @@ void note_reads(Recording& recording, const List& arguments) {
 
 List record(Recording& recording, const Call& call);
 
-List record_one(Recording& recording, const Overload& overload, const Call& call) {
+List record_one(Recording& recording, Overload overload, const Call& call) {
   const List arguments = bind_arguments(overload, call);
+  if (has_complex(arguments)) overload.entry = &entry_for_complex(*overload.entry);
   note_reads(recording, arguments);
   Context context{recording.graph, call, recording.random,
                   call.default_dtype.value_or(recording.default_dtype)};
@@ -211,7 +214,8 @@ Tensor Recorder::input(Type type, std::optional<Layout> layout, bool frozen) {
 Tensor Recorder::literal(Type type, Bytes data) {
   Graph& graph = recording_->graph;
   const Layout layout{contiguous_strides(type.shape), 0};
-  const bool one_number = product(type.shape) == 1 && std::ssize(data) == byte_size(type.dtype);
+  const bool one_number = !is_complex(type.dtype) && product(type.shape) == 1 &&
+                          std::ssize(data) == byte_size(type.dtype);
   return new_tensor(one_number ? constant(graph, type, load_number(data.data(), type.dtype))
                                : firesteel::literal(graph, type, std::move(data)),
                     layout);
@@ -247,7 +251,7 @@ Graph Recorder::finish(const std::vector<Returned>& outputs) {
   Graph& graph = recording_->graph;
   for (const Returned& returned : outputs) output(returned.tensor.value(), returned.strides);
   for (int position = 0; position < std::ssize(recording_->inputs); ++position) {
-    const NodeId contents = recording_->inputs[position]->value.id;
+    const NodeId contents = as_pairs(recording_->inputs[position]->value).id;
     if (contents == graph.inputs[position].node) continue;
     graph.inputs[position].frozen = false;
     graph.updates.push_back({position, contents});

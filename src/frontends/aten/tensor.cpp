@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "frontends/aten/values.h"
+#include "ir/graph/complex.h"
 
 namespace firesteel::aten {
 namespace {
@@ -23,9 +24,25 @@ std::vector<NodeId> chain_between(Value base, Value view) {
 
 bool changes_dtype(const Node& view) { return facts(view.primitive).family != Family::View; }
 
+// Such a node only stands in the chain: what is read comes from the handle's real values.
+bool opens_complex(const Graph& graph, const Node& view) {
+  return is_complex(graph.nodes[view.operands[0]].type.dtype) && !is_complex(view.type.dtype);
+}
+
+// PyTorch's lazy conjugation and negation.
+bool changes_signs(const Node& view) {
+  return view.primitive == Primitive::Not || view.primitive == Primitive::Negate;
+}
+
 Value replay(Value x, Chain chain) {
   for (const NodeId id : chain) {
     Node view = x.graph->nodes[id];
+    if (opens_complex(*x.graph, view)) {
+      const bool is_real = view.primitive == Primitive::RealPart;
+      x = view.primitive == Primitive::Bitcast ? as_pairs(x)
+                                               : (is_real ? real_part : imaginary_part)(x);
+      continue;
+    }
     if (view.operands[0] == x.id) {
       x.id = id;
       continue;
@@ -66,7 +83,13 @@ Value write_through(Value base, Chain chain, Value contents) {
         inverse[view.get<PermuteAttributes>().order[axis]] = axis;
       return permute(part, std::move(inverse));
     }
-    default: return bitcast(part, base.dtype());
+    case Primitive::Negate: return -part;
+    case Primitive::Not: return conjugate(part);
+    case Primitive::RealPart: return make_complex(part, imaginary_part(base));
+    case Primitive::ImaginaryPart: return make_complex(real_part(base), part);
+    default:
+      if (is_complex(base.dtype()) == is_complex(part.dtype())) return bitcast(part, base.dtype());
+      return is_complex(base.dtype()) ? from_pairs(part) : as_pairs(part);
   }
 }
 
@@ -119,6 +142,20 @@ std::optional<Layout> viewed_layout(Layout layout, const Shape& shape, const Nod
   return layout;
 }
 
+// For a view of a complex tensor as a real one, or the reverse.
+std::optional<Layout> converted_layout(Layout layout, const Node& view) {
+  if (is_complex(view.type.dtype)) {
+    if (layout.strides.back() != 1) return std::nullopt;
+    layout.strides.pop_back();
+    for (Size& stride : layout.strides) stride = stride / 2;
+    return Layout{layout.strides, layout.offset / 2};
+  }
+  layout.strides = pairs_strides(layout.strides);
+  layout.strides.resize(view.type.rank());
+  const int part = view.primitive == Primitive::ImaginaryPart ? 1 : 0;
+  return Layout{layout.strides, 2 * layout.offset + part};
+}
+
 Tensor make_tensor(std::shared_ptr<Storage> storage, std::vector<NodeId> views, Value value) {
   const Value whole = storage->value;
   return Tensor(std::make_shared<TensorState>(
@@ -156,8 +193,14 @@ Tensor base_of(const Tensor& tensor) {
 
 Tensor view_of(const Tensor& base, Value view) {
   std::vector<NodeId> views = base.state().views;
-  for (const NodeId id : chain_between(base.value(), view)) views.push_back(id);
-  return make_tensor(base.state().storage, std::move(views), view);
+  bool needs_replay = false;
+  for (const NodeId id : chain_between(base.value(), view)) {
+    views.push_back(id);
+    needs_replay = needs_replay || opens_complex(*view.graph, view.graph->nodes[id]);
+  }
+  const Tensor tensor = make_tensor(base.state().storage, std::move(views), view);
+  if (needs_replay) tensor.state().read_from = {};
+  return tensor;
 }
 
 Value storage_after_write(const Tensor& target, Value contents) {
@@ -170,15 +213,21 @@ Value replace_view(Value base, Value view, Value contents) {
 
 std::optional<Layout> layout_of(const Tensor& tensor, bool guess) {
   const TensorState& state = tensor.state();
-  if (state.layout) return state.layout;
   const Value whole = state.storage->value;
-  Shape shape = whole.shape();
+  // Whoever reads such a tensor by its strides alone gets other numbers.
+  const auto flips = [&](NodeId id) { return changes_signs(whole.graph->nodes[id]); };
+  if (!guess && std::ranges::any_of(state.views, flips)) return std::nullopt;
+  if (state.layout) return state.layout;
+  const Type* type = &whole.node().type;
   std::optional<Layout> layout = state.storage->layout;
-  if (!layout && guess) layout = Layout{contiguous_strides(shape), 0};
+  if (!layout && guess) layout = Layout{contiguous_strides(type->shape), 0};
   for (const NodeId id : state.views) {
     if (!layout) break;
-    layout = viewed_layout(*layout, shape, whole.graph->nodes[id]);
-    shape = whole.graph->nodes[id].type.shape;
+    const Node& view = whole.graph->nodes[id];
+    layout = is_complex(type->dtype) == is_complex(view.type.dtype)
+                 ? viewed_layout(*layout, type->shape, view)
+                 : converted_layout(*layout, view);
+    type = &view.type;
   }
   return layout;
 }

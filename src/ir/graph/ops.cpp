@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/graph/complex.h"
 #include "support/text.h"
 
 namespace firesteel {
@@ -67,6 +68,8 @@ Shape with_size(Value x, int axis, const Size& size) {
 
 Value add_node(Graph& graph, Primitive primitive, std::span<const Value> operands, Type type,
                Attributes attributes) {
+  if (computes_with_complex(primitive, operands, type))
+    return write_out(graph, primitive, operands, type, attributes);
   Node node{primitive, {}, std::move(type), std::move(attributes)};
   for (const Value operand : operands) node.operands.push_back(operand.id);
   return {&graph, graph.add(std::move(node))};
@@ -75,18 +78,24 @@ Value add_node(Graph& graph, Primitive primitive, std::span<const Value> operand
 std::vector<Value> add_node_with_results(Graph& graph, Primitive primitive,
                                          std::span<const Value> operands, std::vector<Type> results,
                                          Attributes attributes) {
-  Node node{.primitive = primitive, .attributes = std::move(attributes), .results = results};
-  for (const Value operand : operands) node.operands.push_back(operand.id);
+  Node node{.primitive = primitive, .attributes = std::move(attributes)};
+  for (const Type& result : results) node.results.push_back(pairs_type(result));
+  for (const Value operand : operands) node.operands.push_back(as_pairs(operand).id);
   const Value whole{&graph, graph.add(std::move(node))};
   std::vector<Value> values;
   for (int i = 0; i < std::ssize(results); ++i) {
-    values.push_back(add_node(graph, Primitive::Result, {&whole, 1}, std::move(results[i]),
-                              ResultAttributes{i}));
+    const Value value = add_node(graph, Primitive::Result, {&whole, 1}, pairs_type(results[i]),
+                                 ResultAttributes{i});
+    values.push_back(is_complex(results[i].dtype) ? from_pairs(value) : value);
   }
   return values;
 }
 
 Value input(Graph& graph, Type type, std::optional<Shape> strides, bool frozen) {
+  if (is_complex(type.dtype)) {
+    if (strides) strides = pairs_strides(*strides);
+    return from_pairs(input(graph, pairs_type(type), strides, frozen));
+  }
   const Value value = add_node(graph, Primitive::Input, {}, std::move(type),
                                InputAttributes{std::ssize(graph.inputs)});
   graph.inputs.push_back(
@@ -120,6 +129,8 @@ Value size_value(Graph& graph, const Size& size) {
 }
 
 void output(Value value, std::optional<Shape> strides) {
+  if (is_complex(value.dtype()) && strides) strides = pairs_strides(*strides);
+  value = as_pairs(value);
   value.graph->outputs.push_back(
       {value.id, strides ? std::move(*strides) : contiguous_strides(value.shape())});
 }
@@ -169,12 +180,12 @@ Value check(Value x, Value holds, ErrorKind fault, std::string message) {
 }
 
 Value detach(Value x) {
-  if (!is_float(x.dtype())) return x;
+  if (!is_float(part_type(x.dtype()))) return x;
   return derive(Primitive::Detach, {x}, x.shape());
 }
 
 Value with_slopes(Value x, const std::vector<Slope>& slopes) {
-  if (!is_float(x.dtype())) return x;
+  if (!is_float(part_type(x.dtype()))) return x;
   const Type type = x.node().type;
   std::vector<Value> operands = {x};
   for (const auto& [operand, slope] : slopes) {

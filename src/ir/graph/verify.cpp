@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/graph/complex.h"
 #include "ir/graph/products.h"
 #include "support/text.h"
 
@@ -136,8 +137,21 @@ class NodeChecker {
     }
   }
 
+  // Between a complex value and its pairs or its parts.
+  void check_complex_conversion() const {
+    for (int i = 0; i < count(); ++i) {
+      require(node_.primitive == Primitive::Bitcast
+                  ? fits(pairs_type(operand(i)), pairs_type(node_.type))
+                  : fits({part_type(operand(i).dtype), operand(i).shape},
+                         {part_type(node_.type.dtype), shape()}),
+              "the parts do not fit the complex value");
+    }
+  }
+
   void check_elementwise() const {
     const Primitive primitive = node_.primitive;
+    if (is_complex(operand(0).dtype) != is_complex(node_.type.dtype))
+      return check_complex_conversion();
     const DType common = is_comparison(primitive) ? operand(0).dtype : node_.type.dtype;
     require(!is_comparison(primitive) || node_.type.dtype == DType::Bool,
             "the result must be bool");

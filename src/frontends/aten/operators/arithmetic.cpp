@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "frontends/aten/families.h"
+#include "frontends/aten/operators/elementary.h"
 
 namespace firesteel::aten {
 namespace {
@@ -38,7 +39,7 @@ Value floor_divide(Value a, Value b) {
 
 Value divide(Context& context, Term a, Term b, const std::optional<std::string>& mode) {
   context.dtype = result_type(std::vector{a, b}, context.default_dtype);
-  if (!mode && !is_float(context.dtype)) context.dtype = context.default_dtype;
+  if (!mode && !is_float(part_type(context.dtype))) context.dtype = context.default_dtype;
   context.operand_dtype = compute_type(context.dtype);
   const bool by_number = b.value.rank() == 0;
   Values operands = {widen(to(a.value, context.dtype)),
@@ -47,6 +48,7 @@ Value divide(Context& context, Term a, Term b, const std::optional<std::string>&
   const Value x = operands[0];
   const Value y = operands[1];
   if (!mode) return x / y;
+  require(!is_complex(x.dtype()), "complex numbers cannot be rounded");
   // The gradient is 0, even where the quotient is not finite.
   const auto flat = [&](Value z) {
     return is_float(z.dtype()) ? with_slopes(z, {{x, 0}, {y, 0}}) : z;
@@ -55,13 +57,6 @@ Value divide(Context& context, Term a, Term b, const std::optional<std::string>&
   require(mode == "trunc", "rounding_mode must be None, 'trunc' or 'floor'");
   if (!is_float(x.dtype())) return x / nonzero_divisor(x, y);
   return flat(trunc(by_number ? x / y : context.rounded(x / y)));
-}
-
-Value whole_power(Value x, std::int64_t exponent) {
-  if (exponent == 0) return with_slope(filled(x, x.shape(), 1), x, 0);
-  if (exponent == 1) return x;
-  const Value half = whole_power(x, exponent / 2);
-  return exponent % 2 == 0 ? times(half, half) : times(times(half, half), x);
 }
 
 // By repeated squaring. A negative exponent leaves something only of 1 and -1.
@@ -91,8 +86,8 @@ Value power_by_number(Value x, Value exponent) {
   if (n == 0.5) return sqrt(x);
   if (n == -0.5) return 1 / sqrt(x);
   if (n == std::trunc(n) && n >= -2 && n <= 4) {
-    const Value magnitude = whole_power(x, static_cast<std::int64_t>(std::abs(n)));
-    return n < 0 ? 1 / magnitude : magnitude;
+    const Value raised = whole_power(x, static_cast<std::int64_t>(std::abs(n)));
+    return n < 0 ? 1 / raised : raised;
   }
   return pow(x, exponent);
 }
@@ -114,7 +109,7 @@ Value round_to_decimals(Value x, std::int64_t decimals) {
 
 // From the nearer end, so that weights 0 and 1 give the ends exactly.
 Value lerp(Value start, Value end, Value weight) {
-  const Value near_start = abs(weight) < 0.5;
+  const Value near_start = magnitude(weight) < 0.5;
   return multiply_add(where(near_start, weight, weight - 1), end - start,
                       where(near_start, start, end));
 }
@@ -241,7 +236,7 @@ void add_divisions(Table& table) {
 }
 
 void add_signs_and_rounding(Table& table) {
-  table.elementwise("abs", "self", Promote, [](Value x) { return abs(x); });
+  table.elementwise("abs", "self", Promote, magnitude);
   table.elementwise("sign sgn", "self", Promote, sign);
   table.elementwise("copysign.Tensor copysign.Scalar", "self, other", ToFloat, copy_sign);
   table.elementwise("heaviside", "self, values", Promote, [](Value x, Value at_zero) {
@@ -280,6 +275,13 @@ void add_bounds(Table& table) {
 }
 
 }  // namespace
+
+Value whole_power(Value x, std::int64_t exponent) {
+  if (exponent == 0) return with_slope(filled(x, x.shape(), 1), x, 0);
+  if (exponent == 1) return x;
+  const Value half = whole_power(x, exponent / 2);
+  return exponent % 2 == 0 ? times(half, half) : times(times(half, half), x);
+}
 
 void add_arithmetic(Table& table) {
   add_sums_and_products(table);

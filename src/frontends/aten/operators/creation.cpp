@@ -76,6 +76,10 @@ Term whole_number(Context& context, std::int64_t number) {
 // Each half counts from its own end, so that both ends are exact.
 Value evenly_spaced(Value start, Value end, const Size& steps) {
   require(start.rank() == 0 && end.rank() == 0, "the ends must have no dimensions");
+  if (is_complex(start.dtype())) {
+    const Value real = evenly_spaced(real_part(start), real_part(end), steps);
+    return make_complex(real, evenly_spaced(imaginary_part(start), imaginary_part(end), steps));
+  }
   start = to(start, DType::Float64);
   end = to(end, DType::Float64);
   const Value index = to(iota(*start.graph, steps), DType::Float64);
@@ -86,7 +90,10 @@ Value evenly_spaced(Value start, Value end, const Size& steps) {
 }
 
 Value linspace(Context& context, Term start, Term end, const Size& steps, OptionalDType wanted) {
-  const DType dtype = wanted.value_or(context.default_dtype);
+  const bool has_complex_end = is_complex(start.value.dtype()) || is_complex(end.value.dtype());
+  const DType dtype = wanted.value_or(has_complex_end ? complex_type(context.default_dtype)
+                                                      : context.default_dtype);
+  require(is_complex(dtype) || !has_complex_end, "complex ends need a complex dtype");
   const DType of_ends = compute_type(dtype);
   return to(evenly_spaced(to(start.value, of_ends), to(end.value, of_ends), steps), dtype);
 }
@@ -115,6 +122,13 @@ Value taper(Context& context, const Size& length, bool periodic, OptionalDType d
   if (Which == Taper::Hamming) curve = 0.54 - 0.46 * wave(1);
   if (Which == Taper::Blackman) curve = 0.42 - 0.5 * wave(1) + 0.08 * wave(2);
   return to(where(equal(size_like(index, length), 1), 1, curve),
+            dtype.value_or(context.default_dtype));
+}
+
+Value hamming_window(Context& context, const Size& length, bool periodic, double alpha, double beta,
+                     OptionalDType dtype) {
+  const Value hann = taper<Taper::Hann>(context, length, periodic, DType::Float64);
+  return to(where(equal(size_like(hann, length), 1), 1, (alpha - beta) + 2 * beta * hann),
             dtype.value_or(context.default_dtype));
 }
 
@@ -215,6 +229,21 @@ void add_sequences(Table& table) {
   add_taper<Taper::Hamming>(table, "hamming_window");
   add_taper<Taper::Hann>(table, "hann_window");
   table.add("kaiser_window.beta", "window_length, periodic, beta, OPTIONS", Keep, kaiser_window);
+  table.add("kaiser_window.periodic", "window_length, periodic, OPTIONS", Keep,
+            [](Context& context, const Size& length, bool periodic, OptionalDType dtype) {
+              return kaiser_window(context, length, periodic, whole_number(context, 12), dtype);
+            });
+  table.add("kaiser_window", "window_length, OPTIONS", Keep,
+            [](Context& context, const Size& length, OptionalDType dtype) {
+              return kaiser_window(context, length, true, whole_number(context, 12), dtype);
+            });
+  table.add("hamming_window.periodic_alpha_beta", "window_length, periodic, alpha, beta, OPTIONS",
+            Keep, hamming_window);
+  table.add(
+      "hamming_window.periodic_alpha", "window_length, periodic, alpha, OPTIONS", Keep,
+      [](Context& context, const Size& length, bool periodic, double alpha, OptionalDType dtype) {
+        return hamming_window(context, length, periodic, alpha, 0.46, dtype);
+      });
   constexpr std::string_view kTriangle =
       "row, col, offset=0, dtype=int64, layout=None, device=None, pin_memory=None";
   table.add("tril_indices", kTriangle, Keep, triangle_indices<true>);

@@ -178,7 +178,8 @@ void add_einsum(Table& table) {
             [](const std::string& equation, Values tensors, const Integers& path) {
               const DType dtype = tensors.at(0).dtype();
               // Whether eager widens those depends on how it chooses to sum.
-              support(is_float(dtype) || dtype == DType::Int64, "an einsum of narrow integers");
+              support(is_float(part_type(dtype)) || dtype == DType::Int64,
+                      "an einsum of narrow integers");
               for (Value& tensor : tensors) {
                 support(tensor.dtype() == dtype, "an einsum of several dtypes");
                 tensor = widen(tensor);

@@ -1,4 +1,5 @@
 #include "frontends/aten/families.h"
+#include "ir/graph/complex.h"
 
 namespace firesteel::aten {
 namespace {
@@ -98,7 +99,7 @@ void add_products(Table& table) {
   table.add("bmm", "self, mat2", Same, multiply_as<3, 3>);
   table.add("mv", "self, vec", Same, multiply_as<2, 1>);
   table.add("dot", "self, tensor", Same, dot);
-  table.add("vdot", "self, other", Same, dot);
+  table.add("vdot", "self, other", Same, [](Value a, Value b) { return dot(conjugate(a), b); });
   table.add("linear", "input, weight, bias=None", Same, linear);
   table.add("bilinear", "input1, input2, weight, bias=None", Same, bilinear);
   table.add("addmm", "self, mat1, mat2, beta=1, alpha=1", Same, add_product<2, 2>);

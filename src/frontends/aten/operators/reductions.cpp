@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "frontends/aten/families.h"
+#include "frontends/aten/operators/elementary.h"
 
 namespace firesteel::aten {
 namespace {
@@ -19,7 +20,7 @@ Value gated_at_zero(Value x) { return gated(x, not_equal(x, 0)); }
 
 // Sums and products of integers are int64 unless the caller says otherwise.
 Value accumulated(Value x, OptionalDType dtype) {
-  return to(x, dtype.value_or(is_float(x.dtype()) ? x.dtype() : DType::Int64));
+  return to(x, dtype.value_or(is_float(part_type(x.dtype())) ? x.dtype() : DType::Int64));
 }
 
 template <Primitive (*Combiner)(DType)>
@@ -37,13 +38,14 @@ Value cumulate(Value x, std::int64_t dim, OptionalDType dtype) {
   const int axis = wrap_axis(dim, x.rank());
   if (x.rank() == 0) return x;
   // As in eager, a long float32 running total does not drift.
-  const Value wide = x.dtype() == DType::Float32 ? to(x, DType::Float64) : widen(x);
+  const bool is_single = part_type(x.dtype()) == DType::Float32;
+  const Value wide = is_single ? to(x, promote_types(x.dtype(), DType::Float64)) : widen(x);
   return to(scan(wide, Combiner(x.dtype()), axis), x.dtype());
 }
 
 Value average(Value x, const Integers& dims, bool keepdim, OptionalDType wanted) {
   const DType dtype = wanted.value_or(x.dtype());
-  require(is_float(dtype), "it needs a float dtype");
+  require(is_float(part_type(dtype)), "it needs a float dtype");
   const Axes axes = axes_of(x, dims);
   if (x.rank() == 0) return average(flatten(x), {}, false, dtype);
   return kept_if(keepdim, to(mean(to(x, compute_type(dtype)), axes), dtype), axes);
@@ -117,9 +119,11 @@ Value count_nonzero(Value x, const Integers& dims) {
 template <bool Root>
 Values spread_and_mean(Value x, const Integers& dims, std::optional<Scalar> correction,
                        bool keepdim) {
-  require(is_float(x.dtype()), "it needs a float dtype");
+  require(is_float(part_type(x.dtype())), "it needs a float dtype");
   const Axes axes = axes_of(x, dims);
-  const Value spread = variance(x, axes, correction ? Operand(*correction) : 1);
+  const Operand lost = correction ? Operand(real_part(*correction)) : 1;
+  Value spread = variance(real_part(x), axes, lost);
+  if (is_complex(x.dtype())) spread = spread + variance(imaginary_part(x), axes, lost);
   return {kept_if(keepdim, Root ? sqrt(gated_at_zero(spread)) : spread, axes),
           kept_if(keepdim, mean(x, axes), axes)};
 }
@@ -145,7 +149,11 @@ Value norm_of_order(Value x, const Order& order, const Axes& axes) {
 }
 
 Value norm(Value x, const Order& order, const Integers& dims, bool keepdim, OptionalDType dtype) {
+  support(!order || !is_complex(order->value.dtype()), "a complex order");
+  require(!dtype || is_complex(*dtype) == is_complex(x.dtype()),
+          "dtype must be complex if and only if the input is");
   x = to(x, dtype.value_or(x.dtype()));
+  if (is_complex(x.dtype())) x = magnitude(x);
   require(is_float(x.dtype()), "it needs a float dtype");
   const Axes axes = axes_of(x, dims);
   return kept_if(keepdim, to(norm_of_order(widen(x), order, axes), x.dtype()), axes);

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "frontends/aten/families.h"
+#include "frontends/aten/operators/elementary.h"
 
 namespace firesteel::aten {
 namespace {
@@ -27,42 +28,14 @@ Value log10(Value x) {
                           estimate);
 }
 
-Value atan2(Value y, Value x) {
-  const Value both_infinite = is_infinite(x) & is_infinite(y);
-  const Value slope = where(both_infinite, 1, where(equal(x, 0) & equal(y, 0), 0, abs(y / x)));
-  const Value angle = atan(slope);
-  const Value squares = square(x) + square(y);
-  const Value inverse = where(equal(squares, 0), 0, 1 / gated(squares, not_equal(squares, 0)));
-  return with_slopes(copy_sign(where(sign_bit(x), pi - angle, angle), y),
-                     {{y, x * inverse}, {x, -y * inverse}});
-}
-
 // exp(x) / 2, which is finite a little longer than exp(x) is.
 Value half_exp(Value x) {
   const Value root = exp(x * 0.5);
   return root * 0.5 * root;
 }
 
-Value sinh(Value x) {
-  const Value grown = expm1(abs(x));
-  const Value size = where(abs(x) < 40, (grown + grown / (grown + 1)) * 0.5, half_exp(abs(x)));
-  return with_gradient_of(copy_sign(size, x), half_exp(x) - half_exp(-x));
-}
-
-Value cosh(Value x) {
-  const Value half = half_exp(abs(x));
-  return with_slope(half + 0.25 / half, x, sinh(x));
-}
-
 // Beyond this, x^2 + 1 is x^2 in every dtype.
 constexpr double kHuge = 0x1p28;
-
-Value asinh(Value x) {
-  const Value a = abs(x);
-  const Value moderate = log1p(a + square(a) / (1 + sqrt(square(a) + 1)));
-  return with_slope(copy_sign(where(a < kHuge, moderate, log(a) + ln2), x), x,
-                    1 / sqrt(square(x) + 1));
-}
 
 Value acosh(Value x) {
   const Value above = x - 1;
@@ -80,14 +53,6 @@ Value asin(Value x) {
 }
 
 Value acos(Value x) { return with_gradient_of(2 * atan(sqrt((1 - x) / (1 + x))), -asin(x)); }
-
-Value hypot(Value a, Value b) {
-  const Value large = maximum(abs(a), abs(b));
-  const Value ratio = where(equal(large, 0), 0, minimum(abs(a), abs(b)) / large);
-  const Value y =
-      where(is_infinite(a) | is_infinite(b), kInfinity, large * sqrt(1 + square(ratio)));
-  return with_slopes(y, {{a, a / y}, {b, b / y}});
-}
 
 // Equal infinities have no difference of their own.
 Value gap_between(Value a, Value b) { return where(equal(a, b), 0, abs(a - b)); }
@@ -130,6 +95,42 @@ Value times_logarithm(Value x, Value y, Value base, Value logarithm) {
 }
 
 }  // namespace
+
+Value atan2(Value y, Value x) {
+  const Value both_infinite = is_infinite(x) & is_infinite(y);
+  const Value slope = where(both_infinite, 1, where(equal(x, 0) & equal(y, 0), 0, abs(y / x)));
+  const Value angle = atan(slope);
+  const Value squares = square(x) + square(y);
+  const Value inverse = where(equal(squares, 0), 0, 1 / gated(squares, not_equal(squares, 0)));
+  return with_slopes(copy_sign(where(sign_bit(x), pi - angle, angle), y),
+                     {{y, x * inverse}, {x, -y * inverse}});
+}
+
+Value sinh(Value x) {
+  const Value grown = expm1(abs(x));
+  const Value size = where(abs(x) < 40, (grown + grown / (grown + 1)) * 0.5, half_exp(abs(x)));
+  return with_gradient_of(copy_sign(size, x), half_exp(x) - half_exp(-x));
+}
+
+Value cosh(Value x) {
+  const Value half = half_exp(abs(x));
+  return with_slope(half + 0.25 / half, x, sinh(x));
+}
+
+Value asinh(Value x) {
+  const Value a = abs(x);
+  const Value moderate = log1p(a + square(a) / (1 + sqrt(square(a) + 1)));
+  return with_slope(copy_sign(where(a < kHuge, moderate, log(a) + ln2), x), x,
+                    1 / sqrt(square(x) + 1));
+}
+
+Value hypot(Value a, Value b) {
+  const Value large = maximum(abs(a), abs(b));
+  const Value ratio = where(equal(large, 0), 0, minimum(abs(a), abs(b)) / large);
+  const Value y =
+      where(is_infinite(a) | is_infinite(b), kInfinity, large * sqrt(1 + square(ratio)));
+  return with_slopes(y, {{a, a / y}, {b, b / y}});
+}
 
 Value x_log_y(Value x, Value y) { return times_logarithm(x, y, y, log(y)); }
 
