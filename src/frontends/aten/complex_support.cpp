@@ -40,7 +40,8 @@ constexpr std::array kUnchanged = {
     "logical_or logical_xor mul multiply ne neg negative not_equal reciprocal rsub square sub "
     "subtract true_divide",
     // Reductions.
-    "all any count_nonzero cumprod cumsum dist linalg_norm linalg_vector_norm mean norm prod std "
+    "all any argwhere nonzero nonzero_numpy count_nonzero cumprod cumsum dist linalg_norm "
+    "linalg_vector_norm mean norm prod std "
     "std_mean sum sum_to_size trace var var_mean",
     // Products.
     "addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d convolution cross dot einsum ger "

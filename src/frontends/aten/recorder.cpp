@@ -12,9 +12,11 @@
 namespace firesteel::aten {
 namespace {
 
+// The hint of a found size is no example. The run checks that such sizes agree.
 bool may_match(const Shape& a, const Shape& b) {
-  return std::ranges::equal(a, b,
-                            [](const Size& x, const Size& y) { return x.hint() == y.hint(); });
+  return std::ranges::equal(a, b, [](const Size& x, const Size& y) {
+    return x.hint() == y.hint() || is_found(x) || is_found(y);
+  });
 }
 
 Value conform(Value x, const Expected* expected) {

@@ -48,7 +48,8 @@ std::string replaced(std::string_view words, std::string_view old_part, std::str
 
 std::string full_name(std::string_view name) {
   std::string_view space = "aten.";
-  for (const std::string_view other : {"prims.", "quantized_decomposed."}) {
+  for (const std::string_view other :
+       {"prims.", "quantized_decomposed.", "torchvision.", "transformers."}) {
     if (name.starts_with(other)) space = other;
   }
   if (name.starts_with(space)) name.remove_prefix(space.size());

@@ -4,15 +4,19 @@
 #include <numeric>
 #include <utility>
 
+#include "frontends/aten/found_sizes.h"
+
 namespace firesteel::aten {
 namespace {
 
 // A symbolic size that is 1 where the other is not can only broadcast.
 bool is_stretched(const Size& size, const Size& other) {
-  return !size.is_constant() && size.hint() == 1 && other.hint() != 1;
+  return !size.is_constant() && size.hint() == 1 && !is_found(size) &&
+         (other.hint() != 1 || is_found(other));
 }
 
 Value expose_stretched(Value x, const Shape& target) {
+  x = stretch_by_run(x, target);
   Shape shape = x.shape();
   auto other = target.rbegin();
   for (auto size = shape.rbegin(); size != shape.rend() && other != target.rend();
@@ -160,7 +164,11 @@ Shape broadcast_shape(const Values& values) {
     }
     auto target = common.rbegin();
     for (auto size = shape.rbegin(); size != shape.rend(); ++size, ++target) {
-      if (*target == 1 || is_stretched(*target, *size)) *target = *size;
+      if (is_found(*target) || is_found(*size)) {
+        *target = broadcast_by_run(*target, *size);
+      } else if (*target == 1 || is_stretched(*target, *size)) {
+        *target = *size;
+      }
     }
   }
   return common;
