@@ -54,12 +54,12 @@ DType read_dtype(const io::Json& code) {
     case 8: return DType::Float64;
     case 12: return DType::Bool;
     case 13: return DType::BFloat16;
-    case 9:
-    case 10:
-    case 11: fail(ErrorKind::Unsupported, "complex tensors are not supported");
+    case 10: return DType::Complex64;
+    case 11: return DType::Complex128;
     default:
       fail(ErrorKind::Unsupported,
-           "dtype number {} is not supported: there are no 8-bit floats or wide unsigned integers",
+           "dtype number {} is not supported: there are no 8-bit floats, wide unsigned integers or "
+           "complex32",
            number);
   }
 }

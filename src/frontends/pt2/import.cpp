@@ -34,6 +34,9 @@ Constant constant_of(const aten::Argument& argument) {
   if (const auto* size = std::get_if<Size>(&argument)) return size->constant();
   if (const auto* real = std::get_if<double>(&argument)) return *real;
   if (const auto* word = std::get_if<std::string>(&argument)) return *word;
+  if (std::holds_alternative<aten::ComplexNumber>(argument)) {
+    fail(ErrorKind::Unsupported, "a complex number must be passed or returned as a tensor");
+  }
   return {};
 }
 
@@ -82,7 +85,8 @@ class Importer {
         scope_(module_.at("graph")),
         symbols_(recorder_, find_given_sizes(input_specs_, scope_), program.at("range_constraints"),
                  smallest_size),
-        nodes_(recorder_, symbols_, for_gradients ? &description_.trainable : nullptr),
+        nodes_(recorder_, symbols_, module_.at("graph"),
+               for_gradients ? &description_.trainable : nullptr),
         formulas_(static_cast<int>(symbols_.list().size())) {}
 
   Imported run() && {
@@ -129,6 +133,7 @@ class Importer {
         description_.trainable.push_back(static_cast<int>(entry->second));
       }
     }
+    if (kind != "buffer") nodes_.protect(weights_[entry->second]);
     scope_.define(placeholder, weights_[entry->second]);
     writable_.emplace(std::pair("weight", name), weights_[entry->second]);
   }
@@ -143,9 +148,8 @@ class Importer {
              "without custom classes",
              io::as_string(details.at("custom_obj_name")));
       }
-      // Only operators with effects, which are then reported as lacking, read a token.
       scope_.define({Name::Kind::Tensor, io::as_string(details.at("arg").at("name"))},
-                    std::nullopt);
+                    make_token(recorder_));
       return;
     }
     const Json& argument = details.at(kind == "constant_input" ? "value" : "arg");
@@ -247,7 +251,7 @@ class Importer {
 
   // What export says of an output that cannot be computed here.
   runtime::Port recorded_port(const Name& name, std::string label) {
-    const Json* const meta = name.kind == Name::Kind::Tensor ? scope_.description(name) : nullptr;
+    const Json* const meta = scope_.tensor_meta(name);
     if (meta == nullptr) return {std::move(label), dtype_of_number(name.kind)};
     Type type;
     try {
@@ -268,6 +272,7 @@ class Importer {
     for (const auto& [holds, description] : recorder_.assumptions())
       symbols_.require(holds, description);
     Graph graph = recorder_.finish(returned_);
+    limit_regions(graph);
     runtime::Signature& signature = description_.signature;
     signature.has_seed = recorder_.has_seed();
     // The exported strides have told the recorder what views see. What is passed is contiguous.

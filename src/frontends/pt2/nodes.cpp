@@ -1,25 +1,20 @@
 #include "frontends/pt2/nodes.h"
 
 #include <algorithm>
+#include <array>
+#include <functional>
 #include <span>
 #include <utility>
 
 #include "formats/json.h"
 #include "frontends/aten/tensor.h"
+#include "frontends/pt2/archive.h"
 #include "frontends/pt2/numbers.h"
 #include "support/text.h"
 
 namespace firesteel::pt2 {
 
 using io::Json;
-
-struct NodeRecorder::Node {
-  std::string target;  // Such as "aten.add.Tensor" or "_operator.mul".
-  std::span<const Json> inputs;
-  std::vector<Name> outputs;
-  std::string source;
-  std::string_view module;
-};
 
 namespace {
 
@@ -54,17 +49,6 @@ std::string_view module_of(const Json& node) {
   return comma == std::string_view::npos ? "" : entry.substr(comma + 1);
 }
 
-std::string target_of(const Json& node) {
-  constexpr std::string_view kPrefix = "torch.ops.";
-  const std::string& target = io::as_string(node.at("target"));
-  return target.starts_with(kPrefix) ? target.substr(kPrefix.size()) : target;
-}
-
-const Json* graph_in(const Json& input) {
-  const Json* const region = io::find_member(input.at("arg"), "as_graph");
-  return region != nullptr ? &region->at("graph") : nullptr;
-}
-
 // Regions whose operators say all that matters. Autocast shows in the dtypes of their results.
 bool is_wrapper(std::string_view target) {
   return target == "higher_order.wrap_with_set_grad_enabled" ||
@@ -81,19 +65,6 @@ bool has_no_effect(std::string_view target) {
 bool is_in_place(std::string_view target) {
   return target.find(".__") == std::string_view::npos ? target.find("_.") != std::string_view::npos
                                                       : target.starts_with("aten.__i");
-}
-
-// The values of `inputs`, with lists flattened.
-std::optional<aten::List> read_operands(std::span<const Json> inputs, const Scope& scope) {
-  aten::List operands;
-  for (const Json& input : inputs) {
-    const std::optional<aten::Argument> value = scope.read(input.at("arg"));
-    if (!value) return std::nullopt;
-    const auto* const list = std::get_if<aten::List>(&*value);
-    if (list == nullptr) operands.push_back(*value);
-    if (list != nullptr) operands.insert(operands.end(), list->begin(), list->end());
-  }
-  return operands;
 }
 
 // An integer from 2^63 on has been read as a float. Among integers alone it wraps, as in eager.
@@ -122,76 +93,188 @@ bool cast_floats(aten::Recorder& recorder, aten::Argument& argument, DType dtype
   return changed;
 }
 
+std::optional<DType> first_dtype(std::span<const Name> outputs, const Scope& scope) {
+  const Json* const meta = outputs.empty() ? nullptr : scope.tensor_meta(outputs[0]);
+  return meta != nullptr ? std::optional(read_dtype(meta->at("dtype"))) : std::nullopt;
+}
+
+// Applies `change` to each argument. Returns whether it has changed any.
+bool change_arguments(aten::Call& call, const std::function<bool(aten::Argument&)>& change) {
+  bool changed = false;
+  for (aten::Argument& argument : call.arguments) changed |= change(argument);
+  for (auto& [name, argument] : call.keywords) changed |= change(argument);
+  return changed;
+}
+
+// Export's sizes cannot guide a call that has or gives sizes from data: it has no example of them.
+bool depends_on_data(const aten::Call& call) {
+  const auto is_from_data = [](const Size& size) { return is_found(size); };
+  return has_found_sizes(call.arguments) ||
+         std::ranges::any_of(call.keywords,
+                             [](const auto& keyword) { return has_found_sizes(keyword.second); }) ||
+         std::ranges::any_of(call.expected, [&](const std::optional<aten::Expected>& expected) {
+           return expected && std::ranges::any_of(expected->type.shape, is_from_data);
+         });
+}
+
 }  // namespace
+
+void NodeRecorder::Node::set_target(const std::string& name) {
+  constexpr std::string_view kPrefix = "torch.ops.";
+  constexpr std::array kOwnLibraries = {"aten.", "prim.", "prims.", "higher_order."};
+  const bool is_operator = name.starts_with(kPrefix);
+  target = is_operator ? name.substr(kPrefix.size()) : name;
+  is_custom = is_operator && std::ranges::none_of(kOwnLibraries, [&](std::string_view library) {
+                return target.starts_with(library);
+              });
+}
 
 void NodeRecorder::record(const Json& graph, Scope& scope) {
   for (const Json& json : io::as_array(graph.at("nodes"))) {
-    const Node node{target_of(json), io::as_array(json.at("inputs")), names_in(json.at("outputs")),
-                    source_of(json), module_of(json)};
+    Node node{.inputs = io::as_array(json.at("inputs")),
+              .outputs = names_in(json.at("outputs")),
+              .source = source_of(json),
+              .module = module_of(json)};
+    node.set_target(io::as_string(json.at("target")));
     Results results;
     try {
-      results = record_node(node, scope);
+      Results given = record_node(node, scope);
+      if (given) given->resize(node.outputs.size());
+      for (std::size_t i = 0; given && i < given->size(); ++i) {
+        (*given)[i] = adopt((*given)[i], node.outputs[i], scope, node.source);
+      }
+      results = std::move(given);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::Unsupported) throw;
       Lack& lack = lacks_[node.target];
       if (lack.count++ == 0) lack = {1, node.source, error.what()};
     }
-    if (results) results->resize(node.outputs.size());
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       scope.define(node.outputs[i], results ? std::optional((*results)[i]) : std::nullopt);
     }
   }
 }
 
-NodeRecorder::Results NodeRecorder::record_node(const Node& node, const Scope& scope) {
-  if (has_no_effect(node.target)) return aten::List{};
-  if (is_number_operator(node.target)) return record_number(node, scope);
-  if (is_wrapper(node.target)) return record_wrapper(node, scope);
-  if (node.target == "higher_order.cond") return record_cond(node, scope);
-  if (aten::has_operator(node.target)) return record_operator(node, scope);
-  for (const Json& input : node.inputs) {
-    if (const Json* region = graph_in(input)) record_region(*region, std::nullopt);
+std::optional<aten::Argument> NodeRecorder::read(const Json& input, const Scope& scope) {
+  std::optional<aten::Argument> value = scope.read(input.at("arg"));
+  return value ? std::optional(found_.simplified(std::move(*value))) : std::nullopt;
+}
+
+NodeRecorder::Results NodeRecorder::read_all(std::span<const Json> inputs, const Scope& scope) {
+  aten::List operands;
+  for (const Json& input : inputs) {
+    const std::optional<aten::Argument> value = read(input, scope);
+    if (!value) return std::nullopt;
+    const auto* const list = std::get_if<aten::List>(&*value);
+    if (list == nullptr) operands.push_back(*value);
+    if (list != nullptr) operands.insert(operands.end(), list->begin(), list->end());
   }
+  return operands;
+}
+
+// Brings a value into line with what export says of its name, unless the recorder has done so.
+aten::Argument NodeRecorder::adopt(aten::Argument value, const Name& name, const Scope& scope,
+                                   std::string_view source) {
+  const Json* const description = scope.description(name);
+  if (description == nullptr) return value;
+  if (name.kind == Name::Kind::Integer) return found_.adopt_number(value, *description, source);
+  const auto* const tensor = std::get_if<aten::Tensor>(&value);
+  if (tensor == nullptr || name.kind != Name::Kind::Tensor) return value;
+  if (aten::layout_of(*tensor) && !has_found_sizes(value) &&
+      symbols_.shape(description->at("sizes"))) {
+    return value;
+  }
+  return found_.adopt_tensor(*tensor, *description, source);
+}
+
+NodeRecorder::Results NodeRecorder::record_node(Node& node, const Scope& scope) {
+  const std::string& target = node.target;
+  if (has_no_effect(target)) return aten::List{};
+  if (is_number_operator(target)) return record_number(node, scope);
+  if (aten::has_operator(target)) return record_operator(node, scope);
+  if (node.is_custom) return record_custom(node, scope, /*is_functional=*/false);
+  if (is_wrapper(target)) return record_wrapper(node, scope);
+  if (target == "higher_order.cond") return record_cond(node, scope);
+  if (target == "higher_order.while_loop") return record_while_loop(node, scope);
+  if (target == "higher_order.scan") return record_scan(node, scope);
+  if (target == "higher_order.map_impl") return record_map(node, scope);
+  if (target == "higher_order.associative_scan") return record_associative_scan(node, scope);
+  if (target == "higher_order.with_effects") return record_with_effects(node, scope);
+  if (target == "higher_order.auto_functionalized_v2") return record_functionalized(node, scope);
+  look_for_lacks(node);
   throw Error(ErrorKind::Unsupported, "");
 }
 
+// with_effects(token, operator, its arguments) gives a token and then the operator's results. The
+// plan keeps effects in order by itself.
+NodeRecorder::Results NodeRecorder::record_with_effects(Node& node, const Scope& scope) {
+  if (node.inputs.size() < 2 || node.outputs.empty()) {
+    fail(ErrorKind::Invalid, "the program is corrupt: an effect has no operator");
+  }
+  node.set_target(io::as_string(node.inputs[1].at("arg").at("as_operator")));
+  Node call = node;
+  call.inputs = node.inputs.subspan(2);
+  call.outputs.erase(call.outputs.begin());
+  Results results = aten::List{};
+  if (aten::has_operator(call.target)) {
+    results = record_operator(call, scope);
+  } else if (!has_no_effect(call.target)) {
+    if (!call.is_custom) throw Error(ErrorKind::Unsupported, "");
+    results = record_custom(call, scope, /*is_functional=*/true);
+  }
+  if (results) results->insert(results->begin(), make_token(recorder_));
+  return results;
+}
+
 NodeRecorder::Results NodeRecorder::record_operator(const Node& node, const Scope& scope) {
-  constexpr std::int64_t kPositional = 1;
   const bool has_both = !node.source.empty() && !node.module.empty();
   const std::string source = text("{}{}{}", node.source, has_both ? " in " : "", node.module);
   aten::Call call{.name = node.target, .source = source};
   call.no_grad = no_grad_;
   for (const Json& input : node.inputs) {
-    std::optional<aten::Argument> value = scope.read(input.at("arg"));
+    std::optional<aten::Argument> value = read(input, scope);
     if (!value) return std::nullopt;
-    const Json* const kind = io::find_member(input, "kind");
-    if (kind != nullptr && io::as_integer(*kind) == kPositional && call.keywords.empty()) {
+    if (is_positional(input) && call.keywords.empty()) {
       call.arguments.push_back(std::move(*value));
     } else {
       call.keywords.emplace_back(io::as_string(input.at("name")), std::move(*value));
     }
   }
-  // An assertion on sizes is checked before anything runs.
-  if (node.target == "aten._assert_scalar.default" && call.arguments.size() == 2 && !in_branch_) {
-    const auto* const holds = std::get_if<Size>(&call.arguments.front());
-    const auto* const message = std::get_if<std::string>(&call.arguments.back());
-    if (holds != nullptr && message != nullptr) {
-      symbols_.require(*holds, text("of an assertion ({})", *message));
-      return aten::List{};
-    }
-  }
+  if (record_assertion(call)) return aten::List{};
   for (const Name& output : node.outputs) {
-    const Json* const meta =
-        output.kind == Name::Kind::Tensor ? scope.description(output) : nullptr;
+    const Json* const meta = scope.tensor_meta(output);
     call.expected.push_back(meta != nullptr ? symbols_.describe(*meta) : std::nullopt);
   }
   // The file does not say what the default dtype was, but where that matters the result has it.
-  if (!call.expected.empty() && call.expected[0] && is_float(call.expected[0]->type.dtype)) {
-    call.default_dtype = call.expected[0]->type.dtype;
+  if (const std::optional<DType> dtype = first_dtype(node.outputs, scope);
+      dtype && is_float(part_type(*dtype))) {
+    call.default_dtype = part_type(*dtype);
   }
   wrap_unsigned_scalars(call, node.inputs);
   if (trainable_ != nullptr) refuse_hidden_write(call);
-  return call_with_autocast(std::move(call));
+  try {
+    return call_as_exported(call, node, scope);
+  } catch (const Error& error) {
+    // The operator may need a size where it has a number from data.
+    const auto make_sizes = [&](aten::Argument& item) { return found_.make_sizes(item, source); };
+    if (error.kind() != ErrorKind::Unsupported || !change_arguments(call, make_sizes)) throw;
+  }
+  return call_as_exported(call, node, scope);
+}
+
+// An assertion on sizes is checked as soon as they are known. Returns whether it is one.
+bool NodeRecorder::record_assertion(const aten::Call& call) {
+  if (call.name != "aten._assert_scalar.default" || call.arguments.size() != 2) return false;
+  const auto* const holds = std::get_if<Size>(&call.arguments.front());
+  const auto* const message = std::get_if<std::string>(&call.arguments.back());
+  if (holds == nullptr || message == nullptr || (may_not_run_ && !is_found(*holds))) return false;
+  if (!is_found(*holds)) {
+    symbols_.require(*holds, text("of an assertion ({})", *message));
+    return true;
+  }
+  recorder_.require(*holds, text("of an assertion at {} ({})", call.source, *message));
+  if (*holds == equality_.holds) found_.note_equal(equality_.left, equality_.right);
+  return true;
 }
 
 bool NodeRecorder::carries_gradient(Value value) {
@@ -230,25 +313,26 @@ void NodeRecorder::refuse_hidden_write(const aten::Call& call) {
 }
 
 // Export records no casts for autocast: an operator just has operands that do not fit its result.
-aten::List NodeRecorder::call_with_autocast(aten::Call call) {
+aten::List NodeRecorder::call_as_exported(aten::Call call, const Node& node, const Scope& scope) {
+  if (depends_on_data(call)) call.expected.clear();
+  const std::optional<DType> dtype = first_dtype(node.outputs, scope);
+  const auto cast_operands = [&] {
+    return !is_in_place(call.name) && dtype && compute_type(*dtype) == DType::Float32 &&
+           change_arguments(
+               call, [&](aten::Argument& item) { return cast_floats(recorder_, item, *dtype); });
+  };
   try {
-    return recorder_.call(call);
+    aten::List results = recorder_.call(call);
+    const auto* const first = results.empty() ? nullptr : std::get_if<aten::Tensor>(results.data());
+    if (first == nullptr || first->dtype() == dtype || !cast_operands()) return results;
   } catch (const Error&) {
-    if (is_in_place(call.name) || call.expected.empty() || !call.expected[0]) throw;
-    const DType dtype = call.expected[0]->type.dtype;
-    if (compute_type(dtype) != DType::Float32) throw;
-    bool changed = false;
-    for (aten::Argument& argument : call.arguments) {
-      changed |= cast_floats(recorder_, argument, dtype);
-    }
-    for (auto& [name, argument] : call.keywords) changed |= cast_floats(recorder_, argument, dtype);
-    if (!changed) throw;
+    if (!cast_operands()) throw;
   }
   return recorder_.call(call);
 }
 
 NodeRecorder::Results NodeRecorder::record_number(const Node& node, const Scope& scope) {
-  Results operands = read_operands(node.inputs, scope);
+  Results operands = read_all(node.inputs, scope);
   if (!operands || node.outputs.size() != 1) return operands;
   const Name& result = node.outputs[0];
   if (result.kind != Name::Kind::Real) {
@@ -259,86 +343,30 @@ NodeRecorder::Results NodeRecorder::record_number(const Node& node, const Scope&
     if (!size && recorded != nullptr && result.kind == Name::Kind::Integer) {
       size = symbols_.size(*recorded);
     }
-    if (size) return aten::List{*size};
+    if (size) {
+      note_calculation(node.target, *operands, *size);
+      return aten::List{*size};
+    }
   }
   return aten::List{
       calculate_when_run(recorder_, node.target, *operands, dtype_of_number(result.kind))};
 }
 
-// Settings come before the region, and its operands after it.
-NodeRecorder::Results NodeRecorder::record_wrapper(const Node& node, const Scope& scope) {
-  const auto region = std::ranges::find_if(node.inputs, graph_in);
-  if (region == node.inputs.end()) {
-    fail(ErrorKind::Invalid, "the program is corrupt: {} has no graph", node.target);
+void NodeRecorder::note_calculation(std::string_view target, const aten::List& operands,
+                                    const Size& result) {
+  if (operands.size() != 2) return;
+  const auto* const left = std::get_if<Size>(&operands.front());
+  const auto* const right = std::get_if<Size>(&operands.back());
+  if (left == nullptr || right == nullptr) return;
+  if (target == "_operator.eq") equality_ = {result, *left, *right};
+  // Sizes give 0 where Python raises.
+  if ((target == "_operator.floordiv" || target == "_operator.mod") && is_found(*right)) {
+    recorder_.require(is_unequal(*right, 0), "of a division (the divisor is not 0)");
   }
-  Results operands = read_operands({region + 1, node.inputs.end()}, scope);
-  if (operands && !operands->empty() && node.target.ends_with("invoke_subgraph")) {
-    operands->erase(operands->begin());  // Its identifier.
-  }
-  const bool outer = no_grad_;
-  if (trainable_ != nullptr && node.target.ends_with("set_grad_enabled")) {
-    no_grad_ = !node.inputs[0].at("arg").at("as_bool").get<bool>();
-  }
-  Results results = record_region(*graph_in(*region), operands);
-  no_grad_ = outer;
-  return results;
 }
 
-NodeRecorder::Results NodeRecorder::record_cond(const Node& node, const Scope& scope) {
-  if (node.inputs.size() < 3 || graph_in(node.inputs[1]) == nullptr ||
-      graph_in(node.inputs[2]) == nullptr) {
-    fail(ErrorKind::Invalid, "the program is corrupt: cond lacks a branch");
-  }
-  const Json& if_true = *graph_in(node.inputs[1]);
-  const Json& if_false = *graph_in(node.inputs[2]);
-  const std::optional<aten::Argument> predicate = scope.read(node.inputs[0].at("arg"));
-  const Results operands = read_operands(node.inputs.subspan(3), scope);
-  if (!predicate || !operands) {
-    record_region(if_true, std::nullopt);
-    return record_region(if_false, std::nullopt);
-  }
-  if (const auto* size = std::get_if<Size>(&*predicate); size != nullptr && size->is_constant()) {
-    return record_region(size->constant() != 0 ? if_true : if_false, operands);
-  }
-
-  bool is_complete = true;
-  const auto body = [&](const Json& graph) {
-    return [&, branch = &graph] {
-      const bool outer = std::exchange(in_branch_, true);
-      Results results = record_region(*branch, operands);
-      in_branch_ = outer;
-      is_complete = is_complete && results.has_value();
-      return std::move(results).value_or(aten::List{});
-    };
-  };
-  aten::List results = recorder_.cond({number_to_tensor(recorder_, *predicate, DType::Bool),
-                                       body(if_true), body(if_false), node.source});
-  return is_complete ? Results(std::move(results)) : std::nullopt;
-}
-
-NodeRecorder::Results NodeRecorder::record_region(const Json& graph, const Results& operands) {
-  const std::vector<Name> inputs = names_in(graph.at("inputs"));
-  if (operands && operands->size() != inputs.size()) {
-    fail(ErrorKind::Invalid, "the program is corrupt: a region takes {} values and is given {}",
-         inputs.size(), operands->size());
-  }
-  if (++depth_ > kMostRegionDepth) {
-    fail(ErrorKind::Invalid, "its regions nest deeper than the limit of {} levels",
-         kMostRegionDepth);
-  }
-  Scope scope(graph);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    scope.define(inputs[i], operands ? std::optional((*operands)[i]) : std::nullopt);
-  }
-  record(graph, scope);
-  --depth_;
-  aten::List results;
-  for (const Json& output : io::as_array(graph.at("outputs"))) {
-    std::optional<aten::Argument> value = scope.read(output);
-    if (!value) return std::nullopt;
-    results.push_back(std::move(*value));
-  }
-  return operands ? Results(std::move(results)) : std::nullopt;
+aten::Tensor make_token(aten::Recorder& recorder) {
+  return recorder.call_one("aten.zeros.default", {aten::List{Size(0)}, DType::Float32});
 }
 
 }  // namespace firesteel::pt2

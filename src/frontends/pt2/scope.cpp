@@ -79,6 +79,17 @@ Name name_in(const Json& argument) {
   return names[0];
 }
 
+const Json* graph_in(const Json& input) {
+  const Json* const region = io::find_member(input.at("arg"), "as_graph");
+  return region != nullptr ? &region->at("graph") : nullptr;
+}
+
+bool is_positional(const Json& input) {
+  constexpr std::int64_t kPositional = 1;
+  const Json* const kind = io::find_member(input, "kind");
+  return kind != nullptr && io::as_integer(*kind) == kPositional;
+}
+
 bool is_past_int64(const Json& number) {
   return number.is_number_unsigned() && !std::in_range<std::int64_t>(number.get<std::uint64_t>());
 }
@@ -134,6 +145,9 @@ std::optional<aten::Argument> Scope::read_tagged(std::string_view tag, const Jso
   if (tag == "as_int" && is_past_int64(value)) return value.get<double>();
   if (tag == "as_int") return Size(io::as_integer(value));
   if (tag == "as_float") return read_real(value);
+  if (tag == "as_complex") {
+    return aten::ComplexNumber{read_real(value.at("real")), read_real(value.at("imag"))};
+  }
   if (tag == "as_string") return io::as_string(value);
   if (tag == "as_scalar_type") return read_dtype(value);
   if (tag == "as_memory_format") return read_memory_format(value);

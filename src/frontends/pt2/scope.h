@@ -23,6 +23,10 @@ struct Name {
 // What a list of Arguments names, with lists flattened.
 std::vector<Name> names_in(const io::Json& arguments);
 Name name_in(const io::Json& argument);
+// The Graph of a NamedArgument, or null if it is another kind.
+const io::Json* graph_in(const io::Json& input);
+// Whether a NamedArgument was given by its position. Old files do not say.
+bool is_positional(const io::Json& input);
 // An integer from 2^63 on.
 bool is_past_int64(const io::Json& number);
 // What holds a Python number of this kind.
@@ -40,6 +44,9 @@ class Scope {
 
   // The TensorMeta, SymInt or SymBool that export recorded, or null.
   const io::Json* description(const Name& name) const;
+  const io::Json* tensor_meta(const Name& name) const {
+    return name.kind == Name::Kind::Tensor ? description(name) : nullptr;
+  }
 
  private:
   std::optional<aten::Argument> read_tagged(std::string_view tag, const io::Json& value) const;

@@ -11,18 +11,12 @@
 namespace firesteel::pt2 {
 namespace {
 
-constexpr std::int64_t kTypicalSize = 16;
+constexpr std::string_view kSymbol = "Symbol('";
 
-Range declared_range(const io::Json& ranges, const std::string& name) {
-  Range range;
-  if (const io::Json* declared = io::find_member(ranges, name)) {
-    if (const io::Json* low = io::find_member(*declared, "min_val"))
-      range.low = io::as_integer(*low);
-    if (const io::Json* high = io::find_member(*declared, "max_val"))
-      range.high = io::as_integer(*high);
-  }
-  if (range.low > range.high) fail(ErrorKind::Invalid, "the range of the size {} is empty", name);
-  return range;
+// Empty for a constant.
+std::string_view expression_of(const io::Json& size) {
+  const io::Json* const expression = io::find_member(size, "as_expr");
+  return expression != nullptr ? std::string_view(io::as_string(expression->at("expr_str"))) : "";
 }
 
 bool is_reasonable(std::int64_t number) {
@@ -32,10 +26,23 @@ bool is_reasonable(std::int64_t number) {
 }  // namespace
 
 Symbols::Symbols(aten::Recorder& recorder, const std::vector<GivenSize>& given,
-                 const io::Json& ranges, std::int64_t smallest_size) {
+                 const io::Json& ranges, std::int64_t smallest_size)
+    : ranges_(ranges) {
   for (const bool derived : {false, true}) {
-    for (const GivenSize& place : given) define(recorder, place, ranges, smallest_size, derived);
+    for (const GivenSize& place : given) define(recorder, place, smallest_size, derived);
   }
+}
+
+Range Symbols::declared_range(const std::string& name) const {
+  Range range;
+  if (const io::Json* declared = io::find_member(ranges_, name)) {
+    if (const io::Json* low = io::find_member(*declared, "min_val"))
+      range.low = io::as_integer(*low);
+    if (const io::Json* high = io::find_member(*declared, "max_val"))
+      range.high = io::as_integer(*high);
+  }
+  if (range.low > range.high) fail(ErrorKind::Invalid, "the range of the size {} is empty", name);
+  return range;
 }
 
 Size Symbols::evaluate(const std::string& expression,
@@ -49,8 +56,8 @@ Size Symbols::evaluate(const std::string& expression,
 }
 
 // Solves size = scale * symbol + offset for a symbol that is still unknown.
-void Symbols::define(aten::Recorder& recorder, const GivenSize& given, const io::Json& ranges,
-                     std::int64_t smallest_size, bool derived) {
+void Symbols::define(aten::Recorder& recorder, const GivenSize& given, std::int64_t smallest_size,
+                     bool derived) {
   const io::Json* const expression = io::find_member(*given.size, "as_expr");
   if (expression == nullptr) return;
   std::set<std::string> unknown;
@@ -69,7 +76,7 @@ void Symbols::define(aten::Recorder& recorder, const GivenSize& given, const io:
     return;
   }
 
-  Range range = declared_range(ranges, *unknown.begin());
+  Range range = declared_range(*unknown.begin());
   if (!is_value) {
     // Export writes 2 where it has only assumed that a size is not special. PyTorch accepts 1
     // there.
@@ -89,17 +96,33 @@ std::optional<Size> Symbols::size(const io::Json& size) {
   const auto& [tag, value] = io::only_member(size);
   if (tag == "as_int") return io::as_integer(value);
   if (tag == "as_bool") return value.get<bool>() ? 1 : 0;
-  const auto [entry, is_new] = parsed_.try_emplace(io::as_string(value.at("expr_str")));
+  const std::string& expression = io::as_string(value.at("expr_str"));
+  if (const auto known = parsed_.find(expression); known != parsed_.end()) return known->second;
+  bool is_from_data = false;
+  std::optional<Size> result;
   try {
-    if (is_new) {
-      entry->second = evaluate(entry->first, [](const std::string& name) -> Size {
-        fail(ErrorKind::Unsupported, "{} is not a size of an input", name);
-      });
-    }
+    result = evaluate(expression, [&](const std::string& name) {
+      is_from_data = true;
+      const std::optional<Size> found = find_bound(name);
+      if (!found) fail(ErrorKind::Unsupported, "{} has no value yet", name);
+      return *found;
+    });
   } catch (const Error&) {
-    return std::nullopt;
+    return find_bound(expression);
   }
-  return entry->second;
+  if (!is_from_data) parsed_.emplace(expression, *result);
+  return result;
+}
+
+std::optional<Size> Symbols::find_bound(const std::string& key) const {
+  for (const auto& level : bound_) {
+    if (const auto found = level.find(key); found != level.end()) return found->second;
+  }
+  return std::nullopt;
+}
+
+void Symbols::bind(const io::Json& size, const Size& value) {
+  bound_.back().emplace(symbol_of(size).value_or(std::string(expression_of(size))), value);
 }
 
 std::optional<Shape> Symbols::shape(const io::Json& sizes) {
@@ -125,7 +148,7 @@ std::optional<aten::Expected> Symbols::describe(const io::Json& meta) {
   std::optional<Shape> sizes = shape(meta.at("sizes"));
   if (!sizes) return std::nullopt;
   std::vector<std::int64_t> example;
-  for (const Size& item : *sizes) example.push_back(item.hint());
+  for (const Size& item : *sizes) example.push_back(is_found(item) ? 1 : item.hint());
   io::checked_byte_count(dtype, example);
 
   aten::Expected expected{{dtype, std::move(*sizes)}};
@@ -141,6 +164,21 @@ void Symbols::require(const Size& holds, std::string text) {
   if (holds != 1 && required_.insert(to_string(holds)).second) {
     requirements_.push_back({holds, std::move(text)});
   }
+}
+
+std::vector<std::string> symbols_in(const io::Json& size) {
+  std::vector<std::string> names;
+  std::string_view rest = expression_of(size);
+  for (std::size_t start = 0; (start = rest.find(kSymbol)) != std::string_view::npos;) {
+    rest.remove_prefix(start + kSymbol.size());
+    names.emplace_back(rest.substr(0, rest.find('\'')));
+  }
+  return names;
+}
+
+std::optional<std::string> symbol_of(const io::Json& size) {
+  return expression_of(size).starts_with(kSymbol) ? std::optional(symbols_in(size).front())
+                                                  : std::nullopt;
 }
 
 }  // namespace firesteel::pt2
