@@ -44,7 +44,6 @@ Table build_table() {
   add_family("Special functions", add_polynomials);
   add_family("Reductions and scans", add_statistics);
   add_family("Matrix products", add_grouped_products);
-  add_family("Attention", add_flex_attention);
   // These borrow entries from those above.
   add_family("Composite operators", add_composites);
   add_family("Lists of tensors", add_foreach);

@@ -2,9 +2,14 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <numeric>
+#include <optional>
+#include <utility>
 
+#include "ir/graph/block_attention.h"
+#include "ir/reference/evaluate.h"
 #include "ir/reference/evaluate_elementwise.h"
 #include "ir/reference/evaluate_step.h"
 
@@ -73,6 +78,49 @@ std::vector<double> doubles_of(const Array& x) {
   return values;
 }
 
+// One output of an attention's formulas. `arguments` are their inputs, which are not copied.
+Number apply_formula(const Step& step, int output, std::span<const Array* const> arguments) {
+  const Graph& graph = *blocks_in(step.node.attributes)->formulas;
+  std::vector<std::optional<Array>> values(graph.nodes.size());
+  const std::function<const Array*(NodeId)> value_of = [&](NodeId id) -> const Array* {
+    const Node& node = graph.nodes[id];
+    if (node.primitive == Primitive::Input) return arguments[node.get<InputAttributes>().position];
+    std::optional<Array>& value = values[id];
+    if (value) return &*value;
+    std::vector<const Array*> operands(node.operands.size());
+    std::ranges::transform(node.operands, operands.begin(), value_of);
+    return &value.emplace(evaluate(node, operands, step.parameters));
+  };
+  return value_of(graph.outputs[output].node)->get(0);
+}
+
+// What attention in blocks makes of a score. Rows are counted through all the heads.
+double score_in_blocks(const Step& step, double score, std::int64_t row, std::int64_t key) {
+  const AttentionBlocks& blocks = *blocks_in(step.node.attributes);
+  Integers index = step.operand(0).shape;
+  for (std::size_t axis = index.size() - 1; axis-- > 0;) {
+    const std::int64_t size = std::exchange(index[axis], row % index[axis]);
+    row /= size;
+  }
+  index.back() = key;
+  std::vector numbers = {Array::of(step.node.type.dtype, {}, {score})};
+  for (const std::int64_t position : index)
+    numbers.push_back(Array::of(DType::Int64, {}, {position}));
+  std::vector<const Array*> arguments(numbers.size());
+  std::ranges::transform(numbers, arguments.begin(), [](const Array& number) { return &number; });
+  arguments.insert(arguments.end(), step.operands.begin() + kFirstCapturedOperand,
+                   step.operands.end());
+
+  index[index.size() - 2] /= blocks.queries;
+  index.back() /= blocks.keys;
+  const Array& kinds = step.operand(kKindsOperand);
+  const auto kind = static_cast<BlockKind>(std::get<0>(kinds.get(kinds.position_of(index))));
+  const bool is_visible =
+      kind == BlockKind::Full ||
+      (kind == BlockKind::Partial && as_double(apply_formula(step, kIsVisible, arguments)) != 0);
+  return is_visible ? as_double(apply_formula(step, kNewScore, arguments)) : -kInfinity;
+}
+
 // The softmax inside an attention. Rows of queries and of keys are counted through all the heads.
 struct Scoring {
   explicit Scoring(const Step& step)
@@ -92,6 +140,7 @@ struct Scoring {
       total += query[(row * depth) + k] * key[((first_key(row) + j) * depth) + k];
     }
     total *= attributes.scale;
+    if (attributes.blocks) return score_in_blocks(step, total, row, j);
     const std::int64_t position = (row * keys) + j;
     if (attributes.has_bias) total += as_double(step.operand(3).get(position));
     if (attributes.has_mask && as_double(step.operands.back()->get(position)) != 0)
@@ -113,6 +162,15 @@ struct Scoring {
     std::vector<double> result = log_softmax_of(scores);
     for (double& weight : result) weight = std::exp(weight);
     return result;
+  }
+
+  double log_total(std::int64_t row) const {
+    std::vector<double> scores(keys);
+    double top = std::numeric_limits<double>::lowest();
+    for (std::int64_t j = 0; j < keys; ++j) top = std::max(top, scores[j] = score(row, j));
+    double total = 0;
+    for (const double own : scores) total += std::exp(own - top);
+    return top + std::log(total);
   }
 
   const Step& step;
@@ -260,15 +318,17 @@ void convolution(const Step& step, Array& result) {
 void attention(const Step& step, Array& result) {
   const Scoring scoring(step);
   const std::vector<double> value = doubles_of(step.operand(2));
-  const std::int64_t width = from_end(result, 1);
-  for (std::int64_t row = 0; row * width < result.count(); ++row) {
+  const std::int64_t width = from_end(step.operand(2), 1);
+  const std::int64_t columns = from_end(result, 1);
+  for (std::int64_t row = 0; row * columns < result.count(); ++row) {
+    if (columns > width) result.set((row * columns) + width, scoring.log_total(row));
     const std::vector<double> weights = scoring.weights(row);
     for (std::int64_t k = 0; k < width; ++k) {
       double total = 0;
       for (std::int64_t j = 0; j < std::ssize(weights); ++j) {
         total += weights[j] * value[((scoring.first_key(row) + j) * width) + k];
       }
-      result.set((row * width) + k, total);
+      result.set((row * columns) + k, total);
     }
   }
 }

@@ -4,6 +4,7 @@
 #include "passes/autodiff/pull_back.h"
 #include "passes/autodiff/rules.h"
 #include "passes/rewrite/expand_attention_gradient.h"
+#include "support/text.h"
 
 namespace firesteel::autodiff {
 namespace {
@@ -80,6 +81,8 @@ void matmul_rule(const Step& step) {
 }
 
 void attention_rule(const Step& step) {
+  if (step.get<AttentionAttributes>().blocks)
+    fail(ErrorKind::Unsupported, "flex_attention has no gradient");
   if (step.get<AttentionAttributes>().has_bias && step.wants(3)) {
     // The bias's gradient is as large as the scores, so nothing is gained by going in blocks.
     const std::optional upstream = step.upstream;

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "ir/graph/block_attention.h"
 #include "ir/graph/quantized_weights.h"
 #include "passes/layout/planner.h"
 
@@ -155,6 +156,8 @@ void LayoutPlanner::place_attention(NodeId id) {
   const auto& attributes = own.get<AttentionAttributes>();
   if (attributes.has_bias) step.operands[3] = place_bias(own.operands[3]);
   if (attributes.has_mask) step.operands.back() = place_bias(own.operands.back());
+  for (std::size_t i = kKindsOperand; attributes.blocks && i < own.operands.size(); ++i)
+    step.operands[i] = strided(own.operands[i]);
   if (is_gradient) step.operands.back() = place_weights(own.operands.back());
   std::vector<Type> types = is_gradient ? own.results : std::vector{own.type};
   for (NodeId result = id; costs_.reads_halves() && result < std::ssize(graph_.nodes); ++result) {

@@ -73,6 +73,7 @@ bool can_fault(const Node& node) {
     case Primitive::Check:
     case Primitive::Gather:
     case Primitive::Scatter: return true;
+    case Primitive::Attention: return node.get<AttentionAttributes>().blocks.has_value();
     case Primitive::Routine: return !node.get<RoutineAttributes>().faults.empty();
     case Primitive::Divide:
     case Primitive::Remainder: return !is_float(node.type.dtype);

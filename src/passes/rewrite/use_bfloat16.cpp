@@ -20,6 +20,8 @@ constexpr std::int64_t kLeastColumns = 3;
 // Three terms also cost their splitting, and half as much memory again, which few rows wait for.
 constexpr double kMostCostOfATerm = 1.0 / 6;
 constexpr std::int64_t kLeastRowsForThreeTerms = 64;
+// An instruction may sum over so many values, and must not reach into a hidden block.
+constexpr std::int64_t kMostKeysAtOnce = 32;
 // Shallower attention spends its time on the softmax.
 constexpr std::int64_t kLeastDepthOfAHead = 48;
 // With no more rows than this, a product only waits for its right operand, and reads it best where
@@ -119,6 +121,8 @@ std::optional<Value> round_attention(Node node, std::span<const Value> operands,
       depth.constant() < kLeastDepthOfAHead || depth.constant() % dot.length != 0) {
     return std::nullopt;
   }
+  const auto& blocks = node.get<AttentionAttributes>().blocks;
+  if (blocks && blocks->keys % kMostKeysAtOnce != 0) return std::nullopt;
   node.get<AttentionAttributes>().instruction = dot.name;
   return add_node(*operands[0].graph, node.primitive, operands, node.type, node.attributes);
 }

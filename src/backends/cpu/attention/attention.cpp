@@ -2,6 +2,7 @@
 // leave the first-level cache. A task takes one panel of queries.
 #include "backends/cpu/attention/attention_schedule.h"
 #include "backends/cpu/attention/head_copy.h"
+#include "backends/cpu/attention/listed_keys.h"
 #include "backends/cpu/attention/query_panel.h"
 #include "backends/cpu/attention/rounded_head.h"
 #include "backends/vector_ir/tiles.h"
@@ -26,7 +27,7 @@ class AttentionGenerator {
         panel_(emitter, query_, form, shape),
         scores_inline_(schedule.scores_inline),
         key_block_(schedule.key_block),
-        has_one_block_(provably_at_most(form.key.extent, key_block_) &&
+        has_one_block_(!form.blocks && provably_at_most(form.key.extent, key_block_) &&
                        provably_less(0, form.key.extent)),
         key_copy_(emitter, form.keys, form.key, form.depth, schedule.copies_keys),
         value_copy_(emitter, form.values, form.key, form.width, schedule.copies_values),
@@ -38,6 +39,7 @@ class AttentionGenerator {
         results_(panel_.matrix(form.width.extent)) {
     if (!form.attributes.instruction.empty())
       rounded_.emplace(emitter, form, panel_, !has_one_block_);
+    if (form.blocks) listed_.emplace(emitter, form, query_, keys_in_a_step());
   }
 
   Workload run() {
@@ -65,6 +67,12 @@ class AttentionGenerator {
 
  private:
   Size panel_count() const { return ceil_divide(query_.extent, panel_.shape().width()); }
+
+  // How many keys the product with the values takes at once.
+  std::int64_t keys_in_a_step() const {
+    if (!rounded_) return 1;
+    return is_on_matrix_unit(form_, emitter_.target()) ? 2 * MatrixTile::kStepsAtOnce : 2;
+  }
 
   Register is_head_finite() const {
     const FiniteTest test(emitter_, form_.place->dtype);
@@ -107,6 +115,38 @@ class AttentionGenerator {
     }
   }
 
+  void mask_scores(const Span& keys, const Span& queries,
+                   const QueryPanel::RunningRow& highest) const {
+    if (!listed_) {
+      panel_.mask_scores(scores_, keys, queries, mask_room_, highest);
+      return;
+    }
+    emitter_.builder().branch(
+        listed_->needs_mask(queries, keys),
+        [&] { panel_.change_scores(scores_, keys, queries, true, highest); },
+        [&] { panel_.change_scores(scores_, keys, queries, false, highest); });
+  }
+
+  void for_each_block(const Span& queries, Register may_skip,
+                      const std::function<void(const Span& keys)>& body) const {
+    const auto divide = [&](const Span& keys) {
+      const auto emit_block = [&](Register first) {
+        body({key_, first, min(first + key_block_, keys.limit)});
+      };
+      if (has_one_block_) {
+        emit_block(keys.first);
+      } else {
+        emitter_.builder().loop(keys.first, keys.limit, key_block_, emit_block);
+      }
+    };
+    if (listed_) {
+      listed_->find(queries, [&] { return panel_.sees_key(queries); });
+      listed_->for_each_run(divide);
+    } else {
+      divide({key_, emitter_.builder().index(0), panel_.keys_seen(queries, may_skip)});
+    }
+  }
+
   void emit_task(const Span& queries, Register may_skip) {
     const Span width = whole(emitter_, form_.width);
     panel_.pack(panel_.scaled_queries(), form_.depth, queries, queries_);
@@ -118,15 +158,13 @@ class AttentionGenerator {
     }
     const QueryPanel::RunningRow highest = panel_.running(kHiddenScore);
     const QueryPanel::RunningRow total = panel_.running(0);
-    const Register seen = panel_.keys_seen(queries, may_skip);
-    const auto emit_block = [&](Register first) {
-      const Span keys{key_, first, min(first + key_block_, seen)};
+    for_each_block(queries, may_skip, [&](const Span& keys) {
       score(keys);
       QueryPanel::Row shrink;
       for (const vector_ir::Variable& variable : highest) shrink.push_back(variable.get());
-      panel_.mask_scores(scores_, keys, queries, mask_room_, highest);
+      mask_scores(keys, queries, highest);
       const QueryPanel::Row shift = panel_.shift_for(highest);
-      const QueryPanel::Row added = panel_.exponentiate(scores_, keys.limit - first, shift);
+      const QueryPanel::Row added = panel_.exponentiate(scores_, keys.limit - keys.first, shift);
       for (std::size_t i = 0; i < shrink.size(); ++i) {
         if (!has_one_block_) shrink[i] = panel_.exponential(shrink[i] - shift[i]);
         total[i].set(has_one_block_ ? added[i] : multiply_add(total[i].get(), shrink[i], added[i]));
@@ -137,12 +175,8 @@ class AttentionGenerator {
         });
       }
       weigh_values(keys);
-    };
-    if (has_one_block_) {
-      emit_block(emitter_.builder().index(0));
-    } else {
-      emitter_.builder().loop(0, seen, key_block_, emit_block);
-    }
+    });
+    panel_.write_log_totals(queries, highest, total);
     QueryPanel::Row factors;
     for (const vector_ir::Variable& variable : total)
       factors.push_back(reciprocal_of_total(form_, variable.get()));
@@ -167,6 +201,7 @@ class AttentionGenerator {
   QueryPanel::MaskRoom mask_room_;
   Register results_;
   std::optional<RoundedHead> rounded_;
+  std::optional<ListedKeys> listed_;
 };
 
 }  // namespace

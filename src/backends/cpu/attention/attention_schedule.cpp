@@ -74,11 +74,16 @@ TileShape attention_tile(const Problem& problem, int vectors) {
 }
 
 AttentionSchedule choose_attention(const Problem& problem) {
-  return attention_with(problem, vectors_for(problem, problem.kernel.loops.back()));
+  loop::Loop queries = problem.kernel.loops.back();
+  // A panel computes with the keys of every block of queries that it meets.
+  const auto& blocks = attention_of(problem).blocks;
+  if (blocks && blocks->queries < queries.extent.hint()) queries.extent = blocks->queries;
+  return attention_with(problem, vectors_for(problem, queries));
 }
 
 std::vector<AttentionSchedule> neighbours(const Problem& problem,
                                           const AttentionSchedule& schedule) {
+  if (attention_of(problem).blocks) return {};  // A trial's tables hide every block.
   std::vector found = {attention_with(problem, narrower(schedule.query_vectors))};
   const TileShape shape = attention_tile(problem, schedule.query_vectors);
   const std::int64_t keys = typical(attention_of(problem).key.extent);
@@ -107,8 +112,9 @@ SingleQuerySchedule choose_single_query(const Problem& problem) {
   return {static_cast<int>(std::bit_floor(static_cast<unsigned>(vectors)))};
 }
 
-std::vector<SingleQuerySchedule> neighbours(const Problem& /*problem*/,
+std::vector<SingleQuerySchedule> neighbours(const Problem& problem,
                                             const SingleQuerySchedule& schedule) {
+  if (attention_of(problem).blocks) return {};
   return {{narrower(schedule.value_vectors)}};
 }
 

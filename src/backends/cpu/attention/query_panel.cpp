@@ -3,6 +3,7 @@
 #include <numbers>
 #include <utility>
 
+#include "backends/cpu/attention/listed_keys.h"
 #include "backends/cpu/emit/transpose.h"
 #include "backends/math/math.h"
 
@@ -97,6 +98,7 @@ QueryPanel::QueryPanel(Emitter& emitter, const Loop& query, const loop::Attentio
       dtype_(form.place->dtype),
       shape_(shape),
       is_binary_(dtype_ == DType::Float32 && !form.bias && !form.gradient &&
+                 !(form.blocks && form.blocks->score) &&
                  (!form.mask || form.attributes.filler == kHiddenScore)),
       factors_(matrix(1)) {}
 
@@ -190,7 +192,7 @@ Register QueryPanel::keys_seen(const Span& queries, Register may_skip) const {
 QueryPanel::MaskRoom QueryPanel::mask_room(const Size& keys) const {
   const auto room_for = [&](const TermRef& term) {
     const bool varies = term && (term->counters & loop::counters_of(query_.counter)) != 0;
-    return varies ? matrix(keys) : Register{};
+    return varies && !form_.blocks ? matrix(keys) : Register{};
   };
   return {room_for(form_.bias), room_for(form_.mask)};
 }
@@ -225,6 +227,56 @@ void QueryPanel::mask_scores(Register scores, const Span& keys, const Span& quer
     // A NaN is passed over here, and reaches the result through its weight.
     highest[i].set(max(score, highest[i].get()));
   });
+}
+
+Emitter::Binding QueryPanel::bind_queries(const Span& queries, int vector) const {
+  const int lanes = shape_.lanes;
+  const std::int64_t divisor = query_.extent.known_divisor();
+  Register first = queries.first + (vector * lanes);
+  if (divisor % shape_.width() != 0) first = min(first, (queries.limit - 1) & -lanes);
+  Strip strip = aligned_strip(lanes);
+  if (divisor % lanes != 0) {
+    strip.mask = emitter_.builder().lane_numbers({DType::Int32, lanes}) <
+                 convert(queries.limit - first, DType::Int32);
+  }
+  return emitter_.bind(query_.counter, first, strip);
+}
+
+void QueryPanel::change_scores(Register scores, const Span& keys, const Span& queries,
+                               bool is_masked, const RunningRow& highest) const {
+  for_each_vector(keys.limit - keys.first, [&](Register row, int i) {
+    const auto at_key = emitter_.bind(form_.key.counter, keys.first + row);
+    const auto at_queries = bind_queries(queries, i);
+    const Register product = load_at(scores, row, i);
+    Register score = changed_score(emitter_, form_, scales_scores() ? product * scale() : product);
+    if (is_masked) score = select(emitter_.value(form_.mask), kHiddenScore, score);
+    if (score.id != product.id) store(at(scores, row, i), score);
+    highest[i].set(max(score, highest[i].get()));
+  });
+}
+
+Register QueryPanel::sees_key(const Span& queries) const {
+  Register seen;
+  for (int i = 0; i < shape_.vectors; ++i) {
+    const auto bound = bind_queries(queries, i);
+    Register own = ~emitter_.wide_value(form_.mask);
+    if (emitter_.strip().mask) own = own & emitter_.strip().mask;
+    seen = seen ? seen | own : own;
+  }
+  return any(seen);
+}
+
+void QueryPanel::write_log_totals(const Span& queries, const RunningRow& highest,
+                                  const RunningRow& total) const {
+  if (!form_.blocks || !form_.blocks->log_total_place) return;
+  const Row shift = shift_for(highest);
+  for (int i = 0; i < shape_.vectors; ++i) {
+    emitter_.builder().branch(queries.first + (i * shape_.lanes) < queries.limit, [&] {
+      const auto bound = bind_queries(queries, i);
+      write_log_total(emitter_, form_, is_binary_ ? shift[i] * std::numbers::ln2 : shift[i],
+                      total[i].get());
+    });
+  }
 }
 
 QueryPanel::Row QueryPanel::shift_for(const RunningRow& highest) const {

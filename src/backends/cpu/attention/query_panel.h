@@ -84,6 +84,13 @@ class QueryPanel {
   // see, and raises `highest` to their maximum.
   void mask_scores(vector_ir::Register scores, const Span& keys, const Span& queries,
                    const MaskRoom& room, const RunningRow& highest) const;
+  // The same for attention in blocks. The mask is computed only if `is_masked`.
+  void change_scores(vector_ir::Register scores, const Span& keys, const Span& queries,
+                     bool is_masked, const RunningRow& highest) const;
+  // Whether the mask lets any of these queries see the key whose counter is bound.
+  vector_ir::Register sees_key(const Span& queries) const;
+  void write_log_totals(const Span& queries, const RunningRow& highest,
+                        const RunningRow& total) const;
   // What to subtract from the scores: their maximum, unless all are hidden.
   Row shift_for(const RunningRow& highest) const;
   // Turns scores into exp(score - shift), and returns their sums.
@@ -93,6 +100,8 @@ class QueryPanel {
   loop::TermRef scaled_queries() const;
 
  private:
+  // Puts one vector of the panel into the lanes. One that lies past the last query repeats another.
+  Emitter::Binding bind_queries(const Span& queries, int vector) const;
   double scale() const;
   // Instead of the queries, which may be bfloat16 already, and would be rounded again.
   bool scales_scores() const { return !form_.attributes.instruction.empty(); }
@@ -102,18 +111,18 @@ class QueryPanel {
   const loop::Attention& form_;
   DType dtype_;
   TileShape shape_;
-  // Whether the queries' scale turns the softmax to base 2. A bias or a filler would need it too,
-  // and could overflow; the gradient uses the scaled queries again.
+  // Whether the queries' scale turns the softmax to base 2. A bias, a formula or a filler would
+  // need it too, and could overflow; the gradient uses the scaled queries again.
   bool is_binary_;
   vector_ir::Register factors_;
 };
 
 bool is_on_matrix_unit(const loop::Attention& form, const Target& target);
 
-// The loop over the keys that a panel sees. If causal, it may end at any key, so nothing is known
-// to divide its extent.
+// The loop over the keys that a panel sees. If causal or in blocks, it may end at any key, so
+// nothing is known to divide its extent.
 inline loop::Loop seen_keys_loop(const loop::Attention& form) {
-  return {form.key.counter, form.is_causal() ? Size(1) : form.key.extent};
+  return {form.key.counter, form.is_causal() || form.blocks ? Size(1) : form.key.extent};
 }
 
 }  // namespace firesteel::cpu

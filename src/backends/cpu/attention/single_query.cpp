@@ -2,10 +2,12 @@
 // elements, so the cache is streamed once, in the order in which it lies. The keys before the first
 // and after the last visible one are only sampled: a half-empty cache costs half.
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "backends/cpu/attention/attention_schedule.h"
 #include "backends/cpu/attention/hidden_keys.h"
+#include "backends/cpu/attention/listed_keys.h"
 #include "backends/cpu/emit/loops.h"
 #include "backends/math/math.h"
 
@@ -58,7 +60,9 @@ class SingleQueryGenerator {
         dtype_(form.place->dtype),
         lanes_(emitter.target().lanes(dtype_)),
         query_(emitter.scratch(dtype_, form.depth.extent + lanes_)),
-        scores_(emitter.scratch(dtype_, form.key.extent + lanes_)) {}
+        scores_(emitter.scratch(dtype_, form.key.extent + lanes_)) {
+    if (form.blocks) listed_.emplace(emitter, form, loops_.back(), are_runs_aligned() ? lanes_ : 1);
+  }
 
   Workload run() {
     const Size tasks = for_each_task(emitter_, loops_, [&] {
@@ -66,9 +70,12 @@ class SingleQueryGenerator {
         const auto bound = emitter_.bind(form_.depth.counter, first, strip);
         store(offset(query_, first), emitter_.wide_value(form_.queries) * form_.attributes.scale);
       });
-      const Span keys = unless_poisoned(store_bias());
-      const Register highest = add_scores(keys);
-      weigh_values(keys, reciprocal_of_total(form_, exponentiate(keys, highest)));
+      const Runs runs = find_runs();
+      const Register highest = add_scores(runs);
+      const Register shift = select(equal(highest, kHiddenScore), 0, highest);
+      const Register total = exponentiate(runs, shift);
+      write_log_total(emitter_, form_, shift, total);
+      weigh_values(runs, reciprocal_of_total(form_, total));
     });
     // Each multiplication has a load of its own, mostly from memory.
     const Size elements = (form_.key.extent + 1) * (form_.depth.extent + form_.width.extent);
@@ -76,6 +83,26 @@ class SingleQueryGenerator {
   }
 
  private:
+  // Runs its argument for each stretch of the keys that matter, in their order.
+  using Runs = std::function<void(const std::function<void(const Span&)>&)>;
+
+  bool are_runs_aligned() const { return !form_.blocks || form_.blocks->keys % lanes_ == 0; }
+
+  Runs find_runs() const {
+    if (!listed_) return [keys = unless_poisoned(store_bias())](const auto& body) { body(keys); };
+    listed_->find({loops_.back(), query_number(), query_number() + 1},
+                  [&] { return ~emitter_.value(form_.mask); });
+    return [&listed = *listed_](const auto& body) { listed.for_each_run(body); };
+  }
+
+  // Runs `body` for each `step`th key of each run, and gives it the run's limit too.
+  void for_each_key(const Runs& runs, int step,
+                    const std::function<void(Register key, Register limit)>& body) const {
+    runs([&](const Span& keys) {
+      builder_.loop(keys.first, keys.limit, step, [&](Register key) { body(key, keys.limit); });
+    });
+  }
+
   Register filled(double number) const { return builder_.constant({dtype_, lanes_}, number); }
 
   Register query_number() const { return emitter_.index(loops_.back().counter); }
@@ -136,7 +163,7 @@ class SingleQueryGenerator {
 
   // The products of the query with a vector's worth of keys. Those past the end repeat the last.
   Register multiply_keys(Register first_key) const {
-    const bool is_whole = form_.key.extent.known_divisor() % lanes_ == 0;
+    const bool is_whole = are_runs_aligned() && form_.key.extent.known_divisor() % lanes_ == 0;
     const Register last_key = emitter_.index(form_.key.extent) - 1;
     std::vector<Variable> sums;
     sums.reserve(lanes_);
@@ -158,15 +185,17 @@ class SingleQueryGenerator {
 
   // Returns the highest score. A NaN is passed over here, and reaches the result through its
   // weight.
-  Register add_scores(const Span& keys) const {
+  Register add_scores(const Runs& runs) const {
     const Variable highest(filled(kHiddenScore));
-    builder_.loop(keys.first, keys.limit, lanes_, [&](Register first) {
+    for_each_key(runs, lanes_, [&](Register first, Register limit) {
       Register score = multiply_keys(first);
       if (form_.bias) score = score + load(offset(scores_, first), lanes_);
-      const Register within = first_lanes(keys.limit - first);
+      const Register within = first_lanes(limit - first);
       if (form_.mask) {
-        const auto bound = emitter_.bind(form_.key.counter, first, {lanes_, within});
-        score = select(emitter_.value(form_.mask), form_.attributes.filler, score);
+        const auto bound =
+            emitter_.bind(form_.key.counter, first, {lanes_, within, are_runs_aligned()});
+        score = select(emitter_.value(form_.mask), form_.attributes.filler,
+                       changed_score(emitter_, form_, score));
       }
       if (form_.is_causal()) {
         const Register is_seen = first_lanes(max(query_number() + 1 - first, 0));
@@ -180,23 +209,28 @@ class SingleQueryGenerator {
   }
 
   // Turns the scores into weights, and returns their sum.
-  Register exponentiate(const Span& keys, Register highest) const {
-    const Register shift = select(equal(highest, kHiddenScore), 0, highest);
+  Register exponentiate(const Runs& runs, Register shift) const {
     const Variable total(filled(0));
-    builder_.loop(keys.first, keys.limit, lanes_, [&](Register first) {
-      const Register weight =
-          math::exp_of_nonpositive(load(offset(scores_, first), lanes_) - shift);
-      store(offset(scores_, first), weight);
+    for_each_key(runs, lanes_, [&](Register first, Register limit) {
+      const Register score = load(offset(scores_, first), lanes_);
+      Register weight = math::exp_of_nonpositive(score - shift);
+      if (!are_runs_aligned()) {  // The last lanes may belong to the next run.
+        const Register within = first_lanes(limit - first);
+        store(offset(scores_, first), select(within, weight, score));
+        weight = select(within, weight, 0);
+      } else {
+        store(offset(scores_, first), weight);
+      }
       total.set(total.get() + weight);
     });
     return fold(total.get(), vector_ir::Opcode::Add);
   }
 
-  void weigh_values(const Span& keys, Register factor) const {
+  void weigh_values(const Runs& runs, Register factor) const {
     const int wide = schedule_.value_vectors * lanes_;
     for_each_strip(emitter_, whole(emitter_, form_.width), {lanes_, wide}, [&] {
       const Variable sum(builder_.constant({dtype_, emitter_.strip().lanes}, 0.0));
-      builder_.loop(keys.first, keys.limit, 1, [&](Register key) {
+      for_each_key(runs, 1, [&](Register key, Register /*limit*/) {
         const auto bound = emitter_.bind(form_.key.counter, key);
         sum.set(multiply_add(emitter_.value(form_.values), load(offset(scores_, key)), sum.get()));
       });
@@ -213,6 +247,7 @@ class SingleQueryGenerator {
   int lanes_;
   Register query_;
   Register scores_;
+  std::optional<ListedKeys> listed_;
 };
 
 }  // namespace
