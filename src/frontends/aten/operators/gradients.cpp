@@ -84,6 +84,10 @@ std::vector<Reversal> list_reversals() {
        {"v", "g"},
        {{"saved_v", "v"}, {"saved_g", "g"}}},
       {"_pdist_backward", "grad_output, self, p, pdist", "_pdist_forward.default"},
+      {"_segment_reduce_backward",
+       "grad, output, data, reduce, lengths=None, offsets=None, axis=0, initial=None",
+       "segment_reduce.default",
+       {"data"}},
       {"hardshrink_backward", "grad_out, self, lambd", "hardshrink.default"},
       {"multilabel_margin_loss_backward", "grad_output, self, target, reduction, is_target",
        "multilabel_margin_loss_forward.default"},
@@ -209,6 +213,46 @@ Values embedding_backward(Context& context, Raw gradient, const Tensor& indices,
                       {"weight"}, gradient);
 }
 
+// The forward pass may have left out which bag each index is in, so these two find it again.
+Keywords bags_for(Value gradient, const Tensor& weights, const Tensor& indices,
+                  const Tensor& offsets, const Size& mode, const Size& padding) {
+  require(gradient.rank() == 2 && offsets.rank() == 1, "grad or offsets has the wrong rank");
+  const bool has_last = decide(gradient, is_less(gradient.size(0), offsets.shape()[0]),
+                               "the offsets include the last as in the example");
+  return {{"weight", weights}, {"indices", indices},     {"offsets", offsets},
+          {"mode", mode},      {"padding_idx", padding}, {"include_last_offset", has_last}};
+}
+
+Values embedding_bag_backward(Context& context, Raw gradient, const Tensor& indices,
+                              const Tensor& offsets, Unused /*offset2bag*/, Raw sizes, Raw winners,
+                              const Size& rows, bool by_frequency, std::int64_t mode,
+                              bool is_sparse, const Argument& factors, const Size& padding) {
+  constexpr std::int64_t kMaximum = 2;
+  support(!is_sparse && !by_frequency, "a sparse gradient, or one that is scaled by frequency");
+  const Value zeros = filled(gradient, {rows, gradient.shape().at(1)}, 0);
+  if (mode == kMaximum) {
+    require(sizes.rank() == 1, "bag_size needs one dimension");
+    const Value is_filled = unsqueeze(narrow(sizes, 0, 0, gradient.size(0)), 1) > 0;
+    const Value places =
+        where(is_filled, to_long(with_sizes_spelled(winners, gradient.shape())), 0);
+    return {to(scatter(widen(zeros), where(is_filled, widen(gradient), 0), indices_along(places, 0),
+                       Primitive::Add),
+               gradient.dtype())};
+  }
+  Keywords keywords = bags_for(gradient, new_tensor(zeros), indices, offsets, mode, padding);
+  keywords.emplace_back("per_sample_weights", factors);
+  return gradients_of(context, "aten._embedding_bag.default", keywords, {"weight"}, gradient);
+}
+
+Values bag_factors_backward(Context& context, Raw gradient, const Tensor& weights,
+                            const Tensor& indices, const Tensor& offsets, Unused /*offset2bag*/,
+                            const Size& mode, const Size& padding) {
+  Keywords keywords = bags_for(gradient, weights, indices, offsets, mode, padding);
+  keywords.emplace_back("per_sample_weights", new_tensor(filled(gradient, indices.shape(), 0)));
+  return gradients_of(context, "aten._embedding_bag.default", keywords, {"per_sample_weights"},
+                      gradient);
+}
+
 Values flash_attention_backward(Context& context, Raw gradient, const Tensor& query,
                                 const Tensor& key, const Tensor& value, Raw output,
                                 Unused /*log_sum_exp*/, double probability, bool causal) {
@@ -267,6 +311,34 @@ Value masked_scatter_backward(Value gradient, Raw mask, const Shape& sizes) {
       sizes);
 }
 
+// What autograd makes of bilinear and of its gradients: the product of three tensors, each of which
+// lacks some of the axes, summed over others.
+Tensor trilinear(Context& context, const Tensor& a, const Tensor& b, const Tensor& c,
+                 const Integers& not_in_a, const Integers& not_in_b, const Integers& not_in_c,
+                 const Integers& summed) {
+  const int rank = a.rank() + static_cast<int>(not_in_a.size());
+  support(rank <= 'z' - 'a', "so many dimensions");
+  const auto letters_without = [&](const Integers& left_out) {
+    const Axes axes = wrap_axes(left_out, rank);
+    std::string letters;
+    for (int axis = 0; axis < rank; ++axis) {
+      if (std::ranges::count(axes, axis) == 0) letters += static_cast<char>('a' + axis);
+    }
+    return letters;
+  };
+  const std::string operands = text("{},{},{}", letters_without(not_in_a),
+                                    letters_without(not_in_b), letters_without(not_in_c));
+  const std::string kept = letters_without(summed);
+  support(kept.find_first_not_of(operands) == std::string::npos, "an axis that no operand has");
+  return context.apply("einsum", {operands + "->" + kept, List{a, b, c}});
+}
+
+Tensors functional_random_relu(Context& context, const Tensor& x, const Tensor& noise,
+                               const Argument& low, const Argument& high, bool training) {
+  const Tensor slopes = context.apply("clone", {noise});
+  return {context.apply("rrelu_with_noise", {x, slopes, low, high, training}), slopes};
+}
+
 // These are given the forward result, or something else in place of the forward's argument.
 void add_direct_formulas(Table& table) {
   table.elementwise(
@@ -310,6 +382,18 @@ void add_gradients(Table& table) {
   table.add("embedding_dense_backward",
             "grad_output, indices, num_weights, padding_idx, scale_grad_by_freq", Keep,
             embedding_backward);
+  table.add("_embedding_bag_backward",
+            "grad, indices, offsets, offset2bag, bag_size, maximum_indices, num_weights, "
+            "scale_grad_by_freq, mode, sparse, per_sample_weights, padding_idx=-1",
+            Keep, embedding_bag_backward);
+  table.add("_embedding_bag_per_sample_weights_backward",
+            "grad, weight, indices, offsets, offset2bag, mode, padding_idx=-1", Keep,
+            bag_factors_backward);
+  table.add("_trilinear", "i1, i2, i3, expand1, expand2, expand3, sumdim, unroll_dim=1", Keep,
+            trilinear);
+  table.add("rrelu_with_noise_functional",
+            "self, noise, lower=0.125, upper=0.3333333333333333, training=False, generator=None",
+            Keep, functional_random_relu);
   table.add("convolution_backward",
             "grad_output, input, weight, bias_sizes, stride, padding, dilation, transposed, "
             "output_padding, groups, output_mask",

@@ -124,6 +124,26 @@ Value polygamma(std::int64_t order, Value x) {
   return to(scale * zeta(number_like(precise(x), order + 1), precise(x)), x.dtype());
 }
 
+// As in eager, only x has a gradient.
+template <bool Upper>
+Value incomplete_gamma(Value shape, Value limit) {
+  constexpr std::int64_t kElementsOfTask = 256;
+  constexpr std::int64_t kWorkOfElement = 400;
+  require(is_float(shape.dtype()), "it needs a floating-point dtype");
+  const Shape sizes = broadcast_shape({shape, limit});
+  const Size count = product(sizes);
+  const Value a = stretch(precise(shape), sizes);
+  const Value x = stretch(precise(limit), sizes);
+  const Value y = routine(*x.graph,
+                          {.name = "incomplete_gamma",
+                           .arguments = {count, kElementsOfTask, Upper ? 1 : 0},
+                           .tasks = ceil_divide(count, kElementsOfTask),
+                           .work = count * kWorkOfElement},
+                          Values{a, detach(x)}, {x.node().type})[0];
+  const Value density = exp((a - 1) * log(x) - x - log_gamma(a));
+  return to(with_slopes(y, {{y, 1}, {x, Upper ? -density : density}}), shape.dtype());
+}
+
 // The y >= 0 with erf(y) = area and erfc(y) = rest: each of the two is exact where it is small.
 // Halley's method, from Winitzki's estimate.
 Value invert_error_function(Value area, Value rest) {
@@ -174,8 +194,8 @@ Value poisson_integral(Value x, Wave wave) {
 }
 
 // The ratio of term k to term k - 1 in Hankel's series, but for a factor 1 / x.
-constexpr double hankel_ratio(int order, int k) {
-  return (4.0 * order * order - (2.0 * k - 1) * (2.0 * k - 1)) / (8 * k);
+constexpr double hankel_ratio(double order, int k) {
+  return (4 * order * order - (2.0 * k - 1) * (2.0 * k - 1)) / (8 * k);
 }
 
 // exp(-|x|) I(x)
@@ -194,23 +214,78 @@ Value bessel_i(Value x) {
   return scaled_bessel_i<Order>(x) * exp(abs(x));
 }
 
-template <int Order>
-Value bessel_j(Value x) {
-  const Value a = abs(x);
-  const Value near = poisson_integral<Order>(a, [&](Value c) { return cos(a * c); });
-  // The series of scaled_bessel_i at an imaginary argument.
+// The real part of exp(i (x - lag)) times the series of scaled_bessel_i at an imaginary argument.
+Value hankel_wave(double order, Value x, double lag) {
   Value real = number_like(x, 1);
   Value imaginary = number_like(x, 0);
   for (int k = kAsymptoticTerms; k > 0; --k) {
-    const Value ratio = hankel_ratio(Order, k) / a;
+    const Value ratio = hankel_ratio(order, k) / x;
     const Value next_real = 1 - imaginary * ratio;
     imaginary = real * ratio;
     real = next_real;
   }
-  const Value phase = a - (Order + 0.5) * (pi / 2);
+  return real * cos(x - lag) - imaginary * sin(x - lag);
+}
+
+template <int Order>
+Value bessel_j(Value x) {
+  const Value a = abs(x);
+  const Value near = poisson_integral<Order>(a, [&](Value c) { return cos(a * c); });
   const Value result =
-      where(a < kFar, near, sqrt(2 / (pi * a)) * (real * cos(phase) - imaginary * sin(phase)));
+      where(a < kFar, near, sqrt(2 / (pi * a)) * hankel_wave(Order, a, (Order + 0.5) * (pi / 2)));
   return Order == 0 ? result : where(x < 0, -result, result);
+}
+
+// Where a wave's argument is this, its power series and its asymptotic one both have ten digits.
+constexpr double kSeriesMeet = 13;
+constexpr int kPowerTerms = 32;
+
+// 1 + x ratio(1) (1 + x ratio(2) (...)), with term k weighted by weight(k).
+template <typename Ratio, typename Weight>
+Value power_series(Value x, Ratio ratio, Weight weight) {
+  Value total = number_like(x, 0);
+  for (int k = kPowerTerms; k >= 0; --k) total = total * x * ratio(k + 1.0) + weight(k);
+  return total;
+}
+
+double harmonic_number(int n) { return n == 0 ? 0 : harmonic_number(n - 1) + 1.0 / n; }
+
+template <int Order>
+Value bessel_y(Value x) {
+  const auto series = [&](auto weight) {
+    return power_series(square(x), [](double k) { return -0.25 / (k * (k + Order)); }, weight);
+  };
+  Value near =
+      2 * (log(x) + (std::numbers::egamma - std::numbers::ln2)) * series([](int) { return 1; }) -
+      series([](int k) { return harmonic_number(k) + harmonic_number(k + Order); });
+  if (Order == 1) near = where(equal(x, 0), -kInfinity, 0.5 * x * near - 2 / x);
+  return detach(where(x < kSeriesMeet, near / pi,
+                      sqrt(2 / (pi * x)) * hankel_wave(Order, x, (Order + 1.5) * (pi / 2))));
+}
+
+// Far to the left it is a Bessel wave of order 1/3. To the right, where the power series cancels,
+// it is exp(-phase) / pi times the integral of exp(-sqrt(x) t^2) cos(t^3 / 3) over t > 0.
+Value airy_ai(Value x) {
+  constexpr double kRight = 3;
+  constexpr double kStep = 0.19;  // With kMidpoints of them, the Gaussian has fallen to 1e-16.
+  const Value root = sqrt(abs(x));
+  const Value phase = abs(x) * root * (2.0 / 3);
+  const auto series = [&](double shift) {
+    const auto ratio = [=](double k) { return 1 / (3 * k * (3 * k + shift)); };
+    return power_series(x * x * x, ratio, [](int) { return 1; });
+  };
+  const Value middle = series(-1) / (std::cbrt(9.0) * std::tgamma(2.0 / 3)) -
+                       x * series(1) / (std::cbrt(3.0) * std::tgamma(1.0 / 3));
+  const Value scale = 1 / sqrt(root);
+  const Value integral = sum_of(x, kMidpoints, [&](Value k) {
+    const Value unscaled = (k + 0.5) * kStep;
+    const Value t = unscaled * scale;
+    return exp(-square(unscaled)) * cos(t * t * t * (1.0 / 3));
+  });
+  const Value far = where(x < 0, inv_sqrtpi * hankel_wave(1.0 / 3, phase, pi / 4),
+                          exp(-phase) * integral * (kStep / pi));
+  const Value result = where((x < kRight) & (phase < kSeriesMeet), middle, far * scale);
+  return detach(where(is_infinite(x), kNan, result));
 }
 
 // exp(x) K(x), the integral of exp(x - x cosh t) cosh(Order t) over t > 0. The range ends where
@@ -278,6 +353,7 @@ void add_bessel_functions(Table& table) {
   function(
       "bessel_j", "self",
       precisely<sloped<bessel_j<Order>, bessel_slope<bessel_j<1 - Order>, Order, 2 * Order - 1>>>);
+  function("bessel_y", "self", precisely<bessel_y<Order>>);
   function("modified_bessel_k", "self",
            precisely<sloped<bessel_k<Order>, bessel_slope<bessel_k<1 - Order>, Order, -1>>>);
   function("scaled_modified_bessel_k", "x",
@@ -308,6 +384,9 @@ void add_special(Table& table) {
     x = gated(x, not_equal(x, 0));
     return where(equal(x, 0), 1, where(is_infinite(x), 0, sin(x) / x));
   });
+  table.elementwise("special_airy_ai", "x", ToFloat, precisely<airy_ai>);
+  table.elementwise("igamma special_gammainc", "self, other", Promote, incomplete_gamma<false>);
+  table.elementwise("igammac special_gammaincc", "self, other", Promote, incomplete_gamma<true>);
   table.elementwise("mvlgamma", "self, p", ToFloat, multivariate_log_gamma);
   table.elementwise("polygamma", "n, self", ToFloat, polygamma);
   table.elementwise("polygamma_", "self, n", ToFloat,
