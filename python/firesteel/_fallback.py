@@ -68,6 +68,15 @@ def describe_type(tensor: torch.Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
+def broken_promise(
+    maker: str, result: torch.Tensor, dtype: torch.dtype, shape: tuple[int, ...]
+) -> RuntimeError:
+    return RuntimeError(
+        f"{maker} returned {result.dtype} of shape {list(result.shape)}, but its fake "
+        f"implementation promised {dtype} of shape {list(shape)}"
+    )
+
+
 @dataclass(frozen=True)
 class Fallback:
     subject: str

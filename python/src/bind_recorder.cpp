@@ -4,10 +4,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "arguments.h"
 #include "bindings.h"
 #include "frontends/aten/recorder.h"
 #include "frontends/aten/tensor.h"
-#include "support/text.h"
 
 namespace firesteel::python {
 namespace {
@@ -15,48 +15,9 @@ namespace {
 using aten::Argument;
 using aten::Expected;
 using aten::Layout;
-using aten::List;
 using aten::Recorder;
 using aten::RunTimeNumber;
 using aten::Tensor;
-
-Size to_size(nb::handle value) {
-  if (!nb::isinstance<nb::int_>(value)) return nb::cast<Size>(value);
-  std::int64_t constant = 0;
-  if (!nb::try_cast(value, constant)) fail(ErrorKind::Unsupported, "an integer exceeds 64 bits");
-  return constant;
-}
-
-Shape to_shape(nb::handle values) {
-  Shape shape;
-  for (const nb::handle value : values) shape.push_back(to_size(value));
-  return shape;
-}
-
-Argument to_argument(nb::handle value);
-
-List to_list(nb::handle values) {
-  List list;
-  for (const nb::handle value : values) list.push_back(to_argument(value));
-  return list;
-}
-
-Argument to_argument(nb::handle value) {
-  if (value.is_none()) return {};
-  if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
-  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
-  if (nb::isinstance<nb::int_>(value) || nb::isinstance<Size>(value)) return to_size(value);
-  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
-  if (PyComplex_Check(value.ptr()) != 0) {
-    return aten::ComplexNumber{PyComplex_RealAsDouble(value.ptr()),
-                               PyComplex_ImagAsDouble(value.ptr())};
-  }
-  if (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value)) return to_list(value);
-  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
-  if (nb::isinstance<RunTimeNumber>(value)) return nb::cast<RunTimeNumber>(value);
-  if (DType dtype{}; nb::try_cast(value, dtype, false)) return dtype;
-  fail(ErrorKind::Unsupported, "an argument is a {}", nb::inst_name(value).c_str());
-}
 
 // Results that are no tensors are None: the tracer knows their values from PyTorch.
 std::vector<std::optional<Tensor>> call(Recorder& recorder, std::string_view name,
@@ -81,9 +42,13 @@ Tensor literal(Recorder& recorder, const Expected& description, const nb::bytes&
   return recorder.literal(description.type, Bytes(first, first + data.size()));
 }
 
-RunTimeNumber number_input(Recorder& recorder, DType dtype) {
-  const Tensor input = recorder.input({dtype, {}});
-  return std::get<RunTimeNumber>(recorder.call("aten._local_scalar_dense.default", {input}).at(0));
+nb::object item(Recorder& recorder, const Tensor& tensor) {
+  return to_python(recorder.call("aten._local_scalar_dense.default", {tensor}).at(0));
+}
+
+// The same values in memory of their own, which is laid out as described.
+Tensor stored_as(const Tensor& tensor, const Expected& description) {
+  return aten::new_tensor(tensor.value(), description.layout);
 }
 
 Graph finish(Recorder& recorder, const std::vector<std::pair<Tensor, Expected>>& outputs) {
@@ -102,10 +67,10 @@ std::optional<std::pair<Shape, Size>> known_layout(const Tensor& tensor) {
   return std::pair(layout->strides, layout->offset);
 }
 
-std::vector<Size> assumptions(const Recorder& recorder) {
-  std::vector<Size> truths;
-  for (const SizeCondition& condition : recorder.assumptions()) truths.push_back(condition.holds);
-  return truths;
+std::vector<std::pair<Size, std::string>> assumptions(const Recorder& recorder) {
+  std::vector<std::pair<Size, std::string>> conditions;
+  for (const auto& [holds, text] : recorder.assumptions()) conditions.emplace_back(holds, text);
+  return conditions;
 }
 
 }  // namespace
@@ -120,6 +85,7 @@ void bind_recorder(nb::module_& module) {
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("shape", [](const Tensor& tensor) { return tensor.shape(); })
       .def_prop_ro("layout", known_layout)
+      .def("stored_as", stored_as)
       .def("shares_memory_with", &Tensor::shares_memory_with);
   const nb::class_<RunTimeNumber> number(module, "RunTimeNumber");
 
@@ -138,18 +104,21 @@ void bind_recorder(nb::module_& module) {
                      for (const Update& update : graph.updates) inputs.push_back(update.input);
                      return inputs;
                    })
+      .def_ro("parameter_count", &Graph::parameter_count)
+      .def_ro("found_count", &Graph::found_count)
       .def_prop_ro("input_count", [](const Graph& graph) { return graph.inputs.size(); })
       .def_prop_ro("output_count", [](const Graph& graph) { return graph.outputs.size(); });
 
-  nb::class_<Recorder>(module, "Recorder")
-      .def(nb::init<DType>())
+  nb::class_<Recorder> recorders(module, "Recorder");
+  bind_control(recorders);
+  recorders.def(nb::init<DType>())
       .def("parameter", [](Recorder& recorder, std::int64_t low, std::int64_t high,
                            std::int64_t hint) { return recorder.parameter({low, high}, hint); })
       .def("input",
            [](Recorder& recorder, const Expected& description, bool frozen) {
              return recorder.input(description.type, description.layout, frozen);
            })
-      .def("number_input", number_input)
+      .def("item", item)
       .def("literal", literal)
       .def("call", call)
       .def("keep_to_kernels", &Recorder::keep_to_kernels)

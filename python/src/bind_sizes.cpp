@@ -57,6 +57,7 @@ void bind_sizes(nb::module_& module) {
            })
       .def_prop_ro("hint", &Size::hint)
       .def_prop_ro("is_constant", &Size::is_constant)
+      .def_prop_ro("is_found", [](const Size& size) { return is_found(size); })
       .def_prop_ro("free_symbols", symbols_of)
       .def_prop_ro("symbols_needed", symbols_needed);
 }

@@ -10,6 +10,7 @@
 
 #include "bindings.h"
 #include "compiler/make_executable.h"
+#include "exchange.h"
 #include "ports.h"
 #include "private_torch.h"
 #include "profiler.h"
@@ -76,17 +77,24 @@ std::vector<std::int64_t> versions_of(const nb::list& tensors) {
 
 class NativeCall {
  public:
-  // `weights` is the FrozenWeights of firesteel/_execution/weights.py.
-  NativeCall(const Graph& graph, const CompiledGraph& compiled, nb::object weights)
+  // `weights` is the FrozenWeights of firesteel/_execution/weights.py, and exchange.h says what
+  // `callees` do. With `tells_sizes`, the outputs end with a list of the given and found sizes.
+  NativeCall(const Graph& graph, const CompiledGraph& compiled, nb::object weights,
+             nb::tuple callees, bool tells_sizes)
       : executable_(make_executable(
             graph, compiled,
             nb::cast<std::shared_ptr<runtime::WeightStore>>(weights.attr("store")))),
-        weights_(std::move(weights)) {
+        weights_(std::move(weights)),
+        callees_(std::move(callees)),
+        tells_sizes_(tells_sizes) {
     const nb::module_ torch = nb::module_::import_("torch");
     allocate_ = private_torch("empty_strided_cpu");
     thread_count_ = torch.attr("get_num_threads");
     const runtime::Signature& signature = executable_->signature();
     output_dtypes_ = dtypes_of(signature.outputs);
+    for (const Output& output : graph.outputs) {
+      is_sized_by_run_.push_back(is_sized_by_run(graph, output));
+    }
     if (signature.formulas.parameter_count == 0) fixed_values_ = signature.formulas.evaluate({});
   }
 
@@ -121,15 +129,25 @@ class NativeCall {
     nb::list outputs = set_outputs(call, values);
 
     count_native_call();
-    if (!listener && profiler_.is_on()) {
-      profiler_.run(call, executable_->program().plan(), parameters, threads);
+    if (executable_->program().plan().controls.empty()) {
+      run(call, parameters, threads, listener, nullptr);
+      if (tells_sizes_) outputs.append(std::vector(parameters.begin(), parameters.end()));
       return outputs;
     }
-    {
-      const nb::gil_scoped_release unlocked;
-      call.run(parameters, threads, listener);
-    }
+    runtime::Exchange exchange = make_exchange(callees_, inputs);
+    run(call, parameters, threads, listener, &exchange);
+    if (!exchange.outputs.empty()) collect_outputs(exchange, outputs);
+    if (tells_sizes_) outputs.append(exchange.parameters);
     return outputs;
+  }
+
+  void run(const runtime::Invocation& call, Numbers parameters, int threads,
+           const runtime::StepListener& listener, runtime::Exchange* exchange) const {
+    if (!listener && profiler_.is_on()) {
+      return profiler_.run(call, executable_->program().plan(), parameters, threads, exchange);
+    }
+    const nb::gil_scoped_release unlocked;
+    call.run(parameters, threads, listener, nullptr, exchange);
   }
 
   // Dynamo guards the strides of its arguments. Nothing guards those of gradients, of what a hook
@@ -190,8 +208,13 @@ class NativeCall {
     nb::list outputs;
     std::size_t position = 0;
     for (void*& address : call.outputs()) {
-      const Port& port = executable_->signature().outputs[position];
-      const nb::object output = allocate(allocate_, port, values, output_dtypes_[position++]);
+      const std::size_t own = position++;
+      if (is_sized_by_run_[own]) {
+        outputs.append(nb::none());
+        continue;
+      }
+      const Port& port = executable_->signature().outputs[own];
+      const nb::object output = allocate(allocate_, port, values, output_dtypes_[own]);
       const TensorView view = view_of(output);
       ask_for_huge_pages(view);
       address = view.data;
@@ -200,10 +223,31 @@ class NativeCall {
     return outputs;
   }
 
+  // They are copied, since PyTorch cannot resize memory that it has not allocated.
+  void collect_outputs(runtime::Exchange& exchange, nb::list& outputs) const {
+    const runtime::Signature& signature = executable_->signature();
+    const std::vector<std::int64_t> values = signature.formulas.evaluate(exchange.parameters);
+    const auto first = executable_->program().plan().argument_count - std::ssize(signature.outputs);
+    for (auto& [argument, memory] : exchange.outputs) {
+      const auto own = argument - first;
+      const nb::object output =
+          allocate(allocate_, signature.outputs[own], values, output_dtypes_[own]);
+      const TensorView view = view_of(output);
+      ask_for_huge_pages(view);
+      const auto [begin, end] = extent_of(view);
+      std::copy_n(memory.data(), std::min<std::size_t>(end - begin, memory.bytes()), view.data);
+      memory = {};
+      outputs[own] = output;
+    }
+  }
+
   std::unique_ptr<const runtime::Executable> executable_;
   std::vector<std::int64_t> fixed_values_;  // Of the formulas, if there are no parameters.
   std::vector<nb::object> output_dtypes_;
+  std::vector<bool> is_sized_by_run_;
   nb::object weights_;
+  nb::tuple callees_;
+  bool tells_sizes_;
   VersionReader version_of_;
   nb::object allocate_;
   nb::object thread_count_;
@@ -223,7 +267,7 @@ void bind_native_call(nb::module_& module) {
         store.forget(PyLong_AsVoidPtr(owner.ptr()));
       });
   nb::class_<NativeCall>(module, "NativeCall", nb::is_weak_referenceable())
-      .def(nb::init<const Graph&, const CompiledGraph&, nb::object>())
+      .def(nb::init<const Graph&, const CompiledGraph&, nb::object, nb::tuple, bool>())
       .def("__call__", &NativeCall::operator())
       .def("timed", &NativeCall::timed);
   module.def("native_call_count", native_call_count);

@@ -49,7 +49,8 @@ Profiler::Profiler() : name_(text("firesteel::graph_{}", next_number())) {
 }
 
 void Profiler::run(const runtime::Invocation& call, const runtime::Plan& plan,
-                   std::span<const std::int64_t> parameters, int threads) const {
+                   std::span<const std::int64_t> parameters, int threads,
+                   runtime::Exchange* exchange) const {
   const nb::object type = private_torch("RecordFunction");
   const std::vector<runtime::Step>& steps = plan.steps;
   const ProfiledRange whole(type, name_);
@@ -60,7 +61,7 @@ void Profiler::run(const runtime::Invocation& call, const runtime::Plan& plan,
     if (step < steps.size()) kernel.emplace(type, "firesteel::" + steps[step].name);
   };
   const nb::gil_scoped_release unlocked;
-  call.run(parameters, threads, next_kernel);
+  call.run(parameters, threads, next_kernel, nullptr, exchange);
 }
 
 }  // namespace firesteel::python

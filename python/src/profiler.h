@@ -19,7 +19,8 @@ class Profiler {
   bool is_on() const { return PyDict_GetItem(variables_.ptr(), switch_name_.ptr()) == Py_True; }
 
   void run(const runtime::Invocation& call, const runtime::Plan& plan,
-           std::span<const std::int64_t> parameters, int threads) const;
+           std::span<const std::int64_t> parameters, int threads,
+           runtime::Exchange* exchange) const;
 
  private:
   nb::object variables_;

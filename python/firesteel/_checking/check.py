@@ -29,6 +29,7 @@ from firesteel._errors import CheckError
 from firesteel._execution.complex_ports import with_complex_ports
 from firesteel._execution.native import Native
 from firesteel._fallback import Origin, describe_type
+from firesteel._lowering.control import add_to
 from firesteel._lowering.segment import Segment
 from firesteel._settings import Settings
 from firesteel._tracing.tape import Call, Literal, Slot, Storage, Symbolic, slots_in
@@ -115,10 +116,10 @@ class _Stretch:
         return [tensor.detach() for tensor in seen]
 
     def start(self, given: Replay, is_exact: bool = False) -> Replay:
-        replay = Replay({}, given.sizes, is_exact)
+        replay = Replay({}, dict(given.sizes), is_exact)
         wanted = () if self.wanted is None else self.wanted.inputs
         for position, name in enumerate(self.segment.inputs):
-            tensor = given.values[name]
+            tensor = given.tensor(name)
             if position in self.written:
                 tensor = copy_with_layout(tensor)
             tensor = replay.widened(tensor)
@@ -206,10 +207,10 @@ class Checked:
             for slot in getattr(step, "reads", ())
         }
         for position, step in enumerate(self._steps):
-            if isinstance(step, Literal):
+            if isinstance(step, Literal) or not _results_of(step):
                 replay.run([step])
                 continue
-            before = Replay(dict(replay.values), given.sizes)
+            before = Replay(dict(replay.values), dict(replay.sizes))
             written = {slot.storage for slot in step.writes}
             for slot in step.reads:
                 tensor = replay.values[slot]
@@ -262,7 +263,8 @@ class Checked:
             return False
         before = self._compile_prefix(count - 1, step.reads)
         after = self._compile_prefix(count, results)
-        replay = Replay(dict(given.values), given.sizes)
+        replay = self._whole.start(given)
+        replay.run(self._steps[: count - 1])  # For the numbers that they find.
         for slot, tensor in zip(
             step.reads, before.observe(given, before.run_compiled), strict=False
         ):
@@ -313,7 +315,7 @@ class Checked:
         for slot in inputs:
             segment.add_input(slot, slot in whole.segment.frozen)
         for step in steps:
-            segment.add_call(step) if isinstance(step, Call) else segment.add_literal(step)
+            add_to(segment, step) if isinstance(step, Call) else segment.add_literal(step)
         for slot in outputs:
             segment.outputs.append(dense := _dense_twin(slot))
             segment.handles[dense] = segment.handles[slot]

@@ -1,7 +1,7 @@
 """Runs the steps of a segment in eager PyTorch, and measures how far another result is from it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from firesteel._checking.ties import STABLE
+from firesteel._tracing.control_flow import STRUCTURED
 from firesteel._tracing.tape import Call, Literal, Slot, Symbolic, leaves, map_leaves
 
 # Anything larger is a mask's stand-in for infinity, and says nothing of the other values' scale.
@@ -20,13 +21,19 @@ _LARGEST_VALUE = 1e30
 class Replay:
     values: dict[Slot | Symbolic, Tensor]
     """The inputs, and then every result. A run-time float or bool is a tensor without axes."""
-    sizes: Mapping[Any, int]
-    """The segment's parameters, by their expressions."""
+    sizes: dict[Any, Any]
+    """The segment's parameters by their expressions, and then the numbers that the steps find."""
     is_exact: bool = False
     """Whether it computes every float in float64."""
 
     def integer(self, expression: Any) -> int:
         return int(sympy.sympify(expression.xreplace(self.sizes)))
+
+    def tensor(self, name: Slot | Symbolic) -> Tensor:
+        if isinstance(name, Slot) or name in self.values:
+            return self.values[name]
+        dtype = torch.float64 if name.kind is float else torch.bool
+        return torch.scalar_tensor(self._real(name), dtype=dtype)
 
     def run(self, steps: Iterable[Call | Literal]) -> None:
         for step in steps:
@@ -36,7 +43,14 @@ class Replay:
             args, kwargs = map_leaves(self._real, (step.args, step.kwargs))
             with torch.set_grad_enabled(torch.is_grad_enabled() and not step.no_grad):
                 may_tie = step.operator in STABLE and args[0].dim() > 0
-                result = (STABLE[step.operator] if may_tie else step.operator)(*args, **kwargs)
+                function = STABLE[step.operator] if may_tie else step.operator
+                if step.bodies:
+                    function = STRUCTURED[step.operator.name()]
+                result = function(*args, **kwargs)
+                for symbol, binding in (step.bindings or {}).items():
+                    self.sizes[symbol] = sympy.sympify(
+                        eval(binding.code("result"), {"result": result})
+                    )
                 for slot, tensor in zip(leaves(step.result), leaves(result), strict=False):
                     if type(slot) is Slot and slot not in step.reads:
                         is_fresh = all(slot.storage is not read.storage for read in step.reads)
@@ -64,9 +78,14 @@ class Replay:
         if type(value) is Slot:
             return self.values[value]
         if type(value) is Symbolic:
-            return (
-                self.integer(value.expression) if value.kind is int else self.values[value].item()
-            )
+            if value in self.values:
+                return self.values[value].item()
+            given = {
+                name.expression: sympy.sympify(tensor.item())
+                for name, tensor in self.values.items()
+                if type(name) is Symbolic
+            }
+            return value.kind(sympy.sympify(value.expression.xreplace(given | self.sizes)))
         if self.is_exact and isinstance(value, torch.dtype):
             return _widest(value)
         return value

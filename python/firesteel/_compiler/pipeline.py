@@ -10,14 +10,14 @@ from torch.fx import GraphModule
 from firesteel import _fallback, _torch
 from firesteel._compiler import quantization_notices
 from firesteel._compiler.runner import build_runner
-from firesteel._lowering.partition import Stage, partition
+from firesteel._lowering.partition import Stage, fallbacks_of, partition
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage, totals
 from firesteel._torch import FakeTensorMode, ShapeEnv
 from firesteel._tracing.list_arguments import compile_unpacked, takes_list
 from firesteel._tracing.metadata import compiling_for
 from firesteel._tracing.screening import needs_gradients, screen
-from firesteel._tracing.tape import HostCall, MispredictionError, Tape
+from firesteel._tracing.tape import MispredictionError, Tape
 from firesteel._tracing.trace import trace
 from firesteel._training.routes import NeedsAotAutogradError, check_graph, check_stages, check_tape
 
@@ -82,8 +82,7 @@ class _Pipeline:
             tape, stages = self._lower(module, training, predict=True)
         except MispredictionError:
             tape, stages = self._lower(module, training, predict=False)
-        fallbacks = [s.fallback for s in stages if isinstance(s, HostCall) and s.fallback]
-        _fallback.accept(fallbacks, self.settings.fallback)
+        _fallback.accept(fallbacks_of(stages), self.settings.fallback)
         try:
             with timed_stage("wrap"):
                 return build_runner(tape, stages, self.settings, module)
@@ -109,7 +108,9 @@ class _Pipeline:
             if training:
                 check_tape(tape)
         with timed_stage("lower"):
-            stages = partition(tape, self._mode.shape_env, self.settings.freeze)
+            # The check runs a segment several times, and a callee may have effects.
+            calls_out = not self.settings.check
+            stages = partition(tape, self._mode.shape_env, self.settings.freeze, calls_out)
         if training:
             check_stages(stages)
         return tape, stages

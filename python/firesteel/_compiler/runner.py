@@ -17,13 +17,14 @@ import torch
 from firesteel import _core, _torch
 from firesteel._execution.complex_ports import with_complex_ports
 from firesteel._execution.gpu import settings_for
-from firesteel._fallback import OVERLAP, Detour, Fallback, Origin
-from firesteel._lowering.partition import Link, Stage
+from firesteel._fallback import OVERLAP, Detour, Fallback, Origin, broken_promise
+from firesteel._lowering.partition import Link, Stage, fallbacks_of
 from firesteel._lowering.segment import Segment
 from firesteel._settings import Settings
 from firesteel._statistics import timed_stage
 from firesteel._tracing.metadata import autocast_dtype
 from firesteel._tracing.tape import (
+    Binding,
     HostCall,
     Opaque,
     Slot,
@@ -60,7 +61,7 @@ class _Writer:
         self._symbols: set[Any] = set()
         self._holders: dict[Any, Slot] = {}
         """For each symbol that is the float in an argument, that argument."""
-        self._has_fallback = any(isinstance(s, HostCall) and s.fallback for s in stages)
+        self._has_fallback = bool(fallbacks_of(stages))
         self._differentiable = {slot.storage for slot in tape.differentiable}
         self._taps = [tap for stage in stages if isinstance(stage, Link) for tap in stage.taps]
         self._read_natively: set[Storage] = {
@@ -97,7 +98,7 @@ class _Writer:
 
     def _reads_given_float(self, call: HostCall) -> bool:
         """Dynamo wraps each float that may change in a tensor, which native code can read as is."""
-        if not call.only_reads or list(call.bindings.values()) != ["{}"]:
+        if call.function is not torch.Tensor.item or list(call.bindings.values()) != [Binding()]:
             return False
         slot = call.args[0]
         return (
@@ -136,10 +137,11 @@ class _Writer:
 
     def _write_segment(self, segment: Segment) -> None:
         with timed_stage("lower"):
+            unguarded = segment.unguarded_assumptions()
             graph, has_seed = segment.finish()
         wanted = self._wanted(segment)
         settings = settings_for(self._settings, segment.device)
-        compiled = compile_with_gradients(graph, wanted, settings)
+        compiled = compile_with_gradients(graph, wanted, settings, tuple(segment.callees))
         compiled = with_complex_ports(compiled, segment.inputs, segment.outputs)
         if settings.check:
             from firesteel._checking.check import Checked  # It imports SymPy.
@@ -161,6 +163,10 @@ class _Writer:
         if has_seed:
             inputs.append(f"{self._constant(_draw_seed)}({self._constant(segment.device)})")
         parameters = [self._expression(expression) for expression in segment.parameters]
+        if unguarded:
+            self._lines.append(
+                f"{self._constant(_assume)}({self._constant(unguarded)}, {_tuple(parameters)})"
+            )
         outputs = ", ".join(self._name(slot) for slot in segment.outputs)
         prefix = _recording() if wanted else ""
         self._lines.append(
@@ -213,7 +219,7 @@ class _Writer:
             contexts.append(f"torch.autocast({device.type!r}, {call.autocast}, {enabled})")
         prefix = f"with {', '.join(contexts)}: " if contexts else ""
         self._lines.append(f"{prefix}r = {self._constant(call.function)}({', '.join(arguments)})")
-        self._lines += [f"{symbol} = {code.format('r')}" for symbol, code in call.bindings.items()]
+        self._lines += [f"{symbol} = {found.code('r')}" for symbol, found in call.bindings.items()]
         self._unpack(call.result, "r")
         self._lines.append("del r")
 
@@ -303,6 +309,12 @@ def _with_deletions(lines: list[str]) -> list[str]:
     return result[::-1]
 
 
+def _assume(conditions: list[tuple[_core.Size, str]], parameters: tuple[int, ...]) -> None:
+    for holds, text in conditions:
+        if not holds.at(parameters):
+            raise RuntimeError(f"the data breaks an assumption {text}")
+
+
 def _draw_seed(device: torch.device) -> torch.Tensor:
     return torch.empty((), dtype=torch.int64, device=device).random_()
 
@@ -318,10 +330,7 @@ def _with_layout(
 ) -> Any:
     """A real kernel may choose other strides than its fake one predicted."""
     if tensor.dtype != dtype or tensor.shape != shape:
-        raise RuntimeError(
-            f"{maker} returned {tensor.dtype} of shape {list(tensor.shape)}, but its fake "
-            f"implementation promised {dtype} of shape {list(shape)}"
-        )
+        raise broken_promise(maker, tensor, dtype, shape)
     if tensor.stride() == strides and (tensor.is_conj(), tensor.is_neg()) == (is_conj, is_neg):
         return tensor
     copy = torch.empty_strided(shape, strides, dtype=dtype, device=tensor.device)

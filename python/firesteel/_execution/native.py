@@ -12,9 +12,13 @@ from firesteel._settings import Settings
 from firesteel._statistics import timed_stage, totals
 
 Native = Callable[[tuple[torch.Tensor, ...], Sequence[int]], Sequence[torch.Tensor]]
+Callees = tuple[Callable[..., object], ...]
 
 
-def compile_native(graph: _core.Graph, settings: Settings) -> Native:
+def compile_native(
+    graph: _core.Graph, settings: Settings, callees: Callees = (), tells_sizes: bool = False
+) -> Native:
+    """With `tells_sizes`, the outputs end with a list of the parameters and the found sizes."""
     with timed_stage("driver"):
         in_detail = settings.observer is not None
         compiled = _core.compile(graph, settings, torch.get_num_threads(), in_detail)
@@ -24,7 +28,7 @@ def compile_native(graph: _core.Graph, settings: Settings) -> Native:
     totals.cache_hits += compiled.from_cache
     native: Native
     if settings.gpu is None:
-        native = _core.NativeCall(graph, compiled, frozen_weights)
+        native = _core.NativeCall(graph, compiled, frozen_weights, callees, tells_sizes)
     else:
         with timed_stage("load PTX"):
             native = GpuNative(graph, compiled, settings.gpu)

@@ -5,23 +5,35 @@ does, and the view is made again on the other side, so a write through one is se
 Each segment is for one device.
 """
 
+import contextlib
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from firesteel import _core, _torch
+from firesteel import _torch
 from firesteel._fallback import Fallback
+from firesteel._lowering.call_outs import (
+    add_call_out,
+    can_call_out,
+    can_hold,
+    is_random,
+    may_pass_gradients,
+)
+from firesteel._lowering.control import add_to
+from firesteel._lowering.exports import export, symbols_in, symbols_needed_by
+from firesteel._lowering.numbers import NeedsPythonError
 from firesteel._lowering.output_levels import find_output_levels
 from firesteel._lowering.placement import device_for, is_pytorchs_job
+from firesteel._lowering.refusals import check_tensors, try_table
 from firesteel._lowering.segment import Segment, name_of
+from firesteel._tracing.host_calls import as_call
 from firesteel._tracing.tape import (
     CPU,
     Call,
     HostCall,
     Literal,
-    MispredictionError,
     Slot,
     Step,
     Storage,
@@ -43,21 +55,31 @@ class Link:
 Stage = Segment | HostCall | Link
 
 
-def partition(tape: Tape, shape_env: Any, freeze: bool) -> list[Stage]:
-    partitioner = _Partitioner(tape, shape_env, freeze)
+def partition(tape: Tape, shape_env: Any, freeze: bool, calls_out: bool = False) -> list[Stage]:
+    """With `calls_out`, a fallback cuts a segment only if it cannot be one of its steps."""
+    partitioner = _Partitioner(tape, shape_env, freeze, calls_out)
     done = 0
     for checkpoint in tape.checkpoints:
         partitioner.add_all(tape.steps[done : checkpoint.start])
         partitioner.add_checkpoint(tape.steps[checkpoint])
         done = checkpoint.stop
     partitioner.add_all(tape.steps[done:])
-    return [*partitioner.finish(slots_in(tape.outputs)), *tape.epilogue]
+    return [*partitioner.finish(tape.outputs), *tape.epilogue]
+
+
+def fallbacks_of(stages: list[Stage]) -> list[Fallback]:
+    fallbacks = []
+    for stage in stages:
+        if isinstance(stage, Segment):
+            fallbacks += stage.fallbacks
+        elif isinstance(stage, HostCall) and stage.fallback:
+            fallbacks.append(stage.fallback)
+    return fallbacks
 
 
 class _Partitioner:
-    def __init__(self, tape: Tape, shape_env: Any, freeze: bool) -> None:
-        self._shape_env = shape_env
-        self._freeze = freeze
+    def __init__(self, tape: Tape, shape_env: Any, freeze: bool, calls_out: bool) -> None:
+        self._freeze, self._calls_out = freeze, calls_out
         self._stages: list[Stage] = []
         self._training = tape.training
         self._differentiable = tape.differentiable
@@ -72,6 +94,8 @@ class _Partitioner:
         self._has_gpu = device_of([*self._real, *made]) != CPU
         # With a GPU, a literal that is never written is made anew by each segment that reads it.
         self._literals: dict[Slot, Literal] = {}
+        self._definers: dict[Any, Segment | HostCall] = {}  # Of the symbols that come from data.
+        self._tracked = {slot.storage for slot in self._real if slot.storage.requires_grad}
 
     def add_all(self, steps: list[Step]) -> None:
         for step in steps:
@@ -86,9 +110,12 @@ class _Partitioner:
         for slot in self._output_levels.taps_before.get(step, ()):
             self._add_tap(slot)
         if isinstance(step, HostCall):
-            self._add_host_call(step)
+            if not self._add_natively(step):
+                self._add_host_call(step)
         elif isinstance(step, Call):
-            self._add_call(step)
+            self._add_control(step) if step.bodies else self._add_call(step)
+            if self._training and self._is_tracked(step):
+                self._tracked.update(s.storage for s in (*step.writes, *slots_in(step.result)))
         elif step.result.meta.foreign:
             self._add_host_call(HostCall(step.value.clone, (), {}, step.result))
         elif self._has_gpu and not step.result.storage.written:
@@ -98,10 +125,10 @@ class _Partitioner:
             self._open.add_literal(step)
             self._makers[step.result] = self._open
 
-    def finish(self, outputs: list[Slot]) -> list[Stage]:
+    def finish(self, returned: Any) -> list[Stage]:
         self._close()
         levels = self._output_levels.levels
-        outputs = sorted(dict.fromkeys(outputs), key=lambda slot: levels[slot.storage])
+        outputs = sorted(dict.fromkeys(slots_in(returned)), key=lambda slot: levels[slot.storage])
         links = self._links()
         sharers = Counter(slot.storage for slot in outputs)
         for slot in outputs:
@@ -110,13 +137,33 @@ class _Partitioner:
                 self._stages.append(links.pop(levels[slot.storage]))
             root = self._root(slot)
             is_inside = root in self._makers and root not in self._real
-            if sharers[slot.storage] == 1 and is_inside and _fills_storage(slot):
+            is_alone = sharers[slot.storage] == 1 and is_inside and _fills_storage(slot)
+            if is_alone and all(map(self._makers[root].numbers.knows, self._late_symbols(slot))):
                 # Nothing else sees this memory, so the view itself can be the segment's output.
                 self._bring_into(self._makers[root], slot)
                 self._makers[root].outputs.append(slot)
                 self._real.add(slot)
             self._make_real(slot)
+        self._add_exports(returned)
         return [s for s in self._stages if not isinstance(s, Segment) or s.computes or s.outputs]
+
+    def _add_exports(self, returned: Any) -> None:
+        if not any(isinstance(definer, Segment) for definer in self._definers.values()):
+            return
+        stages = [stage for stage in self._stages if not isinstance(stage, Link)]
+        needed = symbols_in(returned).union(*map(symbols_needed_by, stages))
+        for position, stage in reversed(list(enumerate(self._stages, 1))):
+            if isinstance(stage, Segment):
+                found = [symbol for symbol in needed if self._definers.get(symbol) is stage]
+                self._stages[position:position] = export(stage, found)
+
+    def _late_symbols(self, slot: Slot) -> set[Any]:
+        """The symbols from data that it takes to make a view of its root."""
+        symbols: set[Any] = set()
+        while self._definers and slot in self._views:
+            symbols |= symbols_needed_by(self._views[slot])
+            slot = self._views[slot].reads[0]
+        return symbols & self._definers.keys()
 
     def _links(self) -> dict[int, Link]:
         """By level. Only a graph of one segment is differentiated."""
@@ -138,44 +185,74 @@ class _Partitioner:
                 if view.storage is slot.storage:
                     self._open.handles.pop(view, None)
 
+    def _add_natively(self, host: HostCall) -> bool:
+        """A number is read or checked inside the open segment if Python would have to cut that."""
+        call = as_call(host)
+        if call is None or self._open.device != CPU or not self._waits_for_segment(host):
+            return False
+        try:
+            self._record(call, CPU)
+        except RuntimeError:
+            return False
+        return True
+
+    def _add_control(self, call: Call) -> None:
+        assert call.in_python is not None
+        if device_of([*call.reads, *slots_in(call.result)]) == CPU:
+            with contextlib.suppress(RuntimeError, IndexError):
+                self._record_or_cut(call, CPU)
+                return
+        self._add_host_call(call.in_python())
+
     def _add_call(self, call: Call) -> None:
-        name = name_of(call.operator)
-        reason = "it has no lowering" if name.startswith("aten.") else "it is a custom operator"
-        may_expand = True
         device = device_for(call, self._is_literal) if self._has_gpu else CPU
-        if is_pytorchs_job(name, device):
+        if is_pytorchs_job(name_of(call.operator), device):
             self._add_host_call(replace(_on_host(call, None), is_delegated=True))
             return
-        if _core.has_operator(name):
-            try:
-                self._record(call, device)
-                return
-            except RuntimeError as refusal:
-                if call.is_predicted:
-                    raise MispredictionError from refusal
-                reason = str(refusal)
-                # Arguments that are invalid must reach PyTorch, which raises the usual error.
-                may_expand = isinstance(refusal, NotImplementedError)
-        if call.expansion and may_expand:
-            lacking = _first_lacking(call.expansion)
-            if lacking is None:
-                self.add_all(call.expansion)
-                return
-            if not _core.has_operator(name):
-                reason = f"it calls {lacking}, which has no lowering"
-        fallback = Fallback(name, reason, call.origin)
-        self._add_host_call(_on_host(call, fallback))
+        rest = try_table(call, lambda same: self._record_or_cut(same, device))
+        if not isinstance(rest, Fallback):
+            self.add_all(rest)
+        elif not self._add_call_out(call, rest):
+            self._add_host_call(_on_host(call, rest))
+
+    def _add_call_out(self, call: Call, fallback: Fallback) -> bool:
+        segment = self._open
+        if not (self._calls_out and segment.device == CPU and can_call_out(call, self._training)):
+            return False
+        if self._training and self._is_tracked(call) and may_pass_gradients(call):
+            return False
+        if not (self._training or segment.computes):  # Python can call it without a cut.
+            return False
+        if self._hides_a_write(call):
+            return False
+        try:
+            for slot in call.reads:
+                if not can_hold(segment, slot) or self._is_pending(slot):
+                    self._bring_into(segment, slot)
+                elif slot not in segment.inputs:
+                    self._make_real(slot)
+                    segment.add_input(slot, self._is_frozen(slot) and slot not in self._views)
+            add_call_out(segment, call, fallback)
+        except NotImplementedError:
+            return False
+        self._makers |= dict.fromkeys(slots_in(call.result), segment)
+        return True
+
+    def _is_tracked(self, call: Call) -> bool:
+        return not call.no_grad and any(slot.storage in self._tracked for slot in call.reads)
+
+    def _record_or_cut(self, call: Call, device: torch.device | None) -> None:
+        # The seed is drawn before a segment runs, and a callee may move the generator.
+        if self._open.callees and not self._training and is_random(call):
+            self._close()
+        try:
+            self._record(call, device)
+        except NeedsPythonError:
+            self._close()
+            self._record(call, device)
 
     def _record(self, call: Call, device: torch.device | None) -> None:
-        results = slots_in(call.result)
-        for slot in (*call.reads, *results):
-            if slot.meta.foreign:
-                raise NotImplementedError(f"a tensor has {slot.meta.foreign}")
-        if any(slot.meta.is_expanded for slot in call.writes):
-            raise NotImplementedError("it writes to a tensor whose elements share memory")
-        shared = {slot.storage for slot in call.reads}
-        if any(slot.meta.reads_otherwise and slot.storage not in shared for slot in results):
-            raise NotImplementedError("a result has values that are not stored as they read")
+        check_tensors(call)
         if device is None:
             raise NotImplementedError("its tensors are on several devices")
         self._turn_to(device)
@@ -186,8 +263,9 @@ class _Partitioner:
         segment = self._open
         for slot in call.reads:
             self._bring_into(segment, slot)
-        segment.add_call(call)
-        for slot in results:
+        add_to(segment, call, self._calls_out)
+        self._definers |= dict.fromkeys(call.bindings or (), segment)
+        for slot in slots_in(call.result):
             if slot in call.reads:
                 continue
             if call.is_view and slot.storage is call.reads[0].storage:
@@ -271,16 +349,27 @@ class _Partitioner:
 
     def _add_host_call(self, call: HostCall) -> None:
         reads = slots_in((call.args, call.kwargs))
-        if not call.only_reads or any(self._is_pending(slot) for slot in reads):
+        if not call.only_reads or self._waits_for_segment(call):
             self._close()
         for slot in reads:
             self._make_real(slot)
         self._stages.append(call)
         self._real.update(slots_in(call.result))
+        self._definers |= dict.fromkeys(call.bindings, call)
+
+    def _waits_for_segment(self, call: HostCall) -> bool:
+        if any(map(self._is_pending, slots_in((call.args, call.kwargs)))):
+            return True
+        return bool(self._definers) and self._is_found_now(symbols_needed_by(call))
 
     def _is_pending(self, slot: Slot) -> bool:
         segment = self._open
-        return slot.storage in segment.written or self._makers.get(self._root(slot)) is segment
+        if slot.storage in segment.written or self._makers.get(self._root(slot)) is segment:
+            return True
+        return self._is_found_now(self._late_symbols(slot))
+
+    def _is_found_now(self, symbols: set[Any]) -> bool:
+        return any(self._definers.get(symbol) is self._open for symbol in symbols)
 
     def _turn_to(self, device: torch.device) -> None:
         if device != self._open.device:
@@ -291,7 +380,7 @@ class _Partitioner:
         # Its recorder stays unfinished, as later steps may yet ask it for outputs.
         if self._open.handles or self._open.computes:
             self._stages.append(self._open)
-            self._open = Segment(self._shape_env, self._training, self._open.device)
+            self._open = self._open.new_sibling()
 
 
 def _on_host(call: Call, fallback: Fallback | None) -> HostCall:
@@ -300,20 +389,11 @@ def _on_host(call: Call, fallback: Fallback | None) -> HostCall:
         call.args,
         call.kwargs,
         call.result,
-        {},
+        call.bindings or {},
         fallback,
         call.autocast,
         no_grad=call.no_grad,
     )
-
-
-def _first_lacking(steps: list[Step]) -> str | None:
-    for step in steps:
-        if isinstance(step, Call) and not _core.has_operator(name := name_of(step.operator)):
-            lacking = _first_lacking(step.expansion) if step.expansion else name
-            if lacking is not None:
-                return lacking
-    return None
 
 
 def _fills_storage(slot: Slot) -> bool:

@@ -2,59 +2,47 @@
 
 import ctypes
 import functools
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from firesteel import _core, _torch
+from firesteel._fallback import Fallback
 from firesteel._lowering.int4_layout import int4_layout
+from firesteel._lowering.numbers import Numbers
 from firesteel._torch import OpOverload
 from firesteel._tracing.metadata import DTYPES
 from firesteel._tracing.tape import (
     CPU,
+    Bindings,
     Call,
-    Integer,
     Literal,
     Meta,
     Slot,
     Storage,
     Symbolic,
     leaves,
+    map_leaves,
 )
 
-_INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
-# A size that depends on the data has no example. This only chooses schedules.
-_UNKNOWN_SIZE_HINT = 64
-
 name_of: Callable[[OpOverload], str] = functools.cache(str)
-
-
-@functools.cache
-def _folds() -> dict[type, Callable[[_core.Size, _core.Size], _core.Size]]:
-    import sympy  # It is slow to import, and fixed sizes do not need it.
-
-    return {
-        sympy.Add: operator.add,
-        sympy.Mul: operator.mul,
-        sympy.Max: _core.Size.max,
-        sympy.Min: _core.Size.min,
-        _torch.Max: _core.Size.max,
-        _torch.Min: _core.Size.min,
-        _torch.FloorDiv: operator.floordiv,
-        _torch.CleanDiv: operator.floordiv,
-        _torch.Mod: operator.mod,
-        _torch.PythonMod: operator.mod,
-    }
 
 
 class Segment:
     """Wraps a Recorder, and keeps what to pass for each of its inputs and parameters."""
 
-    def __init__(self, shape_env: Any, training: bool, device: torch.device = CPU) -> None:
+    def __init__(
+        self,
+        shape_env: Any,
+        training: bool,
+        device: torch.device = CPU,
+        hints: dict[Any, int] | None = None,
+    ) -> None:
+        self.training = training
         self._shape_env = shape_env
-        self._training = training
+        self._hints = {} if hints is None else hints
         self.start_on(device)
 
     def start_on(self, device: torch.device) -> None:
@@ -62,7 +50,6 @@ class Segment:
         self.device = device
         self.handles: dict[Slot, _core.Tensor] = {}
         self.inputs: list[Slot | Symbolic] = []
-        self.parameters: list[Any] = []
         self.outputs: list[Slot] = []
         self.roots: dict[Storage, set[Slot]] = {}
         """The inputs, by storage. The recorder takes them for distinct memory."""
@@ -75,21 +62,27 @@ class Segment:
         """The node of each. output_levels.py says what they are."""
         self.checkpoints: list[tuple[int, int]] = []
         """The values of `next_source` before and after each."""
-        self._untapped: dict[Slot, _core.Tensor] = {}
-        self._recorder = _core.Recorder(DTYPES[torch.get_default_dtype()])
+        self.callees: list[Callable[..., object]] = []
+        self.fallbacks: list[Fallback] = []
+        """Why it calls out to them."""
+        self.recorder = _core.Recorder(DTYPES[torch.get_default_dtype()])
         if device != CPU:
-            self._recorder.keep_to_kernels()
-        self._sizes: dict[Any, _core.Size] = {}
-        self._numbers: dict[Symbolic, _core.RunTimeNumber] = {}
+            self.recorder.keep_to_kernels()
+        self.numbers = Numbers(self.recorder, self._shape_env, self.inputs, self._hints)
+        self._untapped: dict[Slot, _core.Tensor] = {}
         self._descriptions: dict[tuple[Meta, bool], _core.Description] = {}
 
     def new_sibling(self) -> "Segment":
         """An empty segment over the same symbols."""
-        return Segment(self._shape_env, self._training, self.device)
+        return Segment(self._shape_env, self.training, self.device, self._hints)
+
+    @property
+    def parameters(self) -> list[Any]:
+        return self.numbers.parameters
 
     @property
     def has_seed(self) -> bool:
-        return self._recorder.has_seed
+        return self.recorder.has_seed
 
     @property
     def next_source(self) -> int:
@@ -97,7 +90,7 @@ class Segment:
         return _core.next_source(next(iter(self.handles.values()))) if self.handles else 1
 
     def add_input(self, slot: Slot, frozen: bool) -> None:
-        self.handles[slot] = self._recorder.input(self._describe(slot.meta), frozen)
+        self.handles[slot] = self.recorder.input(self.describe(slot.meta), frozen)
         self.inputs.append(slot)
         self.roots.setdefault(slot.storage, set()).add(slot)
         if frozen:
@@ -106,29 +99,26 @@ class Segment:
     def add_literal(self, literal: Literal) -> None:
         value = literal.value.cpu().resolve_conj().resolve_neg().contiguous()
         data = ctypes.string_at(value.data_ptr(), value.nbytes) if value.nbytes else b""
-        description = self._describe(literal.result.meta)
-        self.handles[literal.result] = self._recorder.literal(description, data)
+        description = self.describe(literal.result.meta)
+        self.handles[literal.result] = self.recorder.literal(description, data)
         self.steps.append(literal)
 
     def add_call(self, call: Call) -> None:
         """Every tensor argument must have a handle. Raises RuntimeError if the call is refused."""
-        results = [call.result] if type(call.result) is Slot else list(leaves(call.result))
-        if call.result is None:
-            results = []
-        storages = [slot.storage for slot in call.reads]
-        expected = [
-            self._describe(slot.meta, slot.storage in storages) if type(slot) is Slot else None
-            for slot in results
-        ]
-        handles = self.lower(call, expected)
-        made = {s: handle for s, handle in zip(results, handles, strict=False) if type(s) is Slot}
-        for slot, handle in made.items():
-            if handle is None:
-                raise NotImplementedError("one of its results is not computed")
-            is_live_view = call.is_view and slot.storage.written and slot.storage in storages
-            if is_live_view and not handle.shares_memory_with(self.handles[call.reads[0]]):
-                raise NotImplementedError("it makes such a view of a tensor that is written")
-            self.handles[slot] = handle
+        if call.operator is _torch.assert_scalar:
+            self._require(call)
+        elif call.operator is _torch.local_scalar_dense:
+            self.receive(None, call.bindings or {}, [self.handles[call.reads[0]]], call)
+        elif call.bindings is None:
+            self._add_known(call)
+        elif call.writes:
+            raise NotImplementedError("it writes, and the size of its result depends on the data")
+        else:
+            self.receive(call.result, call.bindings, self.lower(call, []), call)
+        self.note(call)
+
+    def note(self, call: Call) -> None:
+        """For a call that the recorder has taken."""
         self.written.update(slot.storage for slot in call.writes)
         self.computes |= not call.is_view
         self.steps.append(call)
@@ -137,18 +127,60 @@ class Segment:
         self, call: Call, expected: list[_core.Description | None]
     ) -> list[_core.Tensor | None]:
         """With nothing `expected`, the operator table alone says what the results are like."""
-        keywords = {name: self._argument(value) for name, value in call.kwargs.items()}
+        keywords = {name: self.argument(value) for name, value in call.kwargs.items()}
         if call.operator is _torch.product_of_int4_weights:
             keywords |= int4_layout()
-        arguments = [self._argument(value) for value in call.args]
-        no_grad = self._training and call.no_grad
-        return self._recorder.call(
+        arguments = [self.argument(value) for value in call.args]
+        no_grad = self.training and call.no_grad
+        return self.recorder.call(
             name_of(call.operator), arguments, keywords, expected, call.origin.brief, no_grad
         )
 
+    def receive(
+        self, values: Any, bindings: Bindings, handles: Sequence[_core.Tensor | None], call: Call
+    ) -> None:
+        """Takes one handle for each leaf of `values`, which may define symbols."""
+        if len(handles) != len(list(leaves(values))):
+            raise NotImplementedError("it has another number of results")
+        remaining = iter(handles)
+        nest = map_leaves(lambda _: next(remaining), values)
+        with self._forgetting_on_error():
+            for symbol, binding in bindings.items():
+                holder = _computed(binding.holder_in(nest))
+                self.numbers.find(symbol, binding, holder, call.origin.brief)
+                self._descriptions.clear()
+            storages = {slot.storage for slot in call.reads}
+            for slot, handle in zip(leaves(values), handles, strict=True):
+                if type(slot) is not Slot:
+                    continue
+                # The run checks that the sizes are those which Dynamo has in mind.
+                description = self.describe(slot.meta, True)
+                [view] = self.recorder.call(
+                    "aten.alias.default", [_computed(handle)], {}, [description], "", False
+                )
+                view = _computed(view)
+                is_view = slot.storage in storages
+                self.handles[slot] = view if is_view else view.stored_as(description)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """For a branch or a loop's body, whose tensors and sizes mean nothing outside."""
+        handles, step_count = dict(self.handles), len(self.steps)
+        try:
+            with self.numbers.scope():
+                yield
+        finally:
+            self.handles = handles
+            del self.steps[step_count:]
+            self._descriptions.clear()
+
     def assumptions(self) -> list[_core.Size]:
         """What the calls so far need of the symbols: each must be other than 0."""
-        return self._recorder.assumptions()
+        return [holds for holds, _ in self.recorder.assumptions()]
+
+    def unguarded_assumptions(self) -> list[tuple[_core.Size, str]]:
+        """Those which Dynamo's guards do not imply, with their reasons."""
+        return [pair for pair in self.recorder.assumptions() if self.numbers.is_unguarded(pair[0])]
 
     def add_tap(self, slot: Slot) -> None:
         """Nothing may write to its storage afterwards."""
@@ -158,75 +190,80 @@ class Segment:
     def finish(self) -> tuple[_core.Graph, bool]:
         """The graph, and whether it takes a random seed after its other inputs."""
         handles = self.handles | self._untapped
-        outputs = [(handles[slot], self._describe(slot.meta)) for slot in self.outputs]
-        return self._recorder.finish(outputs), self._recorder.has_seed
+        outputs = [(handles[slot], self.describe(slot.meta)) for slot in self.outputs]
+        return self.recorder.finish(outputs), self.recorder.has_seed
 
-    def _describe(self, meta: Meta, aliases: bool = False) -> _core.Description:
+    def describe(self, meta: Meta, aliases: bool = False) -> _core.Description:
         description = self._descriptions.get((meta, aliases))
         if description is None:
+            integer = self.numbers.integer
             description = self._descriptions[meta, aliases] = _core.Description(
                 DTYPES[meta.dtype],
-                [self._integer(size) for size in meta.shape],
-                [self._integer(stride) for stride in meta.strides],
-                self._integer(meta.offset),
+                [integer(size) for size in meta.shape],
+                [integer(stride) for stride in meta.strides],
+                integer(meta.offset),
                 aliases,
             )
         return description
 
-    def _argument(self, value: Any) -> object:
+    def argument(self, value: Any) -> object:
         kind = type(value)
         if kind is Slot:
             return self.handles[value]
         if kind is list or kind is tuple:
-            return [self._argument(item) for item in value]
+            return [self.argument(item) for item in value]
         if kind is Symbolic:
-            return self._integer(value) if value.kind is int else self._number(value)
+            return self.numbers.argument(value)
         if kind is torch.dtype:
             return DTYPES.get(value, value)
         if kind in (torch.device, torch.layout, torch.memory_format):
             return str(value).removeprefix("torch.")
         return value
 
-    def _number(self, value: Symbolic) -> _core.RunTimeNumber:
-        # Python works out floats and truth values, so their arithmetic is exactly its own.
-        if value not in self._numbers:
-            dtype = torch.float64 if value.kind is float else torch.bool
-            self._numbers[value] = self._recorder.number_input(DTYPES[dtype])
-            self.inputs.append(value)
-        return self._numbers[value]
+    def tensor_of(self, value: Slot | Symbolic | float) -> _core.Tensor:
+        return self.handles[value] if isinstance(value, Slot) else self.numbers.tensor(value)
 
-    def _integer(self, value: Integer) -> int | _core.Size:
-        return self._size(value.expression) if isinstance(value, Symbolic) else value
+    def _add_known(self, call: Call) -> None:
+        results = [call.result] if type(call.result) is Slot else list(leaves(call.result))
+        if call.result is None:
+            results = []
+        storages = [slot.storage for slot in call.reads]
+        expected = [
+            self.describe(slot.meta, slot.storage in storages) if type(slot) is Slot else None
+            for slot in results
+        ]
+        for slot, given in zip(results, self.lower(call, expected), strict=False):
+            if type(slot) is not Slot:
+                continue
+            handle = _computed(given)
+            is_live_view = call.is_view and slot.storage.written and slot.storage in storages
+            if is_live_view and not handle.shares_memory_with(self.handles[call.reads[0]]):
+                raise NotImplementedError("it makes such a view of a tensor that is written")
+            self.handles[slot] = handle
 
-    def _size(self, expression: Any) -> _core.Size:
-        if type(expression) is _core.Size:  # Its symbols are numbered for the whole tape.
-            for symbol in self._shape_env.symbols[len(self.parameters) : expression.symbols_needed]:
-                self._recorder.parameter(_INT64_MIN, _INT64_MAX, symbol.hint)
-                self.parameters.append(symbol)
-            return expression
-        if expression not in self._sizes:
-            self._sizes[expression] = self._translate(expression)
-        return self._sizes[expression]
+    def _require(self, call: Call) -> None:
+        condition, message = call.args
+        truth = self.numbers.truth(condition.expression) if type(condition) is Symbolic else None
+        if truth is not None and truth.is_found:  # It is checked before any kernel uses the size.
+            self.recorder.require(truth, f"of the program: {message}")
+        elif truth != _core.Size(1):
+            arguments = [self.tensor_of(condition), message]
+            self.recorder.call("aten._assert_async.msg", arguments, {}, [], "", False)
 
-    def _translate(self, expression: Any) -> _core.Size:
-        if expression.is_Integer and _INT64_MIN <= int(expression) <= _INT64_MAX:
-            return _core.Size(int(expression))
-        operands = expression.args
-        if all(operand.is_integer for operand in operands):
-            if type(expression) in _folds():
-                return functools.reduce(_folds()[type(expression)], map(self._size, operands))
-            is_power = expression.is_Pow or isinstance(expression, _torch.PowByNatural)
-            if is_power and operands[1].is_Integer and operands[1] > 0:
-                return functools.reduce(operator.mul, [self._size(operands[0])] * int(operands[1]))
-        return self._parameter(expression)
+    @contextmanager
+    def _forgetting_on_error(self) -> Iterator[None]:
+        found, count = dict(self.numbers.found), len(self.handles)
+        try:
+            yield
+        except Exception:
+            self.numbers.forget_all_but(found)
+            self._descriptions.clear()
+            for slot in list(self.handles)[count:]:
+                del self.handles[slot]
+            raise
 
-    def _parameter(self, expression: Any) -> _core.Size:
-        """A symbol, or an expression that only Python can evaluate, such as int(s0 * 1.5)."""
-        bounds = self._shape_env.bound_sympy(expression)
-        low, high = (
-            int(max(_INT64_MIN, min(_INT64_MAX, end))) for end in (bounds.lower, bounds.upper)
-        )
-        example = expression.xreplace(self._shape_env.backed_var_to_val)
-        hint = _UNKNOWN_SIZE_HINT if getattr(example, "free_symbols", None) else int(example)
-        self.parameters.append(expression)
-        return self._recorder.parameter(low, high, max(low, min(high, hint)))
+
+def _computed(handle: _core.Tensor | None) -> _core.Tensor:
+    if handle is None:
+        raise NotImplementedError("one of its results is not computed")
+    return handle

@@ -16,7 +16,7 @@ from firesteel import _torch
 from firesteel._errors import UnsupportedTorchError
 from firesteel._fallback import Origin
 from firesteel._torch import DispatchKey, FakeTensorMode
-from firesteel._tracing.metadata import make_fake, torch_number
+from firesteel._tracing.metadata import has_new_symbols, make_fake, torch_number
 from firesteel._tracing.observer import Observer, UntraceableError
 from firesteel._tracing.tape import (
     Call,
@@ -39,6 +39,8 @@ class Capture:
     reusable: bool
     """False if it defines symbols or holds tensors, which belong to one place in the program."""
     attributes: dict[Slot, torch.Tensor]
+    has_own_sizes: bool
+    """The layout of a result rests on symbols that Dynamo's trace does not have."""
     departs_from_fakes: bool
     """A result has eager's strides, which are not those that Dynamo saw."""
 
@@ -80,6 +82,7 @@ class Capture:
                 origin,
                 step.no_grad,
                 step.is_predicted,
+                step.bindings,
             )
 
         steps = [copy(step) for step in self.steps]
@@ -138,14 +141,14 @@ def capture(
             function, args, kwargs, inputs, mode, known_symbols, corrects_strides=corrects_strides
         )
     result = observer.describe(result)
-    for slot in slots_in(result):
-        if any(p.expression.free_symbols - earlier_symbols for p in slot.meta.symbolic_parts()):
-            raise UntraceableError("the size of its result depends on the data")
+    if has_new_symbols(slots_in(result), known_symbols):
+        raise UntraceableError("the size of its result depends on the data")
     return Capture(
         own_inputs,
         observer.steps,
         result,
         observer.reusable,
         observer.attributes,
+        not observer.reusable and has_new_symbols(slots_in(result), earlier_symbols),
         observer.departs_from_fakes,
     )

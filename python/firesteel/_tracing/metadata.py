@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from firesteel import _core, _torch
-from firesteel._tracing.tape import CPU, Meta, Symbolic, leaves
+from firesteel._tracing.tape import CPU, Binding, Bindings, Meta, Slot, Symbolic, leaves
 
 DTYPES: dict[torch.dtype, _core.DType] = {getattr(torch, d.name): d for d in _core.DType}
 SYMBOLIC_KINDS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -112,33 +112,50 @@ def make_fake(meta: Meta, mode: "_torch.FakeTensorMode") -> "_torch.FakeTensor":
     return _torch.FakeTensor(mode, tensor, meta.device)
 
 
-def find_bindings(value: Any, code: str, known: set[Any]) -> dict[Any, str]:
-    """For each new symbol in a fake `value`, code that reads it from the real one at `code`.
-
-    The symbols are added to `known`.
-    """
-    found: dict[Any, str] = {}
+def find_bindings(value: Any, known: set[Any], path: tuple[int, ...] = ()) -> Bindings:
+    """Where a fake `value` at `path` has each new symbol. They are added to `known`."""
+    found: Bindings = {}
     if isinstance(value, list | tuple):
         for position, item in enumerate(value):
-            found |= find_bindings(item, f"{code}[{position}]", known)
-    elif isinstance(value, torch.Tensor):
-        if _torch.has_symbolic_layout(value) or value.layout != torch.strided:
-            found |= find_bindings(tuple(value.shape), f"{code}.shape", known)
-        if _torch.has_symbolic_layout(value) and value.layout == torch.strided:
-            found |= find_bindings(value.stride(), f"{code}.stride()", known)
-            found |= find_bindings(value.storage_offset(), f"{code}.storage_offset()", known)
-    elif type(value) in SYMBOLIC_KINDS:
-        # Dynamo may since have replaced the symbol by an equal expression; either can occur.
-        for expression in (_torch.unsimplified_expression_of(value.node), value.node.expr):
-            symbols = expression.free_symbols
-            if len(symbols) != 1 or symbols <= known:
-                continue
-            (symbol,) = symbols
-            if expression == symbol:
-                found[symbol] = code
-            elif expression.is_Equality and expression.args == (symbol, 1):
-                found[symbol] = f"int({code})"
-            elif expression.is_Mul and (expression / symbol).is_Integer:
-                found[symbol] = f"{code} // {expression / symbol}"
-            known.update(found)
+            found |= find_bindings(item, known, (*path, position))
+    elif not isinstance(value, torch.Tensor):
+        found = _bind_number(value, known, Binding(path))
+    elif value.layout != torch.strided or _torch.has_symbolic_layout(value):
+        for axis, size in enumerate(value.shape):
+            found |= _bind_number(size, known, Binding(path, "shape", axis))
+        if value.layout == torch.strided:
+            for axis, stride in enumerate(value.stride()):
+                found |= _bind_number(stride, known, Binding(path, "stride", axis))
+            found |= _bind_number(value.storage_offset(), known, Binding(path, "offset"))
     return found
+
+
+def _bind_number(number: Any, known: set[Any], place: Binding) -> Bindings:
+    found: Bindings = {}
+    if type(number) not in SYMBOLIC_KINDS:
+        return found
+    # Dynamo may since have replaced the symbol by an equal expression; either can occur.
+    for expression in (_torch.unsimplified_expression_of(number.node), number.node.expr):
+        symbols = expression.free_symbols
+        if len(symbols) != 1 or symbols <= known:
+            continue
+        (symbol,) = symbols
+        if expression == symbol:
+            found[symbol] = place
+        elif expression.is_Equality and expression.args == (symbol, 1):
+            found[symbol] = place._replace(is_truth=True)
+        elif expression.is_Mul or expression.is_Add:
+            shift, product = expression.as_coeff_Add()
+            if shift.is_Integer and (scale := product / symbol).is_Integer:
+                found[symbol] = place._replace(scale=int(scale), shift=int(shift))
+        known.update(found)
+    return found
+
+
+def has_new_symbols(value: Any, known: set[Any]) -> bool:
+    """For a nest of Slots and numbers."""
+    for leaf in leaves(value):
+        for part in leaf.meta.symbolic_parts() if type(leaf) is Slot else [leaf]:
+            if type(part) is Symbolic and not part.expression.free_symbols <= known:
+                return True
+    return False

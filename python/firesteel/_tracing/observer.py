@@ -19,6 +19,7 @@ from firesteel._tracing.metadata import (
     describe_number,
     describe_tensor,
     find_bindings,
+    has_new_symbols,
     make_fake,
     storage_identity,
     torch_number,
@@ -149,12 +150,17 @@ class Observer(_torch.DispatchMode):
         if func in _BATCH_NORMS and args[5]:
             call.writes += slots_in(call.args[3:5])
         call.result = self.describe(result)
+        self._note_symbols(call, result, self._known_symbols)
         if func is _torch.reshape_alias:
             call.operator, call.args = aten.view.default, call.args[:2]
         is_query = result is not None and not slots_in(call.result) and not call.writes
         if not (is_query and func.namespace in ("aten", "prim")):
             self.steps.append(call)
         return result
+
+    def _note_symbols(self, call: Call, result: Any, known: set[Any]) -> None:
+        if has_new_symbols(call.result, known):
+            call.bindings, self.reusable = find_bindings(result, known), False
 
     def _was_just_created(self, tensor: torch.Tensor) -> bool:
         """Functions such as torch.zeros detach their result, but only because we hold it too."""
@@ -177,7 +183,7 @@ class Observer(_torch.DispatchMode):
         return self.predicted
 
     def _expand(self, call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
-        outer, self.steps = self.steps, []
+        outer, self.steps, known = self.steps, [], set(self._known_symbols)
         was_suspended, rules_seen = self._autocast_suspended, self._autocast_rules_seen
         # In eager, autocast applies inside a composite operator unless that has a rule itself.
         self._autocast_suspended = call.autocast is None
@@ -202,7 +208,9 @@ class Observer(_torch.DispatchMode):
         written = {s.storage for step in inner if isinstance(step, Call) for s in step.writes}
         call.writes = [slot for slot in call.reads if slot.storage in written]
         cast_inside = call.autocast is not None and self._autocast_rules_seen > rules_seen
-        if inner and not cast_inside and _stands_alone(call):
+        self._note_symbols(call, result, known)
+        hides_symbols = call.bindings is not None and has_new_symbols(call.result, known)
+        if inner and not cast_inside and not hides_symbols and _stands_alone(call):
             call.expansion, call.is_view = inner, False
             self.steps.append(call)
         else:
@@ -263,7 +271,7 @@ class Observer(_torch.DispatchMode):
             raise UntraceableError("it reads a complex number from a tensor")
         else:
             number = self._shape_env.create_unbacked_symint()
-        bindings = find_bindings(number, "{}", self._known_symbols)
+        bindings = find_bindings(number, self._known_symbols)
         self.steps.append(
             HostCall(
                 torch.Tensor.item, (self.slot_for(tensor),), {}, None, bindings, only_reads=True

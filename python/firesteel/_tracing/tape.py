@@ -1,6 +1,6 @@
 """A traced graph: ATen calls in program order, over tensors of which only the metadata is known."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,6 +31,39 @@ class Opaque:
 
 
 Integer = int | Symbolic
+
+
+class Binding(NamedTuple):
+    """Where a nest of tensors and numbers has `scale * symbol + shift`."""
+
+    path: tuple[int, ...] = ()
+    part: str = ""
+    """Of a tensor: "shape", "stride" or "offset". Empty for a number, a bool counting as one."""
+    axis: int = 0
+    scale: int = 1
+    shift: int = 0
+    is_truth: bool = False
+
+    def holder_in(self, nest: Any) -> Any:
+        for position in self.path:
+            nest = nest[position]
+        return nest
+
+    def code(self, nest: str) -> str:
+        """Python that gives the symbol's value."""
+        parts = {
+            "": "",
+            "shape": f".shape[{self.axis}]",
+            "stride": f".stride({self.axis})",
+            "offset": ".storage_offset()",
+        }
+        code = nest + "".join(f"[{position}]" for position in self.path) + parts[self.part]
+        if (self.scale, self.shift) != (1, 0):
+            return f"({code} - {self.shift}) // {self.scale}"
+        return f"int({code})" if self.is_truth else code
+
+
+Bindings = dict[Any, Binding]
 
 
 class MispredictionError(Exception):
@@ -94,7 +127,7 @@ class Slot:
 
 @dataclass(eq=False, slots=True)
 class Call:
-    """An ATen call. Arguments are constants, Slots, Symbolics and lists of them."""
+    """An ATen call or control flow. Arguments are constants, Slots, Symbolics and lists of them."""
 
     operator: OpOverload
     args: Any
@@ -112,6 +145,23 @@ class Call:
     no_grad: bool = False
     is_predicted: bool = False
     """Its result is described as in Dynamo's own trace, and it was not expanded."""
+    bindings: Bindings | None = None
+    """The symbols that the result defines. None unless its layout depends on the data."""
+    bodies: "Sequence[Body]" = ()
+    """For control flow, whose `operator` is a higher-order one."""
+    in_python: "Callable[[], HostCall] | None" = None
+    """Compiles each body alone, for when no segment can take them."""
+
+
+@dataclass(eq=False, slots=True)
+class Body:
+    """A branch, or one round of a loop. What it captures are the tape's own Slots."""
+
+    inputs: list[Any]
+    bindings: Bindings
+    """The symbols that the inputs define."""
+    steps: "list[Step]"
+    outputs: list[Any]
 
 
 @dataclass(eq=False, slots=True)
@@ -122,8 +172,8 @@ class HostCall:
     args: Any
     kwargs: dict[str, Any]
     result: Any
-    bindings: dict[Any, str] = field(default_factory=dict)
-    """The symbols that the result defines, each with code that reads it from `{}`."""
+    bindings: Bindings = field(default_factory=dict)
+    """The symbols that the result defines."""
     fallback: Fallback | None = None
     autocast: torch.dtype | None = None
     only_reads: bool = False
@@ -131,6 +181,7 @@ class HostCall:
     no_grad: bool = True
     is_delegated: bool = False
     """It is no fallback, and yet computes a tensor whose gradient only PyTorch knows."""
+    origin: Origin = field(default_factory=Origin)
 
 
 @dataclass(eq=False, slots=True)

@@ -1,7 +1,7 @@
 """Turns Dynamo's graph into a tape, one node at a time."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,17 +10,18 @@ from torch.fx.node import map_arg
 
 from firesteel import _torch
 from firesteel._errors import UnsupportedTorchError
-from firesteel._fallback import Fallback, NotCompilableError, Origin, module_path, summary
+from firesteel._fallback import Fallback, NotCompilableError, Origin, summary
 from firesteel._torch import (
-    FakeTensor,
     FakeTensorMode,
     HigherOrderOperator,
     OpOverload,
     OpOverloadPacket,
 )
+from firesteel._tracing.bodies import Bodies, BodyCompiler
 from firesteel._tracing.capture import Capture, capture
 from firesteel._tracing.control_flow import CHECKPOINT, INLINED, STRUCTURED
 from firesteel._tracing.determinism import with_empty_tensors_filled
+from firesteel._tracing.host_calls import HostCalls, binding_call, function_of
 from firesteel._tracing.metadata import (
     SYMBOLIC_KINDS,
     autocast_dtype,
@@ -41,15 +42,16 @@ from firesteel._tracing.screening import (
 )
 from firesteel._tracing.tape import (
     CPU,
+    Call,
     HostCall,
     Meta,
     MispredictionError,
     Opaque,
     Slot,
+    Step,
     Storage,
     Symbolic,
     Tape,
-    device_of,
     key_of,
     latest,
     leaves,
@@ -57,7 +59,7 @@ from firesteel._tracing.tape import (
     slots_in,
 )
 from firesteel._tracing.weights import is_weight
-from firesteel._tracing.writes import counted_writes, storages_written_by, version_has_moved
+from firesteel._tracing.writes import counted_writes
 
 aten = torch.ops.aten
 
@@ -71,8 +73,6 @@ _IGNORED = (
     _torch.enter_inference_mode,
     _torch.exit_inference_mode,
 )
-
-BodyCompiler = Callable[[GraphModule], Callable[..., Any]]
 
 
 def trace(
@@ -112,10 +112,10 @@ class _Tracer:
         self._predict = predict
         self._tape = tape
         self._mode = mode
-        self._compile_body = compile_body
         self._symbols: set[Any] = set()
+        self._host = HostCalls(tape, self._symbols)
+        self._bodies = Bodies(tape, self._symbols, compile_body)
         self._captures: dict[Any, Capture] = {}
-        self._origins: dict[str | None, Origin] = {}
         self._attributes: dict[int, Slot] = {}
         self._unversioned: set[Slot] = set()
         # Calls that only set PyTorch's global switches.
@@ -127,10 +127,7 @@ class _Tracer:
         arguments = [self._add_input(node, position) for position, node in enumerate(placeholders)]
         before, unchanged = _global_state(), _torch.GlobalStateGuard()
         try:
-            if uses_function_transforms(module):
-                outputs = self._trace_at_once(module, arguments)
-            else:
-                outputs = self._trace_nodes(module, arguments)
+            outputs = self._trace_module(module, arguments)
             after = _global_state()
         finally:
             _set_global_state(*before)
@@ -151,7 +148,8 @@ class _Tracer:
 
     def _add_input(self, node: Node, position: int) -> Any:
         example = example_of(node)
-        self._tape.bindings |= find_bindings(example, f"a{position}", self._symbols)
+        for symbol, binding in find_bindings(example, self._symbols).items():
+            self._tape.bindings[symbol] = binding.code(f"a{position}")
         if not isinstance(example, torch.Tensor):
             self._tape.inputs.append(None)
             if isinstance(example, _NUMBERS):
@@ -159,14 +157,18 @@ class _Tracer:
             if all(user.op == "output" for user in node.users):
                 return Opaque(position)
             reason = f"the argument {node.name} is neither a tensor nor a number"
-            raise NotCompilableError(Fallback("opaque arguments", reason, self._origin(node)))
+            raise NotCompilableError(Fallback("opaque arguments", reason, self._host.origin(node)))
         slot = Slot(describe_tensor(example), Storage(True, is_weight(node), example.requires_grad))
         self._tape.inputs.append(slot)
         return slot
 
+    def _trace_module(self, module: GraphModule, arguments: list[Any]) -> Any:
+        at_once = uses_function_transforms(module)
+        return (self._trace_at_once if at_once else self._trace_nodes)(module, arguments)
+
     def _trace_at_once(self, module: GraphModule, arguments: list[Any]) -> Any:
         # The values between the nodes of vmap or grad are wrappers that a Slot cannot describe.
-        inputs = slots_in(arguments)
+        inputs = list(dict.fromkeys(slots_in(arguments)))
         try:
             if any(slot.meta.foreign for slot in inputs):
                 raise UntraceableError("it has tensors that compiled code cannot handle")
@@ -205,38 +207,14 @@ class _Tracer:
             elif node.op == "call_module":
                 reason = "Dynamo did not look inside it"
                 name = type(module.get_submodule(node.target)).__name__
-                raise NotCompilableError(Fallback(name, reason, self._origin(node)))
+                raise NotCompilableError(Fallback(name, reason, self._host.origin(node)))
             else:
                 args, kwargs = map_arg((node.args, node.kwargs), value_of)
                 for source in node.all_input_nodes:
-                    self._read_index(values[source], example_of(source), node)
-                    self._note_item(values[source], example_of(source))
+                    self._host.read_index(values[source], example_of(source), node)
+                    self._host.note_item(values[source], example_of(source))
                 values[node] = self._trace_call(node, args, dict(kwargs))
         return ()
-
-    def _read_index(self, slot: Any, example: Any, user: Node) -> None:
-        # In x[tensor], the result's offset rests on a symbol for the tensor's value.
-        item = example.item_memo if isinstance(example, FakeTensor) else None
-        if not isinstance(item, torch.SymInt) or version_has_moved(example):
-            return
-        parts = [part for t in tensors_of(user) for part in describe_tensor(t).symbolic_parts()]
-        if any(item.node.expr in part.expression.free_symbols - self._symbols for part in parts):
-            bindings = find_bindings(item, "{}", self._symbols)
-            read = HostCall(torch.Tensor.item, (latest(slot),), {}, None, bindings, only_reads=True)
-            self._tape.steps.append(read)
-
-    def _note_item(self, slot: Any, example: Any) -> None:
-        # A tensor may be passed as a size. The shapes that follow then rest on Dynamo's number.
-        if type(slot) is not Slot or slot.meta.shape not in ((), (1,)):
-            return
-        if not isinstance(example, FakeTensor) or version_has_moved(example):
-            return
-        if example.constant is not None:
-            slot.item = example.constant.item()
-        elif example.item_memo is not None:
-            item = describe_number(example.item_memo)
-            if not isinstance(item, Symbolic) or item.expression.free_symbols <= self._symbols:
-                slot.item = item
 
     def _attribute(self, node: Node, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -254,45 +232,64 @@ class _Tracer:
         if target in _IGNORED:
             return None
         if target in _ASSERTIONS and not slots_in(args):
-            return self._add_assertion(node)
+            return self._host.add_assertion(node)
         if isinstance(target, HigherOrderOperator):
             return self._trace_higher_order(node, target.name(), args, kwargs)
 
         example = example_of(node)
         if not isinstance(example, torch.Tensor) and _holds_only_numbers(example):
             if target in ("item", "tolist", _torch.local_scalar_dense, aten.item.default):
-                return self._add_host_call(node, args, kwargs, None, only_reads=True)
+                return self._host.add_read(node, args, kwargs)
             if not node.meta.get("unbacked_bindings") and not _is_custom(target):
                 return map_leaves(describe_number, example)
-        if node.meta.get("unbacked_bindings"):
-            return self._add_host_call(node, args, kwargs, "its result's size depends on the data")
+        from_data = bool(node.meta.get("unbacked_bindings"))
+        if from_data and not all(isinstance(leaf, torch.Tensor) for leaf in leaves(example)):
+            return self._host.add(node, args, kwargs, "it gives a number that depends on the data")
 
         if example is None and not slots_in((args, kwargs)) and not _is_operator(target):
-            return self._set_switch(_function_of(node), args, kwargs)
+            return self._set_switch(function_of(node), args, kwargs)
 
         numbering: dict[Slot, int] = {}
         key: Any = (target, key_of(args, numbering), key_of(kwargs, numbering))
         inputs = list(numbering)
         tracked = [] if is_pytorchs_own(node) else _requiring_grad(node, args, kwargs)
         key = key, *[numbering[slot] for slot in tracked]
-        captured = self._captures.get(key)
+        captured = None if from_data else self._captures.get(key)
         if captured is None:
             try:
                 captured = self._capture(node, args, kwargs, inputs, tracked)
             except UnsupportedTorchError:
                 raise
             except Exception as error:
-                return self._add_host_call(node, args, kwargs, _first_line(error))
+                return self._host.add(node, args, kwargs, _first_line(error))
             if captured.reusable:
                 self._captures[key] = captured
         if name_of_node(node).removeprefix("aten.").partition(".")[0] in ADDRESSING:
             self._note_addressing(args, kwargs)
-        result = self._append(captured, inputs, self._origin(node))
+        first = len(self._tape.steps)
+        result = self._append(captured, inputs, self._host.origin(node))
+        if from_data or captured.has_own_sizes:
+            self._adopt_symbols(result, example, self._tape.steps[first:])
         if name_of_node(node) == _torch.get_data.__name__:
             self._unversioned.add(result)
         if self._predict and captured.departs_from_fakes:
             raise MispredictionError  # Dynamo's notes on all that follows rest on other strides.
         return result
+
+    def _adopt_symbols(self, result: Any, example: Any, steps: list[Step]) -> None:
+        """Our trace has made symbols of its own for sizes from data. Later nodes use Dynamo's."""
+        for slot, fake in zip(leaves(result), leaves(example), strict=False):
+            if type(slot) is not Slot or not isinstance(fake, torch.Tensor):
+                continue
+            bindings, makers = find_bindings(fake, self._symbols), _makers_of(slot, steps)
+            if makers:
+                slot.meta = describe_tensor(fake)
+            elif bindings:
+                self._tape.steps.append(binding_call(slot, bindings))
+            for maker in makers:
+                path = _path_to(slot, maker.result)
+                placed = {symbol: found._replace(path=path) for symbol, found in bindings.items()}
+                maker.bindings = (maker.bindings or {}) | placed
 
     def _set_switch(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Calls a function without tensors, which can only set some state, such as autocast's."""
@@ -310,7 +307,7 @@ class _Tracer:
             if meta.foreign:
                 raise UntraceableError(f"a tensor has {meta.foreign}")
         prediction = results[0] if self._predict and _is_predictable(node, results) else None
-        function = _function_of(node)
+        function = function_of(node)
         return capture(
             function,
             args,
@@ -341,23 +338,6 @@ class _Tracer:
                 slot for slot in slots_in(self._tape.inputs) if slot.storage is storage
             }
 
-    def _add_assertion(self, node: Node) -> None:
-        condition: Any = node.args[0]
-        if isinstance(condition, Node):
-            condition = example_of(condition)
-        if isinstance(condition, torch.SymBool):
-            # Dynamo simplifies later expressions by what was asserted, this one among them.
-            written: Any = _torch.unsimplified_expression_of(condition.node)
-            is_bound = written.free_symbols <= self._symbols
-            condition = (
-                Symbolic(written, bool, condition) if is_bound else describe_number(condition)
-            )
-        if condition is not True:
-            given = [arg for arg in node.args[1:] if isinstance(arg, str)]
-            message = f"{given[0] if given else 'a run-time check failed'}{self._origin(node)}"
-            check = HostCall(_require, (condition, message), {}, None, only_reads=True)
-            self._tape.steps.append(check)
-
     def _trace_higher_order(self, node: Node, name: str, args: Any, kwargs: Any) -> Any:
         if name in INLINED:
             tape = self._tape
@@ -374,9 +354,11 @@ class _Tracer:
         if name == "run_with_rng_state" and is_ours:
             return self._trace_random_call(node, args[0], args[1:], kwargs)[1]
         if name not in STRUCTURED:
-            return self._add_host_call(node, args, kwargs, "it is a higher-order operator")
-        args = [self._compile_body(arg) if isinstance(arg, GraphModule) else arg for arg in args]
-        return self._add_host_call(node, args, {}, None, function=STRUCTURED[name])
+            return self._host.add(node, args, kwargs, "it is a higher-order operator")
+        host = self._host.describe(node, args, {}, None, STRUCTURED[name])
+        step = self._bodies.trace(node.target, host, self._host.origin(node), self._trace_module)
+        self._tape.steps.append(step)
+        return step.result
 
     def _trace_random_call(
         self, node: Node, replayed: Slot | None, args: Any, kwargs: Any
@@ -394,73 +376,25 @@ class _Tracer:
         captured = capture(
             args[0], args[1:], kwargs, inputs, self._mode, self._symbols, corrects_strides=False
         )
-        result = self._append(captured, inputs, self._origin(node))
+        result = self._append(captured, inputs, self._host.origin(node))
         after = (lambda _: None) if replayed is None else torch.set_rng_state
         steps.append(HostCall(after, (state,), {}, None))
         return state, result
 
-    def _add_host_call(
-        self,
-        node: Node,
-        args: Any,
-        kwargs: dict[str, Any],
-        reason: str | None,
-        function: Callable[..., Any] | None = None,
-        only_reads: bool = False,
-    ) -> Any:
-        """Leaves a node to Python, taking what it returns from Dynamo's own trace."""
-        origin, example = self._origin(node), example_of(node)
-        fallback = None if reason is None else Fallback(name_of_node(node), reason, origin)
-        if fallback is not None and example is None and node.users:
-            raise NotCompilableError(fallback)
 
-        written = storages_written_by(node)
-        known: dict[int, Slot] = {}
-        storages: dict[int, Storage] = {}
-        pairs = zip(leaves((node.args, node.kwargs)), leaves((args, kwargs)), strict=False)
-        if any(isinstance(example_of(source), tuple | list) for source in node.all_input_nodes):
-            fakes = map_arg((node.args, node.kwargs), example_of)
-            pairs = zip(leaves(fakes), leaves((args, kwargs)), strict=False)
-        for source, slot in pairs:
-            fake = example_of(source) if isinstance(source, Node) else source
-            if type(slot) is Slot and isinstance(fake, torch.Tensor):
-                if fallback is not None and _may_be_reshaped(
-                    node, describe_tensor(fake), slot.meta
-                ):
-                    raise NotCompilableError(fallback)
-                known[id(fake)] = slot
-                storages[storage_identity(fake)] = slot.storage
-                if slot.storage.is_input and not only_reads:
-                    slot.storage.written |= storage_identity(fake) in written or version_has_moved(
-                        fake
-                    )
+def _makers_of(slot: Slot, steps: Sequence[Step]) -> list[Call]:
+    """The call that makes it, and the one in that call's expansion, and so on."""
+    for step in steps:
+        if isinstance(step, Call) and slot not in step.reads and slot in slots_in(step.result):
+            return [step, *_makers_of(slot, step.expansion or ())]
+    return []
 
-        def describe(leaf: Any) -> Any:
-            if not isinstance(leaf, torch.Tensor):
-                return describe_number(leaf)
-            if id(leaf) not in known:
-                storage = storages.setdefault(storage_identity(leaf), Storage())
-                known[id(leaf)] = Slot(describe_tensor(leaf), storage)
-            return known[id(leaf)]
 
-        bindings = find_bindings(example, "{}", self._symbols)
-        result = map_leaves(describe, example)
-        if bindings or not only_reads:
-            function = function or _function_of(node)
-            autocast = autocast_dtype(device_of(slots_in((args, kwargs))))
-            self._tape.steps.append(
-                HostCall(function, args, kwargs, result, bindings, fallback, autocast, only_reads)
-            )
-        return result
-
-    def _origin(self, node: Node) -> Origin:
-        modules = node.meta.get("nn_module_stack")
-        module = module_path(next(reversed(modules.values()))[0]) if modules else ""
-        stack = node.meta.get("stack_trace")
-        if stack not in self._origins:
-            self._origins[stack] = Origin.of(stack)
-        origin = self._origins[stack]
-        return Origin(origin.path, origin.line, origin.code, module)
+def _path_to(slot: Slot, nest: Any) -> tuple[int, ...]:
+    if nest is slot:
+        return ()
+    position = next(i for i, item in enumerate(nest) if slot in slots_in(item))
+    return position, *_path_to(slot, nest[position])
 
 
 def _requiring_grad(node: Node, args: Any, kwargs: Any) -> list[Slot]:
@@ -474,6 +408,8 @@ def _is_predictable(node: Node, results: list[Meta]) -> bool:
     example = example_of(node)
     if not isinstance(example, torch.Tensor) or results[0].is_expanded:
         return False
+    if node.meta.get("unbacked_bindings"):
+        return False
     if autocast_dtype(results[0].device) or not is_pytorchs_own(node):
         return False
     return all(
@@ -481,11 +417,6 @@ def _is_predictable(node: Node, results: list[Meta]) -> bool:
         for source in node.all_input_nodes
         for tensor in tensors_of(source)
     )
-
-
-def _may_be_reshaped(node: Node, last: Meta, now: Meta) -> bool:
-    """Whether the call may change the layout of an argument, which ends up as `last`."""
-    return last[:3] != now[:3] and (last.shape != now.shape or name_of_node(node).endswith("_"))
 
 
 def _holds_only_numbers(example: Any) -> bool:
@@ -500,17 +431,5 @@ def _is_custom(target: Any) -> bool:
     return _is_operator(target) and not str(target).startswith("aten.")
 
 
-def _function_of(node: Node) -> Callable[..., Any]:
-    target = node.target
-    if not isinstance(target, str):
-        return target
-    return lambda receiver, *args, **kwargs: getattr(receiver, target)(*args, **kwargs)
-
-
 def _first_line(error: Exception) -> str:
     return str(error) if isinstance(error, UntraceableError) else summary(error)
-
-
-def _require(condition: object, message: str) -> None:
-    if not condition:
-        raise RuntimeError(message)

@@ -100,7 +100,9 @@ def counted_writes(steps: Iterable[Step], unversioned: set[Slot]) -> set[Storage
     for step in steps:
         if not isinstance(step, Call):
             continue
-        if step.expansion:
+        if step.bodies:
+            counted.update(*[counted_writes(body.steps, unversioned) for body in step.bodies])
+        elif step.expansion:
             counted |= counted_writes(step.expansion, unversioned)
         elif step.is_view and step.reads[0] in unversioned:
             unversioned.update(slots_in(step.result))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from firesteel import _core, _torch
-from firesteel._execution.native import Native, compile_native
+from firesteel._execution.native import Callees, Native, compile_native
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
 from firesteel._training.originals import Originals
@@ -43,11 +43,15 @@ class _Request(NamedTuple):
 class Differentiable:
     """Is called as a NativeCall is. Each backward graph is compiled when it is first needed."""
 
-    def __init__(self, graph: _core.Graph, wanted: _core.Wanted, settings: Settings) -> None:
+    def __init__(
+        self, graph: _core.Graph, wanted: _core.Wanted, settings: Settings, callees: Callees
+    ) -> None:
         with timed_stage("differentiate"):
             self._passes = _core.differentiate(graph, wanted, settings)
         self._graph, self._wanted, self._settings = graph, wanted, settings
-        self._forward = compile_native(self._passes.forward, settings)
+        self._callees = callees
+        self._finds_sizes = self._passes.forward.found_count > 0 and settings.gpu is None
+        self._forward = compile_native(self._passes.forward, settings, callees, self._finds_sizes)
         self.output_count, self._input_count = graph.output_count, graph.input_count
         self._reads = self._passes.backward.reads
         self._kept_outputs = self._passes.kept_outputs
@@ -55,7 +59,7 @@ class Differentiable:
         self._upstreams, self._taps = wanted.outputs, range(len(wanted.taps))
         self._constant_outputs = sorted(set(range(graph.output_count)) - set(wanted.outputs))
         self._overwritten = _core.overwritten_sources(graph, wanted)
-        self._backwards: dict[_Request, tuple[Native, list[int]]] = {}
+        self._backwards: dict[_Request, tuple[Native, list[int], int]] = {}
         self._derivatives: dict[tuple[_Request, tuple[int, ...]], _Derivative] = {}
 
     def __call__(self, inputs: Tensors, parameters: Parameters) -> Sequence[Tensor]:
@@ -64,7 +68,9 @@ class Differentiable:
 
     def forward(self, ctx: Any, parameters: Parameters, inputs: Tensors) -> Tensors:
         ctx.originals = Originals(inputs, self._overwritten)
-        results = self._forward(inputs, parameters)
+        results: Any = self._forward(inputs, parameters)
+        if self._finds_sizes:  # The backward graphs are given them.
+            parameters = results.pop()
         saved = [
             *[inputs[position] for position in self._reads],
             *[results[position] for position in self._kept_outputs],
@@ -111,8 +117,8 @@ class Differentiable:
         present = tuple(upstream is not None for upstream in offered)
         request = _Request(present, tuple(tap in diverted for tap in self._taps), taps)
         if saved is not None and not torch.is_grad_enabled():
-            native, owners = self._backward(request)
-            results = native((*saved[: self._saved_count], *upstreams), ctx.parameters)
+            native, owners, count = self._backward(request)
+            results = native((*saved[: self._saved_count], *upstreams), ctx.parameters[:count])
             return dict(zip(owners, results, strict=True))
 
         if ctx.originals is None:
@@ -135,13 +141,14 @@ class Differentiable:
         results = derivative((*inputs, *upstreams), ctx.parameters)
         return dict(zip(derivative.inputs, results, strict=True))
 
-    def _backward(self, request: _Request) -> tuple[Native, list[int]]:
+    def _backward(self, request: _Request) -> tuple[Native, list[int], int]:
+        """With the inputs that it gives gradients for, and its number of parameters."""
         if request not in self._backwards:
             with compiling("a backward graph", self._settings):
                 with timed_stage("differentiate"):
                     gradients = self._for_request(self._passes.backward, request)
-                native = compile_native(gradients.graph, self._settings)
-                self._backwards[request] = native, gradients.inputs
+                native = compile_native(gradients.graph, self._settings, self._callees)
+                self._backwards[request] = native, gradients.inputs, gradients.graph.parameter_count
         return self._backwards[request]
 
     def _derivative(self, request: _Request, given: tuple[int, ...]) -> "_Derivative":
@@ -149,7 +156,9 @@ class Differentiable:
             with compiling("a gradient graph", self._settings), timed_stage("differentiate"):
                 whole = _core.gradient_graph(self._graph, self._wanted, given)
                 gradients = self._for_request(whole, request)
-                self._derivatives[request, given] = _Derivative(gradients, self._settings)
+                self._derivatives[request, given] = _Derivative(
+                    gradients, self._settings, self._callees
+                )
         return self._derivatives[request, given]
 
     def _for_request(self, gradients: _core.Gradients, request: _Request) -> _core.Gradients:
@@ -157,29 +166,36 @@ class Differentiable:
 
 
 def compile_with_gradients(
-    graph: _core.Graph, wanted: _core.Wanted | None, settings: Settings
+    graph: _core.Graph, wanted: _core.Wanted | None, settings: Settings, callees: Callees = ()
 ) -> Native:
-    return Differentiable(graph, wanted, settings) if wanted else compile_native(graph, settings)
+    if wanted:
+        return Differentiable(graph, wanted, settings, callees)
+    return compile_native(graph, settings, callees)
 
 
 class _Derivative:
     """The gradients as a function of the inputs and upstreams that autograd can see through."""
 
-    def __init__(self, gradients: _core.Gradients, settings: Settings) -> None:
+    def __init__(self, gradients: _core.Gradients, settings: Settings, callees: Callees) -> None:
         self.reads, self.inputs = gradients.reads, gradients.inputs
-        self._compile = functools.cache(functools.partial(_compile_for, gradients.graph, settings))
+        self._parameter_count = gradients.graph.parameter_count
+        self._compile = functools.cache(
+            functools.partial(_compile_for, gradients.graph, settings, callees)
+        )
 
     def __call__(self, inputs: Tensors, parameters: Parameters) -> Sequence[Tensor]:
         if not self.inputs:
             return ()
         wanted = tuple(position for position, tensor in enumerate(inputs) if tensor.requires_grad)
-        return self._compile(wanted)(inputs, parameters)
+        return self._compile(wanted)(inputs, parameters[: self._parameter_count])
 
 
-def _compile_for(graph: _core.Graph, settings: Settings, inputs: tuple[int, ...]) -> Native:
+def _compile_for(
+    graph: _core.Graph, settings: Settings, callees: Callees, inputs: tuple[int, ...]
+) -> Native:
     with compiling("a gradient graph", settings):
         wanted = _core.Wanted(inputs, range(graph.output_count), (), ()) if inputs else None
-        return compile_with_gradients(graph, wanted, settings)
+        return compile_with_gradients(graph, wanted, settings, callees)
 
 
 @noting_hooks

@@ -13,7 +13,8 @@ from firesteel._fallback import Fallback, NotCompilableError
 from firesteel._lowering.partition import Link, Stage
 from firesteel._lowering.segment import Segment, name_of
 from firesteel._torch import HigherOrderOperator
-from firesteel._tracing.control_flow import CHECKPOINT
+from firesteel._tracing.bodies import calls_in
+from firesteel._tracing.control_flow import CHECKPOINT, STRUCTURED
 from firesteel._tracing.metadata import example_of
 from firesteel._tracing.screening import (
     is_pytorchs_own,
@@ -49,17 +50,23 @@ def check_graph(module: GraphModule, training: bool) -> None:
     for node in module.graph.nodes:
         if _torch.is_wrapper_subclass(example := example_of(node)):
             raise NeedsAotAutogradError(f"it has a {type(example).__name__}")
-        if training and name_of_node(node) == CHECKPOINT and node.op == "call_function":
-            body = getattr(module, str(node.all_input_nodes[0].target))
-            if _torch.CHECKPOINT_POLICY in body.meta:
-                raise NeedsAotAutogradError("a checkpoint has a context_fn")
-            check_graph(body, training)
+        is_higher_order = isinstance(node.target, HigherOrderOperator)
+        if training and is_higher_order and node.target.name() in (CHECKPOINT, *STRUCTURED):
+            for body in _bodies_of(module, node):
+                if _torch.CHECKPOINT_POLICY in body.meta:
+                    raise NeedsAotAutogradError("a checkpoint has a context_fn")
+                check_graph(body, training)
         elif node.op.startswith("call") and (
             node.target in _RUN_AUTOGRAD or (training and _hides_derivative(node))
         ):
             raise NeedsAotAutogradError(f"it calls {name_of_node(node)}")
     if training and uses_function_transforms(module):
         raise NeedsAotAutogradError("it uses torch.func")
+
+
+def _bodies_of(module: GraphModule, node: Node) -> list[GraphModule]:
+    names = [str(source.target) for source in node.all_input_nodes if source.op == "get_attr"]
+    return [body for name in names if isinstance(body := getattr(module, name, None), GraphModule)]
 
 
 def _hides_derivative(node: Node) -> bool:
@@ -74,15 +81,16 @@ def check_tape(tape: Tape) -> None:
     tracked = {slot.storage for slot in slots_in(tape.inputs) if slot.storage.requires_grad}
     detached: set[Slot] = set()
     writes_input = False
-    for step in tape.steps:
-        if not isinstance(step, Call):
-            continue
-        if _has_foreign_derivative(step):
+    calls = list(calls_in(tape.steps))
+    given = slots_in([body.inputs for call in calls for body in call.bodies])
+    tracked.update(slot.storage for slot in given if slot.meta.can_have_gradient)
+    for step in calls:
+        if not step.bodies and _has_foreign_derivative(step):
             raise NeedsAotAutogradError(f"it calls {step.operator}")
         carries = not step.no_grad and any(
             slot.storage in tracked and slot not in detached for slot in step.reads
         )
-        if carries and step.operator.overloadpacket.__name__.rstrip("_") in _OTHER_DERIVATIVES:
+        if carries and step.operator.__name__.partition(".")[0].rstrip("_") in _OTHER_DERIVATIVES:
             raise NeedsAotAutogradError(f"this PyTorch has another derivative of {step.operator}")
         for slot in step.writes:
             writes_input |= slot.storage.requires_grad
@@ -113,7 +121,7 @@ def check_stages(stages: list[Stage]) -> None:
         if isinstance(stage, HostCall) and stage.fallback is not None:
             raise NeedsAotAutogradError(f"{stage.fallback.subject}: {stage.fallback.reason}")
         if isinstance(stage, HostCall) and stage.is_delegated:
-            raise NeedsAotAutogradError(f"PyTorch runs {stage.function}")
+            raise NeedsAotAutogradError(f"PyTorch runs {stage.function.__name__}")
     segments = [stage for stage in stages if isinstance(stage, Segment)]
     links = [stage for stage in stages if isinstance(stage, Link)]
     if any(slot.meta.dtype.is_complex for link in links for slot in link.segment.outputs):

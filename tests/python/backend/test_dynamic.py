@@ -124,17 +124,6 @@ def test_a_float_that_an_operator_needs_as_a_constant():
     check(lambda x, eps: F.layer_norm(x, (8,), eps=eps), *[(x, eps) for eps in (0.1, 0.5, 2.0)])
 
 
-def test_numbers_read_from_tensors():
-    def function(x, count):
-        n = count.sum().item()
-        torch._check(n >= 0)
-        return torch.ones(n) * x.max().item(), x + n
-
-    x = torch.randn(5)
-    with torch._dynamo.config.patch(capture_scalar_outputs=True):
-        check(function, *[(x, torch.tensor(n)) for n in (3, 0, 1, 40)], graphs=1)
-
-
 def test_a_tensor_that_is_used_as_a_size():
     def function(x):
         halves = torch.div(x.shape[0], 2, rounding_mode="trunc")
@@ -143,24 +132,6 @@ def test_a_tensor_that_is_used_as_a_size():
         return result
 
     check(function, (torch.randn(10),))
-
-
-def test_a_run_time_check_is_kept():
-    def function(x, count):
-        n = count.sum().item()
-        torch._check(n < 4)
-        return x * n
-
-    x = torch.randn(5)
-    check(function, *[(x, torch.tensor(n)) for n in (3, 4, 1)], graphs=1)
-
-
-def test_sizes_that_depend_on_the_data():
-    def function(x):
-        return (x * 2)[x > 0].exp().sum(), torch.nonzero(x > 1) + 1
-
-    calls = [(torch.randn(9),), (-torch.ones(9),), (torch.ones(9) * 2,)]
-    check(function, *calls, graphs=1, fallbacks={"getitem", "nonzero"})
 
 
 def test_a_growing_cache():

@@ -45,10 +45,10 @@ def invert(x):
     return torch.linalg.inv(x @ x.t() + torch.eye(4)).relu()
 
 
-def test_an_operator_that_we_lack_runs_between_native_calls():
+def test_an_operator_that_we_lack_runs_inside_the_native_call():
     activity, x = Activity(), torch.randn(4, 4)
     assert_same(torch.compile(invert, backend="firesteel")(x), invert(x))
-    assert activity.native_calls == 2
+    assert activity.native_calls == 1
     assert activity.fallbacks == {"aten.linalg_inv.default"}
 
 

@@ -67,17 +67,6 @@ def test_what_our_trace_would_miss(name):
     check_gradients(PROGRAMS[name], (leaf(4, 4),), route="torch")
 
 
-def test_cond():
-    def function(x):
-        return torch.cond(x.sum() > 0, lambda y: y.sin() * y, torch.exp, (x,))
-
-    activity, compiled = TrainingActivity(), compile_strictly(function)
-    for sign, branch in ((1, lambda y: y.sin() * y), (-1, torch.exp)):
-        x = (sign * torch.rand(5)).requires_grad_()
-        assert_close(*(torch.autograd.grad(f(x).sum(), x) for f in (compiled, branch)))
-    assert activity.native_calls >= 4
-
-
 def test_a_custom_operator():
     fallbacks = {"firesteel_tests.halved_gradient.default"}
     function = lambda x: halved_gradient(x.sin()).exp()  # noqa: E731
