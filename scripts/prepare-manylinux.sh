@@ -23,7 +23,7 @@ create() {
 
 create libraries "sysroot_$platform=2.28" "libgcc-devel_$platform=14.4.0" \
   "libstdcxx-devel_$platform=14.4.0" libgcc=16.2.0 llvmdev=19.1.7 cli11=2.3.2 dlpack=1.3 fmt=9.1.0 \
-  libdeflate=1.14 nlohmann_json=3.11.2 zlib=1.3.2 zstd-static=1.5.7
+  eigen=3.4.0 libdeflate=1.14 nlohmann_json=3.11.2 zlib=1.3.2 zstd-static=1.5.7
 # The newest C++ runtime that manylinux_2_28 promises.
 create oldest-libstdcxx --no-deps libstdcxx-ng=7.5.0
 for version in 3.11 3.12; do
@@ -40,7 +40,7 @@ ar t "$newer" | grep -E 'locale|facets|ctype|^ios|globals' | xargs ar d "$newer"
 
 # The licences of the code that is linked in.
 mkdir -p "$folder/licenses"
-for name in libcli11 libdeflate libdlpack libfmt libzstd llvm-19 nlohmann-json3 zlib1g; do
+for name in libcli11 libdeflate libdlpack libeigen3 libfmt libzstd llvm-19 nlohmann-json3 zlib1g; do
   cp "/usr/share/doc/$name-dev/copyright" "$folder/licenses/$name.txt"
 done
 site=$folder/python3.12/lib/python3.12/site-packages

@@ -17,8 +17,8 @@
 #include "support/text.h"
 #include "tools/build_library/c_sources.h"
 #include "tools/build_library/cpus.h"
-#include "tools/build_library/embedded.h"
 #include "tools/build_library/old_glibc.h"
+#include "tools/build_library/runtime_objects.h"
 #include "tools/build_library/toolchain.h"
 
 namespace firesteel::library {
@@ -26,11 +26,16 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+bool has_dtype(const Graph& graph, DType dtype) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return node.type.dtype == dtype ||
+           std::ranges::any_of(subgraphs_in(node.attributes),
+                               [&](const Subgraph& inner) { return has_dtype(*inner, dtype); });
+  });
+}
+
 NarrowNumbers narrow_numbers_in(const exported::ExportedModel& exported) {
-  const auto has = [&](DType dtype) {
-    return std::ranges::any_of(exported.graph().nodes,
-                               [&](const Node& node) { return node.type.dtype == dtype; });
-  };
+  const auto has = [&](DType dtype) { return has_dtype(exported.graph(), dtype); };
   return {.bytes = exported.quantized().products > 0 || has(DType::Int8),
           .bfloat16 = exported.options().rounding != Rounding::Exact || has(DType::BFloat16)};
 }
@@ -126,35 +131,6 @@ runtime::ReadWeight weights_to_write(exported::ExportedModel& exported, const Co
   return runtime::with_rounded(
       std::span(model.package.signature.weights).first(model.stored.parts.size()),
       compile_rounding(model.stored.rounding, here), std::move(read), threads);
-}
-
-std::string runtime_for(const std::string& architecture, const BuildOptions& options,
-                        const Toolchain& toolchain) {
-  if (architecture == host_architecture()) {
-    return toolchain.write("runtime.o", runtime_object());
-  }
-  options.progress(text("compiling the runtime for {}", architecture));
-  for (const auto& [path, contents] : runtime_sources()) {
-    toolchain.write(text("runtime/{}", path), contents);
-  }
-  Words arguments = {"-c",
-                     "-std=c++20",
-                     "-O1",
-                     "-fPIC",
-                     "-w",
-                     "-fvisibility=hidden",
-                     "-ffunction-sections",
-                     "-fdata-sections",
-                     "-I",
-                     toolchain.path_of("runtime"),
-                     toolchain.path_of("runtime/runtime.cpp"),
-                     "-o",
-                     toolchain.path_of("runtime.o")};
-  if (toolchain.run_driver({"--version"}).find("clang") == std::string::npos) {
-    arguments.emplace_back("-fno-gnu-unique");
-  }
-  toolchain.run_driver(arguments);
-  return toolchain.path_of("runtime.o");
 }
 
 // Gives the name of the file.
@@ -260,7 +236,8 @@ Built build_library(exported::ExportedModel& exported, const BuildOptions& optio
 
   const CompiledModel model = compile_model(exported, options, cpus, toolchain);
   Words objects = model.objects;
-  objects.push_back(runtime_for(architecture, options, toolchain));
+  std::ranges::copy(runtime_for(model.objects, architecture, toolchain, options.progress),
+                    std::back_inserter(objects));
   options.progress("linking");
   const std::string library_name = link_library(objects, options.name, options.kind, toolchain);
   const io::Source library = io::Source::open(toolchain.path_of("library"));

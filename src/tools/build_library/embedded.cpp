@@ -9,13 +9,18 @@
   extern "C" const char name##_begin[];                                      \
   extern "C" const char name##_end[]
 
-FIRESTEEL_EMBED(firesteel_runtime_object, FIRESTEEL_RUNTIME_OBJECT);
-FIRESTEEL_EMBED(firesteel_runtime_sources, FIRESTEEL_RUNTIME_SOURCES);
+FIRESTEEL_EMBED(firesteel_runtime_object, FIRESTEEL_SHIPPED "/runtime.o");
+FIRESTEEL_EMBED(firesteel_routines_archive, FIRESTEEL_SHIPPED "/routines.a");
+FIRESTEEL_EMBED(firesteel_runtime_sources, FIRESTEEL_SHIPPED "/sources");
 
 namespace firesteel::library {
 
 std::string_view runtime_object() {
   return {firesteel_runtime_object_begin, firesteel_runtime_object_end};
+}
+
+std::string_view routine_archive() {
+  return {firesteel_routines_archive_begin, firesteel_routines_archive_end};
 }
 
 // cmake/bundle.cmake wrote each as a line with its path, a line with its length, and its contents.

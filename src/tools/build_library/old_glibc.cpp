@@ -32,8 +32,11 @@ constexpr std::array kMoved = {
     Moved{"libpthread.so.0", "sem_wait"},
 };
 
-// These are still in libm.so.6, but have newer versions too.
-constexpr std::array kRenewed = {"fmod", "fmodf", "sqrtf"};
+// These are still in libm.so.6, but newer releases may have newer versions too. So may their forms
+// for float.
+constexpr std::array kRenewed = {"acos",  "acosh", "asin",      "atan2", "atanh",  "cosh",  "exp",
+                                 "exp10", "exp2",  "fmod",      "hypot", "lgamma", "log",   "log10",
+                                 "log2",  "pow",   "remainder", "sinh",  "sqrt",   "tgamma"};
 
 std::string version_on(const std::string& architecture, std::string_view on_x86 = "2.2.5") {
   return text("GLIBC_{}", architecture == "x86_64" ? on_x86 : "2.17");
@@ -68,7 +71,10 @@ std::vector<std::string> bind_to_old_glibc(const std::string& object, const Tool
 
   std::vector<std::string> renaming = {object};
   for (const char* const function : kRenewed) {
-    renaming.push_back(text("--redefine-sym={0}={0}@{1}", function, version_on(architecture)));
+    for (const char* const suffix : {"", "f"}) {
+      renaming.push_back(
+          text("--redefine-sym={0}{1}={0}{1}@{2}", function, suffix, version_on(architecture)));
+    }
   }
   toolchain.run_tool("objcopy", renaming);
 
