@@ -39,7 +39,8 @@ runtime::Port port_of_gradient(const runtime::Weight& weight, runtime::Formulas&
 void find_custom_operators(const Graph& graph, std::map<std::string, std::string>& found) {
   for (const Node& node : graph.nodes) {
     if (const auto* callee = std::get_if<CallOutAttributes>(&node.attributes)) {
-      found.emplace(runtime::operator_name(callee->name), graph.sources[node.source]);
+      found.emplace(runtime::operator_name(callee->name),
+                    runtime::place_in(graph.sources[node.source]));
     }
     for (const Subgraph& inner : subgraphs_in(node.attributes))
       find_custom_operators(*inner, found);

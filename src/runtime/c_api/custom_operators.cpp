@@ -101,10 +101,8 @@ std::string describe_operands(const CallOut& call) {
   return list;
 }
 
-// A source starts with the name of its operator.
-std::string place_in(std::string_view source) {
-  const std::size_t start = source.find(" at ");
-  return std::string(start == std::string_view::npos ? "" : source.substr(start));
+std::string at_place(const std::string& name, const std::string& place) {
+  return place.empty() ? name : name + " at " + place;
 }
 
 }  // namespace
@@ -120,12 +118,18 @@ std::string operator_name(std::string_view spelling) {
   return name;
 }
 
+std::string place_in(std::string_view source) {
+  constexpr std::string_view kAt = " at ";
+  const std::size_t start = source.find(kAt);
+  return std::string(start == std::string_view::npos ? "" : source.substr(start + kAt.size()));
+}
+
 void require_operators(const std::map<std::string, std::string>& needed, const OperatorTable& table,
                        std::string_view remedy) {
   std::string list;
   int count = 0;
-  for (const auto& [name, source] : needed) {
-    if (!table.contains(name)) list += (count++ > 0 ? ", " : "") + name + place_in(source);
+  for (const auto& [name, place] : needed) {
+    if (!table.contains(name)) list += (count++ > 0 ? ", " : "") + at_place(name, place);
   }
   if (count == 0) return;
   throw Error(
@@ -140,7 +144,7 @@ std::map<std::string, std::string> operators_of(const Plan& plan) {
   std::map<std::string, std::string> names;
   for (const Control& control : plan.controls) {
     if (control.action != Control::Action::CallOut) continue;
-    names.emplace(operator_name(control.callee.name), control.source);
+    names.emplace(operator_name(control.callee.name), place_in(control.source));
   }
   return names;
 }
@@ -207,7 +211,7 @@ void CustomOperators::answer(const CallOut& call) {
     }
   } catch (const OperatorFailure& failure) {
     throw Error(ErrorKind::Runtime,
-                io::concatenate("the custom operator ", site.name, site.place, " failed",
+                io::concatenate("the custom operator ", at_place(site.name, site.place), " failed",
                                 describe_operands(call), ": ", failure.what()));
   }
   std::ranges::for_each(call.results, settle_bools);

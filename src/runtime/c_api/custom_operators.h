@@ -31,6 +31,9 @@ namespace firesteel::runtime {
 // "mylib::scale" for that, "mylib.scale" or "mylib.scale.default". Another overload keeps its name.
 std::string operator_name(std::string_view spelling);
 
+// "model.py:12" for the source "mylib.scale.default at model.py:12".
+std::string place_in(std::string_view source);
+
 using OperatorTable = std::map<std::string, CustomOperator>;  // By operator_name.
 
 // Throws unless the table has all of `needed`, which are names with the place of a call. `remedy`

@@ -46,11 +46,11 @@ std::vector<double> time_calls(TimedCall& call, std::size_t runs) {
 
 Report bench(const Request& request) {
   const auto exported = open_model(request);
-  exported->graph();
+  const runtime::OperatorTable operators = open_operators(request, *exported);
   const runtime::Signature& signature = exported->description().signature;
   const ChosenInputs chosen = choose_inputs(request, exported->description());
 
-  exported::Runner runner(exported, request.threads);
+  exported::Runner runner(exported, request.threads, operators);
   runtime::Context& context = runner.context();
   show_progress("timing");
   TimedCall call = make_timed_call(context, chosen);
@@ -71,6 +71,14 @@ Report bench(const Request& request) {
   for (std::size_t i = 0; i < signature.inputs.size(); ++i) {
     report.lines += io::concatenate("input       ", signature.inputs[i].name, ": ",
                                     call.inputs()[i].dtype(), call.inputs()[i].shape(), "\n");
+  }
+  Json shapes = Json::array();
+  for (std::size_t i = 0; i < signature.outputs.size(); ++i) {
+    const Tensor& output = call.outputs()[i];
+    shapes.push_back(output.shape());
+    if (!context.model().is_sized_by_run(i)) continue;
+    report.lines += io::concatenate("output      ", signature.outputs[i].name, ": ", output.dtype(),
+                                    output.shape(), "\n");
   }
   report.lines += text(
       "threads     {}\n"
@@ -98,7 +106,8 @@ Report bench(const Request& request) {
                               {"latency_ms", latency},
                               {"peak_bytes", peak_bytes},
                               {"packed_weight_bytes", packed_bytes},
-                              {"workspace_bytes", workspace_bytes}});
+                              {"workspace_bytes", workspace_bytes},
+                              {"output_shapes", shapes}});
   return report;
 }
 

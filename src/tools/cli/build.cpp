@@ -75,15 +75,16 @@ Report build(const Request& request) {
   check_device(request);
   if (request.emit == "ptx") return build_ptx(request, name);
   check_cpus(request);
-  const auto [files, cpus] = library::build_library(
-      *open_model(request), {.folder = request.folder,
-                             .name = name,
-                             .kind = request.emit,
-                             .cpus = request.cpus,
-                             .linker = request.linker,
-                             .single_threaded = request.single_threaded,
-                             .compile_threads = runtime::thread_count(request.threads),
-                             .progress = show_progress});
+  const auto exported = open_model(request);
+  const auto [files, cpus] =
+      library::build_library(*exported, {.folder = request.folder,
+                                         .name = name,
+                                         .kind = request.emit,
+                                         .cpus = request.cpus,
+                                         .linker = request.linker,
+                                         .single_threaded = request.single_threaded,
+                                         .compile_threads = runtime::thread_count(request.threads),
+                                         .progress = show_progress});
   Report report;
   Json json;
   for (const auto& [role, path, bytes] : files) {
@@ -92,6 +93,13 @@ Report build(const Request& request) {
   }
   report.lines +=
       text("Code for {}; the functions start with {}_.\n", join(cpus, std::identity()), name);
+  std::vector<std::string> operators;
+  for (const auto& entry : exported->custom_operators()) operators.push_back(entry.first);
+  if (!operators.empty()) {
+    report.lines += text("Each context needs {} from {}_context_define_operator.\n",
+                         join(operators, std::identity()), name);
+  }
+  json["custom_operators"] = operators;
   json["name"] = name;
   json["cpus"] = cpus;
   report.json = io::dump(json);

@@ -42,17 +42,23 @@ Report explain(const Request& request) {
   if (!request.html.empty()) check_destination(request);
   const auto opened = open_model(request);
   exported::ExportedModel& exported = *opened;
-  exported.graph();
+  const runtime::OperatorTable table = open_operators(request, exported);
   const ChosenInputs chosen = choose_inputs(request, exported.description());
   const int threads = runtime::thread_count(request.threads);
   const auto [model, compiled] = exported.detailed_model(threads);
   runtime::Context context(model, threads);
+  runtime::CustomOperators operators(context.hooks(), table, "--operators");
 
   show_progress("timing");
   TimedCall call = make_timed_call(context, chosen);
   const auto time_steps = [&, steps = compiled.main.plan().steps.size()] {
-    report::Run run{.parameters = call.sizes().symbols, .step_seconds = std::vector<double>(steps)};
-    call.seconds(runtime::step_timer(run.step_seconds));
+    report::Run run{.step_seconds = std::vector<double>(steps),
+                    .step_runs = std::vector<std::int64_t>(steps)};
+    call.seconds([&, timer = runtime::step_timer(run.step_seconds)](std::size_t step) {
+      timer(step);
+      if (step < steps) ++run.step_runs[step];
+    });
+    run.parameters = context.parameters().empty() ? call.sizes().symbols : context.parameters();
     return std::vector{std::move(run)};
   };
   const report::Profile profile =

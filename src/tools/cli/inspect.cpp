@@ -23,12 +23,20 @@ Json bound(std::int64_t value) {
   return value == Range().low || value == Range().high ? Json() : Json(value);
 }
 
-void add_ports(Findings& findings, const char* heading, std::span<const runtime::Port> ports) {
+void add_ports(Findings& findings, const char* heading, std::span<const runtime::Port> ports,
+               const runtime::Formulas& formulas) {
+  std::vector<bool> found(formulas.list.size());
+  for (const std::vector<int>& dependents : formulas.dependents()) {
+    for (const int formula : dependents) found[formula] = true;
+  }
   findings.lines += text("\n{}:\n", heading);
   Json described = Json::array();
   for (const runtime::Port& port : ports) {
+    const bool is_found = std::ranges::any_of(
+        port.shape, [&](const runtime::Dimension& size) { return found[size.formula]; });
     findings.lines +=
-        text("  {}{}\n", to_string(port), port.is_written ? ", changed in place" : "");
+        text("  {}{}{}\n", to_string(port), port.is_written ? ", changed in place" : "",
+             is_found ? ", sized by the data" : "");
     Json shape = Json::array();
     for (const runtime::Dimension& size : port.shape) {
       shape.push_back(size.minimum == size.maximum ? Json(size.minimum) : Json(size.text));
@@ -36,7 +44,8 @@ void add_ports(Findings& findings, const char* heading, std::span<const runtime:
     described.push_back({{"name", port.name},
                          {"dtype", name_of(port.dtype)},
                          {"shape", shape},
-                         {"is_written", port.is_written}});
+                         {"is_written", port.is_written},
+                         {"is_sized_by_data", is_found}});
   }
   findings.json[heading] = described;
 }
@@ -96,6 +105,16 @@ void add_quantized(Findings& findings, const exported::ExportedModel::Quantized&
   findings.json["quantized_weights"] = quantized.weights;
 }
 
+void add_custom_operators(Findings& findings, const std::map<std::string, std::string>& operators) {
+  if (!operators.empty()) findings.lines += "\ncustom operators, which its user must define:\n";
+  Json described = Json::array();
+  for (const auto& [name, place] : operators) {
+    findings.lines += text("  {}{}{}\n", name, place.empty() ? "" : " at ", place);
+    described.push_back({{"name", name}, {"source", place}});
+  }
+  findings.json["custom_operators"] = described;
+}
+
 void add_lacks(Findings& findings, const pt2::Lacks& lacks) {
   findings.lines += text("\nunsupported operators:{}\n", lacks.empty() ? " none" : "");
   Json described = Json::array();
@@ -121,11 +140,12 @@ Report inspect(const Request& request) {
                          description.torch_version, description.schema_version),
                     {{"torch_version", description.torch_version},
                      {"schema_version", description.schema_version}}};
-  add_ports(findings, "inputs", signature.inputs);
-  add_ports(findings, "outputs", signature.outputs);
+  add_ports(findings, "inputs", signature.inputs, signature.formulas);
+  add_ports(findings, "outputs", signature.outputs, signature.formulas);
   add_sizes(findings, signature);
   add_weights(findings, signature.weights, request.list_weights);
   if (request.options.quantize) add_quantized(findings, exported.quantized());
+  add_custom_operators(findings, exported.custom_operators());
   add_lacks(findings, description.lacks);
   return {findings.lines, io::dump(findings.json)};
 }

@@ -1,5 +1,6 @@
 #include "tools/cli/open_model.h"
 
+#include "frontends/exported/operator_library.h"
 #include "passes/rewrite/quantize.h"
 #include "tools/cli/console.h"
 
@@ -13,6 +14,17 @@ std::shared_ptr<exported::ExportedModel> open_model(const Request& request) {
     print_message("note", rewrite::nothing_to_quantize());
   }
   return exported;
+}
+
+runtime::OperatorTable open_operators(const Request& request,
+                                      const exported::ExportedModel& exported) {
+  exported.graph();
+  runtime::OperatorTable table;
+  for (const std::string& path : request.operator_libraries) {
+    table.merge(exported::load_operator_library(path));
+  }
+  runtime::require_operators(exported.custom_operators(), table, "--operators LIBRARY.so");
+  return table;
 }
 
 }  // namespace firesteel::cli

@@ -146,6 +146,10 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
                "A .npy, .npz or .safetensors file; repeat it, in order or by name");
   add_repeated(*run, "-o,--output", request.outputs, "[NAME=]FILE",
                "A .npy file for each output, or an .npz or .safetensors file for all");
+  for (CLI::App* const command : {run, bench, explain}) {
+    add_repeated(*command, "--operators", request.operator_libraries, "FILE",
+                 "A shared library that defines custom operators of the model");
+  }
   inspect->add_flag("--weights", request.list_weights, "List every weight");
   add_timing_options(*bench, request);
   add_timing_options(*explain, request);

@@ -20,8 +20,9 @@ struct Request {
   bool json = false;
   Options options;
 
-  std::vector<std::string> inputs;   // Of run, bench and explain: FILE or NAME=FILE.
-  std::vector<std::string> outputs;  // Of run, likewise.
+  std::vector<std::string> inputs;              // Of run, bench and explain: FILE or NAME=FILE.
+  std::vector<std::string> outputs;             // Of run, likewise.
+  std::vector<std::string> operator_libraries;  // Of run, bench and explain.
 
   bool list_weights = false;
 

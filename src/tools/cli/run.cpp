@@ -73,6 +73,11 @@ void write_outputs(std::span<const Destination> destinations, std::span<const ru
         print_message("note", text("'{}' is written as float32, as NumPy has no bfloat16", name));
         tensor = exported::with_dtype(tensor, DType::Float32);
       }
+      if (tensor.dtype() == DType::Complex128 && destination.format == io::Format::Safetensors) {
+        print_message("note",
+                      text("safetensors has no complex128, so only Firesteel can read '{}' from {}",
+                           name, destination.path));
+      }
     }
     io::write_tensors(files.emplace_back(destination.path), destination.format, named);
   }
@@ -83,10 +88,14 @@ std::string preview(const Tensor& tensor) {
   constexpr std::int64_t kShown = 6;
   std::string values;
   for (std::int64_t i = 0; i < std::min(kShown, tensor.element_count()); ++i) {
-    const Number number =
-        load_number(io::bytes_of(tensor).data() + (i * byte_size(tensor.dtype())), tensor.dtype());
-    values += is_float(tensor.dtype()) ? text(" {:.6g}", as_double(number))
-                                       : text(" {}", std::get<std::int64_t>(number));
+    const char* const element = io::bytes_of(tensor).data() + (i * byte_size(tensor.dtype()));
+    const DType part = part_type(tensor.dtype());
+    const Number number = load_number(element, part);
+    values += is_float(part) ? text(" {:.6g}", as_double(number))
+                             : text(" {}", std::get<std::int64_t>(number));
+    if (is_complex(tensor.dtype())) {
+      values += text("{:+.6g}j", as_double(load_number(element + byte_size(part), part)));
+    }
   }
   return tensor.element_count() > kShown ? values + " ..." : values;
 }
@@ -129,14 +138,14 @@ Report run(const Request& request) {
   }
   // Whatever can be refused is refused before compiling.
   const auto exported = open_model(request);
-  exported->graph();
+  const runtime::OperatorTable operators = open_operators(request, *exported);
   const runtime::Signature& signature = exported->description().signature;
   const std::vector<Tensor> inputs = read_inputs(request.inputs, exported->description());
   const std::vector<Destination> destinations =
       plan_destinations(request.outputs, signature.outputs);
   for (const Destination& destination : destinations) io::OutputFile::check(destination.path);
 
-  exported::Runner runner(exported, request.threads);
+  exported::Runner runner(exported, request.threads, operators);
   show_progress("running");
   const std::vector<Tensor> outputs = runner.context().run(inputs);
   write_outputs(destinations, signature.outputs, outputs);

@@ -9,6 +9,7 @@
 
 #include "support/number.h"
 #include "support/text.h"
+#include "tools/cli/console.h"
 #include "tools/cli/inputs.h"
 
 namespace firesteel::cli {
@@ -96,6 +97,14 @@ std::vector<Tensor> generate_inputs(const runtime::Signature& signature,
   return inputs;
 }
 
+// A loop of a fixed count does not.
+bool follows_data(const runtime::Plan& plan) {
+  return std::ranges::any_of(plan.steps, [&](const runtime::Step& step) {
+    return step.control >= 0 && !step.buffers.empty() &&
+           plan.controls[step.control].action != runtime::Control::Action::CallOut;
+  });
+}
+
 }  // namespace
 
 ChosenInputs choose_inputs(const Request& request, const pt2::Description& description) {
@@ -121,6 +130,11 @@ double TimedCall::seconds(const runtime::StepListener& listener) {
 
 TimedCall make_timed_call(runtime::Context& context, const ChosenInputs& chosen) {
   if (!chosen.given.empty()) return {context, chosen.given};
+  if (follows_data(context.model().program().plan())) {
+    print_message("note",
+                  "the model's work depends on its data, and these inputs are generated; give real "
+                  "ones with --input");
+  }
   for (std::int64_t integer = 1;; --integer) {
     try {
       return {context, generate_inputs(context.model().signature(), chosen.symbols, integer)};

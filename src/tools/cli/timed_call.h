@@ -25,6 +25,7 @@ class TimedCall {
   double seconds(const runtime::StepListener& listener = {});
   double first_seconds() const { return first_seconds_; }
   const std::vector<Tensor>& inputs() const { return inputs_; }
+  const std::vector<Tensor>& outputs() const { return outputs_; }
   const runtime::Sizes& sizes() const { return sizes_; }
 
  private:

@@ -148,7 +148,8 @@ class CostCounter {
     if (buffer.elements != 0) elements = std::min(elements, value(buffer.elements));
     const double bytes = elements * byte_size(buffer.dtype);
     cost_.bytes += bytes;
-    if (buffer.kind != Buffer::Kind::Temporary) cost_.outer_buffers[id] += bytes;
+    while (program_.buffers[id].kind == Buffer::Kind::Part) id = program_.buffers[id].index;
+    if (program_.buffers[id].kind != Buffer::Kind::Temporary) cost_.outer_buffers[id] += bytes;
   }
 
   const loop::Kernel& kernel_;

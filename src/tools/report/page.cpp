@@ -28,8 +28,8 @@ Html draw_tiles(const Report& report) {
   tiles += tile("Of the machine's limit", describe_share(report.total.share_of_limit()),
                 text("{} GFLOP/s", describe_number(report.total.gigaflops())));
   tiles +=
-      tile("Operators to kernels", text("{} → {}", report.operator_count, report.kernels.size()),
-           text("{} distinct", report.groups.size()));
+      tile("Operators to kernels", text("{} → {}", report.operator_count, report.kernel_count()),
+           text("{} distinct", report.distinct_count()));
   tiles += tile("Vectorised", describe_share(report.vectorised_share()), "of the kernels' time");
   tiles += tile("Graphs", std::to_string(subject.graph_count),
                 text("{}, {}", describe_count(std::ssize(subject.breaks), "break"),
@@ -38,7 +38,8 @@ Html draw_tiles(const Report& report) {
   return html(R"(<div class="tiles">{}</div>)", tiles);
 }
 
-Html list_notices(const Subject& subject) {
+Html list_notices(const Report& report) {
+  const Subject& subject = report.subject;
   Html items;
   const auto add = [&](std::string_view label, std::span<const Notice> notices) {
     for (const auto& [what, source] : notices) {
@@ -46,6 +47,7 @@ Html list_notices(const Subject& subject) {
     }
   };
   for (const std::string& note : subject.notes) add("Note", std::array{Notice{note, ""}});
+  for (const std::string& event : report.course) add("Control", std::array{Notice{event, ""}});
   add("Graph break", subject.breaks);
   add("Fallback", subject.fallbacks);
   return items.markup.empty() ? items : html(R"(<ul class="notices">{}</ul>)", items);
@@ -67,7 +69,8 @@ Html draw_bars(const Report& report) {
     by_kind[kind_of(report, kernel)] += kernel.usage.seconds;
   const double whole = std::max(report.call_seconds, report.total.seconds);
   Html kinds;
-  for (const std::string_view kind : {"product", "attention", "reduction", "map", "sort"}) {
+  for (const std::string_view kind :
+       {"product", "attention", "reduction", "map", "sort", "routine", "control"}) {
     if (by_kind.contains(kind)) kinds += labelled_bar(kind, kind, by_kind[kind], whole);
   }
   if (whole > report.total.seconds) {
@@ -129,7 +132,7 @@ class KernelTable {
     Html cells = cell(-group.kernels[0],
                       html(R"(<i class="dot {}"></i><code>{}</code><span class="source">{}</span>)",
                            kind, first.name, first.source));
-    cells += cell(usage.runs, std::to_string(usage.runs));
+    cells += cell(static_cast<double>(usage.runs), std::to_string(usage.runs));
     cells += cell(usage.seconds, describe_seconds(usage.seconds));
     cells += cell(part, html("{}<em>{}</em>",
                              bar(kind, share(usage.seconds, report_.groups[0].usage.seconds)),
@@ -143,14 +146,18 @@ class KernelTable {
     for (const int position : group.kernels)
       uses += draw_kernel(position, position == group.kernels[0]);
     const loop::Program& loops = details_of(first.program).loops;
-    const Listing listing = details_of(first.program).code->disassemble(group.symbol);
+    Html code;
+    if (first.is_generated) {
+      const Listing listing = details_of(first.program).code->disassemble(group.symbol);
+      code = html("<h3>Schedule</h3><p><code>{}</code></p><h3>Assembly</h3>{}{}", first.schedule,
+                  draw_assembly(first.program, group.symbol, listing),
+                  link_subroutines(first.program, listing));
+    }
     return html(
         R"(<details class="group" id="group{0}"><summary class="row" data-group="{0}">{1}</summary>)"
         R"(<div class="body"><div class="uses">{2}</div><div><h3>Loop nest</h3><pre>{3}</pre>)"
-        "<h3>Schedule</h3><p><code>{4}</code></p><h3>Assembly</h3>{5}{6}</div></div></details>\n",
-        first.group, cells, uses, to_string(loops.kernels[first.step], loops), first.schedule,
-        draw_assembly(first.program, group.symbol, listing),
-        link_subroutines(first.program, listing));
+        "{4}</div></div></details>\n",
+        first.group, cells, uses, to_string(loops.kernels[first.step], loops), code);
   }
 
   Html draw_kernel(int position, bool is_open) const {
@@ -172,7 +179,10 @@ class KernelTable {
                           : html(R"(<li>Before <a href="#kernel{}"><code>{}</code></a>: {}.</li>)",
                                  reader, report_.kernels[reader].name, reason);
     }
-    if (kernel.stops.empty()) stops = html("<li>Nothing reads it: it runs for its checks.</li>");
+    if (kernel.stops.empty()) {
+      stops = kernel.is_control ? html("<li>It is a step between kernels.</li>")
+                                : html("<li>Nothing reads it: it runs for its checks.</li>");
+    }
     return html(
         R"(<details id="kernel{0}"{1}><summary>Kernel {0} <span class="source">{2}</span></summary>)"
         R"(<p class="source">{3}, {4}, {5} moved{6}</p>)"
@@ -180,7 +190,7 @@ class KernelTable {
         position, is_open ? " open" : "", kernel.source, describe_seconds(kernel.usage.seconds),
         describe_count(kernel.tasks, "task"),
         describe_bytes(static_cast<std::int64_t>(kernel.usage.bytes)),
-        kernel.is_vectorised ? "" : ", not vectorised", operators, stops);
+        kernel.is_vectorised || !kernel.is_generated ? "" : ", not vectorised", operators, stops);
   }
 
   static Html draw_assembly(int program, const std::string& symbol, const Listing& listing) {
@@ -227,7 +237,7 @@ std::string render_page(const Report& report) {
 )page",
                          report.subject.title, page_style(), describe_setting(report),
                          describe_count(report.rounds, "call"), draw_tiles(report),
-                         list_notices(report.subject), draw_roofline(report), draw_bars(report),
+                         list_notices(report), draw_roofline(report), draw_bars(report),
                          draw_timeline(report), KernelTable(report).draw(), page_script());
   return page.markup;
 }

@@ -12,6 +12,7 @@ Html page_style() {
     --mark: #3a3421; --link: #6cb6ff; } }
 .product { --kind: #0072b2; } .attention { --kind: #d55e00; } .reduction { --kind: #009e73; }
 .map { --kind: #e69f00; } .sort { --kind: #cc79a7; } .plain { --kind: #8a94a0; }
+.routine { --kind: #d55e00; } .control { --kind: #7a68b5; }
 
 * { box-sizing: border-box; }
 body { max-width: 1200px; margin: 0 auto; padding: 18px 20px; background: var(--page);

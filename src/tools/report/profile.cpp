@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <utility>
 
 namespace firesteel::report {
@@ -23,11 +24,11 @@ double median(const std::vector<Item>& items, Measure measure) {
 }
 
 // Control flow, or a cache that grows, can give each call another course.
-using Course = std::vector<std::pair<int, std::vector<std::int64_t>>>;
+using Course = std::vector<std::tuple<int, std::vector<std::int64_t>, std::vector<std::int64_t>>>;
 
 Course course_of(const Call& call) {
   Course course;
-  for (const Run& run : call) course.emplace_back(run.program, run.parameters);
+  for (const Run& run : call) course.emplace_back(run.program, run.parameters, run.step_runs);
   return course;
 }
 

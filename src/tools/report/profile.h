@@ -19,9 +19,11 @@ struct Notice {
 // One run of one program, within a call of the model.
 struct Run {
   int program = 0;
-  std::vector<std::int64_t> parameters;
+  std::vector<std::int64_t>
+      parameters;    // The given ones, and then the last value of each found one.
   double start = 0;  // In seconds since the call began.
   std::vector<double> step_seconds;
+  std::vector<std::int64_t> step_runs;  // How often each step ran, if that was counted.
 };
 
 struct Subject {

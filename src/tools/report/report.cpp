@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "compiler/details.h"
@@ -10,6 +11,7 @@
 #include "gpu/gpu.h"
 #include "ir/loop/lineage.h"
 #include "tools/report/cost.h"
+#include "tools/report/course.h"
 
 namespace firesteel::report {
 namespace {
@@ -24,6 +26,27 @@ std::vector<Operator> operators_of(const std::vector<int>& sources, const loop::
     operators.push_back({std::string(name), std::string(place)});
   }
   return operators;
+}
+
+// Fusion has not looked at these.
+std::optional<std::string> reason_apart(const loop::Kernel& reader) {
+  if (std::holds_alternative<loop::Routine>(reader.form)) return "a routine reads it from memory";
+  if (std::holds_alternative<loop::Control>(reader.form))
+    return "a control step reads it from memory";
+  return std::nullopt;
+}
+
+// Whether the kernel writes what a branch or a loop takes or gives.
+bool crosses_control(const loop::Kernel& kernel, const loop::Program& program) {
+  bool crosses = false;
+  for_each_root(kernel, [&](const loop::TermRef& root, bool is_place) {
+    crosses = crosses ||
+              (is_place && std::ranges::any_of(program.buffers, [&](const loop::Buffer& buffer) {
+                 return buffer.kind == loop::Buffer::Kind::Part &&
+                        (buffer.index == root->id || &buffer == &program.buffers[root->id]);
+               }));
+  });
+  return crosses;
 }
 
 // Adds the kernels and groups of a program, still without their usage.
@@ -50,11 +73,20 @@ void add_program(Report& report, int position) {
                   .operators = operators_of(lineage.operators, loops),
                   .schedule = to_string(details.schedules.distinct[distinct].schedule),
                   .is_vectorised = is_vectorised[distinct]};
+    const auto& form = loops.kernels[step].form;
+    kernel.is_control = std::holds_alternative<loop::Control>(form);
+    kernel.is_generated = !kernel.is_control && !std::holds_alternative<loop::Routine>(form);
     std::vector<int> views;
     std::ranges::set_difference(lineage.views, lineage.operators, std::back_inserter(views));
     kernel.views = operators_of(views, loops);
     for (const auto& [reader, reason] : boundaries[step]) {
-      kernel.stops.push_back({reader < 0 ? reader : first_kernel + reader, reason});
+      kernel.stops.push_back(
+          reader < 0
+              ? Stop{reader, reason}
+              : Stop{first_kernel + reader, reason_apart(loops.kernels[reader]).value_or(reason)});
+    }
+    if (kernel.stops.empty() && crosses_control(loops.kernels[step], loops)) {
+      kernel.stops.push_back({-1, "its result passes into or out of a branch or a loop"});
     }
     report.groups[first_group + distinct].kernels.push_back(first_kernel + step);
     report.kernels.push_back(std::move(kernel));
@@ -63,7 +95,8 @@ void add_program(Report& report, int position) {
 
 // At best a kernel's own data is in the smallest cache that holds it. Weights were last read a
 // whole call ago, so they are in one that holds those of all kernels.
-Usage usage_of(const Cost& cost, double seconds, double outer_working_set, const Limits& limits) {
+Usage usage_of(const Cost& cost, std::int64_t runs, double seconds, double outer_working_set,
+               const Limits& limits) {
   const double peak = limits.flops_per_second * byte_size(DType::Float32) / byte_size(cost.dtype);
   double least = cost.flops / peak;
   Bound bound = Bound::Compute;
@@ -76,19 +109,21 @@ Usage usage_of(const Cost& cost, double seconds, double outer_working_set, const
     least = bytes / bandwidth;
     bound = bandwidth < kNearlyMemory * limits.memory_bandwidth() ? Bound::Memory : Bound::Cache;
   }
-  Usage usage{1, seconds, cost.flops, cost.bytes};
-  usage.least_seconds.at(static_cast<std::size_t>(bound)) = least;
+  const auto times = static_cast<double>(runs);
+  Usage usage{runs, seconds, times * cost.flops, times * cost.bytes};
+  usage.least_seconds.at(static_cast<std::size_t>(bound)) = times * least;
   return usage;
 }
 
-// For each run, the cost of each step.
+// For each run, the cost of each step that it took, at the sizes of the last time.
 std::vector<std::vector<Cost>> count_costs(const Subject& subject, const Profile& profile) {
   std::vector<std::vector<Cost>> costs;
   for (const Run& run : profile.runs) {
     const loop::Program& loops = subject.programs[run.program].details->loops;
     costs.emplace_back();
     for (const loop::Kernel& kernel : loops.kernels) {
-      costs.back().push_back(count_cost(kernel, loops, run.parameters));
+      const bool has_run = run.step_runs[costs.back().size()] > 0;
+      costs.back().push_back(has_run ? count_cost(kernel, loops, run.parameters) : Cost{});
     }
   }
   return costs;
@@ -160,8 +195,21 @@ double Report::compile_seconds() const {
 
 double Report::vectorised_share() const {
   double seconds = 0;
-  for (const Kernel& kernel : kernels) seconds += kernel.is_vectorised ? kernel.usage.seconds : 0;
-  return share(seconds, total.seconds);
+  double generated = 0;
+  for (const Kernel& kernel : kernels) {
+    if (kernel.is_vectorised) seconds += kernel.usage.seconds;
+    if (kernel.is_generated) generated += kernel.usage.seconds;
+  }
+  return share(seconds, generated);
+}
+
+std::int64_t Report::kernel_count() const {
+  return std::ranges::count(kernels, false, &Kernel::is_control);
+}
+
+std::int64_t Report::distinct_count() const {
+  return std::ranges::count_if(
+      groups, [&](const Group& group) { return !kernels[group.kernels[0]].is_control; });
 }
 
 Limits limits_for(const Subject& subject) {
@@ -173,7 +221,8 @@ Limits limits_for(const Subject& subject) {
   return machine_limits(subject.threads);
 }
 
-Report make_report(Subject subject, const Profile& profile, Limits limits) {
+Report make_report(Subject subject, Profile profile, Limits limits) {
+  for (Run& run : profile.runs) complete_run(run, subject.programs[run.program].main.plan());
   const std::vector<std::vector<Cost>> costs = count_costs(subject, profile);
   const double working_set = outer_working_set(profile, costs);
   Report report{std::move(subject), std::move(limits), profile.rounds, profile.call_seconds,
@@ -188,10 +237,13 @@ Report make_report(Subject subject, const Profile& profile, Limits limits) {
     const std::vector<std::int64_t> values = plan.formulas.evaluate(run.parameters);
     report.arena_bytes = std::max(report.arena_bytes, values[plan.arena_bytes]);
     now = std::max(now, run.start);
+    if (is_new) std::ranges::move(describe_course(run, plan), std::back_inserter(report.course));
     for (int step = 0; step < std::ssize(plan.steps); ++step) {
       Kernel& kernel = report.kernels[first->second + step];
       const double seconds = run.step_seconds.at(step);
-      kernel.usage += usage_of(costs[i][step], seconds, working_set, report.limits);
+      if (run.step_runs[step] == 0) continue;
+      kernel.usage +=
+          usage_of(costs[i][step], run.step_runs[step], seconds, working_set, report.limits);
       if (values[plan.steps[step].work] >= kernel.work) {
         kernel.work = values[plan.steps[step].work];
         kernel.tasks = values[plan.steps[step].tasks];

@@ -17,7 +17,7 @@ std::string_view name_of(Bound bound);
 
 // Sums over one call of the model.
 struct Usage {
-  int runs = 0;
+  std::int64_t runs = 0;
   double seconds = 0;
   double flops = 0;
   double bytes = 0;
@@ -53,6 +53,8 @@ struct Kernel {
   std::vector<Stop> stops;
   std::string schedule;
   bool is_vectorised = false;
+  bool is_control = false;    // No kernel, but a step between them.
+  bool is_generated = false;  // Neither that nor a routine.
   // What the runtime shares among threads, in the run with the most work.
   std::int64_t tasks = 0;
   std::int64_t work = 0;
@@ -66,6 +68,7 @@ struct Group {
   Usage usage;
 };
 
+// All runs of a kernel within one run of its program.
 struct Span {
   int kernel;
   double start;
@@ -84,13 +87,17 @@ struct Report {
   std::vector<Kernel> kernels;   // In the order of their first run.
   std::vector<Group> groups;     // The costliest first.
   std::vector<Span> timeline;
+  std::vector<std::string> course;  // What each loop, branch and size from data came to.
   Usage total;
 
   double compile_seconds() const;
-  double vectorised_share() const;  // Of the kernels' time.
+  double vectorised_share() const;  // Of the generated kernels' time.
+  // Without the control steps.
+  std::int64_t kernel_count() const;
+  std::int64_t distinct_count() const;
 };
 
-Report make_report(Subject subject, const Profile& profile, Limits limits);
+Report make_report(Subject subject, Profile profile, Limits limits);
 
 // `part / whole`, or 0 if the whole is.
 double share(double part, double whole);

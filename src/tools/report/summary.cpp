@@ -52,6 +52,7 @@ std::string list_groups(const Report& report) {
   };
   Usage rest;
   for (const Group& group : report.groups) {
+    if (group.usage.runs == 0) continue;
     if (&group - report.groups.data() >= std::ptrdiff_t{kMostGroups}) {
       rest += group.usage;
       continue;
@@ -61,7 +62,7 @@ std::string list_groups(const Report& report) {
     const std::string more =
         group.kernels.size() > 1 ? text(", and {} more", group.kernels.size() - 1) : "";
     if (!first.source.empty()) add_remark(first.source + more);
-    add_remark(first.schedule);
+    if (first.is_generated) add_remark(first.schedule);
   }
   if (rest.runs > 0) add(rest, "the rest");
   return lines;
@@ -152,10 +153,16 @@ std::string summarize(const Report& report) {
   all += list_notices(subject.fallbacks);
   all += line("kernels",
               text("{} in, {} out, {} distinct", describe_count(report.operator_count, "operator"),
-                   describe_count(std::ssize(report.kernels), "kernel"), report.groups.size()));
+                   describe_count(report.kernel_count(), "kernel"), report.distinct_count()));
   all += line("vectorised", text("{} of them, with {} of their time",
                                  std::ranges::count_if(report.kernels, &Kernel::is_vectorised),
                                  describe_share(report.vectorised_share())));
+  for (std::size_t i = 0; i < std::min(report.course.size(), kMostNotices); ++i) {
+    all += line(i == 0 ? "control" : " ", report.course[i]);
+  }
+  if (report.course.size() > kMostNotices) {
+    all += line(" ", text("and {} more", report.course.size() - kMostNotices));
+  }
   all += line("arena", describe_bytes(report.arena_bytes));
   all += line("compile", text("{}: {}", describe_seconds(report.compile_seconds()),
                               join(main_stages(report), stage)));

@@ -1,0 +1,74 @@
+#include "tools/report/course.h"
+
+#include <algorithm>
+
+#include "support/text.h"
+#include "tools/report/units.h"
+
+namespace firesteel::report {
+namespace {
+
+using Action = runtime::Control::Action;
+
+std::vector<std::int64_t> infer_step_runs(const Run& run, const runtime::Plan& plan) {
+  std::vector<std::int64_t> runs(plan.steps.size(), 1);
+  if (plan.controls.empty()) return runs;
+  for (int step = 0; step < std::ssize(runs); ++step) {
+    if (run.step_seconds.at(step) == 0) runs[step] = 0;
+  }
+  for (int step = 0; step < std::ssize(runs); ++step) {
+    if (plan.steps[step].control < 0) continue;
+    const runtime::Control& control = plan.controls[plan.steps[step].control];
+    if (control.action != Action::Repeat) continue;
+    const std::int64_t rounds =
+        std::max<std::int64_t>(run.parameters[control.found[0].parameter] + 1, 0);
+    for (int inner = control.target; inner < step; ++inner) runs[inner] *= rounds;
+    runs[step] *= rounds + 1;
+  }
+  return runs;
+}
+
+// Empty if there is nothing to tell.
+std::string describe_step(const Run& run, const runtime::Plan& plan, int step) {
+  const runtime::Control& control = plan.controls[plan.steps[step].control];
+  const std::int64_t runs = run.step_runs[step];
+  switch (control.action) {
+    // Its Repeat is also taken once to enter.
+    case Action::StartLoop: return describe_count(run.step_runs[control.target] - runs, "round");
+    case Action::SkipUnless: {
+      // The first arm ends in a step that skips the second.
+      const std::int64_t taken = run.step_runs[control.target - 1];
+      if (runs == 1) return taken > 0 ? "true" : "false";
+      return text("true {} of {} times", taken, runs);
+    }
+    case Action::FindSizes: {
+      const auto describe = [&](const runtime::Control::Found& found) {
+        return text("u{} = {}", found.parameter - plan.formulas.parameter_count,
+                    run.parameters[found.parameter]);
+      };
+      return join(control.found, describe) + (runs > 1 ? ", the last time" : "");
+    }
+    default: return {};
+  }
+}
+
+}  // namespace
+
+void complete_run(Run& run, const runtime::Plan& plan) {
+  run.parameters.resize(plan.formulas.parameter_count + plan.formulas.found_count);
+  std::ranges::replace(run.parameters, runtime::kUnknown, 0);
+  if (run.step_runs.empty()) run.step_runs = infer_step_runs(run, plan);
+}
+
+std::vector<std::string> describe_course(const Run& run, const runtime::Plan& plan) {
+  std::vector<std::string> lines;
+  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+    if (plan.steps[step].control < 0 || run.step_runs[step] == 0) continue;
+    const std::string outcome = describe_step(run, plan, step);
+    if (outcome.empty()) continue;
+    lines.push_back(text("{}: {}", plan.controls[plan.steps[step].control].source, outcome));
+  }
+  return lines;
+}
+
+}  // namespace firesteel::report
