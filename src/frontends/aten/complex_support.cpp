@@ -25,7 +25,7 @@ constexpr std::array kUnchanged = {
     "linspace new_empty new_empty_strided new_full new_ones new_zeros ones ones_like "
     "scalar_tensor zero zeros zeros_like",
     // Rearrangements.
-    "as_strided_scatter block_diag cat channel_shuffle column_stack concat concatenate "
+    "as_strided_scatter im2col block_diag cat channel_shuffle column_stack concat concatenate "
     "constant_pad_nd diag diag_embed diagflat diagonal_scatter dstack flip fliplr flipud hstack "
     "pad pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat "
     "repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll rot90 row_stack "
@@ -44,10 +44,9 @@ constexpr std::array kUnchanged = {
     "linalg_vector_norm mean norm prod std "
     "std_mean sum sum_to_size trace var var_mean",
     // Products.
-    "addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d convolution cross dot einsum ger "
+    "conv_transpose1d conv_transpose2d conv_transpose3d addbmm addmm addmv addr baddbmm bmm conv1d "
+    "conv2d conv3d convolution cross dot einsum ger "
     "inner kron linalg_cross linalg_matmul linear matmul mm mv outer tensordot vdot",
-    // Gradients that only move elements.
-    "col2im diagonal_backward im2col select_backward slice_backward unfold_backward",
 };
 
 // "aten.add.Tensor" gives "add".

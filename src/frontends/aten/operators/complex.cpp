@@ -1,6 +1,7 @@
 // Making complex numbers and taking them apart.
 #include "ir/graph/complex.h"
 
+#include "frontends/aten/binding.h"
 #include "frontends/aten/families.h"
 #include "frontends/aten/operators/elementary.h"
 #include "frontends/aten/tensor.h"
@@ -57,6 +58,22 @@ Value is_close(Value a, Value b, double relative, double absolute, bool equal_na
   return close | ((gap < kInfinity) & (gap <= absolute + relative * magnitude(b)));
 }
 
+// For an operator that is linear in its first argument, and whose other tensors only give sizes.
+Value part_by_part(Context& context) {
+  const List arguments =
+      bind_arguments(operator_table().find(context.call.name).value(), context.call);
+  const auto apply = [&](Value (*part)(Value)) {
+    List parts = arguments;
+    for (Argument& argument : parts) {
+      if (const auto* tensor = std::get_if<Tensor>(&argument))
+        argument = new_tensor(part(tensor->value()));
+    }
+    return context.apply(context.call.name, parts).value();
+  };
+  const Value real = apply(real_part);
+  return make_complex(real, apply(imaginary_part));
+}
+
 }  // namespace
 
 // The parts are scaled by a power of two, so that their squares neither overflow nor vanish.
@@ -109,6 +126,12 @@ void add_complex_forms(Table& table) {
                     [](Value z) { return ~(is_nan(z) | either_part_is_infinite(z)); });
   table.elementwise("isreal", "self", Keep, [](Value z) { return equal(imaginary_part(z), 0); });
   table.add("isclose", "self, other, rtol, atol, equal_nan", Same, is_close);
+  table.add("col2im diagonal_backward select_backward slice_backward unfold_backward", "", Keep,
+            part_by_part);
+  for (int spatial = 1; spatial <= 3; ++spatial) {
+    table.add(text("reflection_pad{0}d_backward replication_pad{0}d_backward", spatial), "", Keep,
+              part_by_part);
+  }
 }
 
 void add_complex(Table& table) {
