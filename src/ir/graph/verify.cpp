@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/graph/block_attention.h"
 #include "ir/graph/complex.h"
 #include "ir/graph/products.h"
 #include "support/text.h"
@@ -221,7 +222,8 @@ class NodeChecker {
   void check_products(const Shape& result, int operand_count) const {
     const int rank = static_cast<int>(result.size());
     require(rank >= 2, "it needs two axes");
-    for (int i = 0; i < count(); ++i) require(operand(i).rank() == rank, "the ranks differ");
+    const int matrices = blocks_in(node_.attributes) != nullptr ? operand_count : count();
+    for (int i = 0; i < matrices; ++i) require(operand(i).rank() == rank, "the ranks differ");
     const auto matrix = [&](const Size& rows, const Size& columns) {
       Shape whole = result;
       whole[rank - 2] = rows;
@@ -247,6 +249,21 @@ class NodeChecker {
         fits = fits && may_match(operand(i).shape, matrix(rows, keys));
     }
     require(fits, "the shapes do not fit");
+  }
+
+  void check_block_attention(const AttentionBlocks& blocks) const {
+    const int rank = node_.type.rank();
+    const Graph& formulas = *blocks.formulas;
+    require(rank >= 2 && count() >= kFirstCapturedOperand && formulas.outputs.size() == 2 &&
+                std::ssize(formulas.inputs) == 1 + rank + count() - kFirstCapturedOperand,
+            "the formulas do not fit the operands");
+    Shape result = shape();
+    result.back() = result.back() - (blocks.gives_log_total ? 1 : 0);
+    check_products(result, kKindsOperand);
+    result.back() = operand(1).shape[rank - 2];
+    require(operand(kKindsOperand).dtype == kDtypeOfBlockKinds &&
+                may_match(operand(kKindsOperand).shape, shape_of_kinds(result, blocks)),
+            "the kinds do not fit the blocks");
   }
 
   void check_attention_gradient() const {
@@ -312,6 +329,7 @@ class NodeChecker {
     if (primitive == Primitive::Gather) data_operands = 1;
     if (primitive == Primitive::Attention && node_.get<AttentionAttributes>().has_mask)
       --data_operands;
+    if (blocks_in(node_.attributes) != nullptr) data_operands = std::min(count(), kKindsOperand);
     if (primitive == Primitive::Scatter) data_operands = std::min(count(), 2);
     if (primitive == Primitive::MatMul || primitive == Primitive::Convolution) {
       const ProductFormat format = format_in(node_.attributes);
@@ -379,7 +397,13 @@ class NodeChecker {
         expected[axes.at(0)] = shape()[axes[0]];
         break;
       case Primitive::MatMul:
-      case Primitive::Attention: check_products(shape(), count()); return;
+      case Primitive::Attention:
+        if (const AttentionBlocks* blocks = blocks_in(node_.attributes)) {
+          check_block_attention(*blocks);
+        } else {
+          check_products(shape(), count());
+        }
+        return;
       case Primitive::AttentionGradient: check_attention_gradient(); return;
       case Primitive::Convolution: check_convolution(); return;
       default: break;

@@ -2,6 +2,7 @@
 
 #include "frontends/aten/families.h"
 #include "frontends/aten/operators/elementary.h"
+#include "passes/autodiff/recurrences.h"
 
 namespace firesteel::aten {
 namespace {
@@ -93,9 +94,12 @@ Value log_cumsum_exp(Value x, std::int64_t dim) {
   const int axis = wrap_axis(dim, x.rank());
   if (x.rank() == 0) return x;
   const Size size = x.size(axis);
-  support(size.is_constant(), "a symbolic size along the dimension");
   const DType dtype = x.dtype();
   x = to(x, DType::Float64);  // As in eager. Large totals would lose the gradient's digits.
+  if (!size.is_constant()) {
+    const int last = x.rank() - 1;
+    return to(move_axis(autodiff::running_log_sum(move_axis(x, axis, last)), last, axis), dtype);
+  }
   for (std::int64_t span = 1; span < size.constant(); span *= 2) {
     const Value merged =
         log_add_exp(narrow(x, axis, 0, size - span), narrow(x, axis, span, size - span));
