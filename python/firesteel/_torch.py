@@ -51,6 +51,7 @@ _OBJECTS = {
     "assert_scalar": "torch:ops.aten._assert_scalar.default",
     "batch_norm_impl_index": "torch:ops.aten._batch_norm_impl_index.default",
     "conjugate_view": "torch:ops.aten._conj.default",
+    "flex_attention": "torch._higher_order_ops.flex_attention:flex_attention",
     "local_scalar_dense": "torch:ops.aten._local_scalar_dense.default",
     "negative_view": "torch:ops.aten._neg_view.default",
     "pack_int4_weights": "torch:ops.aten._convert_weight_to_int4pack_for_cpu.default",

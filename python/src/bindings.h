@@ -27,6 +27,7 @@ auto raising_value_error(Result (*function)(Arguments...)) {
 void bind_options(nb::module_& module);
 void bind_sizes(nb::module_& module);
 void bind_recorder(nb::module_& module);
+void bind_flex_attention(nb::module_& module);
 void bind_guards(nb::module_& module);
 void bind_autodiff(nb::module_& module);
 void bind_compiler(nb::module_& module);

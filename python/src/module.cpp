@@ -34,6 +34,7 @@ NB_MODULE(_core, module) {
   bind_options(module);
   bind_sizes(module);
   bind_recorder(module);
+  bind_flex_attention(module);
   bind_guards(module);
   bind_autodiff(module);
   bind_compiler(module);

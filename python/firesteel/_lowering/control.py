@@ -12,9 +12,11 @@ import torch
 from firesteel import _core
 from firesteel._fallback import Fallback, NotCompilableError
 from firesteel._lowering.call_outs import add_call_out, can_call_out, may_pass_gradients
+from firesteel._lowering.flex_attention import add_flex_attention
 from firesteel._lowering.numbers import apply
 from firesteel._lowering.refusals import check_tensors, try_table
 from firesteel._lowering.segment import Segment
+from firesteel._tracing.flex_attention import is_flex_attention
 from firesteel._tracing.host_calls import as_call
 from firesteel._tracing.metadata import DTYPES
 from firesteel._tracing.tape import CPU, Body, Call, HostCall, Step, device_of, leaves, slots_in
@@ -26,6 +28,8 @@ def add_to(segment: Segment, call: Call, calls_out: bool = False) -> None:
     """As Segment.add_call, for an operator with bodies too."""
     if call.bodies:
         _Control(segment, call, calls_out).add()
+    elif is_flex_attention(call.operator):
+        add_flex_attention(segment, call)
     else:
         segment.add_call(call)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from firesteel import _core
 from firesteel._fallback import Fallback
 from firesteel._lowering.segment import name_of
+from firesteel._tracing.flex_attention import is_flex_attention
 from firesteel._tracing.tape import Call, MispredictionError, Step, slots_in
 
 
@@ -13,7 +14,7 @@ def try_table(call: Call, record: Callable[[Call], None]) -> list[Step] | Fallba
     name = name_of(call.operator)
     reason = "it has no lowering" if name.startswith("aten.") else "it is a custom operator"
     may_expand = True
-    if _core.has_operator(name):
+    if _core.has_operator(name) or is_flex_attention(call.operator):
         try:
             record(call)
             return []

@@ -21,6 +21,7 @@ from firesteel._tracing.bodies import Bodies, BodyCompiler
 from firesteel._tracing.capture import Capture, capture
 from firesteel._tracing.control_flow import CHECKPOINT, INLINED, STRUCTURED
 from firesteel._tracing.determinism import with_empty_tensors_filled
+from firesteel._tracing.flex_attention import is_flex_attention
 from firesteel._tracing.host_calls import HostCalls, binding_call, function_of
 from firesteel._tracing.metadata import (
     SYMBOLIC_KINDS,
@@ -233,7 +234,7 @@ class _Tracer:
             return None
         if target in _ASSERTIONS and not slots_in(args):
             return self._host.add_assertion(node)
-        if isinstance(target, HigherOrderOperator):
+        if isinstance(target, HigherOrderOperator) and not is_flex_attention(target):
             return self._trace_higher_order(node, target.name(), args, kwargs)
 
         example = example_of(node)
