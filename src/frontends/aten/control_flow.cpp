@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "frontends/aten/recording.h"
+#include "ir/graph/complex.h"
 
 namespace firesteel::aten {
 namespace {
@@ -11,11 +12,17 @@ std::string source_of(std::string_view name, std::string_view place) {
   return text("{}{}{}", name, place.empty() ? "" : " at ", place);
 }
 
-Value value_of(Graph& graph, const Argument& argument) { return to_term(graph, argument).value; }
+// Complex values enter and leave a subgraph as their pairs.
+Value value_of(Graph& graph, const Argument& argument) {
+  return as_pairs(to_term(graph, argument).value);
+}
 
 // `value` as a tensor or as a number, whichever `model` is.
 Argument like(const Argument& model, Value value) {
-  return std::holds_alternative<Tensor>(model) ? Argument(new_tensor(value)) : RunTimeNumber{value};
+  const auto* const tensor = std::get_if<Tensor>(&model);
+  support(!std::holds_alternative<ComplexNumber>(model), "a complex number that is no tensor");
+  if (tensor == nullptr) return RunTimeNumber{value};
+  return new_tensor(is_complex(tensor->dtype()) ? from_pairs(value) : value);
 }
 
 // Makes the calls of `body`. Gives what it left in the storages from outside that it wrote, which
@@ -34,7 +41,7 @@ Journal record_inside(Recording& recording, const std::function<void()>& body) {
     if (storage->nodes_before > outside ||
         std::ranges::count(written, storage, &Journal::value_type::first) > 0)
       continue;
-    written.emplace_back(storage, storage->value);
+    written.emplace_back(storage, as_pairs(storage->value));
   }
   recording.undo_writes(write_count);
   return written;
@@ -48,7 +55,7 @@ struct RecordedArm {
 
   Value left_in(const std::shared_ptr<Storage>& storage) const {
     const auto found = std::ranges::find(written, storage, &Journal::value_type::first);
-    return found != written.end() ? found->second : storage->value;
+    return found != written.end() ? found->second : as_pairs(storage->value);
   }
 };
 
@@ -94,20 +101,24 @@ List record_cond(Recording& recording, const Cond& cond) {
   for (Argument& result : results) {
     if (!is_none(result)) result = like(result, *next++);
   }
-  for (const std::shared_ptr<Storage>& storage : written)
-    recording.journal.emplace_back(storage, std::exchange(storage->value, *next++));
+  for (const std::shared_ptr<Storage>& storage : written) {
+    const Value contents = is_complex(storage->value.dtype()) ? from_pairs(*next++) : *next++;
+    recording.journal.emplace_back(storage, std::exchange(storage->value, contents));
+  }
   return results;
 }
 
 List record_loop(Recording& recording, const Loop& loop) {
   Graph& graph = recording.graph;
   const auto* const condition = std::get_if<Loop::Condition>(&loop.rounds);
+  List stacked;  // What one round gives, for their kinds.
   const auto as_arguments = [&](std::span<const Value> values) {
     List arguments;
     for (const Value value : values) {
       const std::size_t i = arguments.size();
-      arguments.push_back(i < loop.initial.size() ? like(loop.initial[i], value)
-                                                  : new_tensor(value));
+      const Argument& model = i < loop.initial.size() ? loop.initial[i] : stacked.at(i);
+      const bool is_number = i >= loop.initial.size() && !std::holds_alternative<Tensor>(model);
+      arguments.push_back(is_number ? new_tensor(value) : like(model, value));
     }
     return arguments;
   };
@@ -126,8 +137,8 @@ List record_loop(Recording& recording, const Loop& loop) {
     Values results;
     recording.random.rounds.push_back(round);
     without_writes([&] {
-      for (const Argument& result : loop.body(round, as_arguments(carried.subspan(first))))
-        results.push_back(value_of(graph, result));
+      stacked = loop.body(round, as_arguments(carried.subspan(first)));
+      for (const Argument& result : stacked) results.push_back(value_of(graph, result));
       results = with_condition(results);
     });
     recording.random.rounds.pop_back();

@@ -279,8 +279,11 @@ std::vector<Value> branch(Value predicate, const Arm& if_true, const Arm& if_fal
     Shape shape;
     for (int axis = 0; axis < a.rank(); ++axis)
       shape.push_back(choose_size(predicate, if_true, a.size(axis), if_false, b.size(axis)));
+    // What these need holds only inside their arms, so they must not count as the caller's nodes.
+    const int source = std::exchange(predicate.graph->current_source, 0);
     first.results.push_back(spelled(a, shape));
     second.results.push_back(spelled(b, shape));
+    predicate.graph->current_source = source;
     chosen.push_back(i);
   }
   const std::vector<Value> values = add_branch(predicate, first, second);
