@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "passes/memory/strands.h"
+
 namespace firesteel {
 namespace {
 
@@ -97,6 +99,9 @@ void add_control_steps(const loop::Program& program, BufferPlaces& places, Formu
       step.buffers.push_back(places.at(first->id, first->offset()));
     step.control = static_cast<int>(plan.controls.size());
     plan.controls.push_back(std::move(control));
+  }
+  for (const auto& [first, of_kernel] : find_strands(program)) {
+    for (std::size_t i = 0; i < of_kernel.size(); ++i) plan.steps[first + i].strand = of_kernel[i];
   }
 }
 

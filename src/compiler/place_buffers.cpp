@@ -3,6 +3,7 @@
 #include <map>
 
 #include "passes/memory/in_place.h"
+#include "passes/memory/strands.h"
 #include "runtime/plan/allocation.h"
 
 namespace firesteel {
@@ -42,6 +43,16 @@ Lifetimes find_lifetimes(const loop::Program& program,
   return found;
 }
 
+// Strands run at the same time, so their temporaries last for the whole body.
+void keep_strands_apart(std::vector<loop::Lifetime>& lifetimes, const loop::Program& program) {
+  for (const auto& [first, of_kernel] : find_strands(program)) {
+    const int last = first + static_cast<int>(of_kernel.size()) - 1;
+    for (loop::Lifetime& own : lifetimes) {
+      if (own.first_step >= first && own.last_step <= last) own = {own.bytes, first, last};
+    }
+  }
+}
+
 // From the first element to the end of the last.
 Size bytes_of(const Type& type, const Shape& strides) {
   Size elements = 1;
@@ -56,7 +67,8 @@ BufferPlaces::BufferPlaces(const Graph& graph, const loop::Program& program,
                            std::span<const loop::Signature> signatures, FormulaWriter& formulas,
                            runtime::Plan& plan)
     : program_(program), formulas_(formulas) {
-  const auto [lifetimes, lifetime_of] = find_lifetimes(program, signatures);
+  auto [lifetimes, lifetime_of] = find_lifetimes(program, signatures);
+  keep_strands_apart(lifetimes, program);
   const std::vector<Start> temporaries = place_temporaries(lifetimes, graph.parameter_count, plan);
 
   std::vector<Place> outputs;

@@ -38,8 +38,8 @@ struct PlanMembers {
     return std::tie(symbol, blocks, threads, shared_bytes);
   }
   static auto of(Step& whole) {
-    auto& [name, function, buffers, tasks, work, faults, scratch_bytes, control] = whole;
-    return std::tie(name, buffers, tasks, work, faults, scratch_bytes, control);
+    auto& [name, function, buffers, tasks, work, faults, scratch_bytes, control, strand] = whole;
+    return std::tie(name, buffers, tasks, work, faults, scratch_bytes, control, strand);
   }
   static auto of(Block& whole) {
     auto& [bytes, last_step, argument] = whole;

@@ -43,6 +43,8 @@ struct Step {
   int scratch_bytes =
       -1;            // Formula, if it holds a found size and so is not in Plan::scratch_bytes.
   int control = -1;  // If it is no kernel: its position in Plan::controls.
+  // The strands of a loop's body share nothing that they write, so each may go at its own pace.
+  int strand = 0;
 };
 
 // Memory whose size a run finds. It is allocated when a step first needs it.

@@ -33,7 +33,7 @@ struct CallOut {
 // What a run with control steps asks of its caller, and what it tells. Both functions are called
 // on the caller's thread while no kernel runs, and may throw to end the run.
 struct Exchange {
-  std::function<void()> poll;  // Before each round of a loop, so it must be quick.
+  std::function<void()> poll;  // Between the rounds of a loop, so it must be quick.
   std::function<void(const CallOut&)> call_out;
 
   std::vector<std::int64_t> parameters;  // The given and then the found ones, or kUnknown.

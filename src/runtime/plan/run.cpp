@@ -10,6 +10,11 @@ namespace {
 // Far beyond any machine, and low enough that sums over a team cannot overflow unnoticed.
 constexpr std::int64_t kMostBytes = std::int64_t{1} << 48;
 
+// Vector instructions, some tens of milliseconds of them.
+constexpr std::int64_t kWorkBetweenPolls = std::int64_t{1} << 27;
+// Their addresses are found ahead, and should stay in the cache.
+constexpr std::int64_t kMostRoundsAtOnce = 128;
+
 // An empty tensor may have no address, which rules out arithmetic on pointers.
 void* shifted(void* address, std::int64_t bytes) {
   return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(address) + bytes);
@@ -38,8 +43,7 @@ inline void* Run::address_of(const Place& place) {
   return place.shift >= 0 ? shifted(address, call_.values[place.shift]) : address;
 }
 
-void Run::find_buffers(std::span<const Step> steps) {
-  void** buffers = workspace_.buffers.data();
+void** Run::find_buffers(std::span<const Step> steps, void** buffers) {
   for (const Step& step : steps) {
     for (const Place& place : step.buffers) {
       // Most are as in the last call. Not writing those leaves them in the other cores' caches.
@@ -47,10 +51,11 @@ void Run::find_buffers(std::span<const Step> steps) {
       ++buffers;
     }
   }
+  return buffers;
 }
 
 void Run::straight() {
-  find_buffers(call_.steps);
+  find_buffers(call_.steps, workspace_.buffers.data());
   run_steps(call_);
 }
 
@@ -71,16 +76,16 @@ void Run::with_controls(std::span<const std::vector<int>> dependents, Exchange& 
     }
     const std::size_t first = position;
     while (position < end && plan_.steps[position].control < 0) ++position;
-    run_kernels(first, position);
+    find_buffers(call_.steps.subspan(first, position - first), workspace_.buffers.data());
+    run_kernels(call_, first, position);
   }
   if (call_.listener != nullptr) (*call_.listener)(end);
   hand_over_outputs();
 }
 
-void Run::run_kernels(std::size_t first, std::size_t last) {
-  Call part = call_;
+void Run::run_kernels(Call part, std::size_t first, std::size_t last) {
   part.steps = call_.steps.subspan(first, last - first);
-  if (!is_worth_a_team(part.steps, part.values)) part.shares = part.shares.first(1);
+  if (!is_worth_a_team(part)) part.shares = part.shares.first(1);
 
   for (const Step& step : part.steps) {
     if (step.scratch_bytes >= 0)
@@ -99,9 +104,66 @@ void Run::run_kernels(std::size_t first, std::size_t last) {
     };
     part.listener = &listener;
   }
-  find_buffers(part.steps);
   run_steps(part);
   if (scratch.data() != nullptr) workspace_.spare_blocks.push_back(std::move(scratch));
+}
+
+bool Run::is_regular_loop(std::size_t start) const {
+  const Control& loop = plan_.controls[plan_.steps[start].control];
+  const std::vector<int>& varying =
+      dependents_[loop.found[0].parameter - plan_.formulas.parameter_count];
+  const auto varies = [&](int formula) { return std::ranges::binary_search(varying, formula); };
+  for (std::size_t position = start + 1; std::cmp_less(position, loop.target); ++position) {
+    const Step& step = plan_.steps[position];
+    const bool is_other_control =
+        step.control >= 0 &&
+        (position > start + 1 || plan_.controls[step.control].action != Control::Action::None);
+    const auto has_varying_block = [&](const Place& place) {
+      return place.kind == Place::Kind::Block && varies(plan_.blocks[place.index].bytes);
+    };
+    if (is_other_control || varies(step.tasks) || varies(step.work) || varies(step.scratch_bytes) ||
+        std::ranges::any_of(step.buffers, has_varying_block)) {
+      return false;
+    }
+  }
+  return plan_.steps[loop.target].buffers.empty();
+}
+
+void Run::run_regular_loop(std::size_t start) {
+  const Control& loop = plan_.controls[plan_.steps[start].control];
+  const auto last = static_cast<std::size_t>(loop.target);
+  const int checks = start + 1 < last ? plan_.steps[start + 1].control : -1;
+  const std::size_t first = start + (checks >= 0 ? 2 : 1);
+  const std::span<const Step> steps = call_.steps.subspan(first, last - first);
+  std::size_t buffer_count = 0;
+  std::int64_t work = 1;
+  for (const Step& step : steps) {
+    buffer_count += step.buffers.size();
+    work += std::min(call_.values[step.work], kWorkBetweenPolls);
+  }
+  const std::int64_t count = call_.values[loop.count];
+  const std::int64_t most_rounds =
+      std::clamp<std::int64_t>(kWorkBetweenPolls / work, 2, kMostRoundsAtOnce);
+  std::vector<void*> buffers(buffer_count * most_rounds);
+  std::vector<std::int64_t> parameters;
+  Call part = call_;
+  part.buffers = buffers.data();
+  part.parameter_count = exchange_->parameters.size();
+  for (std::int64_t done = 0; done < count; done += part.rounds) {
+    if (exchange_->poll) exchange_->poll();
+    part.rounds = std::min(most_rounds, count - done);
+    parameters.clear();
+    void** next = buffers.data();
+    for (std::int64_t round = done; round < done + part.rounds; ++round) {
+      set_parameter(loop.found[0].parameter, round);
+      if (checks >= 0) check_requirements(plan_.controls[checks]);
+      next = find_buffers(steps, next);
+      parameters.insert(parameters.end(), exchange_->parameters.begin(),
+                        exchange_->parameters.end());
+    }
+    part.parameters = parameters.data();
+    run_kernels(part, first, last);
+  }
 }
 
 std::size_t Run::take_control_step(std::size_t position) {
@@ -117,15 +179,23 @@ std::size_t Run::take_control_step(std::size_t position) {
       jumps = *static_cast<const std::uint8_t*>(address_of(step.buffers[0])) == 0;
       break;
     case Control::Action::StartLoop:
+      if (is_regular_loop(position)) {
+        run_regular_loop(position);
+        return control.target + 1;
+      }
       exchange_->parameters[control.found[0].parameter] = -1;
       [[fallthrough]];
     case Control::Action::Skip: jumps = true; break;
     case Control::Action::Repeat: jumps = has_another_round(step, control);
   }
+  check_requirements(control);
+  return jumps ? control.target : position + 1;
+}
+
+void Run::check_requirements(const Control& control) const {
   for (const auto& [formula, message] : control.requirements) {
     if (call_.values[formula] == 0) throw Error(ErrorKind::Runtime, message);
   }
-  return jumps ? control.target : position + 1;
 }
 
 void Run::set_parameter(int parameter, std::int64_t value) {

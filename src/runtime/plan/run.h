@@ -28,11 +28,18 @@ class Run {
 
  private:
   void* address_of(const Place& place);
-  void find_buffers(std::span<const Step> steps);
-  void run_kernels(std::size_t first, std::size_t last);
+  // Gives the end of what it has filled in.
+  void** find_buffers(std::span<const Step> steps, void** buffers);
+  // `part` is the call, but for its steps.
+  void run_kernels(Call part, std::size_t first, std::size_t last);
+  // Whether a loop's body is the same kernels with the same tasks in each of its rounds, whose
+  // number is known. One parallel region then takes many rounds.
+  bool is_regular_loop(std::size_t start) const;
+  void run_regular_loop(std::size_t start);
 
   // Gives the position of the next step.
   std::size_t take_control_step(std::size_t position);
+  void check_requirements(const Control& control) const;
   void set_parameter(int parameter, std::int64_t value);
   void find_sizes(const Step& step, const Control& control);
   bool has_another_round(const Step& step, const Control& control);

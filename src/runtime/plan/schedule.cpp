@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "runtime/plan/team.h"
 #include "runtime/plan/thread_pool.h"
@@ -18,6 +19,8 @@ namespace {
 constexpr std::int64_t kLeastWorkForAThread = 2048;
 // Starting and ending a parallel region takes a few microseconds even if the team is awake.
 constexpr std::int64_t kLeastWorkForATeam = 32768;
+// Reversing finer pieces would gain little more, and enter the kernel more often.
+constexpr std::int64_t kMostReversedPieces = 8;
 // Claiming a unit and entering a kernel should cost little beside the unit itself.
 constexpr std::int64_t kLeastWorkForAUnit = 8192;
 constexpr std::int64_t kMostUnitsInAShare = 64;
@@ -25,6 +28,8 @@ constexpr std::int64_t kMostUnitsInAShare = 64;
 constexpr int kMostSharesToVisit = 8;
 // Some tens of microseconds. After that the thread that we wait for may need this core.
 constexpr int kSpinsBeforeYielding = 2000;
+
+constexpr int kAllStrands = -1;
 
 // Where part `index` starts if `total` is cut into `parts` that differ by at most one.
 std::int64_t cut(std::int64_t total, std::int64_t parts, std::int64_t index) {
@@ -68,8 +73,21 @@ std::optional<Units> claim(Share& share, std::uint32_t step, Units whole, bool f
   return std::nullopt;
 }
 
+std::int64_t divisible_work(std::span<const Step> steps, const std::int64_t* values) {
+  constexpr std::int64_t kPlenty = std::int64_t{1} << 40;
+  std::int64_t work = 0;
+  for (const Step& step : steps) {
+    if (divide(step, values, 2).threads > 1) work += std::min(values[step.work], kPlenty);
+  }
+  return work;
+}
+
+int count_strands(std::span<const Step> steps) {
+  return steps.empty() ? 1 : std::ranges::max_element(steps, {}, &Step::strand)->strand + 1;
+}
+
+// Of one strand.
 struct Progress {
-  const Call& call;
   alignas(128) std::atomic<std::int64_t> units_done = 0;  // Of all steps so far.
   std::atomic<const Step*> failed_step = nullptr;
   std::int32_t fault = 0;  // Written by whoever sets `failed_step`.
@@ -78,17 +96,36 @@ struct Progress {
 // One thread's way through the steps. Its functions return false once any thread has met a fault.
 class Member {
  public:
-  Member(Progress& progress, int number, int team_size)
-      : progress_(progress), call_(progress.call), number_(number), team_size_(team_size) {}
+  // The threads from `first` on take this strand, and this is the `number`th of them.
+  struct Seat {
+    int strand;
+    int first;
+    int number;
+    int team_size;
+  };
+
+  Member(const Call& call, Progress& progress, Seat seat)
+      : progress_(progress),
+        call_(call),
+        strand_(seat.strand),
+        first_(seat.first),
+        number_(seat.number),
+        team_size_(seat.team_size) {}
 
   void run() {
-    const StepListener* const listener = number_ == 0 ? call_.listener : nullptr;
-    for (std::size_t i = 0; i < call_.steps.size(); ++i) {
-      if (listener != nullptr) (*listener)(i);
-      step_ = &call_.steps[i];
-      const Division division = divide(*step_, call_.values, team_size_);
-      if (!(division.threads == 1 ? run_alone(division) : run_together(i + 1, division))) return;
-      buffers_ += step_->buffers.size();
+    const StepListener* const listener = first_ + number_ == 0 ? call_.listener : nullptr;
+    for (std::int64_t round = 0; round < call_.rounds; ++round) {
+      is_reversed_ = round % 2 == 1;
+      parameters_ = call_.parameters + (round * call_.parameter_count);
+      for (std::size_t i = 0; i < call_.steps.size(); buffers_ += call_.steps[i++].buffers.size()) {
+        step_ = &call_.steps[i];
+        ++steps_begun_;
+        if (step_->strand != strand_ && strand_ != kAllStrands) continue;
+        if (listener != nullptr) (*listener)(i);
+        const Division division = divide(*step_, call_.values, team_size_);
+        if (!(division.threads == 1 ? run_alone(division) : run_together(steps_begun_, division)))
+          return;
+      }
     }
     if (listener != nullptr) (*listener)(call_.steps.size());
   }
@@ -109,10 +146,11 @@ class Member {
          ++visit) {
       const int owner = (number_ + visit) % threads;
       const Units whole = {cut(units, threads, owner), cut(units, threads, owner + 1)};
-      while (const auto claimed = claim(call_.shares[owner], step, whole, visit == 0)) {
-        if (!run_tasks(cut(tasks, units, claimed->begin), cut(tasks, units, claimed->end))) {
-          return false;
-        }
+      while (const auto claimed = claim(call_.shares[first_ + owner], step, whole, visit == 0)) {
+        const std::int64_t mirror = whole.begin + whole.end;
+        const Units own =
+            is_reversed_ ? Units{mirror - claimed->end, mirror - claimed->begin} : *claimed;
+        if (!run_tasks(cut(tasks, units, own.begin), cut(tasks, units, own.end))) return false;
         done += claimed->end - claimed->begin;
       }
     }
@@ -120,9 +158,21 @@ class Member {
   }
 
   bool run_tasks(std::int64_t begin, std::int64_t end) {
+    if (!is_reversed_ || call_.values[step_->work] < kLeastWorkForAUnit)
+      return run_kernel(begin, end);
+    const std::int64_t count = end - begin;
+    const std::int64_t pieces = std::min(count, kMostReversedPieces);
+    for (std::int64_t piece = pieces; piece-- > 0;) {
+      if (!run_kernel(begin + cut(count, pieces, piece), begin + cut(count, pieces, piece + 1)))
+        return false;
+    }
+    return true;
+  }
+
+  bool run_kernel(std::int64_t begin, std::int64_t end) {
     std::int32_t fault = 0;
-    step_->function(buffers_, call_.parameters, begin, end,
-                    call_.scratch + (number_ * call_.scratch_stride), &fault);
+    step_->function(buffers_, parameters_, begin, end,
+                    call_.scratch + ((first_ + number_) * call_.scratch_stride), &fault);
     if (fault == 0) return true;
     const Step* none = nullptr;
     if (progress_.failed_step.compare_exchange_strong(none, step_)) progress_.fault = fault;
@@ -149,13 +199,66 @@ class Member {
 
   Progress& progress_;
   const Call& call_;
+  int strand_;
+  int first_;
   int number_;
   int team_size_;
   const Step* step_ = nullptr;
   void* const* buffers_ = call_.buffers;
+  const std::int64_t* parameters_ = nullptr;
+  // Every other round takes its tasks last to first, and so starts on weights that are in the
+  // cache.
+  bool is_reversed_ = false;
+  std::uint32_t steps_begun_ = 0;
   std::int64_t units_due_ = 0;
   bool follows_lone_steps_ = false;
 };
+
+void throw_any_fault(const Progress& progress) {
+  const Step* const failed = progress.failed_step;
+  if (failed == nullptr) return;
+  if (progress.fault == kOutOfMemory)
+    throw Error(ErrorKind::OutOfMemory, failed->name + " is out of memory");
+  if (progress.fault < 1 || progress.fault > std::ssize(failed->faults)) {
+    throw Error(ErrorKind::Internal, "kernel " + failed->name + " reported an unknown fault");
+  }
+  const Fault& fault = failed->faults[progress.fault - 1];
+  throw Error(fault.kind, fault.message);
+}
+
+void run_as_one(const Call& call) {
+  struct Shared {
+    const Call& call;
+    Progress progress;
+  } shared{call};
+  const auto take_part = [](void* untyped, int number, int team_size) {
+    auto& [call, progress] = *static_cast<Shared*>(untyped);
+    Member(call, progress, {kAllStrands, 0, number, team_size}).run();
+  };
+  run_team(static_cast<int>(call.shares.size()), take_part, &shared);
+  throw_any_fault(shared.progress);
+}
+
+// Each strand gets an equal part of the team, if its own work is worth more than one thread.
+void run_in_strands(const Call& call, int count) {
+  struct Shared {
+    const Call& call;
+    std::vector<Progress> strands;
+    bool is_shared_further;
+  } shared{call, std::vector<Progress>(count),
+           divisible_work(call.steps, call.values) >= count * kLeastWorkForATeam};
+  const auto take_part = [](void* untyped, int number, int team_size) {
+    auto& [call, strands, is_shared_further] = *static_cast<Shared*>(untyped);
+    const int count = static_cast<int>(strands.size());
+    const int each = is_shared_further ? std::max(team_size / count, 1) : 1;
+    const int group = number / each;
+    for (int strand = group; strand < count; strand += team_size / each) {
+      Member(call, strands[strand], {strand, group * each, number % each, each}).run();
+    }
+  };
+  run_team(static_cast<int>(call.shares.size()), take_part, &shared);
+  for (const Progress& progress : shared.strands) throw_any_fault(progress);
+}
 
 }  // namespace
 
@@ -172,23 +275,18 @@ bool is_worth_a_team(std::span<const Step> steps, const std::int64_t* values) {
   return false;
 }
 
+bool is_worth_a_team(const Call& call) {
+  if (call.rounds == 1 || count_strands(call.steps) == 1)
+    return is_worth_a_team(call.steps, call.values);
+  std::int64_t work = 0;
+  for (const Step& step : call.steps) work += std::min(call.values[step.work], kLeastWorkForATeam);
+  return work * call.rounds >= 2 * kLeastWorkForATeam;
+}
+
 void run_steps(const Call& call) {
   for (Share& share : call.shares) share.left.store({}, std::memory_order_relaxed);
-  Progress progress{call};
-  const auto take_part = [](void* shared, int number, int team_size) {
-    Member(*static_cast<Progress*>(shared), number, team_size).run();
-  };
-  run_team(static_cast<int>(call.shares.size()), take_part, &progress);
-
-  const Step* const failed = progress.failed_step;
-  if (failed == nullptr) return;
-  if (progress.fault == kOutOfMemory)
-    throw Error(ErrorKind::OutOfMemory, failed->name + " is out of memory");
-  if (progress.fault < 1 || progress.fault > std::ssize(failed->faults)) {
-    throw Error(ErrorKind::Internal, "kernel " + failed->name + " reported an unknown fault");
-  }
-  const Fault& fault = failed->faults[progress.fault - 1];
-  throw Error(fault.kind, fault.message);
+  const int strands = call.rounds > 1 ? count_strands(call.steps) : 1;
+  strands > 1 ? run_in_strands(call, strands) : run_as_one(call);
 }
 
 }  // namespace firesteel::runtime

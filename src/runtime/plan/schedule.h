@@ -34,6 +34,10 @@ struct Call {
   std::int64_t scratch_stride;
   std::span<Share> shares;       // One for each thread that may take part.
   const StepListener* listener;  // May be null.
+  // How often the steps run. Each round has buffers and parameters of its own, after the last
+  // one's.
+  std::int64_t rounds = 1;
+  std::size_t parameter_count = 0;
 };
 
 // How many threads a step can keep busy, however large the team.
@@ -41,6 +45,9 @@ std::int64_t most_threads(std::int64_t tasks, std::int64_t work);
 
 // Whether there is enough to divide to pay for waking a team.
 bool is_worth_a_team(std::span<const Step> steps, const std::int64_t* values);
+
+// Likewise for a call with several rounds, whose strands need not wait for each other.
+bool is_worth_a_team(const Call& call);
 
 // Throws the first fault, once every thread has stopped.
 void run_steps(const Call& call);

@@ -26,7 +26,7 @@ CompiledGraph compiled_for_host(const Graph& graph) {
 }
 
 std::vector<Array> run(const Graph& graph, const CompiledGraph& compiled, harness::Call call,
-                       runtime::Exchange exchange = {}) {
+                       runtime::Exchange exchange = {}, int threads = 2) {
   std::vector<void*> arguments;
   for (Array& input : call.inputs) arguments.push_back(input.bytes.data());
   std::vector<runtime::Allocation> prepared;
@@ -42,7 +42,7 @@ std::vector<Array> run(const Graph& graph, const CompiledGraph& compiled, harnes
                           : Array::zeros(type.dtype, evaluate(type.shape, call.parameters)));
     arguments.push_back(outputs.back().bytes.data());
   }
-  compiled.main.run(arguments, call.parameters, 2, {}, &exchange);
+  compiled.main.run(arguments, call.parameters, threads, {}, &exchange);
   const Graph numbered = number_found_sizes(graph);
   for (const auto& [argument, memory] : exchange.outputs) {
     const Type& type = numbered.nodes[numbered.outputs[argument - first_output].node].type;
@@ -59,6 +59,8 @@ CompiledGraph expect_right(const Example& example) {
     const std::vector<Array> expected =
         evaluate(example.graph, call.inputs, call.parameters).outputs;
     const std::vector<Array> got = run(example.graph, compiled, call);
+    EXPECT_EQ(run(example.graph, compiled, call, {}, 1), got);
+    EXPECT_EQ(run(example.graph, compiled, call, {}, 7), got);
     for (std::size_t i = 0; i < expected.size(); ++i) {
       bool agrees = got[i].shape == expected[i].shape;
       for (std::int64_t k = 0; agrees && k < got[i].count(); ++k) {
@@ -132,6 +134,25 @@ TEST(Control, ALoopPacksItsWeightsOnce) {
     const CompiledGraph compiled = expect_right(example);
     EXPECT_EQ(compiled.prepared.size(), frozen ? 1 : 0);
   }
+}
+
+TEST(Control, StrandsRunSideBySide) {
+  Example example(2);
+  const Size length = example.parameter({300, 3});
+  const Value x = example.floats({length, 48});
+  const Value weights = example.floats({48, 48}, {.fill = {{-0.1, 0.1}}});
+  const Values initial = {example.floats({3, 48}), example.floats({3, 48}),
+                          example.floats({3, 48})};
+  for (const Value result :
+       repeat(example.graph, length, initial, [&](const Size& i, std::span<const Value> carried) {
+         Values next;
+         for (const Value own : carried)
+           next.push_back(softmax(matmul(own, weights) + row_of(x, i), 0));
+         return next;
+       }))
+    output(result);
+  const CompiledGraph compiled = expect_right(example);
+  EXPECT_EQ(std::ranges::max(compiled.main.plan().steps, {}, &runtime::Step::strand).strand, 2);
 }
 
 TEST(Control, CarriedValuesMayChangePlaces) {

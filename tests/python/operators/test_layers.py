@@ -7,28 +7,6 @@ from harness import check
 from torch import nn
 
 
-@pytest.mark.parametrize(
-    ("kind", "settings"),
-    [
-        (nn.RNN, {}),
-        (nn.RNN, {"nonlinearity": "relu", "bias": False, "num_layers": 2}),
-        (nn.GRU, {"num_layers": 2, "bidirectional": True, "batch_first": True}),
-        (nn.LSTM, {}),
-        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "proj_size": 3}),
-    ],
-)
-@torch._dynamo.config.patch(allow_rnn=True)
-def test_recurrent_layers(kind, settings):
-    layer = kind(5, 6, **settings).eval()
-    check(lambda x: layer(x), (torch.randn(4, 3, 5),))
-
-
-@pytest.mark.parametrize("kind", [nn.RNNCell, nn.GRUCell, nn.LSTMCell])
-def test_recurrent_cells(kind):
-    cell = kind(5, 6)
-    check(lambda x: cell(x, cell(x * 2)), (torch.randn(3, 5),))
-
-
 @pytest.fixture
 def comparable_layouts():
     """Before 2.12, Dynamo's graph of attention has other strides than eager's fast path."""

@@ -1,5 +1,5 @@
-// A recurrent layer is one product of all its inputs, and then one loop. Its directions are a batch
-// in both, so that each thread can keep one direction's weights in its cache.
+// A recurrent layer is one product of all its inputs, and then one loop. Both directions are in the
+// same loop, where they become strands that threads run side by side.
 #include "frontends/aten/families.h"
 
 namespace firesteel::aten {
@@ -43,68 +43,57 @@ Values one_step(Value x, const Values& state, Value input_weights, Value hidden_
               linear(state.at(0), hidden_weights, hidden_bias), state);
 }
 
-// The weights of one layer, each with a first axis for the directions.
-struct Layer {
-  Value input_weights;
+// One direction of a layer.
+struct Direction {
+  Value from_input;  // For all steps.
   Value hidden_weights;
-  OptionalValue input_bias;
   OptionalValue hidden_bias;
   OptionalValue projection;
 };
 
-// `parameters` are those of each direction in turn.
-Layer stack_directions(std::span<const Value> parameters, int directions) {
-  const std::size_t count = parameters.size() / directions;
-  const auto stacked = [&](std::size_t position) {
-    Values pieces;
-    for (int i = 0; i < directions; ++i) {
-      const Value own = parameters[(i * count) + position];
-      require_shape(own, parameters[position].shape(), "the other direction's weight");
-      pieces.push_back(own.rank() == 1 ? along(own, 2, 3) : unsqueeze(own, 0));
-    }
-    return directions == 1 ? pieces[0] : concatenate(pieces, 0);
+// `weights` are those of the input and of the hidden state, perhaps their biases, and perhaps a
+// projection of the hidden state.
+Direction direction_of(Value x, std::span<const Value> weights) {
+  const auto bias = [&](int i) {
+    return weights.size() >= 4 ? OptionalValue(weights[2 + i]) : std::nullopt;
   };
-  Layer layer{stacked(0), stacked(1)};
-  if (count >= 4) layer = {layer.input_weights, layer.hidden_weights, stacked(2), stacked(3)};
-  if (count % 2 == 1) layer.projection = stacked(count - 1);
-  return layer;
+  return {linear(x, weights[0], bias(0)), weights[1], bias(1),
+          weights.size() % 2 == 1 ? OptionalValue(weights.back()) : std::nullopt};
 }
 
-Value project(Value x, Value weights, OptionalValue bias = {}) {
-  const Value product = matmul(x, transpose(weights, 1, 2));
-  return bias ? product + *bias : product;
+// Where `is_live` [steps, batch, 1] is false, a sequence has ended and its state stays.
+Values advance(Cell cell, const Direction& direction, const Size& step, OptionalValue is_live,
+               const Values& state) {
+  Values next = cell(select(direction.from_input, 0, step),
+                     linear(state.at(0), direction.hidden_weights, direction.hidden_bias), state);
+  require(next.size() == state.size(), "it needs {} hidden states", next.size());
+  if (direction.projection) next[0] = linear(next[0], *direction.projection, {});
+  for (std::size_t i = 0; is_live && i < next.size(); ++i)
+    next[i] = where(select(*is_live, 0, step), next[i], state[i]);
+  return next;
 }
 
-// [steps, ...] as each direction meets it.
-Value by_direction(Value x, int directions) {
-  x = unsqueeze(x, 0);
-  return directions == 1 ? x : concatenate(Values{x, reverse(x, 1)}, 0);
-}
-
-// One layer over [steps, batch, features]. Where `is_live` [steps, batch, 1] is false, a sequence
-// has ended and its state stays.
-Value sweep(Cell cell, Value x, const Layer& layer, OptionalValue is_live, Values& state) {
-  const int directions = static_cast<int>(layer.input_weights.size(0).constant());
-  const Value rows = merge_axes(by_direction(x, directions), 1, 3);
-  const Value from_input =
-      regroup(project(rows, layer.input_weights, layer.input_bias), 1, 2, {x.size(0), x.size(1)});
-  if (is_live) is_live = by_direction(*is_live, directions);
-  state = repeat(*x.graph, x.size(0), state, [&](const Size& step, std::span<const Value> old) {
-    Values next =
-        cell(select(from_input, 1, step), project(old[0], layer.hidden_weights, layer.hidden_bias),
-             {old.begin(), old.end()});
-    require(next.size() == old.size(), "it needs {} hidden states", next.size());
-    if (layer.projection) next[0] = project(next[0], *layer.projection);
-    for (std::size_t i = 0; is_live && i < next.size(); ++i)
-      next[i] = where(select(*is_live, 1, step), next[i], old[i]);
-    next.push_back(next[0]);
-    return next;
-  });
-  const Value outputs = state.back();
-  state.pop_back();
-  const Value forwards = select(outputs, 1, 0);
-  return directions == 1 ? forwards
-                         : concatenate(Values{forwards, reverse(select(outputs, 1, 1), 0)}, 2);
+// One layer over [steps, batch, features]. `states` has the parts of each direction's in turn.
+Value sweep(Cell cell, const std::vector<Direction>& directions, OptionalValue is_live,
+            Values& states) {
+  const Size steps = directions[0].from_input.size(0);
+  const std::size_t parts = states.size() / directions.size();
+  const Values results = repeat(
+      *states.at(0).graph, steps, states, [&](const Size& round, std::span<const Value> old) {
+        Values next;
+        for (std::size_t i = 0; i < directions.size(); ++i) {
+          const std::span<const Value> own = old.subspan(i * parts, parts);
+          std::ranges::copy(advance(cell, directions[i], i == 0 ? round : max(steps - 1 - round, 0),
+                                    is_live, {own.begin(), own.end()}),
+                            std::back_inserter(next));
+        }
+        for (std::size_t i = 0; i < directions.size(); ++i) next.push_back(next[i * parts]);
+        return next;
+      });
+  std::copy_n(results.begin(), states.size(), states.begin());
+  const Value forwards = results[states.size()];
+  return directions.size() == 1 ? forwards
+                                : concatenate(Values{forwards, reverse(results.back(), 0)}, 2);
 }
 
 struct Stack {
@@ -131,14 +120,16 @@ Values run_layers(Context& context, Cell cell, Value x, OptionalValue is_live,
   std::vector<Values> finals(initial.size());
   for (std::int64_t layer = 0; layer < depth; ++layer) {
     if (layer > 0 && dropped) x = dropout(context, x, *dropped);
-    Values state;
-    for (const Value part : initial)
-      state.push_back(narrow(part, 0, layer * directions, directions));
-    x = sweep(
-        cell, x,
-        stack_directions(std::span(parameters).subspan(layer * per_layer, per_layer), directions),
-        is_live, state);
-    for (std::size_t i = 0; i < state.size(); ++i) finals[i].push_back(state[i]);
+    std::vector<Direction> own;
+    Values states;
+    for (std::int64_t index = layer * directions; std::ssize(own) < directions; ++index) {
+      const std::int64_t count = per_layer / directions;
+      own.push_back(direction_of(x, std::span(parameters).subspan(index * count, count)));
+      for (const Value part : initial) states.push_back(select(part, 0, index));
+    }
+    x = sweep(cell, own, is_live, states);
+    for (std::size_t i = 0; i < states.size(); ++i)
+      finals[i % finals.size()].push_back(unsqueeze(states[i], 0));
   }
   Values results = {x};
   for (const Values& parts : finals) results.push_back(concatenate(parts, 0));
