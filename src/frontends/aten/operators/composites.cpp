@@ -39,19 +39,6 @@ Value cosine_similarity(Value a, Value b, std::int64_t dim, Scalar epsilon) {
   return squeeze(sum(unit(a) * unit(b), axes), axes);
 }
 
-// Of the norms of matrices, only Frobenius's is that of a vector.
-Tensor linalg_norm(Context& context, const Tensor& x, const Argument& order, const Argument& dims,
-                   bool keepdim, const Argument& dtype) {
-  const auto* listed = std::get_if<List>(&dims);
-  const auto* word = std::get_if<std::string>(&order);
-  const std::int64_t count = listed != nullptr ? std::ssize(*listed) : is_none(dims) ? x.rank() : 1;
-  support(is_none(order) || (word != nullptr ? *word == "fro" && count == 2 : count == 1),
-          "this matrix norm");
-  return context.apply(
-      "linalg_vector_norm",
-      {x, is_none(order) || word != nullptr ? Size(2) : order, dims, keepdim, dtype});
-}
-
 Tensor dropout_in_evaluation(const Tensor& x, Unused /*probability*/, bool train) {
   support(!train, "this dropout in training mode");
   return x;
@@ -214,10 +201,6 @@ void add_formulas(Table& table) {
               return context.apply("linalg_vector_norm", {gap, order, Size(-1), keepdim});
             });
   table.synonym("cdist", "_cdist_forward", "x1, x2, p=2, compute_mode=None");
-  table.add("linalg_norm", "self, ord=None, dim=None, keepdim=False, dtype=None", Keep,
-            linalg_norm);
-  table.add("linalg_norm.ord_str", "self, ord, dim=None, keepdim=False, dtype=None", Keep,
-            linalg_norm);
   for (const char* name : {"std", "var_mean", "std_mean"}) {
     table.synonym(text("{}.dim", name), text("{}.correction", name),
                   "self, dim, unbiased=True, keepdim=False");
