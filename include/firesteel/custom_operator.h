@@ -1,6 +1,6 @@
 // An operator that an exported model calls, and that its user supplies. Needs C++17.
 //
-//   program.define_operator("mylib::scale", [](firesteel::OperatorCall& call) {
+//   program.define_operator("mylib::scale", [](firesteel::CustomCall& call) {
 //     const auto x = call.get<firesteel::Tensor>("x");
 //     const auto factor = call.get<float>("factor", 2);
 //     for (std::int64_t i = 0; i < x.element_count(); ++i) {
@@ -22,8 +22,8 @@
 
 namespace firesteel {
 
-struct OperatorArgument {
-  using List = std::vector<OperatorArgument>;
+struct CustomArgument {
+  using List = std::vector<CustomArgument>;
 
   std::string name;  // As in the operator's schema. The items of a list have none.
   // A dtype or a device is a string, such as "float32".
@@ -33,27 +33,27 @@ struct OperatorArgument {
 };
 
 // Its tensors are contiguous, and their memory lasts until the operator returns.
-struct OperatorCall {
+struct CustomCall {
   std::string name;  // Such as "mylib::scale".
   // In the order of the schema. The file lacks those that the model left at their defaults.
-  std::vector<OperatorArgument> arguments;
+  std::vector<CustomArgument> arguments;
   // Fill each in, or assign another tensor of its dtype and shape to it.
   std::vector<Tensor> outputs;
   // Those of the outputs. Where one has -1, the operator chooses the size, and so must assign.
   std::vector<std::vector<std::int64_t>> shapes;
 
   // Null if the argument is absent or None.
-  const OperatorArgument* find(std::string_view wanted) const {
-    for (const OperatorArgument& argument : arguments) {
+  const CustomArgument* find(std::string_view wanted) const {
+    for (const CustomArgument& argument : arguments) {
       if (argument.name == wanted && argument.value.index() != 0) return &argument;
     }
     return nullptr;
   }
 
-  // `Value` is a type of number, or one of OperatorArgument::value.
+  // `Value` is a type of number, or one of CustomArgument::value.
   template <typename Value>
   Value get(std::string_view wanted) const {
-    const OperatorArgument* const argument = find(wanted);
+    const CustomArgument* const argument = find(wanted);
     if (argument == nullptr) {
       throw Error(ErrorKind::Invalid, "there is no argument '" + std::string(wanted) + "'");
     }
@@ -76,6 +76,6 @@ struct OperatorCall {
 };
 
 // It runs on the thread that has called the model, and may throw to end that call.
-using CustomOperator = std::function<void(OperatorCall& call)>;
+using CustomOperator = std::function<void(CustomCall& call)>;
 
 }  // namespace firesteel

@@ -50,7 +50,7 @@ class SharedRunner {
         in_python_(std::move(in_python)),
         runner_(std::move(exported), threads, native_) {
     for (const std::string& name : in_python_) {
-      runner_.operators().define(name, [this](OperatorCall& call) {
+      runner_.operators().define(name, [this](CustomCall& call) {
         turn_->with_gil([&] { answer_in_python(turn_->answer, call); });
       });
     }

@@ -36,7 +36,7 @@ std::optional<DType> dtype_of_array(const ForeignArray& array) {
 
 // A tensor of a custom operator, and the copy that Python has of it.
 struct Lent {
-  const OperatorArgument* argument;
+  const CustomArgument* argument;
   Tensor copy;
 };
 
@@ -45,15 +45,15 @@ Tensor copy_for_numpy(const Tensor& tensor) {
                                            : io::copy_of(tensor);
 }
 
-nb::object object_of(const OperatorArgument& argument, std::vector<Lent>& lent) {
+nb::object object_of(const CustomArgument& argument, std::vector<Lent>& lent) {
   const auto convert = [&]<typename Value>(const Value& value) -> nb::object {
     if constexpr (std::is_same_v<Value, std::monostate>) {
       return nb::none();
     } else if constexpr (std::is_same_v<Value, Tensor>) {
       return array_of(lent.emplace_back(Lent{&argument, copy_for_numpy(value)}).copy);
-    } else if constexpr (std::is_same_v<Value, OperatorArgument::List>) {
+    } else if constexpr (std::is_same_v<Value, CustomArgument::List>) {
       nb::list items;
-      for (const OperatorArgument& item : value) items.append(object_of(item, lent));
+      for (const CustomArgument& item : value) items.append(object_of(item, lent));
       return items;
     } else {
       return nb::cast(value);
@@ -120,10 +120,10 @@ nb::object array_of(const Tensor& result) {
       .cast();
 }
 
-void answer_in_python(nb::handle answer, OperatorCall& call) {
+void answer_in_python(nb::handle answer, CustomCall& call) {
   std::vector<Lent> lent;
   nb::list arguments;
-  for (const OperatorArgument& argument : call.arguments) {
+  for (const CustomArgument& argument : call.arguments) {
     arguments.append(nb::make_tuple(argument.name, object_of(argument, lent), argument.is_keyword));
   }
   const auto returned = nb::cast<nb::list>(answer(call.name, arguments));

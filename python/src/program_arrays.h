@@ -19,6 +19,6 @@ nb::object array_of(const Tensor& result);
 
 // Calls answer(name, [(name, value, is_keyword), ...]), which returns a list
 // of arrays. It gets copies of the tensors, since it may keep them.
-void answer_in_python(nb::handle answer, OperatorCall& call);
+void answer_in_python(nb::handle answer, CustomCall& call);
 
 }  // namespace firesteel::python

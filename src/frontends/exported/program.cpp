@@ -67,7 +67,7 @@ Program Program::clone(int threads) const {
 void Program::define_operator(const std::string& name, CustomOperator function) {
   if (!function) io::refuse("the custom operator ", name, " needs a function");
   implementation_->runner.operators().define(name,
-                                             [function = std::move(function)](OperatorCall& call) {
+                                             [function = std::move(function)](CustomCall& call) {
                                                try {
                                                  function(call);
                                                } catch (const Interrupted&) {

@@ -11,8 +11,7 @@
 namespace firesteel::runtime {
 namespace {
 
-static_assert(std::variant_size_v<decltype(OperatorArgument::value)> ==
-              FIRESTEEL_ARGUMENT_LIST + 1);
+static_assert(std::variant_size_v<decltype(CustomArgument::value)> == FIRESTEEL_ARGUMENT_LIST + 1);
 
 firesteel_tensor c_tensor(const Tensor& tensor) {
   return {tensor.data(), static_cast<std::size_t>(tensor.byte_count()),
@@ -21,7 +20,7 @@ firesteel_tensor c_tensor(const Tensor& tensor) {
 
 class CallInC : public firesteel_call {
  public:
-  explicit CallInC(OperatorCall& call) : firesteel_call{}, call_(&call) {
+  explicit CallInC(CustomCall& call) : firesteel_call{}, call_(&call) {
     for (std::size_t i = 0; i < call.outputs.size(); ++i) {
       firesteel_tensor& output = outputs_.emplace_back(c_tensor(call.outputs[i]));
       output.shape = call.shapes[i].data();
@@ -52,9 +51,9 @@ class CallInC : public firesteel_call {
     return std::ranges::count(call_->shapes[output], -1) > 0;
   }
 
-  const firesteel_argument* convert(const OperatorArgument::List& list) {
+  const firesteel_argument* convert(const CustomArgument::List& list) {
     std::vector<firesteel_argument>& converted = lists_.emplace_back();
-    for (const OperatorArgument& given : list) {
+    for (const CustomArgument& given : list) {
       firesteel_argument own{given.name.c_str(),
                              static_cast<firesteel_argument_kind>(given.value.index()),
                              given.is_written ? 1 : 0};
@@ -64,7 +63,7 @@ class CallInC : public firesteel_call {
       own.real = real != nullptr ? *real : static_cast<double>(own.integer);
       if (const auto* word = std::get_if<std::string>(&given.value)) own.string = word->c_str();
       if (const auto* tensor = std::get_if<Tensor>(&given.value)) own.tensor = c_tensor(*tensor);
-      if (const auto* items = std::get_if<OperatorArgument::List>(&given.value)) {
+      if (const auto* items = std::get_if<CustomArgument::List>(&given.value)) {
         own.items = convert(*items);
         own.item_count = items->size();
       }
@@ -74,8 +73,8 @@ class CallInC : public firesteel_call {
   }
 
   static const firesteel_argument* find_argument(const firesteel_call* call, const char* wanted) {
-    const OperatorCall& own = *static_cast<const CallInC*>(call)->call_;
-    const OperatorArgument* const found = wanted != nullptr ? own.find(wanted) : nullptr;
+    const CustomCall& own = *static_cast<const CallInC*>(call)->call_;
+    const CustomArgument* const found = wanted != nullptr ? own.find(wanted) : nullptr;
     return found != nullptr ? call->arguments + (found - own.arguments.data()) : nullptr;
   }
 
@@ -99,7 +98,7 @@ class CallInC : public firesteel_call {
     return nullptr;
   }
 
-  OperatorCall* call_;
+  CustomCall* call_;
   std::deque<std::vector<firesteel_argument>> lists_;
   mutable std::vector<firesteel_tensor> outputs_;
   mutable std::optional<Error> refusal_;
@@ -109,7 +108,7 @@ class CallInC : public firesteel_call {
 
 CustomOperator from_c_operator(firesteel_operator function, void* user_data) {
   if (function == nullptr) return {};
-  return [function, user_data](OperatorCall& call) {
+  return [function, user_data](CustomCall& call) {
     const CallInC in_c(call);
     in_c.finish(function(&in_c, user_data));
   };

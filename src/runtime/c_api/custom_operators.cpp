@@ -45,14 +45,14 @@ void settle_bools(const CallOut::Tensor& result) {
 }
 
 // `written` gets the positions of the results that stand for arguments.
-OperatorArgument decode_argument(const io::Json& value, const CallOut& call,
-                                 std::set<std::size_t>& written) {
+CustomArgument decode_argument(const io::Json& value, const CallOut& call,
+                               std::set<std::size_t>& written) {
   if (value.is_null()) return {};
   if (value.is_boolean()) return {.value = value.get<bool>()};
   if (value.is_number()) return {.value = io::as_integer(value)};
   if (value.is_string()) return {.value = io::as_string(value)};
   if (value.is_array()) {
-    OperatorArgument::List items;
+    CustomArgument::List items;
     for (const io::Json& item : value) items.push_back(decode_argument(item, call, written));
     return {.value = std::move(items)};
   }
@@ -70,7 +70,7 @@ OperatorArgument decode_argument(const io::Json& value, const CallOut& call,
     const CallOut::Tensor& operand = call.operands.at(member("number"));
     const Number number = load_number(operand.data, operand.dtype);
     if (operand.dtype == DType::Bool) return {.value = as_double(number) != 0};
-    return std::visit([](auto plain) { return OperatorArgument{.value = plain}; }, number);
+    return std::visit([](auto plain) { return CustomArgument{.value = plain}; }, number);
   }
   const Tensor operand = as_tensor(call.operands.at(member("tensor")));
   if (!value.contains("written")) return {.value = operand};
@@ -218,10 +218,10 @@ void CustomOperators::answer(const CallOut& call) {
 }
 
 void CustomOperators::call_operator(const Site& site, const CallOut& call) {
-  OperatorCall own{site.name};
+  CustomCall own{site.name};
   std::set<std::size_t> written;
   for (const io::Json& entry : io::as_array(site.settings.at("arguments"))) {
-    OperatorArgument& argument =
+    CustomArgument& argument =
         own.arguments.emplace_back(decode_argument(entry.at(1), call, written));
     argument.name = io::as_string(entry.at(0));
     argument.is_keyword = entry.size() > 2 && entry[2].get<bool>();
