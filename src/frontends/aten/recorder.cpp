@@ -180,6 +180,18 @@ List record(Recording& recording, const Call& call) {
                                               : record_one(recording, *overload, call);
 }
 
+// The caller goes on to read its inputs.
+std::vector<SizeCondition> conditions_to_read_inputs(const Recording& recording) {
+  std::vector<SizeCondition> all;
+  for (const auto& input : recording.inputs)
+    std::ranges::copy(recording.aliases.conditions_to_read(input.get()), std::back_inserter(all));
+  return all;
+}
+
+bool is_left_to_plan(const Recording& recording, const SizeCondition& condition) {
+  return !recording.graph.runs_at_hints && is_found(condition.holds);
+}
+
 std::string describe(const Call& call) {
   std::string arguments =
       join(call.arguments, [](const Argument& item) { return to_string(item); });
@@ -258,6 +270,9 @@ Graph Recorder::finish(const std::vector<Returned>& outputs) {
     graph.inputs[position].frozen = false;
     graph.updates.push_back({position, contents});
   }
+  for (const SizeCondition& condition : conditions_to_read_inputs(*recording_)) {
+    if (is_left_to_plan(*recording_, condition)) recording_->keep(condition);
+  }
   if (const OptionalValue seed = recording_->random.seed) {
     graph.nodes[seed->id].attributes = InputAttributes{std::ssize(graph.inputs)};
     graph.inputs.push_back({seed->id, {}});
@@ -269,14 +284,12 @@ bool Recorder::has_seed() const { return recording_->random.seed.has_value(); }
 
 std::vector<SizeCondition> Recorder::assumptions() const {
   std::vector<SizeCondition> all = recording_->assumptions;
-  const auto append = [&](const std::vector<SizeCondition>& conditions) {
-    all.insert(all.end(), conditions.begin(), conditions.end());
-  };
-  // The caller goes on to read its inputs, and a program any tensor.
-  for (const auto& input : recording_->inputs) {
-    append(recording_->aliases.conditions_to_read(input.get()));
+  for (const SizeCondition& condition : conditions_to_read_inputs(*recording_)) {
+    if (!is_left_to_plan(*recording_, condition)) all.push_back(condition);
   }
-  if (recording_->graph.runs_at_hints) append(recording_->aliases.all_conditions());
+  // A program may go on to read any tensor.
+  if (recording_->graph.runs_at_hints)
+    std::ranges::copy(recording_->aliases.all_conditions(), std::back_inserter(all));
   return all;
 }
 

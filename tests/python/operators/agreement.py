@@ -87,9 +87,10 @@ class Reference:
 
     def _in_float64(self):
         def widen(tensor):
-            if not tensor.is_floating_point():
+            if not (tensor.is_floating_point() or tensor.is_complex()):
                 return tensor
-            return tensor.detach().double().requires_grad_(tensor.requires_grad)
+            wide = torch.promote_types(tensor.dtype, torch.float64)
+            return tensor.detach().to(wide).requires_grad_(tensor.requires_grad)
 
         sample = tree_map_only(torch.Tensor, widen, self.sample.copy())
         try:
@@ -126,7 +127,8 @@ def _differentiable(value):
 
 def _upstream(output, position):
     generator = torch.Generator().manual_seed(position)
-    return torch.randn(output.shape, generator=generator).to(output.dtype)
+    dtype = torch.complex64 if output.is_complex() else torch.float32
+    return torch.randn(output.shape, generator=generator, dtype=dtype).to(output.dtype)
 
 
 def _leaves(result, sample):

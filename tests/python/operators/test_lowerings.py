@@ -38,8 +38,9 @@ class Calls(TorchDispatchMode):
 
 def is_plain(value):
     if isinstance(value, torch.Tensor):
-        return value.layout == torch.strided and value.dtype in DTYPES and not value.is_neg()
-    return value in DTYPES if isinstance(value, torch.dtype) else not isinstance(value, complex)
+        is_lazy = value.is_neg() or value.is_conj()
+        return value.layout == torch.strided and value.dtype in DTYPES and not is_lazy
+    return not isinstance(value, torch.dtype) or value in DTYPES
 
 
 def describe(tensor):
@@ -55,7 +56,7 @@ def lower_and_evaluate(operator, sample, expected):
         if isinstance(value, list | tuple):
             return [translate(item) for item in value]
         if isinstance(value, torch.Tensor):
-            inputs.append(value)
+            inputs.append(torch.view_as_real(value) if value.is_complex() else value)
             return recorder.input(describe(value), False)
         if isinstance(value, torch.device | torch.layout | torch.memory_format):
             return str(value).removeprefix("torch.")
@@ -70,7 +71,11 @@ def lower_and_evaluate(operator, sample, expected):
     )
     seed = [torch.tensor(0)] if recorder.has_seed else []
     results = iter(_core.evaluate(graph, (*inputs, *seed)))
-    return [None if like is None else next(results) for like in expected]
+    return [None if like is None else _as_kind_of(like, next(results)) for like in expected]
+
+
+def _as_kind_of(like, result):
+    return torch.view_as_complex(result) if like.is_complex() else result
 
 
 def check(name, operator, sample):
