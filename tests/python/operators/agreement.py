@@ -3,6 +3,7 @@
 import torch
 from expectations import ANY_TIE, UNINITIALISED
 from torch.utils._pytree import tree_leaves, tree_map_only
+from uniqueness import in_one_form
 
 # Relative to the element, and absolute.
 TOLERANCES = {
@@ -31,7 +32,10 @@ class Reference:
 
     def _run(self, sample):
         result = self._function(*sample.args, **sample.kwargs)
-        return self.complete([result], [sample])[0]
+        return self.complete([self.in_one_form(result)], [sample])[0]
+
+    def in_one_form(self, result):
+        return in_one_form(self._name, result)
 
     @staticmethod
     def complete(results, samples):
@@ -40,6 +44,7 @@ class Reference:
 
     def check(self, result, after):
         """`after` holds the arguments as the compiled call left them."""
+        result = self.in_one_form(result)
         actual, expected = _leaves(result, after), _leaves(self.result, self._after)
         assert len(actual) == len(expected)
         for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):

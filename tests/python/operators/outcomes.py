@@ -64,7 +64,7 @@ def _check(function, references, dynamic, options):
     samples = [reference.sample.copy() for reference in references]
     before = firesteel.statistics().fallbacks
     results = compiled([tuple(sample) for sample in samples])
-    results = references[0].complete(results, samples)
+    results = references[0].complete(list(map(references[0].in_one_form, results)), samples)
     assert options["fallback"] or firesteel.statistics().fallbacks == before
     for reference, result, sample in zip(references, results, samples, strict=True):
         try:

@@ -9,6 +9,7 @@ from harness import IS_PINNED_TORCH
 from outcomes import Outcome
 from samples import ENTRIES, VARIANTS, draw, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+from uniqueness import MAY_BE_SINGULAR
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -37,6 +38,8 @@ def test_entry_agrees_with_eager(name, variant, request):
         pytest.skip(reason)
     if variant == "gradient_at_kinks" and name in ANY_TIE:
         pytest.skip("the gradient goes to whichever of the equal elements is chosen")
+    if variant == "gradient_at_kinks" and name in MAY_BE_SINGULAR:
+        pytest.skip("a matrix of small whole numbers is often singular, and has no gradient there")
     if variant in ("gradient_at_kinks", "int64") and name in DIFFERENT_AT_EXTREMES:
         pytest.skip(DIFFERENT_AT_EXTREMES[name])
     function = VARIANTS[variant].function(ENTRIES[name])
