@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <variant>
 #include <vector>
@@ -190,9 +191,46 @@ inline Tensor log_softmax(const Tensor& x, int dim, Here here = {}) {
   return x.log_softmax(dim, here);
 }
 
-// Layers.
+// Results whose sizes depend on the data. x[mask] is one too.
 
 using OptionalTensor = std::optional<Tensor>;
+
+// The coordinates of the elements that are not zero: a row for each, or a vector for each
+// dimension.
+Tensor nonzero(const Tensor& x, Here here = {});
+std::vector<Tensor> where(const Tensor& condition, Here here = {});
+Tensor masked_select(const Tensor& x, const Tensor& mask, Here here = {});
+Tensor masked_scatter(const Tensor& x, const Tensor& mask, const Tensor& source, Here here = {});
+// Python's x[a, :, b] and x[a, :, b] = values, where std::nullopt is the colon. An index holds
+// integers, or is a mask of one or more dimensions.
+Tensor index_get(const Tensor& x, const std::vector<OptionalTensor>& indices, Here here = {});
+Tensor index_put(const Tensor& x, const std::vector<OptionalTensor>& indices, const Tensor& values,
+                 bool accumulate = false, Here here = {});
+// NOLINTNEXTLINE(readability-identifier-naming)
+Tensor index_put_(const Tensor& x, const std::vector<OptionalTensor>& indices, const Tensor& values,
+                  bool accumulate = false, Here here = {});
+
+struct Distinct {
+  Tensor values;
+  Tensor inverse;  // Where each element or slice of the argument is among the values.
+  Tensor counts;
+  auto fields() { return std::tie(values, inverse, counts); }
+};
+// The distinct elements, or slices along `dim`, in rising order.
+Tensor unique(const Tensor& x, std::optional<int> dim = {}, Here here = {});
+Distinct unique_all(const Tensor& x, std::optional<int> dim = {}, Here here = {});
+// The first of each run of equal ones.
+Tensor unique_consecutive(const Tensor& x, std::optional<int> dim = {}, Here here = {});
+Distinct unique_consecutive_all(const Tensor& x, std::optional<int> dim = {}, Here here = {});
+Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<int> dim = {},
+                         Here here = {});
+Tensor bincount(const Tensor& x, const OptionalTensor& weights = {}, const SymInt& minlength = 0,
+                Here here = {});
+// Unlike std::min and std::max these compare nothing, so `fullgraph` need not know the sizes.
+SymInt sym_min(const SymInt& a, const SymInt& b);
+SymInt sym_max(const SymInt& a, const SymInt& b);
+
+// Layers.
 
 // `approximate` is "none" or "tanh".
 Tensor gelu(const Tensor& x, const std::string& approximate = "none", Here here = {});
@@ -203,7 +241,8 @@ Tensor dropout(const Tensor& x, double p = 0.5, bool training = true, Here here 
 Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {},
               Here here = {});
 Tensor embedding(const Tensor& indices, const Tensor& weight, Here here = {});
-Tensor one_hot(const Tensor& indices, const SymInt& classes, Here here = {});
+// With -1 there is one class more than the largest index.
+Tensor one_hot(const Tensor& indices, const SymInt& classes = -1, Here here = {});
 Tensor layer_norm(const Tensor& x, const Sizes& normalized_shape, const OptionalTensor& weight = {},
                   const OptionalTensor& bias = {}, double eps = 1e-5, Here here = {});
 Tensor rms_norm(const Tensor& x, const Sizes& normalized_shape, const OptionalTensor& weight = {},

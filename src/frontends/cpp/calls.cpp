@@ -57,9 +57,18 @@ void prefer_view(const std::string& name, const List& arguments, List& results,
   if (name != "aten.reshape.default" && name != "aten.flatten.using_ints") return;
   const auto& base = std::get<aten::Tensor>(arguments[0]);
   const auto& result = std::get<aten::Tensor>(results[0]);
-  if (result.shares_memory_with(base)) return;
+  if (result.shares_memory_with(base) || ViewChain(base).depends_on_data()) return;
   const aten::Tensor view = aten::view_of(base, result.value());
   if (ViewChain(view).layout_at(values)) results[0] = view;
+}
+
+// PyTorch marks a view as conjugated or negated. A Tensor has no such mark.
+bool changes_signs(const aten::Tensor& tensor) {
+  const Graph& graph = *tensor.state().storage->value.graph;
+  return std::ranges::any_of(tensor.state().views, [&](NodeId id) {
+    const Primitive primitive = graph.nodes[id].primitive;
+    return primitive == Primitive::Not || primitive == Primitive::Negate;
+  });
 }
 
 }  // namespace
@@ -84,13 +93,16 @@ Value respelled(Value x, const Shape& shape) {
 }
 
 List CallRecorder::fixed(const List& arguments, bool tensors_too, const std::string& reason) {
+  const auto fix = [&](const Size& size) {
+    return is_found(size) ? size : Size(symbols_.fix(size, reason));
+  };
   return changed(arguments, [&](Argument& argument) {
     const auto* const tensor = std::get_if<aten::Tensor>(&argument);
     if (const auto* size = std::get_if<Size>(&argument)) {
-      argument = Size(symbols_.fix(*size, reason));
+      argument = fix(*size);
     } else if (tensor != nullptr && tensors_too) {
       Shape shape = tensor->shape();
-      for (Size& size : shape) size = symbols_.fix(size, reason);
+      for (Size& size : shape) size = fix(size);
       argument = aten::view_of(*tensor, respelled(tensor->value(), shape));
     }
   });
@@ -117,9 +129,10 @@ List CallRecorder::record(const std::string& name, const List& arguments, const 
   }
   if (!results) results = call_with_plain_sizes(recorder_, name, given, source);
   prefer_view(name, given, *results, symbols_.values());
-  for (const Argument& result : *results) {
-    const auto* const tensor = std::get_if<aten::Tensor>(&result);
+  for (Argument& result : *results) {
+    auto* const tensor = std::get_if<aten::Tensor>(&result);
     if (tensor == nullptr) continue;
+    if (changes_signs(*tensor)) *tensor = with_own_memory(tensor->value());
     // Operators such as as_strided ask for it.
     aten::Storage& storage = *tensor->state().storage;
     if (!storage.layout) storage.layout = {contiguous_strides(storage.value.shape()), 0};

@@ -66,8 +66,8 @@ std::vector<std::pair<int, int>> find_overlaps(const Executable& code,
   return runtime::find_overlaps(uses);
 }
 
-void run(const Executable& code, std::span<const Tensor* const> inputs,
-         std::span<const Tensor> outputs, SymbolValues symbols, std::int64_t seed) {
+Found run(const Executable& code, std::span<const Tensor* const> inputs,
+          std::span<const Tensor> outputs, SymbolValues symbols, std::int64_t seed) {
   runtime::Invocation call(code);
   auto address = call.inputs().begin();
   for (const Tensor* const input : inputs) *address++ = Access::memory(*input).data;
@@ -75,7 +75,18 @@ void run(const Executable& code, std::span<const Tensor* const> inputs,
   if (!code.prepared().empty()) set_prepared(call, code, inputs);
   address = call.outputs().begin();
   for (const Tensor& output : outputs) *address++ = Access::memory(output).data;
-  call.run(symbols, thread_count());
+  const runtime::Plan& plan = code.program().plan();
+  if (plan.controls.empty()) {
+    call.run(symbols, thread_count());
+    return {};
+  }
+  runtime::Exchange exchange;
+  call.run(symbols, thread_count(), {}, nullptr, &exchange);
+  Found found{{exchange.parameters.begin() + std::ssize(symbols), exchange.parameters.end()}};
+  const auto first_output = static_cast<int>(plan.argument_count - outputs.size());
+  for (auto& [argument, memory] : exchange.outputs)
+    found.outputs.emplace(argument - first_output, std::move(memory));
+  return found;
 }
 
 }  // namespace firesteel::cpp

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <utility>
 #include <vector>
@@ -23,8 +24,14 @@ inline bool takes_seed(const Executable& code, std::size_t input_count) {
   return input_count < code.signature().inputs.size();
 }
 
-void run(const Executable& code, std::span<const Tensor* const> inputs,
-         std::span<const Tensor> outputs, SymbolValues symbols, std::int64_t seed);
+// What a run tells beside the outputs that it was given.
+struct Found {
+  std::vector<std::int64_t> sizes;
+  std::map<int, runtime::Allocation> outputs;  // Those whose sizes it found, by position.
+};
+
+Found run(const Executable& code, std::span<const Tensor* const> inputs,
+          std::span<const Tensor> outputs, SymbolValues symbols, std::int64_t seed);
 
 int thread_count();
 void set_thread_count(int count);

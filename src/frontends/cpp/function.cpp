@@ -46,7 +46,7 @@ struct Version {
   std::shared_ptr<const Executable> code;
   std::vector<Tensor> captured;  // The inputs after the arguments.
   std::vector<std::string> labels;
-  std::vector<Place> places;
+  ResultPlan results;
   Shape integer_results;
   std::shared_ptr<const void> pattern;
 
@@ -91,7 +91,7 @@ struct Version {
     if (const auto known = bindings.find(values); known != bindings.end()) return known->second;
     if (bindings.size() >= kMostBindings) bindings.clear();
     if (!find_broken_assumption(values).empty()) return bindings[values] = nullptr;
-    return bindings[values] = std::make_shared<const Binding>(graph, places, values);
+    return bindings[values] = std::make_shared<const Binding>(results, values);
   }
 
   Outcome run(const Leaves& arguments, const Binding& binding, SymbolValues values) const {
@@ -109,9 +109,10 @@ struct Version {
            labels[overlaps[0].first], labels[overlaps[0].second]);
     }
     std::vector<Tensor> outputs = binding.allocate_outputs();
-    cpp::run(*code, inputs, outputs, values, takes_seed(*code, inputs.size()) ? next_seed() : 0);
-    return {pattern.get(), binding.results(inputs, std::move(outputs)),
-            evaluate(integer_results, values)};
+    Found found = cpp::run(*code, inputs, outputs, values,
+                           takes_seed(*code, inputs.size()) ? next_seed() : 0);
+    return {pattern.get(), binding.results(inputs, std::move(outputs), found),
+            values_of(integer_results, values, found.sizes)};
   }
 };
 
@@ -178,10 +179,9 @@ class VersionTracer final : public Tracer {
     version_.captured.assign(ending.inputs.begin() + std::ssize(traced_.tensors),
                              ending.inputs.end());
     version_.labels = std::move(ending.labels);
-    version_.places = std::move(ending.places);
+    version_.results = std::move(ending.results);
     // The trace itself has shown that the graph is right for the values at hand.
-    const auto binding =
-        std::make_shared<const Binding>(version_.graph, version_.places, symbols.values());
+    const auto binding = std::make_shared<const Binding>(version_.results, symbols.values());
     version_.bindings[{symbols.values().begin(), symbols.values().end()}] = binding;
     if (symbols.values().empty()) version_.only_binding = binding;
   }

@@ -35,7 +35,7 @@ void differentiate(const Leaves& variables, const std::function<Leaves()>& forwa
   if (results.tensors.empty()) refuse("the function gives no tensor");
   const Tensor& loss = *results.tensors[0];
   const aten::Tensor result = session.operands({&loss}, here)[0];
-  if (!is_float(loss.dtype()) || product(result.shape()).hint() != 1) {
+  if (!is_float(loss.dtype()) || product(result.shape()).hint() != 1 || has_found(result.shape())) {
     refuse(text("the function must give a float tensor of one element, not {}", describe(loss)));
   }
   trace.symbols().fix(product(result.shape()), "a loss has one element");

@@ -1,6 +1,8 @@
 // SymInt, and the sizes of tensors.
+#include <algorithm>
 #include <limits>
 
+#include "frontends/aten/tensor.h"
 #include "frontends/cpp/layouts.h"
 #include "frontends/cpp/session.h"
 
@@ -74,6 +76,18 @@ std::int64_t SymInt::fix() const {
   return trace->symbols().fix(trace->size_of(*this), "the body converted it to a C++ number");
 }
 
+SymInt sym_min(const SymInt& a, const SymInt& b) {
+  Trace* const trace = trace_of(a, b);
+  if (trace == nullptr) return std::min(Access::value(a), Access::value(b));
+  return trace->symbolic(min(trace->size_of(a), trace->size_of(b)));
+}
+
+SymInt sym_max(const SymInt& a, const SymInt& b) {
+  Trace* const trace = trace_of(a, b);
+  if (trace == nullptr) return std::max(Access::value(a), Access::value(b));
+  return trace->symbolic(max(trace->size_of(a), trace->size_of(b)));
+}
+
 tensor_api::Sizes Tensor::sizes() const {
   Session* const session = Session::current();
   return session != nullptr ? session->sizes_of(*this) : Sizes(shape_);
@@ -102,6 +116,9 @@ std::vector<std::int64_t> Tensor::strides() const {
   }
   cpp::Symbols& symbols = session->trace().symbols();
   symbols.fix_all("the body read strides");
+  for (const Shape& shape : {traced->value().shape(), aten::base_of(traced->value()).shape()}) {
+    for (const Size& size : shape) symbols.fix(size, "the body read strides that need a size");
+  }
   return cpp::hints_of(cpp::ViewChain(traced->value()).layout_at(symbols.values()).value().strides);
 }
 

@@ -1,5 +1,6 @@
 #include "frontends/cpp/layouts.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -41,6 +42,10 @@ Integers index_before(const Node& view, const Shape& before, Integers index) {
 // For a chain that strides describe as a whole but not step by step, such as that of a diagonal:
 // measures the strides between neighbours, and holds every element against them.
 std::optional<aten::Layout> measure_layout(const std::vector<Node>& chain, const Shape& strides) {
+  const auto splits_or_joins = [&](const Node& node) {
+    return is_complex(node.type.dtype) != is_complex(chain[0].type.dtype);
+  };
+  if (std::ranges::any_of(chain, splits_or_joins)) return std::nullopt;
   const auto offset_of = [&](Integers index) {
     for (std::size_t i = chain.size() - 1; i > 0; --i) {
       index = index_before(chain[i], chain[i - 1].type.shape, std::move(index));
@@ -74,7 +79,7 @@ std::optional<aten::Layout> measure_layout(const std::vector<Node>& chain, const
 
 ViewChain::ViewChain(const aten::Tensor& tensor) {
   const auto& [value, layout, nodes_before] = *tensor.state().storage;
-  nodes_ = {value.node()};
+  nodes_ = {Node{.primitive = Primitive::Input, .type = value.node().type}};
   for (const NodeId id : tensor.state().views) {
     const auto before = static_cast<NodeId>(nodes_.size()) - 1;
     nodes_.emplace_back(value.graph->nodes[id]).operands = {before};
@@ -82,10 +87,17 @@ ViewChain::ViewChain(const aten::Tensor& tensor) {
   strides_ = layout ? layout->strides : contiguous_strides(value.shape());
 }
 
-std::optional<aten::Layout> ViewChain::layout_at(SymbolValues values) const {
-  const Shape numbers = constant_shape(values);
-  Graph plain = substituted(Graph{.nodes = nodes_}, numbers);
-  const Shape strides = substituted(strides_, numbers);
+bool ViewChain::depends_on_data() const {
+  bool depends = false;
+  for (const Node& node : nodes_)
+    for_each_size(node, [&](const Size& size) { depends = depends || is_found(size); });
+  return depends;
+}
+
+std::optional<aten::Layout> ViewChain::layout_at(SymbolValues values, SymbolValues found) const {
+  Graph plain{.nodes = nodes_};
+  change_sizes(plain, [&](const Size& size) { return Size(value_of(size, values, found)); });
+  const Shape strides = constant_shape(values_of(strides_, values, found));
   const aten::Tensor whole = aten::new_tensor({&plain, 0}, aten::Layout{strides, 0});
   const Value last{&plain, static_cast<NodeId>(plain.nodes.size()) - 1};
   const std::optional<aten::Layout> layout = aten::layout_of(aten::view_of(whole, last));

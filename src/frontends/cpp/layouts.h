@@ -14,7 +14,8 @@ class ViewChain {
   explicit ViewChain(const aten::Tensor& tensor);
 
   // Where the elements lie for these values of the symbols, if any strides can say that.
-  std::optional<aten::Layout> layout_at(SymbolValues values) const;
+  std::optional<aten::Layout> layout_at(SymbolValues values, SymbolValues found = {}) const;
+  bool depends_on_data() const;
 
  private:
   std::vector<Node> nodes_;  // The storage, and then each view of the one before.

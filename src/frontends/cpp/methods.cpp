@@ -27,9 +27,17 @@ OperatorArgument or_none(const Sizes& dims) {
   return dims.empty() ? OperatorArgument() : OperatorArgument(dims);
 }
 
+void require_real(const Tensor& tensor, Here here) {
+  if (!is_complex(tensor.dtype())) return;
+  fail(ErrorKind::Invalid,
+       "at {}: the elements of a {} tensor are no plain numbers. Read call(\"view_as_real\", ...)",
+       cpp::to_string(here), cpp::describe(tensor));
+}
+
 }  // namespace
 
 Tensor Tensor::read(DType dtype, bool single, Here here) const {
+  require_real(*this, here);
   if (single && element_count() != 1) {
     fail(ErrorKind::Invalid, "item() at {}: a {} tensor is not one number", cpp::to_string(here),
          cpp::describe(*this));
@@ -43,6 +51,7 @@ Tensor::operator bool() const {
   // A conversion takes no parameter. The line of a condition is mostly the line of its test.
   const cpp::Traced* const traced = cpp::Traced::waiting(*this);
   const Here here = traced != nullptr ? traced->made() : Here({}, "a conversion to bool", 0);
+  require_real(*this, here);
   if (element_count() != 1) {
     fail(ErrorKind::Invalid,
          "the condition at {}: a {} tensor is neither true nor false. Use any() or all()",

@@ -18,6 +18,8 @@ Tensor result_of(std::string_view name, const std::vector<OperatorArgument>& arg
 
 Tensor from_scalars(std::span<const Scalar> numbers, std::vector<std::int64_t> shape,
                     std::optional<DType> dtype) {
+  if (dtype && is_complex(*dtype))
+    return from_scalars(numbers, std::move(shape), part_type(*dtype)).to(*dtype);
   Scalar::Kind kind = numbers.empty() ? Scalar::Kind::Real : Scalar::Kind::Bool;
   for (const Scalar& number : numbers) kind = std::max(kind, number.kind);
   constexpr std::array kDTypes = {DType::Bool, DType::Int64, DType::Float32};
@@ -77,6 +79,7 @@ Tensor tensor_api::from_rows(const std::vector<std::vector<Scalar>>& rows,
 }
 
 Tensor tensor_api::from_wide(const void* numbers, DType wide, std::size_t count, DType dtype) {
+  if (is_complex(dtype)) return from_wide(numbers, wide, count, part_type(dtype)).to(dtype);
   const Tensor given = Access::in_memory(const_cast<void*>(numbers), wide,
                                          {static_cast<std::int64_t>(count)}, {}, {});
   std::optional<cpp::Unwatched> unwatched(std::in_place);

@@ -5,6 +5,7 @@
 #include "frontends/aten/tensor.h"
 #include "frontends/cpp/session.h"
 #include "frontends/exported/program_implementation.h"
+#include "ir/graph/complex.h"
 #include "ir/reference/array.h"
 #include "runtime/tensor/tensors.h"
 
@@ -22,6 +23,9 @@ runtime::Sizes bind_types(const runtime::Signature& signature, const std::vector
   static std::int64_t unread = 0;
   std::vector<Tensor> inputs;
   for (const Type& type : types) {
+    if (cpp::has_found(type.shape)) {
+      fail(ErrorKind::Unsupported, "with fullgraph it takes no size that depends on the data");
+    }
     inputs.push_back(Access::in_memory(&unread, type.dtype, evaluate(type.shape, values), {}, {}));
   }
   for (const auto& [position, integer] : integers) inputs[position] = integer;
@@ -51,16 +55,35 @@ Shape bind_symbols(Trace& trace, const runtime::Signature& signature,
   return symbols;
 }
 
+bool calls_out(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.primitive == Primitive::CallOut ||
+           std::ranges::any_of(subgraphs_in(node.attributes),
+                               [](const Subgraph& inner) { return calls_out(*inner); });
+  });
+}
+
+// A graph has pairs for a complex tensor.
+Value as_dtype(Value x, DType dtype) { return is_complex(dtype) ? from_pairs(x) : x; }
+
 // Adds the nodes of `part` to `graph`, writes to `inputs` what it updates, and gives its outputs.
 std::vector<Value> splice(Graph& graph, const Graph& part, const Shape& symbols,
                           const std::vector<aten::Tensor>& inputs) {
+  // Its found sizes are numbered on from the graph's.
+  const int first_found = std::exchange(graph.found_count, graph.found_count + part.found_count);
+  const Replacement own = [&](const Atom& symbol) {
+    if (symbol.id < Size::kFirstFound) return symbols[symbol.id];
+    return Size::parameter(symbol.id + first_found, symbol.range, symbol.hint);
+  };
+  for (const auto& [holds, breach] : part.conditions)
+    graph.conditions.push_back({substitute(holds, own), breach});
   std::vector<NodeId> ids;
-  for (const Node& original : part.nodes) {
-    Node node = cpp::substituted(original, symbols);
+  for (Node node : part.nodes) {
+    change_sizes(node, [&](const Size& size) { return substitute(size, own); });
     graph.set_source(part.sources[node.source]);
     if (node.primitive == Primitive::Input) {
       const aten::Tensor& input = inputs[node.get<InputAttributes>().position];
-      ids.push_back(cpp::respelled(input.value(), node.type.shape).id);
+      ids.push_back(cpp::respelled(as_pairs(input.value()), node.type.shape).id);
       continue;
     }
     for (NodeId& operand : node.operands) operand = ids[operand];
@@ -69,7 +92,8 @@ std::vector<Value> splice(Graph& graph, const Graph& part, const Shape& symbols,
   for (const NodeId check : part.checks) graph.checks.push_back(ids[check]);
   for (const auto [position, node] : part.updates) {
     const aten::Tensor& target = inputs[position];
-    const Value contents = cpp::respelled({&graph, ids[node]}, target.shape());
+    const Value contents =
+        cpp::respelled(as_dtype({&graph, ids[node]}, target.dtype()), target.shape());
     target.state().storage->value = aten::storage_after_write(target, contents);
   }
   std::vector<Value> outputs;
@@ -111,6 +135,7 @@ std::vector<Tensor> Program::operator()(const std::map<std::string, Tensor>& par
   const auto refuse = [&](std::string_view reason) {
     fail(ErrorKind::Invalid, "the program called at {}: {}", cpp::to_string(here), reason);
   };
+  if (calls_out(imported.graph)) refuse("it has a custom operator, which only run() can call");
   std::vector<const Tensor*> tensors;
   for (const Tensor& weight : weights) tensors.push_back(&weight);
   for (const auto& [name, tensor] : parameters) {
@@ -154,9 +179,11 @@ std::vector<Tensor> Program::operator()(const std::map<std::string, Tensor>& par
       }
     }
     for (const Value output : splice(trace.graph(), graph, symbols, operands)) {
-      outputs.push_back(trace.handle(cpp::with_own_memory(output), here));
+      const DType dtype = signature.outputs[outputs.size()].dtype;
+      outputs.push_back(trace.handle(cpp::with_own_memory(as_dtype(output, dtype)), here));
     }
     session.release_operands(operands, here);
+    session.find_sizes(outputs, "the program", here);
   });
   cpp::settle(cpp::Leaves::of(outputs));
   return outputs;

@@ -240,7 +240,44 @@ std::vector<Tensor> Session::call(std::string_view name,
         aten::is_none(result) ? Tensor() : trace_->handle(as_tensor(*trace_, result, here), here));
   }
   release_operands(values, here);
+  find_sizes(results, name, here);
   return results;
+}
+
+void Session::find_sizes(std::vector<Tensor>& results, std::string_view maker, Here here) {
+  if (whole_) return;
+  // Gives those that are left.
+  const auto spell_known_sizes = [&] {
+    std::vector<aten::Tensor> open;
+    for (Tensor& result : results) {
+      const Traced* const traced = own_handle(result);
+      if (traced == nullptr || !has_found(traced->value().shape())) continue;
+      const aten::Tensor value = trace_->with_pinned_sizes(traced->value());
+      if (has_found(value.shape())) {
+        open.push_back(value);
+      } else {
+        result = trace_->handle(value, here);
+      }
+    }
+    return open;
+  };
+  const std::vector<aten::Tensor> open = spell_known_sizes();
+  if (open.empty()) return;
+  const std::string description =
+      text("{} at {} gives a size that depends on the data", maker, to_string(here));
+  if (can_break()) return break_graph(description, key_of(here));
+
+  // As in `read`, the recording goes on, and this part is computed twice.
+  versions_.note_graph_break(description);
+  const std::vector<Tensor> computed = execute(*trace_, open, false, next_key(here, "sizes"));
+  for (std::size_t i = 0; i < open.size(); ++i) {
+    for (int axis = 0; axis < open[i].rank(); ++axis) {
+      const Size& size = open[i].shape()[axis];
+      if (is_found(size))
+        trace_->pin_found(size, trace_->symbols().symbol_for(Access::shape(computed[i])[axis]));
+    }
+  }
+  spell_known_sizes();
 }
 
 Sizes Session::sizes_of(const Tensor& tensor) {
@@ -256,10 +293,11 @@ std::vector<Tensor> Session::execute(Trace& trace, std::span<const aten::Tensor>
                                      std::uint64_t site) {
   Ending ending = trace.end(wanted, final);
   const SymbolValues symbols = trace.symbols().values();
-  const Binding binding(ending.graph, ending.places, symbols);
+  const Binding binding(ending.results, symbols);
   std::vector<const Tensor*> inputs;
   for (const Tensor& input : ending.inputs) inputs.push_back(&input);
   std::vector<Tensor> outputs = binding.allocate_outputs();
+  Found found;
   if (!ending.graph.roots().empty()) {
     const auto code = versions_.find(std::move(ending.graph), ending.labels, mix(start_, site));
     // All reads of these came before the writes: a later one would have broken the graph.
@@ -272,10 +310,10 @@ std::vector<Tensor> Session::execute(Trace& trace, std::span<const aten::Tensor>
       }
       distinct[other] = &copies.emplace_back(snapshot(*inputs[other]));
     }
-    cpp::run(*code, distinct, outputs, symbols,
-             takes_seed(*code, inputs.size()) ? trace.seed() : 0);
+    found = cpp::run(*code, distinct, outputs, symbols,
+                     takes_seed(*code, inputs.size()) ? trace.seed() : 0);
   }
-  return binding.results(inputs, std::move(outputs));
+  return binding.results(inputs, std::move(outputs), found);
 }
 
 void Session::run_trace(std::uint64_t site) {

@@ -40,6 +40,9 @@ class Session final : public io::Watcher {
   std::vector<aten::Tensor> operands(const std::vector<const Tensor*>& tensors, Here here);
   // To be called once the operands have been used.
   void release_operands(const std::vector<aten::Tensor>& operands, Here here);
+  // To be called after that. Unless the trace is whole, it runs as far as the sizes of `results`
+  // need, so the body meets no size that is still to be found.
+  void find_sizes(std::vector<Tensor>& results, std::string_view maker, Here here);
   // The sizes, as symbols where they are.
   Sizes sizes_of(const Tensor& tensor);
 

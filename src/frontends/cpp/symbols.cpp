@@ -13,6 +13,14 @@ constexpr std::int64_t kLargestSymbol = std::int64_t{1} << 46;
 // Forgetting costs at most a recompile for each graph.
 constexpr std::size_t kMostHistoryKeys = std::size_t{1} << 20;
 
+void require_known(const Size& size, std::string_view reason) {
+  if (!is_found(size)) return;
+  fail(ErrorKind::Unsupported,
+       "{}, but that size depends on the data, so fullgraph cannot know it. Keep it a SymInt, or "
+       "leave out fullgraph",
+       reason);
+}
+
 }  // namespace
 
 bool History::varies(std::uint64_t key, std::int64_t number) {
@@ -54,6 +62,7 @@ Size Symbols::expression_for(std::int64_t number) {
 }
 
 std::int64_t Symbols::fix(const Size& size, const std::string& reason) {
+  require_known(size, reason);
   const std::int64_t value = evaluate(size, values_);
   if (substituted(size, replacements_).is_constant()) return value;
   const Atom* const atom = size.as_atom();
@@ -68,22 +77,45 @@ void Symbols::fix_all(const std::string& reason) {
 }
 
 bool Symbols::is_zero(const Size& size) {
-  const bool outcome = evaluate(size, values_) == 0;
+  const bool outcome = value_of(size, values_) == 0;
   if (size.is_constant() || provably_different(size, 0)) return outcome;
+  require_known(size, "the body compares a size or divides by it");
   assume({[=](SymbolValues values) { return (evaluate(size, values) == 0) == outcome; },
           text("{} {} 0, which the body tested", to_string(size), outcome ? "==" : "!=")});
   return outcome;
 }
 
 bool Symbols::is_negative(const Size& size) {
-  const bool outcome = evaluate(size, values_) < 0;
+  const bool outcome = value_of(size, values_) < 0;
   if (provably_nonnegative(size) || provably_less(size, 0)) return outcome;
+  require_known(size, "the body tests the sign of a size");
   assume({[=](SymbolValues values) { return (evaluate(size, values) < 0) == outcome; },
           text("{} {} 0, which the body tested", to_string(size), outcome ? "<" : ">=")});
   return outcome;
 }
 
 bool is_static(const Shape& shape) { return std::ranges::all_of(shape, &Size::is_constant); }
+
+bool has_found(const Shape& shape) {
+  return std::ranges::any_of(shape, [](const Size& size) { return is_found(size); });
+}
+
+std::int64_t value_of(const Size& size, SymbolValues values, SymbolValues found) {
+  if (size.is_constant()) return size.constant();
+  if (!is_found(size)) return evaluate(size, values);
+  const Replacement number = [&](const Atom& symbol) -> Size {
+    if (symbol.id < Size::kFirstFound) return values[symbol.id];
+    return found.empty() ? symbol.hint : found[symbol.id - Size::kFirstFound];
+  };
+  return substitute(size, number).constant();
+}
+
+std::vector<std::int64_t> values_of(const Shape& shape, SymbolValues values, SymbolValues found) {
+  std::vector<std::int64_t> numbers;
+  numbers.reserve(shape.size());
+  for (const Size& size : shape) numbers.push_back(value_of(size, values, found));
+  return numbers;
+}
 
 std::vector<std::int64_t> hints_of(const Shape& shape) {
   std::vector<std::int64_t> hints(shape.size());
@@ -93,23 +125,13 @@ std::vector<std::int64_t> hints_of(const Shape& shape) {
 
 Size substituted(const Size& size, const Shape& replacements) {
   if (size.is_constant()) return size;
-  return substitute(size, [&](const Atom& symbol) { return replacements[symbol.id]; });
-}
-
-Shape substituted(Shape shape, const Shape& replacements) {
-  for (Size& size : shape) size = substituted(size, replacements);
-  return shape;
-}
-
-Node substituted(Node node, const Shape& replacements) {
-  change_sizes(node, [&](const Size& size) { return substituted(size, replacements); });
-  return node;
+  return substitute(size, [&](const Atom& symbol) {
+    return symbol.id < Size::kFirstFound ? std::optional(replacements[symbol.id]) : std::nullopt;
+  });
 }
 
 Graph substituted(Graph graph, const Shape& replacements) {
-  for (Node& node : graph.nodes) node = substituted(std::move(node), replacements);
-  for (Input& input : graph.inputs) input.strides = substituted(input.strides, replacements);
-  for (Output& output : graph.outputs) output.strides = substituted(output.strides, replacements);
+  change_sizes(graph, [&](const Size& size) { return substituted(size, replacements); });
   return graph;
 }
 

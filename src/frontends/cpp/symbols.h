@@ -43,7 +43,7 @@ class Symbols {
   // Also tries the products of two symbols, as a reshape asks for them.
   Size expression_for(std::int64_t number);
 
-  // The value at hand, which is from now on assumed.
+  // The value at hand, which is from now on assumed. These throw for a size that the run finds.
   std::int64_t fix(const Size& size, const std::string& reason);
   void fix_all(const std::string& reason);
   // The outcome at hand, which is from now on assumed.
@@ -65,13 +65,16 @@ class Symbols {
 };
 
 bool is_static(const Shape& shape);
+bool has_found(const Shape& shape);
+// Until a run has given `found`, hints stand in for those.
+std::int64_t value_of(const Size& size, SymbolValues values, SymbolValues found = {});
+std::vector<std::int64_t> values_of(const Shape& shape, SymbolValues values,
+                                    SymbolValues found = {});
 std::vector<std::int64_t> hints_of(const Shape& shape);
 inline Shape constant_shape(SymbolValues sizes) { return {sizes.begin(), sizes.end()}; }
 
-// With `replacements[i]` in the place of symbol i.
+// With `replacements[i]` in the place of symbol i. Found sizes stay.
 Size substituted(const Size& size, const Shape& replacements);
-Shape substituted(Shape shape, const Shape& replacements);
-Node substituted(Node node, const Shape& replacements);
 Graph substituted(Graph graph, const Shape& replacements);
 
 }  // namespace firesteel::cpp

@@ -6,6 +6,7 @@
 
 #include "frontends/aten/tensor.h"
 #include "frontends/cpp/executable.h"
+#include "ir/graph/complex.h"
 #include "ir/reference/array.h"
 #include "passes/rewrite/rebuild.h"
 #include "runtime/tensor/tensors.h"
@@ -79,45 +80,6 @@ void Traced::settle(std::optional<Tensor> result) {
   result_ = std::move(result);
 }
 
-Binding::Binding(const Graph& graph, std::span<const Place> places, SymbolValues values) {
-  for (const Output& output : graph.outputs) {
-    const Type& type = graph.nodes[output.node].type;
-    outputs_.push_back({type.dtype, evaluate(type.shape, values)});
-  }
-  for (const auto& [buffer, type, view] : places) {
-    Concrete& place =
-        places_.emplace_back(Concrete{type.dtype, evaluate(type.shape, values), buffer});
-    if (!view) continue;
-    const aten::Layout layout = view->layout_at(values).value();
-    place.strides = hints_of(layout.strides);
-    place.offset = layout.offset.constant();
-  }
-}
-
-std::vector<Tensor> Binding::allocate_outputs() const {
-  std::vector<Tensor> outputs;
-  outputs.reserve(outputs_.size());
-  for (const Concrete& output : outputs_)
-    outputs.push_back(Tensor::empty(output.dtype, output.shape));
-  return outputs;
-}
-
-std::vector<Tensor> Binding::results(std::span<const Tensor* const> inputs,
-                                     std::vector<Tensor> outputs) const {
-  // Each place that is no view has an output to itself, in order.
-  if (std::ranges::none_of(places_,
-                           [](const Concrete& place) { return place.strides.has_value(); })) {
-    return outputs;
-  }
-  std::vector<Tensor> results;
-  for (const auto& [dtype, shape, buffer, strides, offset] : places_) {
-    const Tensor& base =
-        buffer < std::ssize(inputs) ? *inputs[buffer] : outputs[buffer - inputs.size()];
-    results.push_back(strides ? view_at(base, dtype, shape, *strides, offset) : base);
-  }
-  return results;
-}
-
 Trace::Trace(bool guards)
     : id_(next_trace_id()),
       guards_(guards),
@@ -147,7 +109,7 @@ aten::Tensor Trace::add_input(const Tensor& tensor, Shape shape, Shape strides, 
     fail(ErrorKind::Invalid, "{} has been moved from", label);
   }
   if (strides.empty()) strides = contiguous_strides(shape);
-  frozen = frozen && is_static(shape) && is_static(strides);
+  frozen = frozen && is_static(shape) && is_static(strides) && !is_complex(tensor.dtype());
   const aten::Layout layout{std::move(strides), 0};
   return add_source({Traced::settled(tensor),
                      recorder_.input({tensor.dtype(), std::move(shape)}, layout, frozen), 0,
@@ -220,7 +182,7 @@ void Trace::note_use(const aten::Tensor& tensor) {
 }
 
 Tensor Trace::handle(const aten::Tensor& value, Here made) {
-  std::vector<std::int64_t> shape = evaluate(value.shape(), symbols_.values());
+  std::vector<std::int64_t> shape = values_of(value.shape(), symbols_.values());
   try {
     io::checked_byte_count(value.dtype(), shape);
   } catch (const Error& error) {
@@ -229,6 +191,22 @@ Tensor Trace::handle(const aten::Tensor& value, Here made) {
   const auto traced = std::make_shared<Traced>(*this, value, made);
   handles_.push_back(traced);
   return Access::behind(traced, value.dtype(), std::move(shape));
+}
+
+void Trace::pin_found(const Size& found, const Size& known) {
+  pinned_.emplace_back(found, known);
+  recorder_.require(is_equal(found, known), "of an earlier run, which found another size");
+}
+
+aten::Tensor Trace::with_pinned_sizes(const aten::Tensor& tensor) const {
+  Shape shape = tensor.shape();
+  for (Size& size : shape) {
+    const auto pin = std::ranges::find(pinned_, size, &std::pair<Size, Size>::first);
+    if (pin != pinned_.end()) size = pin->second;
+  }
+  if (shape == tensor.shape()) return tensor;
+  const Value value = respelled(tensor.value(), shape);
+  return tensor.state().views.empty() ? with_own_memory(value) : aten::view_of(tensor, value);
 }
 
 std::vector<std::shared_ptr<Traced>> Trace::live_handles() const {
@@ -241,7 +219,7 @@ std::vector<std::shared_ptr<Traced>> Trace::live_handles() const {
 
 SymInt Trace::symbolic(const Size& size) const {
   if (size.is_constant()) return size.constant();
-  return Access::symbolic(evaluate(size, symbols_.values()),
+  return Access::symbolic(value_of(size, symbols_.values()),
                           std::make_shared<const Formula>(Formula{size, id_}));
 }
 
@@ -261,7 +239,7 @@ Ending Trace::end(std::span<const aten::Tensor> wanted, bool final) {
     ending.labels.push_back(source.label);
     if (!final) continue;
     buffers[storage_of(source.value)] = position;
-    if (source.is_written) updates.push_back({position, source.value.value().id});
+    if (source.is_written) updates.push_back({position, as_pairs(source.value.value()).id});
   }
 
   std::unordered_map<const void*, int> sharers;
@@ -269,7 +247,8 @@ Ending Trace::end(std::span<const aten::Tensor> wanted, bool final) {
   std::vector<Value> outputs;
   for (const aten::Tensor& tensor : wanted) {
     const auto next = static_cast<int>(ending.inputs.size() + outputs.size());
-    Place& place = ending.places.emplace_back(Place{next, {tensor.dtype(), tensor.shape()}});
+    Place& place =
+        ending.results.places.emplace_back(Place{next, {tensor.dtype(), tensor.shape()}});
     const auto [buffer, is_new] = buffers.try_emplace(storage_of(tensor), next);
     if (is_new && sharers[storage_of(tensor)] == 1) {
       outputs.push_back(tensor.value());
@@ -283,16 +262,23 @@ Ending Trace::end(std::span<const aten::Tensor> wanted, bool final) {
     symbols_.assume({has_strides, "strides that give a view which it returns"});
   }
 
-  if (guards_) {
+  Graph graph = *graph_;
+  if (guards_ || graph.found_count > 0) {
     for (const SizeCondition& condition : recorder_.assumptions()) {
-      symbols_.assume({[=](SymbolValues values) { return evaluate(condition.holds, values) != 0; },
-                       "the condition " + condition.text});
+      if (is_found(condition.holds)) {
+        graph.conditions.push_back(condition);
+      } else if (guards_) {
+        symbols_.assume(
+            {[=](SymbolValues values) { return evaluate(condition.holds, values) != 0; },
+             "the condition " + condition.text});
+      }
     }
   }
-
-  Graph graph = *graph_;
   graph.parameter_count = static_cast<int>(symbols_.values().size());
-  for (const Value value : outputs) output({&graph, value.id});
+  for (const Value value : outputs) {
+    ending.results.outputs.push_back(value.node().type);
+    output({&graph, value.id});
+  }
   for (const Update& update : updates) graph.inputs[update.input].frozen = false;
   graph.updates = std::move(updates);
   append_seed(graph);

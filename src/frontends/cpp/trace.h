@@ -7,11 +7,12 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "frontends/aten/recorder.h"
+#include "frontends/cpp/binding.h"
 #include "frontends/cpp/calls.h"
-#include "frontends/cpp/layouts.h"
 #include "frontends/cpp/lines.h"
 #include "frontends/cpp/memory.h"
 #include "frontends/cpp/symbols.h"
@@ -62,40 +63,11 @@ struct Source {
   bool is_written = false;
 };
 
-// Where a tensor is once the graph has run.
-struct Place {
-  int buffer;  // Among the graph's inputs and then its outputs.
-  Type type;
-  std::optional<ViewChain> view;  // If it is a view of the buffer.
-};
-
 struct Ending {
   Graph graph;
   std::vector<Tensor> inputs;  // A seed comes after them.
   std::vector<std::string> labels;
-  std::vector<Place> places;
-};
-
-// The memory that a graph's results need, for given values of the symbols.
-class Binding {
- public:
-  Binding(const Graph& graph, std::span<const Place> places, SymbolValues values);
-
-  std::vector<Tensor> allocate_outputs() const;
-  // One for each place.
-  std::vector<Tensor> results(std::span<const Tensor* const> inputs,
-                              std::vector<Tensor> outputs) const;
-
- private:
-  struct Concrete {
-    DType dtype;
-    std::vector<std::int64_t> shape;
-    int buffer = 0;
-    std::optional<std::vector<std::int64_t>> strides;
-    std::int64_t offset = 0;
-  };
-  std::vector<Concrete> outputs_;
-  std::vector<Concrete> places_;
+  ResultPlan results;
 };
 
 class Trace {
@@ -131,7 +103,13 @@ class Trace {
   // To be told of each tensor whose storage may have changed.
   void note_use(const aten::Tensor& tensor);
 
+  // The shape of a handle has hints for found sizes, so only `fullgraph` may let the body have one.
   Tensor handle(const aten::Tensor& value, Here made);
+  // From now on the graph needs a found size to be `known`.
+  void pin_found(const Size& found, const Size& known);
+  // `tensor` with each found size that has been pinned spelled as that. If it is no view, it gets
+  // other memory.
+  aten::Tensor with_pinned_sizes(const aten::Tensor& tensor) const;
   std::vector<std::shared_ptr<Traced>> live_handles() const;
   SymInt symbolic(const Size& size) const;
   // An integer of another trace is a constant.
@@ -153,6 +131,7 @@ class Trace {
   std::optional<std::int64_t> seed_;
   std::vector<Source> sources_;
   std::vector<int> written_;
+  std::vector<std::pair<Size, Size>> pinned_;
   std::unordered_multimap<const void*, int> by_address_;
   std::unordered_map<const void*, int> by_storage_;
   std::vector<std::weak_ptr<Traced>> handles_;

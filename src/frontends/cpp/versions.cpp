@@ -39,7 +39,8 @@ bool same_graph(const Graph& a, const Graph& b) {
   const auto same_input = [](const Input& x, const Input& y) {
     return x.node == y.node && x.strides == y.strides && x.frozen == y.frozen;
   };
-  return a.parameter_count == b.parameter_count && a.nodes.size() == b.nodes.size() &&
+  return a.parameter_count == b.parameter_count && a.found_count == b.found_count &&
+         a.conditions == b.conditions && a.nodes.size() == b.nodes.size() &&
          a.outputs.size() == b.outputs.size() && a.roots() == b.roots() &&
          std::ranges::equal(a.updates, b.updates, {}, &Update::input, &Update::input) &&
          std::ranges::equal(a.inputs, b.inputs, same_input) &&
