@@ -4,19 +4,12 @@
 
 #include "frontends/aten/families.h"
 #include "frontends/aten/found_sizes.h"
-#include "frontends/aten/tensor.h"
 
 namespace firesteel::aten {
 namespace {
 
 // No tensor is this long, and a sum of two such sizes does not overflow.
 constexpr std::int64_t kBeyondMemory = std::int64_t{1} << 61;
-
-// As in eager, each coordinate's column is contiguous.
-Argument nonzero(Value x) {
-  const Value rows = transpose(nonzero_coordinates(x), 0, 1);
-  return new_tensor(rows, Layout{{1, rows.size(0)}, 0});
-}
 
 Values nonzero_by_axis(Value x) {
   const Value coordinates = nonzero_coordinates(with_an_axis(x));
@@ -77,24 +70,16 @@ Values find_runs(Value x, bool sorts) {
           narrow(bounds, 0, 1, starts.size(0)) - starts};
 }
 
-// Eager gives an empty tensor for a result that nobody asked for, and fake tensors do not always.
-Values as_asked(const Context& context, Values results, bool has_inverse, bool has_counts) {
-  for (const std::size_t i : {1, 2}) {
-    const Expected* const expected = context.expected(i);
-    const bool is_asked = i == 1 ? has_inverse : has_counts;
-    if (expected != nullptr ? expected->type.shape == Shape{0} : !is_asked)
-      results[i] = filled(results[i], {0}, 0);
-  }
-  return results;
+// What is not asked for is empty.
+Values unique_elements(Value x, bool sorts, bool inverse, bool counts) {
+  const Values results = find_runs(flatten(x), sorts);
+  const Value nothing = filled(results[1], {0}, 0);
+  return {results[0], inverse ? reshape(results[1], x.shape()) : nothing,
+          counts ? results[2] : nothing};
 }
 
-Values unique_elements(const Context& context, Value x, bool sorts, bool inverse, bool counts) {
-  Values results = find_runs(flatten(x), sorts);
-  results[1] = reshape(results[1], x.shape());
-  return as_asked(context, results, inverse, counts);
-}
-
-Values unique_slices(const Context& context, Value x, std::int64_t dim, bool sorts) {
+// Here eager gives all three in any case.
+Values unique_slices(Value x, std::int64_t dim, bool sorts) {
   require(x.rank() > 0, "it needs a tensor with at least one dimension");
   const int axis = wrap_axis(dim, x.rank());
   x = move_axis(x, axis, 0);
@@ -102,14 +87,11 @@ Values unique_slices(const Context& context, Value x, std::int64_t dim, bool sor
                 "only the chosen dimension may be empty");
   Values results = find_runs(x, sorts);
   results[0] = move_axis(results[0], 0, axis);
-  return as_asked(context, results, true, true);
+  return results;
 }
 
-Values unique_consecutive(Context& context, Value x, bool inverse, bool counts,
-                          std::optional<std::int64_t> dim) {
-  if (!dim || (*dim == 0 && x.rank() == 1))
-    return unique_elements(context, x, false, inverse, counts);
-  return unique_slices(context, x, *dim, false);
+Values unique_consecutive(Value x, bool inverse, bool counts, std::optional<std::int64_t> dim) {
+  return dim ? unique_slices(x, *dim, false) : unique_elements(x, false, inverse, counts);
 }
 
 // The fault comes before any size that is found from the result.
@@ -237,30 +219,27 @@ Tensors split_by(Context& context, const Tensor& x, Raw places, std::int64_t dim
 
 void add_unique(Table& table) {
   table.add("_unique2", "self, sorted=True, return_inverse=False, return_counts=False", Keep,
-            [](Context& context, Value x, Unused, bool inverse, bool counts) {
-              return unique_elements(context, x, true, inverse, counts);
+            [](Value x, Unused, bool inverse, bool counts) {
+              return unique_elements(x, true, inverse, counts);
             });
   table.add("_unique", "self, sorted=True, return_inverse=False", Keep,
-            [](Context& context, Value x, Unused, bool inverse) {
-              const Values results = unique_elements(context, x, true, inverse, false);
+            [](Value x, Unused, bool inverse) {
+              const Values results = unique_elements(x, true, inverse, false);
               return Values{results[0], results[1]};
             });
   table.add("unique_dim", "self, dim, sorted=True, return_inverse=False, return_counts=False", Keep,
-            [](Context& context, Value x, std::int64_t dim) {
-              return unique_slices(context, x, dim, true);
-            });
+            [](Value x, std::int64_t dim) { return unique_slices(x, dim, true); });
   table.add("unique_consecutive", "self, return_inverse=False, return_counts=False, dim=None", Keep,
             unique_consecutive);
   table.add("unique_dim_consecutive", "self, dim, return_inverse=False, return_counts=False", Keep,
-            [](Context& context, Value x, std::int64_t dim) {
-              return unique_slices(context, x, dim, false);
-            });
+            [](Value x, std::int64_t dim) { return unique_slices(x, dim, false); });
 }
 
 }  // namespace
 
 void add_selection(Table& table) {
-  table.add("nonzero argwhere", "self", Keep, nonzero);
+  table.add("nonzero argwhere", "self", Keep,
+            [](Value x) { return transpose(nonzero_coordinates(x), 0, 1); });
   table.add("nonzero_numpy", "self", Keep, nonzero_by_axis);
   table.add("where", "condition", Keep, nonzero_by_axis);
   table.add("masked_select", "self, mask", Keep, masked_select);

@@ -53,6 +53,8 @@ template <bool SkipNan>
 Value median(Value x) {
   if (product(x.shape()) == 0) return number_like(x, kNan);
   x = flatten(x);
+  // If it turns out to be empty, the result is NaN, converted.
+  if (const Size filler = 1 - is_positive(x.size(0)); filler != 0) x = pad(x, {0}, {filler}, kNan);
   const Value middle = median_along<SkipNan>(x, 0, false)[0];
   if (!is_float(x.dtype())) return middle;
   // Equal elements share the gradient.

@@ -26,13 +26,22 @@ int real_axis(Value x, std::int64_t dim) {
   return wrap_axis(dim, x.rank());
 }
 
+// A found size may be 0, so a division would not cancel it.
+Size quotient_of(Shape whole, Shape parts) {
+  for (Size& part : parts) {
+    const auto same = std::ranges::find(whole, part);
+    if (is_found(part) && same != whole.end()) part = *same = 1;
+  }
+  return product(whole) / product(parts);
+}
+
 // Fills in a -1, with the size that `spelled` has there if that is given.
-Shape complete_shape(Value x, Shape shape, const Size& count, const Shape* spelled = nullptr) {
+Shape complete_shape(Value x, Shape shape, const Shape& whole, const Shape* spelled = nullptr) {
   const auto missing = std::ranges::find(shape, Size(-1));
   if (missing != shape.end()) {
     *missing = 1;
     require_sizes(x, has_elements(shape), "the size -1 is ambiguous next to a size 0 or below");
-    *missing = spelled != nullptr ? (*spelled)[missing - shape.begin()] : count / product(shape);
+    *missing = spelled != nullptr ? (*spelled)[missing - shape.begin()] : quotient_of(whole, shape);
   }
   return shape;
 }
@@ -41,10 +50,10 @@ Shape complete_shape(Value x, Shape shape, const Size& count, const Shape* spell
 Value reshape_to(Context& context, Value x, const Shape& shape) {
   const Expected* expected = context.expected();
   if (expected == nullptr || expected->type.shape.size() != shape.size()) {
-    return reshape(x, complete_shape(x, shape, product(x.shape())));
+    return reshape(x, complete_shape(x, shape, x.shape()));
   }
   const Shape& spelled = expected->type.shape;
-  require_sizes(x, is_same_shape(complete_shape(x, shape, 0, &spelled), spelled),
+  require_sizes(x, is_same_shape(complete_shape(x, shape, {}, &spelled), spelled),
                 "the sizes are those that PyTorch found");
   return reshape(x, spelled);
 }
@@ -58,7 +67,7 @@ Value flatten_range(Value x, std::int64_t first_dim, std::int64_t last_dim) {
 
 Value unflatten(Value x, std::int64_t dim, const Shape& sizes) {
   const int axis = real_axis(x, dim);
-  const Shape parts = complete_shape(x, sizes, x.size(axis));
+  const Shape parts = complete_shape(x, sizes, {x.size(axis)});
   require_sizes(x, is_equal(product(parts), x.size(axis)),
                 "the sizes must multiply to the dimension's");
   return regroup(x, axis, axis + 1, parts);
@@ -66,7 +75,11 @@ Value unflatten(Value x, std::int64_t dim, const Shape& sizes) {
 
 Value squeeze_ones(Value x, Axes axes) {
   std::erase_if(axes, [&](int axis) {
-    return !decide(x, is_equal(x.size(axis), 1), "the same sizes are 1 as in the example");
+    const Size is_one = is_equal(x.size(axis), 1);
+    if (!is_found(is_one)) return !decide(x, is_one, "the same sizes are 1 as in the example");
+    // PyTorch's tracers keep such an axis too.
+    require_sizes(x, 1 - is_one, "a size from data that is squeezed is not 1");
+    return true;
   });
   return squeeze(x, axes);
 }
@@ -146,26 +159,45 @@ Values split_with_sizes(Value x, const Shape& sizes, std::int64_t dim) {
   return pieces;
 }
 
-Values split(Value x, const Size& length, std::int64_t dim) {
-  const Size size = x.size(real_axis(x, dim));
-  require_sizes(x, either(is_at_most(1, length), is_equal(size, 0)), "split_size must be positive");
-  const std::int64_t count = fix_size(x, max(ceil_divide(size, length), 1), "the number of pieces");
+// The hint of a found size is no example, so then only the front end can say how many there are.
+std::int64_t count_pieces(const Context& context, Value x, const Size& count) {
+  if (!is_found(count)) return fix_size(x, count, "the number of pieces");
+  const std::int64_t expected = std::ssize(context.call.expected);
+  support(expected > 0, "a number of pieces that depends on the data");
+  require_sizes(x, is_equal(count, expected), "the number of pieces is {}", expected);
+  return expected;
+}
+
+// The last piece has what is left.
+Values cut(Value x, const Size& length, std::int64_t count, std::int64_t dim) {
   Shape sizes(count, length);
-  sizes.back() = size - length * (count - 1);
+  sizes.back() = x.size(real_axis(x, dim)) - length * (count - 1);
   return split_with_sizes(x, sizes, dim);
 }
 
-Values chunk(Value x, std::int64_t chunks, std::int64_t dim) {
-  require(chunks > 0, "chunks must be positive");
+Values split(Context& context, Value x, const Size& length, std::int64_t dim) {
   const Size size = x.size(real_axis(x, dim));
-  if (decide(x, is_equal(size, 0), "an empty dimension splits otherwise")) return Values(chunks, x);
-  return split(x, ceil_divide(size, chunks), dim);
+  require_sizes(x, either(is_at_most(1, length), is_equal(size, 0)), "split_size must be positive");
+  return cut(x, length, count_pieces(context, x, max(ceil_divide(size, length), 1)), dim);
 }
 
-Values unbind(Value x, std::int64_t dim) {
+// An empty dimension gives all the chunks.
+Values chunk(Context& context, Value x, std::int64_t chunks, std::int64_t dim) {
+  require(chunks > 0, "chunks must be positive");
+  const Size size = x.size(real_axis(x, dim));
+  const Size length = ceil_divide(size, chunks);
+  if (is_found(size)) {
+    const Size count = ceil_divide(size, length) + chunks * is_equal(size, 0);
+    return cut(x, length, count_pieces(context, x, count), dim);
+  }
+  if (decide(x, is_equal(size, 0), "an empty dimension splits otherwise")) return Values(chunks, x);
+  return split(context, x, length, dim);
+}
+
+Values unbind(Context& context, Value x, std::int64_t dim) {
   const int axis = real_axis(x, dim);
   Values pieces;
-  const std::int64_t count = fix_size(x, x.size(axis), "the number of pieces");
+  const std::int64_t count = count_pieces(context, x, x.size(axis));
   for (std::int64_t i = 0; i < count; ++i) pieces.push_back(select(x, axis, i));
   return pieces;
 }
