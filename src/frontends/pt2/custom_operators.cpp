@@ -226,6 +226,7 @@ aten::List NodeRecorder::call_custom(const Node& node, std::span<const Name> out
                                              {"shape", std::move(shape)}}));
     call.results.push_back({{DType::Int64, {std::ssize(sizes) + 1}}});
   }
+  settings["outputs"] = call.results.size();
   ArgumentWriter writer(recorder_, call);
   for (const auto& [name, value, is_keyword, is_written] : arguments) {
     Json entry = Json::array({name, writer.write(value, is_written)});

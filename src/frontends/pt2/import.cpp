@@ -89,13 +89,16 @@ class Importer {
                for_gradients ? &description_.trainable : nullptr),
         formulas_(static_cast<int>(symbols_.list().size())) {}
 
-  Imported run() && {
+  Imported run(bool keeps_to_kernels) && {
+    if (keeps_to_kernels) recorder_.keep_to_kernels();
     description_.trees = read_call_trees(module_);
     for (const Json& spec : input_specs_) add_weight(spec);
     for (const Json& spec : input_specs_) add_input(spec);
     add_guards();
     nodes_.record(module_.at("graph"), scope_);
     description_.lacks = nodes_.lacks();
+    if (description_.lacks.empty() && nodes_.has_skipped())
+      corrupt_program("a value is used outside its loop");
     add_outputs();
     Graph graph = description_.lacks.empty() ? finish_graph() : Graph{};
     finish_description();
@@ -269,8 +272,10 @@ class Importer {
   }
 
   Graph finish_graph() {
-    for (const auto& [holds, description] : recorder_.assumptions())
-      symbols_.require(holds, description);
+    for (const auto& [holds, description] : recorder_.assumptions()) {
+      is_found(holds) ? recorder_.require(holds, description)
+                      : symbols_.require(holds, description);
+    }
     Graph graph = recorder_.finish(returned_);
     limit_regions(graph);
     runtime::Signature& signature = description_.signature;
@@ -334,18 +339,20 @@ class Importer {
 
 }  // namespace
 
-Imported import_program(const Archive& archive, bool for_gradients) {
-  return import_program(archive.read_program(), archive, for_gradients);
+Imported import_program(const Archive& archive, bool for_gradients, bool keeps_to_kernels) {
+  return import_program(archive.read_program(), archive, for_gradients, keeps_to_kernels);
 }
 
-Imported import_program(const Json& program, const Archive& archive, bool for_gradients) {
+Imported import_program(const Json& program, const Archive& archive, bool for_gradients,
+                        bool keeps_to_kernels) {
   // Export takes no size to be 0 or 1, and yet allows both. Most operators need no such assumption;
   // for those that do, the ranges shrink.
   const bool is_dynamic = !io::as_object(program.at("range_constraints")).empty();
   for (std::int64_t smallest_size = is_dynamic ? 0 : 2;; ++smallest_size) {
     const bool is_last = smallest_size == 2;
     try {
-      Imported imported = Importer(archive, program, for_gradients, smallest_size).run();
+      Imported imported =
+          Importer(archive, program, for_gradients, smallest_size).run(keeps_to_kernels);
       if (is_last || imported.description.lacks.empty()) return imported;
     } catch (const Error&) {
       if (is_last) throw;

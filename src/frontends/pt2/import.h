@@ -40,9 +40,12 @@ struct Imported {
   Graph graph;  // Empty if an operator is lacking.
 };
 
-Imported import_program(const Archive& archive, bool for_gradients = false);
+// See Recorder::keep_to_kernels for the last.
+Imported import_program(const Archive& archive, bool for_gradients = false,
+                        bool keeps_to_kernels = false);
 // With `program` in the place of the archive's own.
-Imported import_program(const io::Json& program, const Archive& archive, bool for_gradients);
+Imported import_program(const io::Json& program, const Archive& archive, bool for_gradients,
+                        bool keeps_to_kernels = false);
 
 // Throws an Error that lists them all, if there are any.
 void require_no_lacks(const Lacks& lacks);

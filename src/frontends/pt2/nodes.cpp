@@ -59,7 +59,8 @@ bool is_wrapper(std::string_view target) {
 
 // Hints to PyTorch's own compiler, and marks for its profiler.
 bool has_no_effect(std::string_view target) {
-  return target.starts_with("aten.sym_constrain_range") || target.starts_with("profiler.");
+  return target.starts_with("aten.sym_constrain_range") || target.starts_with("profiler.") ||
+         target.ends_with(".predispatch.lazy_load_decompositions");
 }
 
 bool is_in_place(std::string_view target) {
@@ -129,29 +130,54 @@ void NodeRecorder::Node::set_target(const std::string& name) {
               });
 }
 
+NodeRecorder::Node NodeRecorder::read_node(const Json& json) {
+  Node node{.inputs = io::as_array(json.at("inputs")),
+            .outputs = names_in(json.at("outputs")),
+            .source = source_of(json),
+            .module = module_of(json)};
+  node.set_target(io::as_string(json.at("target")));
+  return node;
+}
+
 void NodeRecorder::record(const Json& graph, Scope& scope) {
-  for (const Json& json : io::as_array(graph.at("nodes"))) {
-    Node node{.inputs = io::as_array(json.at("inputs")),
-              .outputs = names_in(json.at("outputs")),
-              .source = source_of(json),
-              .module = module_of(json)};
-    node.set_target(io::as_string(json.at("target")));
-    Results results;
-    try {
-      Results given = record_node(node, scope);
-      if (given) given->resize(node.outputs.size());
-      for (std::size_t i = 0; given && i < given->size(); ++i) {
-        (*given)[i] = adopt((*given)[i], node.outputs[i], scope, node.source);
-      }
-      results = std::move(given);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::Unsupported) throw;
-      Lack& lack = lacks_[node.target];
-      if (lack.count++ == 0) lack = {1, node.source, error.what()};
+  std::span<const Json> nodes = io::as_array(graph.at("nodes"));
+  for (int open_vmaps = 0; !nodes.empty();) {
+    if (const std::size_t length = open_vmaps == 0 ? length_of_vmap(nodes) : 0; length > 0) {
+      record_vmap(nodes.first(length), scope);
+      nodes = nodes.subspan(length);
+      continue;
     }
-    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      scope.define(node.outputs[i], results ? std::optional((*results)[i]) : std::nullopt);
+    Node node = read_node(nodes.front());
+    open_vmaps += int{node.target == kOpenVmap} - int{node.target == kCloseVmap};
+    record_into(scope, std::move(node), [&](Node& own) { return record_node(own, scope); });
+    nodes = nodes.subspan(1);
+  }
+}
+
+// Defines the node's outputs as what `record` gives, or notes what is lacking.
+void NodeRecorder::record_into(Scope& scope, Node node,
+                               const std::function<Results(Node&)>& record) {
+  Results results;
+  try {
+    Results given = record(node);
+    if (given) given->resize(node.outputs.size());
+    for (std::size_t i = 0; given && i < given->size(); ++i) {
+      (*given)[i] = adopt((*given)[i], node.outputs[i], scope, node.source);
     }
+    // torchvision tells export that two boxes or more are kept, and export asserts it. Eager does
+    // not, and a photo may show one thing or none.
+    if (given && node.target == "torchvision.nms.default" && given->size() == 1) {
+      void_assertions_.push_back(is_at_most(2, std::get<aten::Tensor>(given->front()).shape()[0]));
+    }
+    has_skipped_ = has_skipped_ || !given;
+    results = std::move(given);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported) throw;
+    Lack& lack = lacks_[node.target];
+    if (lack.count++ == 0) lack = {1, node.source, error.what()};
+  }
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    scope.define(node.outputs[i], results ? std::optional((*results)[i]) : std::nullopt);
   }
 }
 
@@ -267,7 +293,9 @@ bool NodeRecorder::record_assertion(const aten::Call& call) {
   if (call.name != "aten._assert_scalar.default" || call.arguments.size() != 2) return false;
   const auto* const holds = std::get_if<Size>(&call.arguments.front());
   const auto* const message = std::get_if<std::string>(&call.arguments.back());
-  if (holds == nullptr || message == nullptr || (may_not_run_ && !is_found(*holds))) return false;
+  if (holds == nullptr || message == nullptr) return false;
+  if (std::ranges::count(void_assertions_, *holds) > 0) return true;
+  if (may_not_run_ && !is_found(*holds)) return false;
   if (!is_found(*holds)) {
     symbols_.require(*holds, text("of an assertion ({})", *message));
     return true;

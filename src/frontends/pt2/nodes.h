@@ -1,6 +1,7 @@
 // Hands the nodes of a program to the recorder.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -39,6 +40,8 @@ class NodeRecorder {
   void record(const io::Json& graph, Scope& scope);
 
   const Lacks& lacks() const { return lacks_; }
+  // Whether a node was left out for want of an operand.
+  bool has_skipped() const { return has_skipped_; }
 
  private:
   struct Node {
@@ -52,10 +55,16 @@ class NodeRecorder {
     // `name` as the file has it.
     void set_target(const std::string& name);
   };
+  static constexpr std::string_view kOpenVmap =
+      "torch._functorch.predispatch._vmap_increment_nesting";
+  static constexpr std::string_view kCloseVmap =
+      "torch._functorch.predispatch._vmap_decrement_nesting";
   // Nothing if they depend on an operator that is lacking.
   using Results = std::optional<aten::List>;
 
   // nodes.cpp
+  static Node read_node(const io::Json& json);
+  void record_into(Scope& scope, Node node, const std::function<Results(Node&)>& record);
   std::optional<aten::Argument> read(const io::Json& input, const Scope& scope);
   // With lists flattened.
   Results read_all(std::span<const io::Json> inputs, const Scope& scope);
@@ -80,6 +89,9 @@ class NodeRecorder {
   Results record_associative_scan(const Node& node, const Scope& scope);
   Results loop_over(const Node& node, const aten::List& initial, const aten::List& sequences,
                     const aten::List& others);
+  // How many of the first nodes are one call of torch.vmap that has no other inside.
+  static std::size_t length_of_vmap(std::span<const io::Json> nodes);
+  void record_vmap(std::span<const io::Json> nodes, Scope& scope);
   Results look_for_lacks(const Node& node);
   Results record_body(const io::Json& graph, const aten::List& operands, std::string_view source);
   Results record_region(const io::Json& graph, const Results& operands, std::string_view source);
@@ -110,10 +122,12 @@ class NodeRecorder {
   std::vector<bool> carries_gradient_;  // For the graph's nodes so far.
   std::vector<aten::Tensor> protected_;
   Equality equality_;
+  std::vector<Size> void_assertions_;
   bool no_grad_ = false;
   int depth_ = 0;
   int condition_depth_ = 0;   // How many conditions of loops are open.
   bool may_not_run_ = false;  // Inside a branch or a loop.
+  bool has_skipped_ = false;
   Lacks lacks_;
 };
 

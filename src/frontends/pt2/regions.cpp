@@ -235,6 +235,93 @@ NodeRecorder::Results NodeRecorder::record_associative_scan(const Node& node, co
   return results;
 }
 
+// Nested ones, such as those that make a mask element by element, would be far too slow as loops.
+// run_decompositions() turns them into whole tensors.
+std::size_t NodeRecorder::length_of_vmap(std::span<const Json> nodes) {
+  const auto target_at = [&](std::size_t i) -> const std::string& {
+    return io::as_string(nodes[i].at("target"));
+  };
+  if (target_at(0) != kOpenVmap) return 0;
+  for (std::size_t i = 1; i < nodes.size() && target_at(i) != kOpenVmap; ++i) {
+    if (target_at(i) == kCloseVmap) return i + 1;
+  }
+  return 0;
+}
+
+// The nodes are open(count, randomness), a body and close(). The body takes its items with
+// _add_batch_dim(x, axis, level), and gives its results with _remove_batch_dim(y, level, count,
+// axis).
+void NodeRecorder::record_vmap(std::span<const Json> nodes, Scope& scope) {
+  Node whole = read_node(nodes.front());
+  whole.outputs.clear();
+  std::vector<Node> body;
+  for (const Json& json : nodes.subspan(1, nodes.size() - 2)) {
+    const Node& node = body.emplace_back(read_node(json));
+    if (!node.target.ends_with("._remove_batch_dim")) continue;
+    if (node.outputs.size() != 1) malformed(node.target);
+    whole.outputs.push_back(node.outputs[0]);
+  }
+  aten::List axes;
+  const auto record_round = [&](const Size& round, const aten::List& /*carried*/) {
+    const Override inside(may_not_run_, true);
+    const FoundSizes::Level level(found_);
+    aten::List stacked;
+    for (const Node& node : body) {
+      if (node.target.ends_with("._remove_batch_dim")) {
+        const Results operands = read_all(node.inputs, scope);
+        if (!operands) continue;
+        if (operands->size() != 4) malformed(node.target);
+        stacked.push_back(operands->front());
+        axes.push_back(operands->back());
+        continue;
+      }
+      record_into(scope, node, [&](Node& own) -> Results {
+        if (!own.target.ends_with("._add_batch_dim")) return record_node(own, scope);
+        const Results operands = read_all(own.inputs, scope);
+        if (!operands) return std::nullopt;
+        if (operands->size() != 3) malformed(own.target);
+        const aten::Tensor sequence =
+            recorder_.call_one("aten.movedim.int", {(*operands)[0], (*operands)[1], Size(0)});
+        length_of(sequence, own.target);
+        return aten::List{item_of(recorder_, sequence, round)};
+      });
+    }
+    return stacked;
+  };
+  // What the body has computed means nothing outside, but export may use its sizes again.
+  const auto forget_body = [&] {
+    for (const Node& node : body) {
+      for (const Name& name : node.outputs) {
+        if (!scope.has_given_size(name)) scope.define(name, std::nullopt);
+      }
+    }
+  };
+  record_into(scope, whole, [&](Node& node) -> Results {
+    forget_body();
+    Results settings = read_all(node.inputs, scope);
+    if (!settings) return std::nullopt;
+    if (settings->size() != 2) malformed(node.target);
+    found_.make_sizes(settings->front(), node.source);
+    const auto* const count = std::get_if<Size>(&settings->front());
+    const auto* const randomness = std::get_if<std::string>(&settings->back());
+    if (count == nullptr || randomness == nullptr) malformed(node.target);
+    if (*randomness == "same") fail(ErrorKind::Unsupported, "randomness='same' is not supported");
+    aten::List results;
+    try {
+      results = recorder_.loop({*count, {}, record_round, node.source});
+    } catch (const Error&) {
+      forget_body();
+      throw;
+    }
+    forget_body();
+    if (results.size() != node.outputs.size()) return std::nullopt;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      results[i] = recorder_.call_one("aten.movedim.int", {results[i], Size(0), axes[i]});
+    }
+    return results;
+  });
+}
+
 NodeRecorder::Results NodeRecorder::look_for_lacks(const Node& node) {
   const Override inside(may_not_run_, true);
   for (const Json& input : node.inputs) {

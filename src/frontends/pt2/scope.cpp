@@ -118,6 +118,14 @@ std::optional<aten::Argument> Scope::value_of(const std::string& name) const {
   return found->second;
 }
 
+bool Scope::has_given_size(const Name& name) const {
+  const auto found = values_.find(name.name);
+  if (found == values_.end()) return false;
+  const std::optional<aten::Argument>& value = found->second;
+  const auto* const size = value ? std::get_if<Size>(&*value) : nullptr;
+  return size != nullptr && !is_found(*size);
+}
+
 const Json* Scope::description(const Name& name) const {
   const auto found = descriptions_.find(name.name);
   return found == descriptions_.end() ? nullptr : found->second;

@@ -38,6 +38,8 @@ class Scope {
 
   // Nothing stands for the result of an operator that could not be recorded.
   void define(const Name& name, std::optional<aten::Argument> value);
+  // Whether it is defined as a size that follows from those of the inputs.
+  bool has_given_size(const Name& name) const;
   // Nothing if it refers to such a result.
   std::optional<aten::Argument> read(const io::Json& argument) const;
   std::optional<aten::Argument> value_of(const std::string& name) const;

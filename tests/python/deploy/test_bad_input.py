@@ -95,17 +95,17 @@ def test_only_a_newer_major_schema_is_refused():
 
 def test_unsupported_operators_are_all_listed():
     def exotic(x):
-        y = torch.linalg.inv(torch.linalg.inv(x))
-        y = torch.cond(y.sum() > 0, torch.linalg.det, torch.sum, (y,))
-        return torch.fft.rfft(x * y).abs(), x.nonzero()
+        y = torch.poisson(torch.poisson(x))
+        y = torch.cond(y.sum() > 0, torch._standard_gamma, torch.clone, (y,))
+        return torch.binomial(x, y)
 
     save("model.pt2", exotic, (torch.eye(2),))
-    names = ["fft_rfft", "linalg_det", "linalg_inv", "nonzero"]
+    names = ["_standard_gamma", "binomial", "poisson"]
     refused(".*".join([*names, "Replace them"]), "model.pt2")
-    refused(r"linalg_inv.default \(2 uses, first at \w+\.py:\d+\)", "model.pt2")
+    refused(r"poisson.default \(2 uses, first at \w+\.py:\d+\)", "model.pt2")
     listed = json.loads(command("inspect", "model.pt2", "--json").stdout)["unsupported_operators"]
     assert [entry["name"] for entry in listed] == [f"aten.{name}.default" for name in names]
-    assert "nonzero" in command("build", "model.pt2", "--output", "out", status=1).stderr
+    assert "binomial" in command("build", "model.pt2", "--output", "out", status=1).stderr
     assert not Path("out").exists()
 
 
