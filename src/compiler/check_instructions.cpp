@@ -82,13 +82,23 @@ bool may_use(const DotUse& use, const Options& options) {
   return fault.empty();
 }
 
+// Those in branches and loops too.
+void add_nodes(const Graph& graph, std::vector<const Node*>& nodes) {
+  for (const Node& node : graph.nodes) {
+    nodes.push_back(&node);
+    for (const Subgraph& inner : subgraphs_in(node.attributes)) add_nodes(*inner, nodes);
+  }
+}
+
 }  // namespace
 
 std::vector<DotUse> dots_in(const Graph& optimized, const Backend& backend) {
   std::vector<DotUse> uses;
-  for (const Node& node : optimized.nodes) {
-    const ProductFormat format = format_in(node.attributes);
-    const auto* const attention = std::get_if<AttentionAttributes>(&node.attributes);
+  std::vector<const Node*> nodes;
+  add_nodes(optimized, nodes);
+  for (const Node* const node : nodes) {
+    const ProductFormat format = format_in(node->attributes);
+    const auto* const attention = std::get_if<AttentionAttributes>(&node->attributes);
     const std::string_view name =
         attention != nullptr ? attention->instruction : format.instruction;
     const bool has_groups = format.group > 0;
