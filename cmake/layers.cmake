@@ -32,7 +32,9 @@ firesteel_layer(runtime/c_api ON runtime/executable formats)
 firesteel_layer(gpu ON runtime/executable LINKS ${CMAKE_DL_LIBS})
 
 firesteel_layer(routines ON support LINKS Eigen3::Eigen)
-target_compile_definitions(firesteel_routines PRIVATE EIGEN_MPL2_ONLY)
+# A check of Eigen's that failed would abort the user's process, whose threads may have small stacks.
+target_compile_definitions(firesteel_routines PRIVATE EIGEN_MPL2_ONLY EIGEN_NO_DEBUG
+                           EIGEN_DONT_PARALLELIZE EIGEN_STACK_ALLOCATION_LIMIT=16384)
 
 firesteel_layer(ir/size ON support)
 firesteel_layer(ir/graph ON ir/size)

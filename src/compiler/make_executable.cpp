@@ -13,7 +13,9 @@ void log_steps(const runtime::Plan& plan, std::span<const double> seconds) {
   std::string lines = text("firesteel: {} steps took {:.3f} ms\n", seconds.size(),
                            1e3 * std::accumulate(seconds.begin(), seconds.end(), 0.0));
   for (std::size_t i = 0; i < seconds.size(); ++i) {
-    lines += text("{:6} {:10.1f} us  {}\n", i, 1e6 * seconds[i], plan.steps[i].name);
+    const bool is_skipped = seconds[i] == 0 && !plan.controls.empty();
+    lines += text("{:6} {:>13}  {}\n", i,
+                  is_skipped ? "skipped" : text("{:.1f} us", 1e6 * seconds[i]), plan.steps[i].name);
   }
   write_log(lines);
 }
@@ -46,12 +48,13 @@ runtime::Code code_of(const CompiledGraph& compiled) {
           compiled.prepared};
 }
 
+runtime::StepLog step_log() { return logging("steps") ? log_steps : nullptr; }
+
 std::unique_ptr<const runtime::Executable> make_executable(
     const Graph& graph, const CompiledGraph& compiled,
     std::shared_ptr<runtime::WeightStore> store) {
   return std::make_unique<const runtime::Executable>(signature_of(graph), code_of(compiled),
-                                                     std::move(store),
-                                                     logging("steps") ? log_steps : nullptr);
+                                                     std::move(store), step_log());
 }
 
 }  // namespace firesteel

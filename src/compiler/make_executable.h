@@ -16,8 +16,10 @@ runtime::Signature signature_of(const Graph& graph);
 
 runtime::Code code_of(const CompiledGraph& compiled);
 
+// Prints the time of each step if FIRESTEEL_LOG asks for that, and else is empty.
+runtime::StepLog step_log();
+
 // For a graph whose frozen weights and parameters come with each call.
-// FIRESTEEL_LOG may have its calls print the time of each step.
 std::unique_ptr<const runtime::Executable> make_executable(
     const Graph& graph, const CompiledGraph& compiled, std::shared_ptr<runtime::WeightStore> store);
 

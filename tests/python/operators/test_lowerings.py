@@ -12,6 +12,7 @@ from samples import ENTRIES, VARIANTS, Sample, draw_many, is_selected
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from uniqueness import FORMS
 
 from firesteel import _core
 
@@ -88,7 +89,8 @@ def check(name, operator, sample):
 
     is_elementwise = isinstance(ENTRIES[name], UnaryUfuncInfo | BinaryUfuncInfo)
     packet = operator.overloadpacket.__name__
-    reference = Reference(packet if packet in ANY_TIE else name, eager, sample, is_elementwise)
+    is_special = packet in ANY_TIE or packet in FORMS
+    reference = Reference(packet if is_special else name, eager, sample, is_elementwise)
     ours = sample.copy()
     try:
         results = lower_and_evaluate(operator, ours, reference.result)
