@@ -16,13 +16,21 @@ nb::set symbols_of(const Size& size) {
   return symbols;
 }
 
-// The number of symbols up to the last one that `size` has.
+// The number of symbols up to the last one that `size` has, but for found ones.
 int symbols_needed(const Size& size) {
   int count = 0;
   for_each_atom(size, [&](const Atom& atom) {
-    if (atom.is_symbol()) count = std::max(count, atom.id + 1);
+    if (atom.is_symbol() && atom.id < Size::kFirstFound) count = std::max(count, atom.id + 1);
   });
   return count;
+}
+
+Size replace(const Size& size, const nb::dict& replacements) {
+  return substitute(size, [&](const Atom& atom) -> std::optional<Size> {
+    const nb::object symbol = nb::cast(Size::parameter(atom.id, atom.range, atom.hint));
+    if (!replacements.contains(symbol)) return std::nullopt;
+    return nb::cast<Size>(replacements[symbol]);
+  });
 }
 
 }  // namespace
@@ -51,10 +59,7 @@ void bind_sizes(nb::module_& module) {
       .def("is_at_most", [](const Size& a, const Size& b) { return is_at_most(a, b); })
       .def("at", [](const Size& size,
                     const std::vector<std::int64_t>& symbols) { return evaluate(size, symbols); })
-      .def("substitute",
-           [](const Size& size, const std::vector<Size>& symbols) {
-             return substitute(size, [&](const Atom& symbol) { return symbols.at(symbol.id); });
-           })
+      .def("replace", replace)
       .def_prop_ro("hint", &Size::hint)
       .def_prop_ro("is_constant", &Size::is_constant)
       .def_prop_ro("is_found", [](const Size& size) { return is_found(size); })

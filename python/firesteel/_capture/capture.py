@@ -58,7 +58,7 @@ class Capture:
         """
         self._is_trial, self._hand_over = is_trial, hand_over
         self._settings, self._history, self._dynamic = settings, history, dynamic
-        self._sizes = Sizes(self._log_fixed_size)
+        self._sizes = Sizes(self._log_fixed_size, lends_found=dynamic is not False)
         self._state = State(self._trace_integer)
         self._recording = Recording(self._state, self._sizes, history, dynamic)
         self._session = Session(self._state, self._sizes)
@@ -151,7 +151,7 @@ class Capture:
             if _torch.dispatch_modes() != [operators] or _torch.function_modes() != [functions]:
                 return False
             dispatching.close()
-            if not self._sizes.symbols:
+            if not self._sizes.has_stand_ins:
                 overriding.close()
                 assert self._session.obstacle is not None
                 self._hand_over(self._session.obstacle)
@@ -205,7 +205,11 @@ class Capture:
         if self._is_trial:
             self._undo(changed)
             return None
-        program = compile_program(recording, rebuilder.outputs, len(collected), self._settings)
+        if self._settings.check:  # It replays the tape in eager, which needs plain sizes.
+            self._sizes.fix_all()
+        program = compile_program(
+            recording, rebuilder.outputs, rebuilder.counts, len(collected), self._settings
+        )
         with timed_stage("guard"):
             self._undo(changed)
             state.finish()
@@ -216,7 +220,7 @@ class Capture:
 
     def _can_do_without_symbols(self) -> bool:
         """Whether it has used symbols, and can be undone."""
-        if not self._sizes.symbols or self._session.obstacle is not None:
+        if not self._sizes.has_stand_ins or self._session.obstacle is not None:
             return False
         try:
             effects.require_repeatable(effects.changed_facets(self._state))
@@ -233,7 +237,7 @@ class Capture:
         if hooks := _torch.saved_tensor_hooks(False):
             for tensor in self._saved:
                 hooks[0](tensor)
-        if not self._sizes.symbols:
+        if not self._sizes.has_stand_ins:
             return result
         return effects.remove_stand_ins(effects.changed_facets(self._state), self._state, result)
 

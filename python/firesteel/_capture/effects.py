@@ -17,7 +17,7 @@ from firesteel._capture.recording import Recording
 from firesteel._capture.sizes import TracedInt, plain
 from firesteel._capture.state import Facet, Node, State
 from firesteel._core import Look, is_same_constant
-from firesteel._tracing.tape import Slot
+from firesteel._tracing.tape import Slot, Symbolic
 
 _CONTAINERS = (dict, collections.OrderedDict, collections.defaultdict, list, set)
 
@@ -174,6 +174,8 @@ class Rebuilder:
     def __init__(self, state: State, recording: Recording, collected: list[Node]) -> None:
         """It appends to `collected` the objects that it needs."""
         self.outputs: dict[Slot, torch.Tensor] = {}
+        self.counts: list[Symbolic] = []
+        """Integers that depend on the data. They are the last of the outputs, in reverse."""
         self._state, self._recording, self._collected = state, recording, collected
         self._positions = {node: position for position, node in enumerate(collected)}
         self._names: dict[int, str] = {}
@@ -217,7 +219,11 @@ class Rebuilder:
             sizes = self._recording.sizes
             if value.node.sizes is not sizes:
                 return self._constant(plain(value))
-            return f"{self._constant(value.node.size.at)}(symbols)"
+            size = sizes.resolve(value.node.size)
+            if not size.is_found:
+                return f"{self._constant(size.at)}(symbols)"
+            self.counts.append(Symbolic(size, int, None))
+            return f"outputs[{-len(self.counts)}]"
         if is_constant(value):
             return self._constant(value)
         node = self._state.nodes.get(id(value))

@@ -81,7 +81,9 @@ class Functions(TorchFunctionMode):
         return self._as_eager(function, args, kwargs)
 
     def _as_eager(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if self._sizes.symbols and any(type(leaf) is TracedInt for leaf in _parts((args, kwargs))):
+        if self._sizes.has_stand_ins and any(
+            type(leaf) is TracedInt for leaf in _parts((args, kwargs))
+        ):
             args, kwargs = map_leaves(plain, (args, kwargs))
         if _torch.dispatch_modes() != [self._operators]:
             return function(*args, **kwargs)
@@ -122,7 +124,7 @@ class Functions(TorchFunctionMode):
                     self._read(tensor)
         if isinstance(function, types.FunctionType):
             return lambda: self._enter(function, args, kwargs)
-        if name in ("__getitem__", "__setitem__") and self._sizes.symbols:
+        if name in ("__getitem__", "__setitem__") and self._sizes.has_symbols:
             if indexing.is_translatable(*args[:2]):
                 translate = indexing.get_item if name == "__getitem__" else indexing.set_item
                 return lambda: self._within_mode(translate, args, kwargs)

@@ -63,7 +63,8 @@ class _Writer:
         for given in self._recording.inputs:
             self._add_tensor(given)
         for truth in self._recording.sizes.conditions:
-            guards.add_condition(truth)
+            if not truth.is_found:
+                guards.add_condition(truth)
         distinct = [index for node, index in registers.items() if self._has_identity(node)]
         guards.finish(distinct, [registers[node] for node in self._collected])
         return guards, [node.path for node in registers]

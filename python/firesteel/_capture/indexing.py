@@ -11,7 +11,7 @@ def is_translatable(tensor: torch.Tensor, index: Any) -> bool:
     items = _items(index)
     axes = [item for item in items if item is not None and item is not ...]
     return (
-        len(axes) <= tensor.dim()
+        sum(map(_axes_taken, axes)) <= tensor.dim()
         and sum(item is ... for item in items) <= 1
         and all(map(_is_plain, axes))
     )
@@ -44,11 +44,17 @@ def _is_integer(item: Any) -> bool:
     return isinstance(item, int) and not isinstance(item, bool)
 
 
+def _axes_taken(item: Any) -> int:
+    if isinstance(item, torch.Tensor) and item.dtype is torch.bool:
+        return item.dim()
+    return int(item is not None and item is not ...)
+
+
 def _is_plain(item: Any) -> bool:
     if isinstance(item, slice):
         return all(end is None or _is_integer(end) for end in (item.start, item.stop, item.step))
     if isinstance(item, torch.Tensor):
-        return item.dim() > 0 and item.dtype in (torch.int32, torch.int64)
+        return item.dim() > 0 and item.dtype in (torch.bool, torch.int32, torch.int64)
     if isinstance(item, list):
         return bool(item) and all(type(position) is int for position in item)
     return _is_integer(item)
@@ -56,11 +62,11 @@ def _is_plain(item: Any) -> bool:
 
 def _apply_basic(tensor: torch.Tensor, index: Any) -> tuple[Any, list[torch.Tensor | None]]:
     """The view that integers, slices and None give, and the tensors that then index its axes."""
-    items, view, axis = _items(index), tensor, 0
+    items, view, axis, indexed = _items(index), tensor, 0, 0
     indices: list[torch.Tensor | None] = []
     for item in items:
         if item is ...:
-            axis += tensor.dim() - sum(other is not None and other is not ... for other in items)
+            axis += tensor.dim() - sum(map(_axes_taken, items))
             continue
         if item is None:
             view = aten.unsqueeze.default(view, axis)
@@ -72,7 +78,9 @@ def _apply_basic(tensor: torch.Tensor, index: Any) -> tuple[Any, list[torch.Tens
             view = aten.select.int(view, axis, item)
             continue
         else:
-            indices += [None] * (axis - len(indices))
+            indices += [None] * (axis - indexed)
             indices.append(torch.tensor(item) if isinstance(item, list) else item)
+            axis = indexed = axis + _axes_taken(item)
+            continue
         axis += 1
     return view, indices

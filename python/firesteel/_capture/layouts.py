@@ -54,10 +54,10 @@ def describe_result(
     predicted: Predicted, tensor: torch.Tensor, base: Meta | None, sizes: Sizes
 ) -> Meta | None:
     """The table's shape with eager's strides. None if those cannot be told for other sizes."""
-    for size in predicted.shape:
-        if size.hint < 2:
-            sizes.fix(size)
-    shape = [Size(size.hint) if size.hint < 2 else size for size in predicted.shape]
+    shape = [
+        Size(sizes.fix(size)) if size.hint < 2 and not size.is_found else size
+        for size in predicted.shape
+    ]
     if base is None:
         layout = _dense_strides(shape, tensor.stride()), Size(0)
         extent = Size(tensor.dtype.itemsize)
@@ -93,7 +93,8 @@ def contiguous_twin(meta: Meta) -> Meta:
 
 def _dense_strides(shape: list[Size], real: Sequence[int]) -> list[Size]:
     strides, covered = [Size(1)] * len(shape), Size(1)
-    for axis in sorted(range(len(shape)), key=lambda axis: (real[axis], shape[axis].hint, -axis)):
+    # An empty tensor may have a stride of 0.
+    for axis in sorted(range(len(shape)), key=lambda i: (max(real[i], 1), shape[i].hint, -i)):
         strides[axis] = covered
-        covered *= shape[axis].max(Size(1))
+        covered *= shape[axis] if shape[axis].is_found else shape[axis].max(Size(1))
     return strides

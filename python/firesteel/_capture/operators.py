@@ -13,6 +13,7 @@ from torch import Tensor
 
 from firesteel import _core, _torch
 from firesteel._capture import layouts
+from firesteel._capture.found_sizes import FoundSizes, Prediction, has_new_sizes, has_new_views
 from firesteel._capture.layouts import Predicted
 from firesteel._capture.obstacle import ObstacleError
 from firesteel._capture.recording import Recording
@@ -24,6 +25,7 @@ from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.metadata import describe_tensor, storage_identity
 from firesteel._tracing.operator_facts import ADDRESSING, LIFTS, Facts, autocast_key, facts_of
 from firesteel._tracing.tape import (
+    CPU,
     Call,
     Meta,
     Slot,
@@ -50,15 +52,13 @@ _AUTOGRAD = functools.reduce(
 )
 
 
-_Prediction = list[Predicted | None]
-
-
 class Operators(_torch.DispatchMode):
     def __init__(self, recording: Recording, session: Session) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.call_count = 0
         self._recording, self._sizes, self._session = recording, recording.sizes, session
-        self._predictions: dict[Any, _Prediction | None] = {}
+        self._predictions: dict[Any, Prediction | None] = {}
+        self._found = FoundSizes(recording)
         self._eager_exclusions: Any = None
         """The dispatch keys that were off before we turned autograd off, if we have."""
         self._first_step = 0
@@ -86,11 +86,15 @@ class Operators(_torch.DispatchMode):
 
     def _dispatch_from_native_code(self, operator: OpOverload, args: Any, kwargs: Any) -> Any:
         """Such as from TorchScript, which may have looked at any size."""
-        if self._session.is_recording and operator not in LIFTS:
-            self._sizes.fix_symbols_of(self._sizes.symbols)
+        may_have_looked = self._session.is_recording and operator not in LIFTS
+        if may_have_looked:
+            self._sizes.fix_all()
         self._first_step = len(self._recording.steps)
         with _torch.DisableFunctionModes():
-            return self._dispatch(operator, args, kwargs)
+            result = self._dispatch(operator, args, kwargs)
+        if may_have_looked:
+            self._sizes.fix_all()  # It may yet look at those that this call has found.
+        return result
 
     def record(self, operator: OpOverload, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
         """`run` makes the call. Whatever goes wrong with the recording, it takes effect once."""
@@ -98,6 +102,9 @@ class Operators(_torch.DispatchMode):
         try:
             call = self._describe(operator, facts, args, kwargs)
             prediction = self._predict(call, facts)
+            if prediction is not None and has_new_views(prediction, self._sizes):
+                self._read_places(call, args)
+                prediction = None
         except ObstacleError as error:
             self._session.obstruct(error)
             return run()
@@ -114,7 +121,12 @@ class Operators(_torch.DispatchMode):
                 recording.add_read(read, (call.args, call.kwargs), call.reads, result)
                 return result
             bases = [_base_of(leaf, tensors) for leaf in results]
+            finds_sizes = prediction is not None and has_new_sizes(prediction, self._sizes)
+            if prediction is not None and finds_sizes:
+                prediction = self._found.name(call, prediction, result)
             if prediction is not None and not _is_as_predicted(prediction, results, bases, tensors):
+                if finds_sizes:
+                    raise _size_from_data(operator)
                 prediction = None
                 is_repeatable = not call.writes and not _is_random(operator)
                 if facts.is_composite and is_repeatable:
@@ -143,7 +155,7 @@ class Operators(_torch.DispatchMode):
 
     def _run(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         """As eager would, with autograd and autocast."""
-        if self._sizes.symbols:
+        if self._sizes.has_stand_ins:
             args, kwargs = map_leaves(plain, (args, kwargs))
         if self._eager_exclusions is None:
             return operator(*args, **kwargs)
@@ -159,10 +171,16 @@ class Operators(_torch.DispatchMode):
 
     def _describe(self, operator: OpOverload, facts: Facts, args: Any, kwargs: Any) -> Call:
         recording = self._recording
-        if operator.namespace not in ("aten", "prims"):
+        if not _is_pytorchs(operator) and not _core.has_operator(name_of(operator)):
             raise ObstacleError("it is a custom operator", operator=name_of(operator))
         call = Call(operator, recording.describe(args), recording.describe(kwargs), None, [], [])
         call.reads = slots_in((call.args, call.kwargs))
+        if (
+            operator is aten.unique_consecutive.default
+            and call.args[3:] == (0,)
+            and args[0].dim() == 1
+        ):
+            call.args = call.args[:3]  # The same to eager, which then gives only what is asked for.
         call.no_grad, call.origin = not torch.is_grad_enabled(), self._session.origin()
         recording.depends_on_requires_grad |= not call.no_grad
         for position, name in facts.written:
@@ -181,11 +199,13 @@ class Operators(_torch.DispatchMode):
                 recording.back_up(slot.storage)
         return call
 
-    def _predict(self, call: Call, facts: Facts) -> _Prediction | None:
+    def _predict(self, call: Call, facts: Facts) -> Prediction | None:
         """None if the table refuses the call, or if nothing depends on its answer."""
         operator = call.operator
-        has_data_size = torch.Tag.dynamic_output_shape in operator.tags
-        if not (facts.is_composite or has_data_size or (self._sizes.symbols and _sizes_in(call))):
+        has_data_size = torch.Tag.dynamic_output_shape in operator.tags or not _is_pytorchs(
+            operator
+        )
+        if not (facts.is_composite or has_data_size or self._is_symbolic(call)):
             return None
         numbering: dict[Slot, int] = {}
         key = operator, key_of(call.args, numbering), key_of(call.kwargs, numbering)
@@ -193,13 +213,23 @@ class Operators(_torch.DispatchMode):
             self._predictions[key] = self._ask_table(call)
         prediction = self._predictions[key]
         if prediction is None and has_data_size and not facts.is_composite:
-            raise ObstacleError(f"the size of what {operator} gives depends on the data")
+            raise _size_from_data(operator)
         return prediction
 
-    def _ask_table(self, call: Call) -> _Prediction | None:
+    def _is_symbolic(self, call: Call) -> bool:
+        return self._sizes.has_symbols and bool(_sizes_in(call))
+
+    def _read_places(self, call: Call, args: Any) -> None:
+        """PyTorch's definitions of such views read their tensors without the dispatcher."""
+        for slot, tensor in zip(call.reads[1:], filter(torch.is_tensor, args[1:]), strict=False):
+            self._recording.add_read(Tensor.tolist, (slot,), [slot], tensor.tolist())
+
+    def _ask_table(self, call: Call) -> Prediction | None:
         if any(slot.meta.foreign for slot in call.reads):
             return None
         segment = Segment(self._sizes, training=False)
+        for size in _sizes_in(call) if self._sizes.found else ():
+            segment.numbers.found |= {atom: atom for atom in size.free_symbols if atom.is_found}
         try:
             for slot in dict.fromkeys(call.reads):
                 segment.add_input(slot, frozen=False)
@@ -217,7 +247,9 @@ class Operators(_torch.DispatchMode):
             bases = (i for i, read in enumerate(handles) if result.shares_memory_with(read))
             return Predicted(result.dtype, result.shape, result.layout, next(bases, None))
 
-        return [None if result is None else describe(result) for result in results]
+        prediction = [None if result is None else describe(result) for result in results]
+        is_refused = device_of(call.reads) != CPU and has_new_sizes(prediction, self._sizes)
+        return None if is_refused else prediction
 
     def _expand(self, call: Call, facts: Facts, args: Any, kwargs: Any) -> Any:
         """Records what PyTorch's own definition calls. That sees today's sizes."""
@@ -231,12 +263,14 @@ class Operators(_torch.DispatchMode):
             outer | _torch.DispatchKeySet(autocast) if autocast in facts.autocast_rules else outer
         )
         self._eager_exclusions, previous = inner, self._eager_exclusions
+        known = len(self._sizes.found)
         try:
             with self, _excluding(inner | _AUTOGRAD):
                 define = _torch.kernel_caller_of(call.operator)
                 return define(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         finally:
             self._eager_exclusions = previous
+            self._sizes.fix_symbols_of(list(self._sizes.found)[known:])
 
     def _add(
         self,
@@ -245,7 +279,7 @@ class Operators(_torch.DispatchMode):
         tensors: list[Tensor],
         result: Any,
         bases: list[int | None],
-        prediction: _Prediction | None,
+        prediction: Prediction | None,
     ) -> None:
         recording = self._recording
         if prediction is None:
@@ -259,7 +293,10 @@ class Operators(_torch.DispatchMode):
                 raise ObstacleError(f"{call.operator} resizes its out= argument", suits_dynamo=True)
 
         places = iter(range(len(bases)))
-        is_symbolic = bool(self._sizes.symbols and _sizes_in(call))
+        is_symbolic = self._is_symbolic(call) or (
+            bool(self._sizes.found)
+            and any(size.is_found for ours in prediction or () if ours for size in ours.shape)
+        )
 
         def describe(tensor: Any) -> Any:
             place = next(places)
@@ -313,11 +350,15 @@ class Operators(_torch.DispatchMode):
             )
         if meta is None:
             _fix_sizes(call, self._sizes)
+            self._sizes.fix_symbols_of(predicted.shape if predicted else [])
             return describe_tensor(tensor)
         if call.operator is aten.slice.Tensor:
             # A slice that is whole may be contiguous, and another is not.
-            for size, whole in zip(meta.shape, call.reads[0].meta.shape, strict=True):
-                if size != whole and size_of(size).hint == size_of(whole).hint:
+            for axis, (size, whole) in enumerate(
+                zip(meta.shape, call.reads[0].meta.shape, strict=True)
+            ):
+                is_harmless = axis == 0 and size_of(size).is_found
+                if size != whole and size_of(size).hint == size_of(whole).hint and not is_harmless:
                     self._sizes.require(size_of(size).is_equal(size_of(whole)))
         return meta
 
@@ -333,9 +374,19 @@ class Operators(_torch.DispatchMode):
         if is_symbolic or is_random or not recording.varying.isdisjoint(read):
             recording.varying.update(changed)
         if operator.overloadpacket.__name__ in ADDRESSING:
-            self._sizes.fix_symbols_of(self._sizes.symbols)
+            self._sizes.fix_all()
             if isinstance(call.kwargs.get("storage_offset", call.args[3:] and call.args[-1]), int):
                 recording.placed.add(read[0])
+
+
+def _is_pytorchs(operator: OpOverload) -> bool:
+    return operator.namespace in ("aten", "prims")
+
+
+def _size_from_data(operator: OpOverload) -> ObstacleError:
+    if not _is_pytorchs(operator):
+        return ObstacleError("it is a custom operator", operator=name_of(operator))
+    return ObstacleError(f"the size of what {operator} gives depends on the data")
 
 
 def _excluding(keys: Any) -> Any:
@@ -353,7 +404,7 @@ def _sizes_in(call: Call) -> list[_core.Size]:
 
 
 def _fix_sizes(call: Call, sizes: Sizes) -> None:
-    if sizes.symbols:
+    if sizes.has_symbols:
         sizes.fix_symbols_of(_sizes_in(call))
 
 
@@ -365,7 +416,7 @@ def _base_of(result: Any, tensors: list[Tensor]) -> int | None:
 
 
 def _is_as_predicted(
-    prediction: _Prediction, results: list[Any], bases: list[int | None], tensors: list[Tensor]
+    prediction: Prediction, results: list[Any], bases: list[int | None], tensors: list[Tensor]
 ) -> bool:
     if all(result is None for result in results):
         return not prediction

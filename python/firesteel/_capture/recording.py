@@ -69,7 +69,7 @@ class Recording:
         slot = self.known_slot(tensor)
         if slot is None:
             slot = self._add_input(tensor)
-        if self.sizes.symbols:
+        if self.sizes.has_symbols:
             slot.meta = self.sizes.resolve_meta(slot.meta)
         return slot
 

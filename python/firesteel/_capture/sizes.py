@@ -12,6 +12,8 @@ from firesteel._tracing.tape import Integer, Meta, Symbolic
 # As under torch.compile. 0 and 1 change what broadcasting and contiguity mean.
 _SMALLEST_SYMBOL = 2
 _UNBOUNDED = 2**63 - 1
+# Beyond the numbers that the operator table gives to the sizes which one call finds.
+_FIRST_FOUND = 2**24 + 2**16
 
 
 class SizeHistory:
@@ -36,17 +38,40 @@ def as_integer(size: Size) -> Integer:
 
 
 class Sizes:
-    def __init__(self, on_fix: Callable[[int], None]) -> None:
-        """`on_fix` is told the value of each symbol that turns out to have no other."""
-        self._on_fix = on_fix
+    def __init__(self, on_fix: Callable[[int], None], lends_found: bool) -> None:
+        """`on_fix` is told the value of each symbol that turns out to have no other.
+
+        Without `lends_found`, Python gets no stand-in for a size that depends on the data.
+        """
+        self._on_fix, self._lends_found = on_fix, lends_found
         self.symbols: list[Size] = []
+        """Those that the arguments give."""
+        self.found: dict[Size, None] = {}
+        """Those that the data gives. Their hints are today's values too."""
         self.conditions: dict[Size, None] = {}
+        self.has_fixed_a_count = False
+        """Whether it needs a found size to be today's, and that is unlikely to recur."""
+        self._has_lent = False
         self.is_open = True
         """Once the capture has ended, every size is the number that it was."""
         self._by_hint: dict[int, Size] = {}
-        self._replacements: list[Size] = []
-        """Each symbol, or its value if a condition leaves it no other."""
+        self._fixed: dict[Size, Size] = {}
+        """The value of each symbol that a condition leaves no other."""
         self._resolved: dict[Meta, Meta] = {}
+
+    @property
+    def has_symbols(self) -> bool:
+        return bool(self.symbols or self.found)
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """Whether Python may hold any."""
+        return bool(self.symbols) or self._has_lent
+
+    def new_found(self, value: int) -> Size:
+        symbol = Size.symbol(_FIRST_FOUND + len(self.found), 0, _UNBOUNDED, value)
+        self.found[symbol] = None
+        return symbol
 
     def symbol_for(self, value: int) -> Size:
         """Equal numbers share a symbol, so that repeated layers get equal kernels."""
@@ -56,7 +81,6 @@ class Sizes:
             symbol = Size.symbol(len(self.symbols), _SMALLEST_SYMBOL, _UNBOUNDED, value)
             self._by_hint[value] = symbol
             self.symbols.append(symbol)
-            self._replacements.append(symbol)
         return self._by_hint[value]
 
     def require(self, truth: Size) -> None:
@@ -65,11 +89,11 @@ class Sizes:
         self.conditions[truth] = None
         truth = self.resolve(truth)
         if len(truth.free_symbols) == 1:
-            index, hints = truth.symbols_needed - 1, [symbol.hint for symbol in self.symbols]
-            hint = hints[index]
-            others = (max(hint - 1, _SMALLEST_SYMBOL), hint + 1, 2 * hint, 3 * hint)
-            if not any(truth.at([*hints[:index], other]) for other in others if other != hint):
-                self._fix_symbol(index)
+            [symbol] = truth.free_symbols
+            hint, smallest = symbol.hint, 0 if symbol.is_found else _SMALLEST_SYMBOL
+            others = {max(hint - 1, smallest), hint + 1, 2 * hint, 3 * hint} - {hint}
+            if not any(truth.replace({symbol: Size(other)}).hint for other in others):
+                self._fix_symbol(symbol)
 
     def decide(self, truth: Size) -> bool:
         outcome = truth.hint != 0
@@ -77,16 +101,20 @@ class Sizes:
         return outcome
 
     def fix(self, size: Size) -> int:
+        self.has_fixed_a_count |= size.is_found and size.hint >= _SMALLEST_SYMBOL
         self.require(size.is_equal(Size(size.hint)))
         return size.hint
 
     def fix_symbols_of(self, sizes: Sequence[Size]) -> None:
         for size in sizes:
             for symbol in size.free_symbols:
-                self._fix_symbol(symbol.symbols_needed - 1)
+                self._fix_symbol(symbol)
+
+    def fix_all(self) -> None:
+        self.fix_symbols_of([*self.symbols, *self.found])
 
     def resolve(self, size: Size) -> Size:
-        return size.substitute(self._replacements)
+        return size.replace(self._fixed) if self._fixed else size
 
     def resolve_integer(self, value: Any) -> Any:
         return as_integer(self.resolve(value.expression)) if type(value) is Symbolic else value
@@ -106,13 +134,16 @@ class Sizes:
         size = self.resolve(size)
         if size.is_constant or not self.is_open:
             return size.hint
+        if size.is_found and not self._lends_found:
+            return self.fix(size)
+        self._has_lent = True
         return TracedInt(SizeNode(size, self))  # type: ignore[arg-type]
 
-    def _fix_symbol(self, index: int) -> None:
-        symbol = self.symbols[index]
-        if not self._replacements[index].is_constant:
+    def _fix_symbol(self, symbol: Size) -> None:
+        if symbol not in self._fixed:
             self.conditions[symbol.is_equal(Size(symbol.hint))] = None
-            self._replacements[index] = Size(symbol.hint)
+            self._fixed[symbol] = Size(symbol.hint)
+            self.has_fixed_a_count |= symbol.is_found and symbol.hint >= _SMALLEST_SYMBOL
             self._resolved.clear()
             self._on_fix(symbol.hint)
 

@@ -8,24 +8,35 @@ from typing import Any, NoReturn
 import torch
 
 from firesteel import _core
+from firesteel._capture.found_sizes import BREACH, checks_of_conditions
 from firesteel._capture.layouts import contiguous_twin
 from firesteel._capture.obstacle import ObstacleError
 from firesteel._capture.recording import Read, Recording, restore
 from firesteel._compiler import matmul_precision, quantization_notices
 from firesteel._compiler.runner import build_runner
 from firesteel._fallback import NotCompilableError, accept
-from firesteel._lowering.partition import partition
+from firesteel._lowering.partition import fallbacks_of, partition
 from firesteel._lowering.segment import Segment
 from firesteel._settings import Settings
 from firesteel._statistics import timed_stage
 from firesteel._tracing.screening import has_history
-from firesteel._tracing.tape import Call, HostCall, Slot, Step, Storage, Tape, map_leaves, slots_in
+from firesteel._tracing.tape import (
+    Call,
+    HostCall,
+    Slot,
+    Step,
+    Storage,
+    Symbolic,
+    Tape,
+    map_leaves,
+    slots_in,
+)
 from firesteel._tracing.writes import counted_writes
 from firesteel._training.routes import NeedsAotAutogradError, check_stages, check_tape
 
 
 class OtherValueError(Exception):
-    """A tensor holds another value than the one that Python read in the capture."""
+    """A tensor holds another value, or has another found size, than the capture has assumed."""
 
 
 class NeedsEagerError(Exception):
@@ -43,6 +54,7 @@ class Program:
     writes_inputs: bool
     reads_numbers: bool
     """Python has read more than truth values, which are unlikely to recur."""
+    finds_sizes: bool
 
 
 @dataclass(eq=False)
@@ -63,7 +75,7 @@ class Version:
     def __call__(self, found: tuple[Any, ...]) -> Any:
         """If this raises OtherValueError, it has had no effect."""
         program = self.program
-        if program.at_risk or program.late_reads:
+        if program.at_risk or program.late_reads or program.finds_sizes:
             outputs = self._run_on_trial(found)
         else:
             outputs = program.run(*found)
@@ -76,18 +88,25 @@ class Version:
             outputs = program.run(*found)
             for check in program.late_reads:
                 check(outputs)
-        except Exception:
+        except Exception as error:
             restore(backups)
+            if program.finds_sizes and BREACH in str(error):
+                raise OtherValueError from error
             raise
         return outputs
 
 
 def compile_program(
-    recording: Recording, outputs: dict[Slot, torch.Tensor], found_count: int, settings: Settings
+    recording: Recording,
+    outputs: dict[Slot, torch.Tensor],
+    counts: list[Symbolic],
+    found_count: int,
+    settings: Settings,
 ) -> Program:
     """`found_count` is that of the objects which the guards collect, the inputs first."""
     training = any(map(has_history, outputs.values()))
     tape, late_reads = _write_tape(recording, outputs, found_count, training)
+    tape.outputs += tuple(map(recording.sizes.resolve_integer, reversed(counts)))
     settings = quantization_notices.unless_training(training, Settings(settings))
     matmul_precision.apply(settings, matmul_precision.current())
     try:
@@ -97,19 +116,18 @@ def compile_program(
             if training:
                 _check_histories(tape)
                 check_tape(tape)
-            stages = partition(tape, recording.sizes, settings.freeze)
+            stages = partition(tape, recording.sizes, settings.freeze, calls_out=not settings.check)
             if training:
                 check_stages(stages)
     except NeedsAotAutogradError as reason:
         raise ObstacleError(f"of its gradients: {reason}", suits_dynamo=True) from reason
     except NotCompilableError as error:
         raise ObstacleError(error.fallback.reason, operator=error.fallback.subject) from error
-    accept(
-        [s.fallback for s in stages if isinstance(s, HostCall) and s.fallback], settings.fallback
-    )
+    accept(fallbacks_of(stages), settings.fallback)
     for stage in stages:
         for truth in stage.assumptions() if isinstance(stage, Segment) else ():
-            recording.sizes.conditions[truth] = None
+            if not stage.numbers.is_unguarded(truth):  # type: ignore[union-attr]
+                recording.sizes.conditions[truth] = None
     try:
         with timed_stage("wrap"), quantization_notices.watched(settings):
             run = build_runner(tape, stages, settings, _need_eager)
@@ -118,7 +136,9 @@ def compile_program(
 
     reads = recording.reads
     unsure = recording.steps[: reads[-1].position] if reads else []
-    calls = [step for step in (recording.steps if late_reads else unsure) if isinstance(step, Call)]
+    if late_reads or recording.sizes.found:
+        unsure = recording.steps
+    calls = [step for step in unsure if isinstance(step, Call)]
     written = {slot.storage for call in calls for slot in call.writes}
     storages = [given.slot.storage for given in recording.inputs]
     return Program(
@@ -126,7 +146,8 @@ def compile_program(
         late_reads,
         [position for position, storage in enumerate(storages) if storage in written],
         any(storage.written for storage in storages),
-        any(type(read.value) is not bool for read in reads),
+        recording.sizes.has_fixed_a_count or any(type(read.value) is not bool for read in reads),
+        bool(recording.sizes.found),
     )
 
 
@@ -139,8 +160,8 @@ def _write_tape(
     tape.bindings = {symbol: f"a{found_count + i}" for i, symbol in enumerate(symbols)}
     tape.steps, returned = list(recording.steps), list(outputs)
     late_reads: list[Callable[..., None]] = []
-    added: list[tuple[int, int]] = []  # Where steps have been put in, and how many.
-    for read in reversed(recording.reads):
+    added = [(position, [check]) for position, check in checks_of_conditions(recording)]
+    for read in recording.reads:
         if training:  # Only one segment can be differentiated, so the values are checked after it.
             copies = {slot: _copy(slot) for slot in slots_in(read.args)}
             steps: list[Step] = list(copies.values())
@@ -150,18 +171,25 @@ def _write_tape(
         else:
             check = functools.partial(_check, read.function, read.value)
             steps = [HostCall(check, read.args, {}, None, only_reads=True)]
-        tape.steps[read.position : read.position] = steps
-        added.append((read.position, len(steps)))
+        added.append((read.position, steps))
+    added.sort(key=lambda pair: pair[0])
+    for position, steps in reversed(added):
+        tape.steps[position:position] = steps
     if training:
         tape.checkpoints = [
-            slice(*(end + sum(n for at, n in added if at < end) for end in (old.start, old.stop)))
+            slice(
+                *(
+                    end + sum(len(new) for at, new in added if at < end)
+                    for end in (old.start, old.stop)
+                )
+            )
             for old in recording.checkpoints
         ]
     tape.outputs = tuple(returned)
     tape.differentiable = {slot for slot, tensor in outputs.items() if has_history(tensor)}
     tape.counted_writes = counted_writes(tape.steps, recording.unversioned_slots)
     tape.placed_inputs = {slot for slot in inputs if slot.storage in recording.placed}
-    if symbols:
+    if recording.sizes.has_symbols:
         _resolve_sizes(tape, recording)
     return tape, late_reads
 

@@ -256,11 +256,14 @@ class _Writer:
 
     def _expression(self, expression: Any) -> str:
         if type(expression) is _core.Size:
-            symbols = list(self._tape.bindings)[: expression.symbols_needed]
+            symbols = sorted(expression.free_symbols, key=str)
             self._symbols.update(symbols)
             if expression in symbols:
-                return str(expression)
-            return f"({self._constant(expression.at)}({symbols}))"
+                return f"({expression})"
+            places = {
+                s: _core.Size.symbol(i, -(2**63), 2**63 - 1, 0) for i, s in enumerate(symbols)
+            }
+            return f"({self._constant(expression.replace(places).at)}({symbols}))"
         self._symbols |= expression.free_symbols
         return f"({_torch.PythonPrinter().doprint(expression)})"
 

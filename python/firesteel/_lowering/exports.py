@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from firesteel._core import Size
 from firesteel._lowering.segment import Segment
 from firesteel._tracing.tape import (
     Binding,
@@ -36,7 +37,8 @@ def export(segment: Segment, symbols: Iterable[Any]) -> list[HostCall]:
     """Makes each an output. The calls that read those must follow the segment."""
     reads = []
     for symbol in sorted(symbols, key=str):
-        kind, dtype = (int, torch.int64) if symbol.is_integer else (float, torch.float64)
+        is_integer = type(symbol) is Size or symbol.is_integer
+        kind, dtype = (int, torch.int64) if is_integer else (float, torch.float64)
         slot = Slot(Meta(dtype, (), (), 0, dtype.itemsize, "", segment.device), Storage())
         number, options = Symbolic(symbol, kind, None), {"dtype": dtype, "device": segment.device}
         segment.add_call(

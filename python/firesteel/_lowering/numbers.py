@@ -108,6 +108,8 @@ class Numbers:
 
     def truth(self, expression: Any) -> _core.Size | None:
         """None unless it only compares integers."""
+        if type(expression) is _core.Size:
+            return self._size(expression)
         name, operands = type(expression).__name__, expression.args
         if name in _RELATIONS and all(operand.is_integer for operand in operands):
             return _RELATIONS[name](*map(self._size, operands))
@@ -200,14 +202,32 @@ class Numbers:
         return self._given_tensors[value]
 
     def _size(self, expression: Any) -> _core.Size:
-        if type(expression) is _core.Size:  # Its symbols are numbered for the whole tape.
-            for symbol in self._shape_env.symbols[len(self.parameters) : expression.symbols_needed]:
-                self._recorder.parameter(_INT64_MIN, _INT64_MAX, symbol.hint)
-                self.parameters.append(symbol)
-            return expression
+        if type(expression) is _core.Size:
+            return self._captured_size(expression)
         if expression not in self._sizes:
             self._sizes[expression] = self._translate(expression)
         return self._sizes[expression]
+
+    def _captured_size(self, size: _core.Size) -> _core.Size:
+        """From firesteel.compile, whose given symbols are numbered for the whole tape."""
+        self._declare(size.symbols_needed)
+        if not size.is_found:
+            return size
+        own: dict[Any, Any] = {}
+        for symbol in sorted((s for s in size.free_symbols if s.is_found), key=str):
+            if not self.knows(symbol):  # An earlier stage has found it.
+                self._declare(len(self._shape_env.symbols))
+                hint = self._hints.get(symbol, _UNKNOWN_SIZE_HINT)
+                self._given_sizes[symbol] = self._recorder.parameter(0, _INT64_MAX, hint)
+                self._unguarded.add(self._given_sizes[symbol])
+                self.parameters.append(symbol)
+            own[symbol] = self.found.get(symbol, self._given_sizes.get(symbol))
+        return size.replace(own)
+
+    def _declare(self, count: int) -> None:
+        for symbol in self._shape_env.symbols[len(self.parameters) : count]:
+            self._recorder.parameter(_INT64_MIN, _INT64_MAX, symbol.hint)
+            self.parameters.append(symbol)
 
     def _translate(self, expression: Any) -> _core.Size:
         if expression.is_Integer and _INT64_MIN <= int(expression) <= _INT64_MAX:

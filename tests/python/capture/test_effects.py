@@ -194,7 +194,10 @@ DEEDS = {
     "random tensor": (lambda: lambda _: int(torch.rand(()) < 0.5), "random value"),
     "item": (lambda: lambda x: x.sum().item(), "keep changing"),
     "numpy": (lambda: lambda x: float(x.numpy().sum()), "numpy"),
-    "size from data": (lambda: lambda x: len(x[x > 0]), "depends on the data"),
+    "size from data": (
+        lambda: lambda x: float(len(x.new_ones(99)[torch.arange(99) < 20 * x.norm()])),
+        "keep changing",
+    ),
 }
 
 
@@ -302,13 +305,13 @@ def test_fullgraph_names_the_cause_and_the_line():
 
 def test_an_operator_without_a_lowering_runs_in_pytorch_or_is_refused():
     def function(x):
-        return torch.linalg.matrix_exp(x * 2) + 1
+        return torch.linalg.inv(x * 2j) + 1
 
     x = torch.randn(3, 3)
-    with pytest.raises(NotImplementedError, match="matrix_exp"):
+    with pytest.raises(NotImplementedError, match="linalg_inv"):
         compile_whole(function)(x)
     compiled = firesteel.compile(function)
-    with pytest.warns(UserWarning, match="falls back.*matrix_exp"):
+    with pytest.warns(UserWarning, match="falls back.*linalg_inv"):
         assert_close(compiled(x), function(x))
     assert not runs_python(function, lambda: compiled(x))
 
