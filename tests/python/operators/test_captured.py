@@ -7,6 +7,7 @@ from samples import ENTRIES, is_selected
 from test_small_sizes import LEFT_OUT, Call, choose_samples, resized, tensors_of
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._pytree import tree_leaves
+from uniqueness import MAY_BE_SINGULAR
 
 import firesteel
 
@@ -39,6 +40,11 @@ def test_results_and_errors_are_eagers(name):
                 resized(x, [n if n == 1 else grown(n, axis) for axis, n in enumerate(x.shape)])
                 for x in tensors_of(example)
             )
+            if name in MAY_BE_SINGULAR:  # A tensor grows by repeating its rows.
+                tensors = tensors_of(sample)
+                sample = call.sample(
+                    x + torch.rand_like(x) if x.is_floating_point() else x for x in tensors
+                )
             ours = sample.copy()
             try:
                 reference = Reference(name, call.function, sample, is_elementwise)
