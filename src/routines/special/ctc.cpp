@@ -103,6 +103,29 @@ std::int32_t losses(const RoutineCall& call) {
   return 0;
 }
 
+// Gives the log-likelihood.
+template <typename Real>
+double find_forward(const RoutineCall& call, std::int64_t task, const Sequence& sequence,
+                    std::vector<double>& forward) {
+  std::vector<double> states;
+  begin(states, sequence.labels);
+  const std::int64_t width = std::ssize(states);
+  const std::int64_t given = call.arguments[States];
+  forward.clear();
+  forward.reserve(sequence.frames * width);
+  for (std::int64_t frame = 0; frame < sequence.frames; ++frame) {
+    if (given >= width) {
+      std::copy_n(call.tensor<const Real>(6) + (task * call.arguments[Frames] + frame) * given,
+                  width, states.begin());
+    } else {
+      move_on(states, sequence.labels);
+      emit(states, sequence.labels, frame_of<Real>(call, 0, task, frame), call.arguments[Blank]);
+    }
+    forward.insert(forward.end(), states.begin(), states.end());
+  }
+  return given >= width ? -call.tensor<const Real>(5)[task] : log_likelihood(states);
+}
+
 // The backward variables are the forward ones of the reversed sequence.
 template <typename Real>
 std::int32_t posteriors(const RoutineCall& call) {
@@ -112,24 +135,17 @@ std::int32_t posteriors(const RoutineCall& call) {
   std::vector<double> forward;
   for (std::int64_t task = call.first_task; task < call.task_limit; ++task) {
     for (std::int64_t frame = 0; frame < call.arguments[Frames]; ++frame)
-      std::fill_n(frame_of<Real>(call, 5, task, frame), call.arguments[Classes], 0);
-    const auto [fault, labels, frames] = sequence_of(call, task);
-    begin(states, labels);
-    const std::int64_t width = std::ssize(states);
-    forward.clear();
-    forward.reserve(frames * width);
-    for (std::int64_t frame = 0; frame < frames; ++frame) {
-      move_on(states, labels);
-      emit(states, labels, frame_of<Real>(call, 0, task, frame), blank);
-      forward.insert(forward.end(), states.begin(), states.end());
-    }
-    const double total = log_likelihood(states);
+      std::fill_n(frame_of<Real>(call, 7, task, frame), call.arguments[Classes], 0);
+    const Sequence sequence = sequence_of(call, task);
+    const auto& [fault, labels, frames] = sequence;
+    const std::int64_t width = 2 * std::ssize(labels) + 1;
+    const double total = find_forward<Real>(call, task, sequence, forward);
 
     const std::vector<std::int64_t> reversed(labels.rbegin(), labels.rend());
     begin(states, reversed);
     for (std::int64_t frame = frames - 1; frame >= 0; --frame) {
       move_on(states, reversed);
-      Real* const result = frame_of<Real>(call, 5, task, frame);
+      Real* const result = frame_of<Real>(call, 7, task, frame);
       // Where the last label is the blank itself, eager loses the paths that end behind it.
       const bool drops_last = frame == frames - 1 && !labels.empty() && labels.back() == blank;
       for (std::int64_t state = 0; state < width - (drops_last ? 1 : 0); ++state) {

@@ -4,7 +4,8 @@
 //   Operands: log-probabilities [frames, batch, classes], then in int64 all labels, and for each
 //             sequence where its labels start, how many they are, and its number of frames.
 //   ctc_losses gives the losses [batch] and the forward variables [batch, frames, states].
-//   ctc_posteriors gives how likely each frame is to emit each class, in the first operand's shape.
+//   ctc_posteriors takes these two as well, and gives how likely each frame is to emit each class,
+//   in the first operand's shape. Without states it finds them itself, with the digits of float64.
 //   It has no faults, and gives zeros for a sequence that has one.
 #pragma once
 
@@ -20,7 +21,7 @@ enum Argument : std::uint8_t {
   Blank,
   Labels,
   MostLabels,  // In one sequence.
-  States,      // How many of the forward variables are wanted: all, or none.
+  States,      // How many of the forward variables are in memory: all, or none.
   ArgumentCount,
 };
 

@@ -52,14 +52,13 @@ def test_every_form_and_the_backward_operator(is_padded, dtype):
 
 
 def test_long_sequences_keep_their_digits():
-    logs = torch.randn(600, 1, 4).mul(9).log_softmax(2)
-    rest = torch.randint(1, 4, (1, 150)), [600], [150]
-    losses, forward = aten._ctc_loss(logs.double(), *rest)
-    upstream = torch.ones(1)
-    exact = aten._ctc_loss_backward(upstream.double(), logs.double(), *rest, losses, forward, 0)
-    saved = losses.float(), forward.float()
-    (ours,) = evaluated(aten._ctc_loss_backward.default, upstream, logs, *rest, *saved, 0)
-    torch.testing.assert_close(ours, exact.float())
+    def loss(logs, targets):
+        return F.ctc_loss(logs, targets, [600], [150], reduction="sum")
+
+    logs = torch.randn(600, 1, 4).mul(9).log_softmax(2).requires_grad_()
+    targets = torch.randint(1, 4, (1, 150))
+    results = firesteel.compile(loss)(logs, targets), loss(logs.double(), targets).float()
+    torch.testing.assert_close(*[(y, torch.autograd.grad(y, logs)) for y in results])
 
 
 @pytest.mark.parametrize("is_padded", [False, True])

@@ -77,7 +77,7 @@ def test_incomplete_gamma_has_a_gradient_only_by_its_limit():
 
 
 def test_waves_on_both_sides_of_where_their_series_meet():
-    x = [1e-30, 0.1, 0.9, 2.99, 3.0, 5.0, 7.24, 7.25, 12.99, 13.0, 40.0, 100.0]
+    x = [1e-30, 0.1, 0.9, 2.5, 2.99, 3.0, 5.2, 7.24, 7.25, 12.99, 13.0, 40.0, 100.0]
     assert_exact(aten.special_bessel_y0.default, lambda x: mpmath.bessely(0, x), x, absolute=1e-10)
     assert_exact(aten.special_bessel_y1.default, lambda x: mpmath.bessely(1, x), x, absolute=1e-10)
     assert_exact(aten.special_airy_ai.default, mpmath.airyai, x)

@@ -79,8 +79,7 @@ class Alignments {
 
   // The loss of each sequence, and `states` of its forward variables for each frame.
   Values losses(const Size& states, bool zero_infinity) const {
-    RoutineAttributes attributes = attributes_of("ctc_losses");
-    attributes.arguments[ctc::States] = states;
+    RoutineAttributes attributes = attributes_of("ctc_losses", states);
     attributes.faults = {
         {ErrorKind::Runtime, "input_lengths must be between 0 and the length of log_probs"},
         {ErrorKind::Runtime, "target_lengths must be between 0 and the length of targets"},
@@ -89,7 +88,8 @@ class Alignments {
                              {{logs_.dtype(), {logs_.size(1)}},
                               {logs_.dtype(), {logs_.size(1), logs_.size(0), states}}});
     const Value counted = gated(logs_, is_counted(results[0], zero_infinity));
-    const Value twin = sum(with_slope(counted, counted, slopes(results[0])), {0, 2});
+    const Value no_states = filled(logs_, {logs_.size(1), logs_.size(0), 0}, 0);
+    const Value twin = sum(with_slope(counted, counted, slopes(results[0], no_states)), {0, 2});
     results[0] = with_gradient_of(results[0], flatten(twin));
     return results;
   }
@@ -102,18 +102,22 @@ class Alignments {
 
   // Eager's are those by the logits, of which log_probs is taken to be the log_softmax. It divides
   // by the likelihood and by each probability, so it gives NaN where either is zero.
-  Value slopes(Value losses) const {
-    const Value posteriors = routine(*logs_.graph, attributes_of("ctc_posteriors"), operands(logs_),
-                                     {logs_.node().type})[0];
+  Value slopes(Value losses, Value forward) const {
+    Values given = operands(logs_);
+    given.insert(given.end(), {losses, forward});
+    const Value posteriors = routine(*logs_.graph, attributes_of("ctc_posteriors", forward.size(2)),
+                                     given, {logs_.node().type})[0];
     const Value is_defined = along(losses < kInfinity, 1, 3) & (logs_ > -kInfinity);
     return where(is_defined, exp(logs_) - posteriors, kNan);
   }
 
  private:
-  RoutineAttributes attributes_of(std::string name) const {
+  RoutineAttributes attributes_of(std::string name, const Size& states) const {
     constexpr std::int64_t kWorkOfLabel = 200;
+    Shape arguments = arguments_;
+    arguments[ctc::States] = states;
     return {.name = std::move(name),
-            .arguments = arguments_,
+            .arguments = std::move(arguments),
             .tasks = logs_.size(1),
             .work = kWorkOfLabel * logs_.size(0) * (labels_.size(0) + logs_.size(1))};
   }
@@ -160,14 +164,15 @@ Values losses_and_forward_variables(Context& context, Value logs, Raw targets,
   return alignments.losses(2 * longest + 1, zero_infinity);
 }
 
-// The forward variables are computed again, which gives them the digits of float64.
 Value ctc_loss_backward(Context& context, Value gradient, Value logs, Raw targets,
                         const Argument& input_lengths, const Argument& target_lengths, Value losses,
-                        Unused /*log_alpha*/, const Size& blank, bool zero_infinity) {
+                        Value forward, const Size& blank, bool zero_infinity) {
   const Alignments alignments(context, logs, targets, input_lengths, target_lengths, blank);
+  require(forward.rank() == 3, "log_alpha needs three dimensions");
+  require_shape(forward, {logs.size(1), logs.size(0), forward.size(2)}, "log_alpha");
   losses = with_sizes_spelled(losses, {logs.size(1)});
   gradient = along(with_sizes_spelled(gradient, {logs.size(1)}), 1, 3);
-  return where(alignments.is_counted(losses, zero_infinity), alignments.slopes(losses) * gradient,
+  return where(alignments.is_counted(losses, zero_infinity), alignments.slopes(losses, forward) * gradient,
                0);
 }
 
