@@ -16,7 +16,18 @@ from firesteel._lowering.refusals import check_tensors, try_table
 from firesteel._lowering.segment import Segment
 from firesteel._tracing.capture import capture
 from firesteel._tracing.flex_attention import FlexAttention
-from firesteel._tracing.tape import Call, Literal, Meta, Slot, Step, Storage, leaves, slots_in
+from firesteel._tracing.host_calls import as_call
+from firesteel._tracing.tape import (
+    Call,
+    HostCall,
+    Literal,
+    Meta,
+    Slot,
+    Step,
+    Storage,
+    leaves,
+    slots_in,
+)
 
 _POSITIONS = [torch.int64] * 4
 
@@ -102,8 +113,11 @@ def _add_all(segment: Segment, steps: Sequence[Step]) -> None:
         if isinstance(step, Literal):
             segment.add_literal(step)
             continue
-        if not isinstance(step, Call):
-            raise NotImplementedError("its score or mask function reads a number from a tensor")
+        if isinstance(step, HostCall):  # Dynamo passes a float that varies as a tensor.
+            if (call := as_call(step)) is None:
+                raise NotImplementedError("Python has to run inside its score or mask function")
+            record(call)
+            continue
         rest = try_table(step, record)
         if isinstance(rest, Fallback):
             raise NotImplementedError(f"{rest.subject}: {rest.reason}")

@@ -82,7 +82,7 @@ def plainly(query, key, value, score_mod=None, block_mask=None, scale=None):
     scores = query.double() @ key.mT * (scale or query.shape[-1] ** -0.5)
     position = torch.meshgrid(*map(torch.arange, scores.shape), indexing="ij")
     if score_mod:
-        scores = score_mod(scores, *position)
+        scores = score_mod(scores, *position).double()
     if mask := block_mask:
         visible = listed(mask.kv_num_blocks, mask.kv_indices, mask) & mask.mask_mod(*position)
         if mask.full_kv_indices is not None:
@@ -209,10 +209,10 @@ def test_one_graph_serves_all_lengths_and_checks_what_no_guard_does():
         def nearby(score, b, h, i, j):
             return score + SLOPES[h] * (j - i) / query.shape[2] + BIAS[h][i][j]
 
-        return flex_attention(query, key, value, nearby, mask), nearby
+        return flex_attention(query, key, value, nearby, mask)
 
     activity = Activity()
-    compiled = compile_strictly(lambda *args: attend(*args)[0], dynamic=True)
+    compiled = compile_strictly(attend, dynamic=True)
     for queries, keys in [(190, 270), (300, 133), (130, 257)]:
         tensors, mask = operands(queries, keys), mask_of(window, queries, keys, block=32)
 
@@ -259,6 +259,52 @@ def test_positions_are_64_bits_wide_as_in_eager():
         return score + (i * 2654435761 + j * 40503) % 7
 
     check(operands(40, 50), hashed)
+
+
+@pytest.mark.long
+def test_the_scale_and_captured_numbers_may_change_between_calls():
+    def band(reach, gain):
+        return lambda score, b, h, i, j: torch.where(i + reach >= j, score * gain, -math.inf)
+
+    def attend(query, key, value, scale, reach, gain):
+        return flex_attention(query, key, value, band(reach, gain), scale=scale)
+
+    compiled = compile_strictly(attend)
+    for scale, reach, gain in [(0.1, 1, 2.0), (0.2, 3, 0.5), (0.3, -4, 0.25), (0.4, 9, 1.5)]:
+        tensors = operands(40, 50)
+        expected, _ = plainly(*tensors, band(reach, gain), None, scale)
+        assert_close(compiled(*tensors, scale, reach, gain), expected)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("queries", [2, 70])
+def test_a_function_may_use_views_temporaries_and_indices_of_indices(queries):
+    table, rows = torch.randn(6, 7), torch.randint(6, (90,))
+
+    def winding(score, b, h, i, j):
+        total = score.clone()
+        total += (
+            table.T[j % 7, rows[rows[i]]] + table.flatten()[i // 3 % 42] + table[-1, (i - j) % 7]
+        )
+        return total + torch.stack([score, 2 * score], -1).amax(-1) * torch.tensor(0.5)
+
+    mask = mask_of(lambda b, h, i, j: j % 3 != i, queries, 90, block=16)
+    check(operands(queries, 90), winding, mask, lse=True)
+
+
+@pytest.mark.long
+def test_inside_a_branch_and_before_what_is_trained():
+    tensors, mask = operands(), mask_of(window)
+    expected, _ = plainly(*tensors, alibi, mask)
+
+    def attend(*tensors):
+        return flex_attention(*tensors, alibi, mask)
+
+    chosen = compile_strictly(lambda flag: torch.cond(flag, attend, lambda q, k, v: -q, tensors))
+    assert_close(chosen(torch.tensor(True)), expected)
+    weights = torch.randn(16, requires_grad=True)
+    compile_strictly(lambda weights: (attend(*tensors) @ weights).mean())(weights).backward()
+    assert_close(weights.grad, expected.mean((0, 1, 2)))
 
 
 @pytest.mark.long
@@ -310,8 +356,10 @@ def test_the_other_doors():
     assert_close(checked(*tensors), expected)
     activity = Activity()
     compiled = firesteel.compile(attend, fallback=False)
-    for _ in range(2):
-        assert_close(compiled(*tensors), expected)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It goes on to torch.compile, after a call in eager.
+        for _ in range(2):
+            assert_close(compiled(*tensors), expected)
     assert activity.native_calls > 0
     assert "attention" in str(firesteel.explain(attend, *tensors))
 
