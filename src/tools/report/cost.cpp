@@ -103,7 +103,8 @@ class CostCounter {
 
   void add_form(const loop::Attention& form) {
     loops_ = joined(kernel_.loops, {form.key});
-    double scores = iterations();
+    // Only the tables of a run say how many blocks it computes.
+    double scores = form.blocks ? 0 : iterations();
     if (form.is_causal() && scores > 0) {
       // Query i sees the keys up to i.
       const double queries = value(kernel_.loops.back().extent);

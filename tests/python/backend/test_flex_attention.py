@@ -146,7 +146,13 @@ def test_rows_that_see_nothing_with_grouped_heads_and_other_strides(dtype):
 )
 def test_narrow_floats(dtype, block):
     tensors = operands(299, 299, batch=1, depth=64, width=64, dtype=dtype)
-    check(tensors, soft_cap, mask_of(window, 299, 299, block=block), tolerance=2e-2, lse=True)
+    bias = BIAS[0].to(dtype)
+
+    def capped_and_biased(score, b, h, i, j):
+        return soft_cap(score, b, h, i, j) + bias[i, j]
+
+    mask = mask_of(window, 299, 299, block=block)
+    check(tensors, capped_and_biased, mask, tolerance=2e-2, lse=True)
 
 
 def pages(partial, full, *, queries, page, mask_mod):

@@ -36,7 +36,9 @@ class AttentionGenerator {
         queries_(panel_.matrix(form.depth.extent)),
         scores_(panel_.matrix(key_block_)),
         mask_room_(panel_.mask_room(key_block_)),
-        results_(panel_.matrix(form.width.extent)) {
+        results_(panel_.matrix(form.width.extent)),
+        formula_(emitter, form.blocks ? form.blocks->score : nullptr, form.place->dtype, query_,
+                 key_, key_block_, shape.width()) {
     if (!form.attributes.instruction.empty())
       rounded_.emplace(emitter, form, panel_, !has_one_block_);
     if (form.blocks) listed_.emplace(emitter, form, query_, keys_in_a_step());
@@ -121,10 +123,11 @@ class AttentionGenerator {
       panel_.mask_scores(scores_, keys, queries, mask_room_, highest);
       return;
     }
+    formula_.prepare(queries, keys);
     emitter_.builder().branch(
         listed_->needs_mask(queries, keys),
-        [&] { panel_.change_scores(scores_, keys, queries, true, highest); },
-        [&] { panel_.change_scores(scores_, keys, queries, false, highest); });
+        [&] { panel_.change_scores(scores_, keys, queries, formula_, true, highest); },
+        [&] { panel_.change_scores(scores_, keys, queries, formula_, false, highest); });
   }
 
   void for_each_block(const Span& queries, Register may_skip,
@@ -200,6 +203,7 @@ class AttentionGenerator {
   Register scores_;
   QueryPanel::MaskRoom mask_room_;
   Register results_;
+  ScoreFormula formula_;
   std::optional<RoundedHead> rounded_;
   std::optional<ListedKeys> listed_;
 };

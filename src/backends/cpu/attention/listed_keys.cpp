@@ -105,12 +105,6 @@ void ListedKeys::append(const Span& keys) const {
   store(offset(ends_, (count_.get() * 2) - 1), keys.limit);
 }
 
-Register changed_score(Emitter& emitter, const loop::Attention& form, Register score) {
-  if (!form.blocks || !form.blocks->score) return score;
-  emitter.set_result(0, score);
-  return emitter.wide_value(form.blocks->score);
-}
-
 void write_log_total(Emitter& emitter, const loop::Attention& form, Register shift,
                      Register total) {
   if (!form.blocks || !form.blocks->log_total_place) return;

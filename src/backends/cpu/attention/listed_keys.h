@@ -40,9 +40,6 @@ class ListedKeys {
   vector_ir::Variable count_;
 };
 
-// What the score's formula makes of `score`, at the bound query and key.
-vector_ir::Register changed_score(Emitter& emitter, const loop::Attention& form,
-                                  vector_ir::Register score);
 // Writes the logarithm of exp(shift) * total for the bound queries, if it is wanted.
 void write_log_total(Emitter& emitter, const loop::Attention& form, vector_ir::Register shift,
                      vector_ir::Register total);

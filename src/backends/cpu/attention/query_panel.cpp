@@ -243,12 +243,14 @@ Emitter::Binding QueryPanel::bind_queries(const Span& queries, int vector) const
 }
 
 void QueryPanel::change_scores(Register scores, const Span& keys, const Span& queries,
-                               bool is_masked, const RunningRow& highest) const {
+                               const ScoreFormula& formula, bool is_masked,
+                               const RunningRow& highest) const {
   for_each_vector(keys.limit - keys.first, [&](Register row, int i) {
     const auto at_key = emitter_.bind(form_.key.counter, keys.first + row);
     const auto at_queries = bind_queries(queries, i);
     const Register product = load_at(scores, row, i);
-    Register score = changed_score(emitter_, form_, scales_scores() ? product * scale() : product);
+    Register score = formula.apply(scales_scores() ? product * scale() : product,
+                                   (row * shape_.width()) + (i * shape_.lanes));
     if (is_masked) score = select(emitter_.value(form_.mask), kHiddenScore, score);
     if (score.id != product.id) store(at(scores, row, i), score);
     highest[i].set(max(score, highest[i].get()));

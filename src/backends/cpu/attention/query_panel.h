@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/cpu/attention/hidden_keys.h"
+#include "backends/cpu/attention/score_formula.h"
 #include "backends/cpu/emit/loops.h"
 #include "backends/cpu/product/matrix_tile.h"
 
@@ -86,7 +87,7 @@ class QueryPanel {
                    const MaskRoom& room, const RunningRow& highest) const;
   // The same for attention in blocks. The mask is computed only if `is_masked`.
   void change_scores(vector_ir::Register scores, const Span& keys, const Span& queries,
-                     bool is_masked, const RunningRow& highest) const;
+                     const ScoreFormula& formula, bool is_masked, const RunningRow& highest) const;
   // Whether the mask lets any of these queries see the key whose counter is bound.
   vector_ir::Register sees_key(const Span& queries) const;
   void write_log_totals(const Span& queries, const RunningRow& highest,

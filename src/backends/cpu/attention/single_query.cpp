@@ -194,8 +194,11 @@ class SingleQueryGenerator {
       if (form_.mask) {
         const auto bound =
             emitter_.bind(form_.key.counter, first, {lanes_, within, are_runs_aligned()});
-        score = select(emitter_.value(form_.mask), form_.attributes.filler,
-                       changed_score(emitter_, form_, score));
+        if (form_.blocks && form_.blocks->score) {
+          emitter_.set_result(0, score);
+          score = emitter_.wide_value(form_.blocks->score);
+        }
+        score = select(emitter_.value(form_.mask), form_.attributes.filler, score);
       }
       if (form_.is_causal()) {
         const Register is_seen = first_lanes(max(query_number() + 1 - first, 0));
