@@ -12,10 +12,23 @@ namespace {
 
 // Below this, Eigen would not work in blocks either.
 constexpr Index kSmallestBlocked = 32;
+// Up to this, preparing Eigen's blocks takes longer than solving.
+constexpr Index kLargestPlain = 6;
 
 template <int Triangle>
 void substitute(const ConstMatrixView& a, MatrixView b) {
-  if (b.size() > 0) a.triangularView<Triangle>().solveInPlace(b);
+  const Index n = a.rows();
+  if (b.size() == 0) return;
+  if (n > kLargestPlain) return a.triangularView<Triangle>().solveInPlace(b);
+  const auto place = [&](Index step) { return Triangle == Eigen::Upper ? n - 1 - step : step; };
+  for (Index step = 0; step < n; ++step) {
+    const Index row = place(step);
+    for (Index column = 0; column < b.cols(); ++column) {
+      double rest = b(row, column);
+      for (Index i = 0; i < step; ++i) rest -= a(row, place(i)) * b(place(i), column);
+      b(row, column) = Triangle == Eigen::UnitLower ? rest : rest / a(row, row);
+    }
+  }
 }
 
 // Gives the order of the first leading minor that is not positive, or 0.
