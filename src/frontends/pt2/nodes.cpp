@@ -57,9 +57,11 @@ bool is_wrapper(std::string_view target) {
          target == "higher_order.invoke_subgraph";
 }
 
-// Hints to PyTorch's own compiler, and marks for its profiler.
+// Hints to PyTorch's own compiler, marks for its profiler, and questions about dtypes, whose
+// answers export has written into the calls that follow.
 bool has_no_effect(std::string_view target) {
   return target.starts_with("aten.sym_constrain_range") || target.starts_with("profiler.") ||
+         target == "aten.promote_types.default" || target.starts_with("aten.result_type.") ||
          target.ends_with(".predispatch.lazy_load_decompositions");
 }
 

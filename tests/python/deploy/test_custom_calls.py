@@ -8,6 +8,7 @@ import firesteel
 
 DYNAMIC = torch.export.Dim.DYNAMIC
 BOTH_FORMS = pytest.mark.parametrize("decompose", [False, True])
+LONG = pytest.mark.long
 LIBRARY = torch.library.Library("forms", "DEF")
 OPERATORS = {}
 FORMS = torch.ops.forms
@@ -65,7 +66,7 @@ def check(folder, module, *calls, **options):
     return path
 
 
-@BOTH_FORMS
+@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=LONG)])
 def test_arguments_and_results_of_every_kind(tmp_path, decompose):
     def model(x, n):
         y, first = FORMS.mix([x, x.cos()], None, x.shape[0], mode="abc")

@@ -36,7 +36,7 @@ def test_sizes_that_operators_find(tmp_path, decompose):
             values.repeat_interleave(counts),
             inverse,
             kept.shape[0] * 2 + again.shape[0],
-            torch.zeros(again.shape[0], 2),
+            torch.zeros(again.shape[0], 2) + torch.tensor([x.shape[0], kept.shape[0]]),
         )
 
     check(tmp_path, model, *rows(6, 2, 41), sizes=({0: DYNAMIC},), decompose=decompose)

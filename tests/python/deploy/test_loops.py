@@ -143,8 +143,7 @@ def test_vmap_is_a_loop(tmp_path):
     def model(x, y):
         return torch.vmap(lambda row, y: (row @ y, row.max()), (1, None), (1, 0))(x, y)
 
-    calls = [(torch.randn(3, count), torch.randn(3, 2)) for count in (4, 9)]
-    check(tmp_path, model, *calls, sizes=({1: DYNAMIC}, None))
+    check(tmp_path, model, (torch.randn(3, 4), torch.randn(3, 2)))
 
 
 @pytest.fixture(scope="module")

@@ -52,6 +52,7 @@ def test_speech_becomes_text_in_c(tmp_path):
     assert "recognize: " in recognize(sound[:20], status=1).stderr
 
 
+@pytest.mark.long  # test_pipelines.py has the head of a detector.
 def test_a_photo_becomes_boxes_in_cpp(tmp_path):
     example = CHECKOUT / "examples" / "detect"
     script = runpy.run_path(str(example / "export_detector.py"))
@@ -67,7 +68,9 @@ def test_a_photo_becomes_boxes_in_cpp(tmp_path):
         num_labels=len(names),
         init_std=0.4,
     )
-    detector = script["Detector"](transformers.DetrForObjectDetection(config), names, side=32)
+    network = transformers.DetrForObjectDetection(config)
+    network.model.query_position_embeddings.weight *= 30  # Else all queries give one box.
+    detector = script["Detector"](network, names, side=32)
     script["export"](detector, tmp_path / "detector.pt2")
     library = (f"-I{CHECKOUT}/include", f"-L{BUILD}", "-lfiresteel", f"-Wl,-rpath,{BUILD}")
     execute("c++", "-std=c++17", *STRICT, example / "detect.cpp", *library, cwd=tmp_path)

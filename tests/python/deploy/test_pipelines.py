@@ -18,10 +18,11 @@ pytestmark = pytest.mark.usefixtures("without_gradients")
 DYNAMIC = torch.export.Dim.DYNAMIC
 LONG = pytest.mark.long
 BOTH_FORMS = pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=LONG)])
+PART_THEN_WHOLE = [(False, False), *(pytest.param(True, x, marks=LONG) for x in (False, True))]
 
 
-@BOTH_FORMS
-def test_whisper_with_its_log_mel(tmp_path, decompose):
+@pytest.mark.parametrize(("decodes", "decompose"), PART_THEN_WHOLE)
+def test_whisper_with_its_log_mel(tmp_path, decodes, decompose):
     extractor = transformers.WhisperFeatureExtractor(feature_size=16, chunk_length=1)
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
     config = transformers.WhisperConfig(
@@ -40,6 +41,8 @@ def test_whisper_with_its_log_mel(tmp_path, decompose):
         spectrum = torch.stft(padded, 400, 160, window=torch.hann_window(400), return_complex=True)
         mel = (module.filters @ spectrum[..., :-1].abs() ** 2).clamp(min=1e-10).log10()
         mel = (torch.maximum(mel, mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
+        if not decodes:
+            return mel, module.whisper.model.encoder(mel).last_hidden_state
         return mel, module.whisper(mel, decoder_input_ids=tokens, use_cache=False).logits
 
     module = Function(
@@ -154,15 +157,9 @@ def test_the_postprocessing_of_retinanet(tmp_path, monkeypatch, decompose):
     check_detector(tmp_path, monkeypatch, model, *calls, sizes=sizes, decompose=decompose)
 
 
-@pytest.mark.parametrize(
-    ("experts", "decompose"),
-    [
-        ("grouped_mm", False),
-        pytest.param("grouped_mm", True, marks=LONG),
-        pytest.param("batched_mm", False, marks=LONG),
-    ],
-)
-def test_a_mixtral_layer(tmp_path, experts, decompose):
+@pytest.mark.parametrize(("attends", "decompose"), PART_THEN_WHOLE)
+@pytest.mark.parametrize("experts", ["grouped_mm", pytest.param("batched_mm", marks=LONG)])
+def test_a_mixtral_layer(tmp_path, experts, attends, decompose):
     config = transformers.MixtralConfig(
         vocab_size=50,
         hidden_size=32,
@@ -176,6 +173,8 @@ def test_a_mixtral_layer(tmp_path, experts, decompose):
     )
 
     def model(module, x):
+        if not attends:
+            return module.network.layers[0].mlp(x)
         return module.network(inputs_embeds=x, use_cache=False).last_hidden_state
 
     module = Function(model, network=modeling_mixtral.MixtralModel(config)).eval()

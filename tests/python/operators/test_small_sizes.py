@@ -33,6 +33,8 @@ NOT_AT_ZERO = {
     "nn.functional.multilabel_margin_loss": "eager's mean of no rows is uninitialised",
 }
 LEFT_OUT = SKIPS | {
+    "_segment_reduce.lengths": "eager reads outside the data where the lengths do not fit it",
+    "_segment_reduce.offsets": "eager reads outside the data where the offsets do not fit it",
     "bfloat16": "NumPy has no bfloat16",
     "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu": "eager divides by zero",
 }
