@@ -25,7 +25,8 @@ constexpr std::array kUnchanged = {
     "linspace new_empty new_empty_strided new_full new_ones new_zeros ones ones_like "
     "scalar_tensor zero zeros zeros_like",
     // Rearrangements.
-    "as_strided_scatter im2col block_diag cat channel_shuffle column_stack concat concatenate "
+    "_chunk_cat as_strided_scatter im2col block_diag cat channel_shuffle column_stack concat "
+    "concatenate "
     "constant_pad_nd diag diag_embed diagflat diagonal_scatter dstack flip fliplr flipud hstack "
     "pad pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat "
     "repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll rot90 row_stack "
@@ -36,11 +37,13 @@ constexpr std::array kUnchanged = {
     "index_put index_select masked_fill masked_scatter masked_select put scatter scatter_add take "
     "take_along_dim where",
     // Arithmetic and logic.
-    "abs absolute add addcdiv addcmul diff div divide eq isnan lerp logical_and logical_not "
+    "abs absolute pairwise_distance add addcdiv addcmul diff div divide eq isnan lerp logical_and "
+    "logical_not "
     "logical_or logical_xor mul multiply ne neg negative not_equal reciprocal rsub square sub "
     "subtract true_divide",
     // Reductions.
-    "all any argwhere nonzero nonzero_numpy count_nonzero cumprod cumsum dist linalg_norm "
+    "all any argwhere nonzero_static nonzero nonzero_numpy count_nonzero cumprod cumsum dist "
+    "linalg_norm "
     "linalg_vector_norm mean norm prod std "
     "std_mean sum sum_to_size trace var var_mean",
     // Products.

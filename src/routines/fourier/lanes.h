@@ -10,9 +10,15 @@
 
 namespace firesteel::routines::fft {
 
+// GCC drops the attribute from an alias that its own template uses.
+template <typename Real, int Bytes>
+struct VectorOf {
+  using Type [[gnu::vector_size(Bytes)]] = Real;
+};
+
 template <typename Real, int Bytes>
 struct Lanes {
-  using Vector [[gnu::vector_size(Bytes)]] = Real;
+  using Vector = typename VectorOf<Real, Bytes>::Type;
   static constexpr int kCount = Bytes / sizeof(Real);
   using Order = std::make_integer_sequence<int, kCount>;
 
@@ -37,6 +43,8 @@ struct Lanes {
     FIRESTEEL_INLINE Complex conjugated() const { return {real, -imaginary}; }
     FIRESTEEL_INLINE Complex exchanged() const { return {imaginary, real}; }
   };
+
+  FIRESTEEL_INLINE static Complex zero() { return {Vector{}, Vector{}}; }
 
   FIRESTEEL_INLINE static Vector load(const Real* from) {
     Vector vector;
@@ -177,7 +185,7 @@ struct Lanes {
 #pragma GCC unroll 3
     for (int k = 1; k <= radix / 2; ++k) {
       Complex even = first;
-      Complex odd = {};
+      Complex odd = zero();
       int turn = 0;
 #pragma GCC unroll 3
       for (int j = 0; j < radix / 2; ++j) {

@@ -92,7 +92,7 @@ class Transformer {
     if (!is_convolution_) return L::transform(plan_.first, data_, spare_);
     const auto& [real, imaginary] = plan_.chirp;
     for (std::int64_t k = 0; k < points_; ++k) data_[k] = data_[k].times(real[k], imaginary[k]);
-    for (std::int64_t k = points_; k < plan_.working; ++k) data_[k] = {};
+    for (std::int64_t k = points_; k < plan_.working; ++k) data_[k] = L::zero();
     L::transform(plan_.first, data_, spare_);
     for (std::int64_t k = 0; k < plan_.working; ++k)
       data_[k] = data_[k].times(plan_.filter.real[k], plan_.filter.imaginary[k]).exchanged();
@@ -189,7 +189,7 @@ class Transformer {
       return std::swap(signal_, other_);
     }
     multiply(signal_, plan_.chirp, points_);
-    for (std::int64_t k = points_; k < plan_.working; k += kCount) signal_.store(k, {});
+    for (std::int64_t k = points_; k < plan_.working; k += kCount) signal_.store(k, L::zero());
     transform_matrix(signal_, other_);
     multiply(other_, plan_.filter, plan_.working);
     transform_matrix(other_.exchanged(), signal_.exchanged());

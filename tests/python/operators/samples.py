@@ -106,11 +106,13 @@ VARIANTS = {
     "bfloat16": Variant(torch.bfloat16, 2),
     "int64": Variant(torch.int64, 2),
     "bool": Variant(torch.bool, 2),
+    "complex64": Variant(torch.complex64, 2),
     "strided": Variant(torch.float32, 1, _strided),
     "in_place": Variant(torch.float32, 1, _not_broadcast, in_place=True),
     "dynamic": Variant(torch.float32, 1, dynamic=True),
     "gradient": Variant(torch.float32, 4, _differentiable, autodiff="firesteel"),
     "gradient_at_kinks": Variant(torch.float32, 2, _at_kinks, autodiff="firesteel"),
+    "complex_gradient": Variant(torch.complex64, 1, _differentiable, autodiff="firesteel"),
     "gradient_by_torch": Variant(torch.float32, 2, _differentiable, autodiff="torch"),
 }
 
