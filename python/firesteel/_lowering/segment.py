@@ -147,9 +147,10 @@ class Segment:
         with self._forgetting_on_error():
             for symbol, binding in bindings.items():
                 holder = _computed(binding.holder_in(nest))
+                if binding.part in ("stride", "offset") and _is_fresh(binding.holder_in(values), call):
+                    holder = _contiguous(holder)
                 self.numbers.find(symbol, binding, holder, call.origin.brief)
                 self._descriptions.clear()
-            storages = {slot.storage for slot in call.reads}
             for slot, handle in zip(leaves(values), handles, strict=True):
                 if type(slot) is not Slot:
                     continue
@@ -159,8 +160,7 @@ class Segment:
                     "aten.alias.default", [_computed(handle)], {}, [description], "", False
                 )
                 view = _computed(view)
-                is_view = slot.storage in storages
-                self.handles[slot] = view if is_view else view.stored_as(description)
+                self.handles[slot] = view.stored_as(description) if _is_fresh(slot, call) else view
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -261,6 +261,18 @@ class Segment:
             for slot in list(self.handles)[count:]:
                 del self.handles[slot]
             raise
+
+
+def _is_fresh(result: Slot, call: Call) -> bool:
+    return all(result.storage is not slot.storage for slot in call.reads)
+
+
+def _contiguous(tensor: _core.Tensor) -> _core.Tensor:
+    strides, covered = list[_core.Size](), _core.Size(1)
+    for size in reversed(tensor.shape):
+        strides.insert(0, covered)
+        covered *= size
+    return tensor.stored_as(_core.Description(tensor.dtype, tensor.shape, strides, 0, False))
 
 
 def _computed(handle: _core.Tensor | None) -> _core.Tensor:
