@@ -1,5 +1,4 @@
 // Calls an executable on PyTorch's tensors.
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 #include <sys/mman.h>
@@ -99,20 +98,21 @@ class NativeCall {
   }
 
   nb::list operator()(const nb::tuple& inputs, const std::vector<std::int64_t>& parameters) {
-    return call(inputs, parameters, {});
+    return call(inputs, parameters, {}, tells_sizes_);
   }
 
-  // The outputs, and the time of each step.
-  std::pair<nb::list, std::vector<double>> timed(const nb::tuple& inputs,
-                                                 const std::vector<std::int64_t>& parameters) {
+  // The outputs, the time of each step, and the given and found sizes.
+  nb::tuple timed(const nb::tuple& inputs, const std::vector<std::int64_t>& parameters) {
     std::vector<double> seconds(executable_->program().plan().steps.size());
-    nb::list outputs = call(inputs, parameters, runtime::step_timer(seconds));
-    return {std::move(outputs), std::move(seconds)};
+    const nb::list outputs = call(inputs, parameters, runtime::step_timer(seconds), true);
+    const nb::object sizes =
+        tells_sizes_ ? nb::object(outputs[outputs.size() - 1]) : outputs.attr("pop")();
+    return nb::make_tuple(outputs, seconds, sizes);
   }
 
  private:
-  nb::list call(const nb::tuple& inputs, Numbers parameters,
-                const runtime::StepListener& listener) {
+  nb::list call(const nb::tuple& inputs, Numbers parameters, const runtime::StepListener& listener,
+                bool tells_sizes) {
     const runtime::Signature& signature = executable_->signature();
     if (inputs.size() != signature.inputs.size() ||
         std::ssize(parameters) != signature.formulas.parameter_count) {
@@ -131,13 +131,13 @@ class NativeCall {
     count_native_call();
     if (executable_->program().plan().controls.empty()) {
       run(call, parameters, threads, listener, nullptr);
-      if (tells_sizes_) outputs.append(std::vector(parameters.begin(), parameters.end()));
+      if (tells_sizes) outputs.append(std::vector(parameters.begin(), parameters.end()));
       return outputs;
     }
     runtime::Exchange exchange = make_exchange(callees_, inputs);
     run(call, parameters, threads, listener, &exchange);
     if (!exchange.outputs.empty()) collect_outputs(exchange, outputs);
-    if (tells_sizes_) outputs.append(exchange.parameters);
+    if (tells_sizes) outputs.append(exchange.parameters);
     return outputs;
   }
 

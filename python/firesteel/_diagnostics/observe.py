@@ -148,9 +148,9 @@ class _Observer:
         def call(inputs: tuple[torch.Tensor, ...], parameters: Sequence[int]) -> Any:
             if self._runs is None:
                 return self._natives[program](inputs, parameters)
-            outputs, seconds = self._natives[program].timed(inputs, parameters)
+            outputs, seconds, sizes = self._natives[program].timed(inputs, parameters)
             start = time.perf_counter() - sum(seconds) - self._began
-            self._runs.append((program, list(parameters), start, seconds))
+            self._runs.append((program, sizes, start, seconds))
             return outputs
 
         return call

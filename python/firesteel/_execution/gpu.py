@@ -31,8 +31,8 @@ class GpuNative:
 
     def timed(
         self, inputs: tuple[Tensor, ...], parameters: Sequence[int]
-    ) -> tuple[list[Tensor], list[float]]:
-        return self._run(inputs, parameters, True)
+    ) -> tuple[list[Tensor], list[float], list[int]]:
+        return *self._run(inputs, parameters, True), list(parameters)
 
     def _run(
         self, inputs: tuple[Tensor, ...], parameters: Sequence[int], is_timed: bool

@@ -96,6 +96,7 @@ class _Partitioner:
         self._literals: dict[Slot, Literal] = {}
         self._definers: dict[Any, Segment | HostCall] = {}  # Of the symbols that come from data.
         self._tracked = {slot.storage for slot in self._real if slot.storage.requires_grad}
+        self._detached: set[Slot] = set()
 
     def add_all(self, steps: list[Step]) -> None:
         for step in steps:
@@ -114,8 +115,8 @@ class _Partitioner:
                 self._add_host_call(step)
         elif isinstance(step, Call):
             self._add_control(step) if step.bodies else self._add_call(step)
-            if self._training and self._is_tracked(step):
-                self._tracked.update(s.storage for s in (*step.writes, *slots_in(step.result)))
+            if self._training:
+                self._track(step)
         elif step.result.meta.foreign:
             self._add_host_call(HostCall(step.value.clone, (), {}, step.result))
         elif self._has_gpu and not step.result.storage.written:
@@ -239,7 +240,16 @@ class _Partitioner:
         return True
 
     def _is_tracked(self, call: Call) -> bool:
-        return not call.no_grad and any(slot.storage in self._tracked for slot in call.reads)
+        carries = any(s.storage in self._tracked and s not in self._detached for s in call.reads)
+        return carries and not call.no_grad
+
+    def _track(self, call: Call) -> None:
+        """Notes which of the tensors that it makes or writes may need gradients."""
+        results = slots_in(call.result)
+        if self._is_tracked(call) and call.operator is not torch.ops.aten.detach.default:
+            self._tracked.update(slot.storage for slot in (*call.writes, *results))
+        elif call.is_view and call.reads[0].storage in self._tracked:
+            self._detached.update(results)
 
     def _record_or_cut(self, call: Call, device: torch.device | None) -> None:
         # The seed is drawn before a segment runs, and a callee may move the generator.

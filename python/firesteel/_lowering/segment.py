@@ -147,7 +147,9 @@ class Segment:
         with self._forgetting_on_error():
             for symbol, binding in bindings.items():
                 holder = _computed(binding.holder_in(nest))
-                if binding.part in ("stride", "offset") and _is_fresh(binding.holder_in(values), call):
+                if binding.part in ("stride", "offset") and _is_fresh(
+                    binding.holder_in(values), call
+                ):
                     holder = _contiguous(holder)
                 self.numbers.find(symbol, binding, holder, call.origin.brief)
                 self._descriptions.clear()

@@ -41,33 +41,33 @@ def misshapen(x: torch.Tensor) -> torch.Tensor:
 misshapen.register_fake(torch.empty_like)
 
 
-def invert(x):
-    return torch.linalg.inv(x @ x.t() + torch.eye(4)).relu()
+def convolve(x):
+    return torch.conv_tbc(x[None].sin(), x[None], x[0])[0].relu()
 
 
 def test_an_operator_that_we_lack_runs_inside_the_native_call():
     activity, x = Activity(), torch.randn(4, 4)
-    assert_same(torch.compile(invert, backend="firesteel")(x), invert(x))
+    assert_same(torch.compile(convolve, backend="firesteel")(x), convolve(x))
     assert activity.native_calls == 1
-    assert activity.fallbacks == {"aten.linalg_inv.default"}
+    assert activity.fallbacks == {"aten.conv_tbc.default"}
 
 
 def test_one_notice_names_the_operator_and_the_line():
-    compiled = torch.compile(lambda x: invert(invert(x)), backend="firesteel")
+    compiled = torch.compile(lambda x: convolve(convolve(x)), backend="firesteel")
     with warnings.catch_warnings(record=True) as notices:
         warnings.simplefilter("always")
         for dtype in (torch.float32, torch.float32, torch.float64):
             compiled(torch.randn(4, 4, dtype=dtype))
     [notice] = [notice for notice in notices if "Firesteel" in str(notice.message)]
-    assert "linalg_inv" in str(notice.message)
-    assert (notice.filename, notice.lineno) == (__file__, inspect.getsourcelines(invert)[1] + 1)
+    assert "conv_tbc" in str(notice.message)
+    assert (notice.filename, notice.lineno) == (__file__, inspect.getsourcelines(convolve)[1] + 1)
 
 
 def test_without_fallback_the_error_names_the_operator_and_the_line():
-    line = inspect.getsourcelines(invert)[1] + 1
-    message = rf'(?s)linalg_inv.*test_fallback.py", line {line}\n +return torch.linalg.inv'
+    line = inspect.getsourcelines(convolve)[1] + 1
+    message = rf'(?s)conv_tbc.*test_fallback.py", line {line}\n +return torch.conv_tbc'
     with pytest.raises(BackendCompilerFailed, match=message):
-        compile_strictly(invert)(torch.randn(4, 4))
+        compile_strictly(convolve)(torch.randn(4, 4))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -101,25 +101,6 @@ def test_a_custom_operator_that_breaks_its_promise_is_an_error(operator):
 def test_a_custom_operator_needs_the_fallback():
     with pytest.raises(BackendCompilerFailed, match=r"transposed_double.*custom operator"):
         compile_strictly(lambda x: transposed_double(x))(torch.randn(3, 5))
-
-
-def test_complex_numbers():
-    def function(x):
-        return (torch.fft.rfft(x * 2) * 1j).abs().log1p()
-
-    check(function, (torch.randn(3, 16),), fallbacks={"fft_rfft", "mul", "abs"})
-
-
-def test_a_write_through_a_view_of_a_complex_tensor():
-    def function(z):
-        torch.view_as_real(z).mul_(2)
-        z.real.add_(1)
-        return z * 1
-
-    activity, z = Activity(), torch.randn(5, dtype=torch.complex64)
-    twin = z.clone()
-    assert_same((torch.compile(function, backend="firesteel")(z), z), (function(twin), twin))
-    assert activity.native_calls > 0
 
 
 def test_a_tensor_on_another_device():

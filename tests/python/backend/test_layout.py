@@ -107,7 +107,7 @@ def test_each_call_returns_memory_of_its_own():
 
 def test_a_lazily_negated_input():
     values = torch.randn(5, dtype=torch.complex64)
-    compiled = torch.compile(lambda x, y: x + y.exp(), backend="firesteel")
+    compiled = compile_strictly(lambda x, y: x + y.exp())
     activity = Activity()
     y = torch.randn(5)
     for x in (values.imag, values.conj().imag):

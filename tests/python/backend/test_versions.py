@@ -20,7 +20,7 @@ def moved(function, args):
 
 def around_a_fallback(x, y):
     torch._foreach_mul_([x], 2)
-    torch._foreach_add_([y], [torch.linalg.inv(x)])
+    torch._foreach_add_([y], [torch.conv_tbc(x[None], x[None], x[0])[0]])
 
 
 WRITES = {

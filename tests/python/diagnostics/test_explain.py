@@ -151,16 +151,27 @@ def test_a_scalar_kernel_is_not_called_vectorised():
 @pytest.mark.filterwarnings("ignore:Firesteel falls back")
 def test_graph_breaks_and_fallbacks_are_listed():
     def function(x):
-        x = torch.linalg.inv(x + 1).sin()
+        x = torch.conv_tbc(x[None] + 1, x[None], x[0]).sin()
         return x.cos() if x.sum() > -100 else x
 
     report = explain(function, torch.eye(3), options={"fallback": True})
     first = function.__code__.co_firstlineno
     [broken], [fallback] = report.graph_breaks, report.fallbacks
     assert (report.graphs, broken.source) == (2, f"test_explain.py:{first + 2}")
-    assert fallback.what.startswith("aten.linalg_inv")
+    assert fallback.what.startswith("aten.conv_tbc")
     assert fallback.source == f"test_explain.py:{first + 1}"
     assert f"{broken.source}: {broken.what}" in str(report)
+
+
+def test_a_plan_with_a_loop_and_a_size_from_data():
+    def function(x):
+        [y] = torch.while_loop(lambda y: y.sum() < 99, lambda y: (y * 2,), (x,))
+        return y[y > 0].sin()
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        report = explain(function, torch.eye(3))
+    assert (report.graphs, report.fallbacks) == (1, ())
+    assert any(name == "aten.sin.default" for k in report.kernels for name, _ in k.operators)
 
 
 def test_a_training_step_has_its_backward_kernels():

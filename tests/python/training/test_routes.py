@@ -73,14 +73,29 @@ def test_a_custom_operator():
     check_gradients(function, (leaf(5),), route="torch", fallbacks=fallbacks)
 
 
-def test_an_operator_that_we_lack():
-    def function(x):
-        return torch.linalg.inv(x @ x.t() + torch.eye(4)).sin()
+def convolve(x):
+    return torch.conv_tbc(x[None], x[None], x[0])[0]
 
-    fallbacks = {"aten.linalg_inv_ex.default"}
-    if torch.__version__ >= "2.14":  # Before, AOTAutograd leaves the check out.
-        fallbacks.add("aten._linalg_check_errors.default")
-    check_gradients(function, (leaf(4, 4),), route="torch", fallbacks=fallbacks)
+
+def test_an_operator_that_we_lack():
+    activity, x = TrainingActivity(), leaf(4, 4)
+    compiled = compile_strictly(lambda x: convolve(x.cos()).sin(), fallback=True)
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (compiled(x), convolve(x.cos()).sin())))
+    assert activity.route == "torch"
+    assert "aten.conv_tbc.default" in activity.fallbacks
+
+
+def test_an_operator_that_we_lack_and_that_no_gradient_passes():
+    def function(x, data):
+        return (x * convolve(data.cos()) + convolve(x.detach())).sin()
+
+    def second(f):
+        [slope] = torch.autograd.grad(f(*args).sum(), args[0], create_graph=True)
+        return torch.autograd.grad(slope.sum(), args[0])
+
+    args = leaf(4, 4), torch.randn(4, 4)
+    check_gradients(function, args, fallbacks={"aten.conv_tbc.default"})
+    assert_close(second(compile_strictly(function, fallback=True)), second(function))
 
 
 def test_a_sparse_gradient_stays_sparse():
