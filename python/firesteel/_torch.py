@@ -50,6 +50,7 @@ _OBJECTS = {
     "OpOverloadPacket": "torch._ops:OpOverloadPacket",
     "assert_scalar": "torch:ops.aten._assert_scalar.default",
     "batch_norm_impl_index": "torch:ops.aten._batch_norm_impl_index.default",
+    "check_linalg_errors": "torch:ops.aten._linalg_check_errors.default",
     "conjugate_view": "torch:ops.aten._conj.default",
     "flex_attention": "torch._higher_order_ops.flex_attention:flex_attention",
     "local_scalar_dense": "torch:ops.aten._local_scalar_dense.default",

@@ -1,6 +1,8 @@
 #include <exception>
+#include <string_view>
 
 #include "bindings.h"
+#include "ir/graph/linalg.h"
 #include "support/error.h"
 
 namespace firesteel::python {
@@ -15,11 +17,21 @@ PyObject* exception_type(ErrorKind kind) {
   }
 }
 
+// Callers catch it by name, as when they retry Cholesky with a larger diagonal. It is a
+// RuntimeError, which must do where PyTorch is not loaded.
+nb::object matrix_error_type() {
+  const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch.linalg");
+  return module.is_valid() ? nb::getattr(module, "LinAlgError", PyExc_RuntimeError)
+                           : nb::borrow(PyExc_RuntimeError);
+}
+
 void translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    PyErr_SetString(exception_type(error.kind()), error.what());
+    const bool is_of_matrix = std::string_view(error.what()).starts_with(linalg::kMatrixFault);
+    PyErr_SetString(is_of_matrix ? matrix_error_type().ptr() : exception_type(error.kind()),
+                    error.what());
   }
 }
 

@@ -45,7 +45,8 @@ class Replay:
                 may_tie = step.operator in STABLE and args[0].dim() > 0
                 function = STABLE[step.operator] if may_tie else step.operator
                 if step.bodies:
-                    function = STRUCTURED[step.operator.name()]
+                    casts = torch.autocast("cpu", step.autocast, step.autocast is not None)
+                    function = casts(STRUCTURED[step.operator.name()])
                 result = function(*args, **kwargs)
                 for symbol, binding in (step.bindings or {}).items():
                     self.sizes[symbol] = sympy.sympify(

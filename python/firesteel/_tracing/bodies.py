@@ -8,6 +8,7 @@ import torch
 from torch.fx import GraphModule
 
 from firesteel._fallback import NotCompilableError, Origin
+from firesteel._tracing.global_state import global_state, in_global_state
 from firesteel._tracing.host_calls import binding_call
 from firesteel._tracing.metadata import describe_number, describe_tensor, example_of, find_bindings
 from firesteel._tracing.tape import (
@@ -39,10 +40,11 @@ class Bodies:
         trace_module: Callable[[GraphModule, list[Any]], Any],
     ) -> Call | HostCall:
         """`host` runs the operator in Python, on bodies that are not compiled yet."""
-        compile_body = self._compile_body
+        compile_body, state = self._compile_body, global_state()
 
         def in_python() -> HostCall:
-            args = [compile_body(arg) if isinstance(arg, GraphModule) else arg for arg in host.args]
+            with in_global_state(state):
+                args = [compile_body(a) if isinstance(a, GraphModule) else a for a in host.args]
             return replace(host, args=args, is_delegated=True)
 
         # Each operator's last argument holds what its bodies take from outside.
@@ -69,6 +71,7 @@ class Bodies:
             host.result,
             reads,
             [slot for slot in reads if slot.storage in written],
+            autocast=host.autocast,
             origin=origin,
             no_grad=not torch.is_grad_enabled(),
             bindings=host.bindings,

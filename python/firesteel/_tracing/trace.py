@@ -22,6 +22,7 @@ from firesteel._tracing.capture import Capture, capture
 from firesteel._tracing.control_flow import CHECKPOINT, INLINED, STRUCTURED
 from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.flex_attention import is_flex_attention
+from firesteel._tracing.global_state import global_state, in_global_state, set_global_state
 from firesteel._tracing.host_calls import HostCalls, binding_call, function_of
 from firesteel._tracing.metadata import (
     SYMBOLIC_KINDS,
@@ -91,21 +92,6 @@ def trace(
     return _Tracer(Tape(training), mode, compile_body, predict).trace(module)
 
 
-def _global_state() -> tuple[Any, ...]:
-    autocasts = [
-        (kind, torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind))
-        for kind in ("cpu", "cuda")
-    ]
-    return torch.is_grad_enabled(), *autocasts
-
-
-def _set_global_state(grad: bool, *autocasts: tuple[str, bool, torch.dtype]) -> None:
-    _torch.set_grad_enabled(grad)
-    for kind, is_enabled, dtype in autocasts:
-        torch.set_autocast_enabled(kind, is_enabled)
-        torch.set_autocast_dtype(kind, dtype)
-
-
 class _Tracer:
     def __init__(
         self, tape: Tape, mode: FakeTensorMode, compile_body: BodyCompiler, predict: bool
@@ -126,16 +112,14 @@ class _Tracer:
         tape = self._tape
         placeholders = module.graph.find_nodes(op="placeholder")
         arguments = [self._add_input(node, position) for position, node in enumerate(placeholders)]
-        before, unchanged = _global_state(), _torch.GlobalStateGuard()
-        try:
+        before, unchanged = global_state(), _torch.GlobalStateGuard()
+        with in_global_state(before):
             outputs = self._trace_module(module, arguments)
-            after = _global_state()
-        finally:
-            _set_global_state(*before)
+            after = global_state()
         if not unchanged.check():
             tape.epilogue += self._switches
         if after != before:
-            tape.epilogue.append(HostCall(_set_global_state, after, {}, None))
+            tape.epilogue.append(HostCall(set_global_state, after, {}, None))
         tape.outputs = map_leaves(latest, outputs)
         tape.counted_writes = counted_writes(tape.steps, self._unversioned)
         if tape.training:
@@ -354,6 +338,11 @@ class _Tracer:
             return self._trace_random_call(node, None, args, kwargs)
         if name == "run_with_rng_state" and is_ours:
             return self._trace_random_call(node, args[0], args[1:], kwargs)[1]
+        if name == "with_effects" and is_ours and args[1] is _torch.check_linalg_errors:
+            # Our checks are never dropped, so the token that keeps this one can pass it by.
+            inputs = slots_in(args[2:])
+            captured = capture(args[1], args[2:], kwargs, inputs, self._mode, self._symbols)
+            return args[0], self._append(captured, inputs, self._host.origin(node))
         if name not in STRUCTURED:
             return self._host.add(node, args, kwargs, "it is a higher-order operator")
         host = self._host.describe(node, args, {}, None, STRUCTURED[name])

@@ -167,6 +167,18 @@ def test_a_body_with_a_fallback(double, native_calls):
         compile_strictly(function)(*calls[0])
 
 
+@pytest.mark.parametrize(
+    "double", [doubled, pytest.param(doubled_in_place, marks=pytest.mark.long)]
+)
+def test_a_branch_under_autocast(double):
+    def function(x):
+        with torch.autocast("cpu"):
+            return torch.cond(x.sum() > 0, lambda: double(x) @ x, lambda: -x @ x)
+
+    result = compile_strictly(function, fallback=True)(torch.ones(2, 2))
+    assert_same(result, torch.full((2, 2), 4, dtype=torch.bfloat16))
+
+
 def test_each_round_draws_other_random_numbers():
     rows = compile_strictly(lambda x: map_rows(torch.rand_like, x))(torch.zeros(4, 8))
     assert len(rows.unique()) == 32
