@@ -240,7 +240,11 @@ class Numbers:
             return truth
         if not expression.is_Piecewise and all(operand.is_integer for operand in operands):
             if type(expression) in _folds():
-                return functools.reduce(_folds()[type(expression)], map(self._size, operands))
+                fold, sizes = _folds()[type(expression)], list(map(self._size, operands))
+                if fold in (operator.floordiv, operator.mod) and not sizes[1].is_constant:
+                    is_nonzero = _ONE - sizes[1].is_equal(_core.Size(0))
+                    self._recorder.require(is_nonzero, "of a division: the divisor is zero")
+                return functools.reduce(fold, sizes)
             is_power = expression.is_Pow or isinstance(expression, _torch.PowByNatural)
             if is_power and operands[1].is_Integer and operands[1] > 0:
                 return functools.reduce(operator.mul, [self._size(operands[0])] * int(operands[1]))

@@ -114,6 +114,14 @@ def test_a_run_time_check_is_kept():
 
 
 @pytest.mark.parametrize("is_computed", [False, True])
+def test_a_division_by_zero_is_an_error(is_computed):
+    compiled = compile_strictly(lambda x, n: x + 12 // (n.sum() if is_computed else n).item())
+    with pytest.raises(RuntimeError, match="divisor is zero"):
+        compiled(torch.ones(1), torch.tensor(0))
+    assert compiled(torch.ones(1), torch.tensor(-5)).item() == -2
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
 def test_a_row_that_is_out_of_range_is_an_error(is_computed):
     def function(x, row):
         return x.select(0, (row.sum() if is_computed else row).item()) * 2
