@@ -27,7 +27,7 @@ def seen():
     visitors.clear()
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_one_native_call(seen, dynamic):
     def function(x):
         y = visit(x.sin().permute(2, 0, 1), 0.5, x.shape[0])

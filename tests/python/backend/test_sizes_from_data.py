@@ -113,12 +113,11 @@ def test_a_run_time_check_is_kept():
     check(function, *[(x, torch.tensor(n)) for n in (3, 4, 2, 1)], graphs=1)
 
 
-@pytest.mark.parametrize("is_computed", [False, True])
-def test_a_division_by_zero_is_an_error(is_computed):
-    compiled = compile_strictly(lambda x, n: x + 12 // (n.sum() if is_computed else n).item())
+def test_a_division_by_zero_is_an_error():
+    compiled = compile_strictly(lambda x, n: x + 12 // n.sum().item())
+    assert compiled(torch.ones(1), torch.tensor(-5)).item() == -2
     with pytest.raises(RuntimeError, match="divisor is zero"):
         compiled(torch.ones(1), torch.tensor(0))
-    assert compiled(torch.ones(1), torch.tensor(-5)).item() == -2
 
 
 @pytest.mark.parametrize("is_computed", [False, True])

@@ -458,6 +458,17 @@ def frozen_weights_are_read_where_they_lie():
 
 
 @check
+def python_takes_branches_and_reads_numbers():
+    def function(x):
+        y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        count = (y > 0).sum().item()
+        return torch.complex(y, x).exp().abs() * count
+
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        agrees(function, torch.randn(4, 3))
+
+
+@check
 def a_fallback_runs_between_native_calls():
     def function(x):
         return torch.nonzero(x.sin() > 0).float().cos() + x.cumsum(0).kthvalue(2).values.sum()
