@@ -129,7 +129,8 @@ double find_forward(const RoutineCall& call, std::int64_t task, const Sequence& 
 // The backward variables are the forward ones of the reversed sequence.
 template <typename Real>
 std::int32_t posteriors(const RoutineCall& call) {
-  constexpr double kLowestLog = -745;  // Whose exponential is not zero.
+  // Below this lie subnormal numbers, which are slow and count for nothing here.
+  const double lowest_log = std::log(std::numeric_limits<Real>::min());
   const std::int64_t blank = call.arguments[Blank];
   std::vector<double> states;
   std::vector<double> forward;
@@ -150,7 +151,7 @@ std::int32_t posteriors(const RoutineCall& call) {
       const bool drops_last = frame == frames - 1 && !labels.empty() && labels.back() == blank;
       for (std::int64_t state = 0; state < width - (drops_last ? 1 : 0); ++state) {
         const double share = forward[frame * width + state] + states[width - 1 - state] - total;
-        if (share < kLowestLog) continue;
+        if (share < lowest_log) continue;
         result[state % 2 == 0 ? blank : labels[state / 2]] += std::exp(static_cast<Real>(share));
       }
       emit(states, reversed, frame_of<Real>(call, 0, task, frame), blank);

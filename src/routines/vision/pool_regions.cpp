@@ -9,6 +9,11 @@
 namespace firesteel::routines::regions {
 namespace {
 
+// Without results, nothing bounds the other sizes.
+bool has_bins(const RoutineCall& call) {
+  return call.arguments[Channels] > 0 && call.arguments[Rows] > 0 && call.arguments[Columns] > 0;
+}
+
 struct Sizes {
   explicit Sizes(const std::int64_t* arguments)
       : channels(arguments[Channels]),
@@ -93,6 +98,7 @@ void pool_channels_first(const Stencil<Real>& stencil, const Sizes& sizes, const
 
 template <typename Real>
 std::int32_t pool(const RoutineCall& call) {
+  if (!has_bins(call)) return 0;
   const Sizes sizes(call.arguments);
   Stencil<Real> stencil(call.arguments);
   for (std::int64_t task = call.first_task; task < call.task_limit; ++task) {
@@ -167,7 +173,7 @@ std::int32_t spread(const RoutineCall& call) {
     if (!channels_last)
       std::fill(image + sizes.plane(block.first, 0), image + sizes.plane(block.end, 0), 0);
 
-    for (std::int64_t i = 0; i < call.arguments[Boxes]; ++i) {
+    for (std::int64_t i = 0; has_bins(call) && i < call.arguments[Boxes]; ++i) {
       const Real* const box = call.tensor<const Real>(1) + i * kBoxNumbers;
       const std::int64_t position = image_of(box, call.arguments[Images]);
       if (position < 0) return kNoSuchImage;
@@ -202,6 +208,7 @@ void find_maximum(const Real* plane, std::int64_t width, Pixels ys, Pixels xs, R
 
 template <typename Real>
 std::int32_t find_maxima(const RoutineCall& call) {
+  if (!has_bins(call)) return 0;
   const Sizes sizes(call.arguments);
   std::vector<Pixels> axes[2];
   for (std::int64_t task = call.first_task; task < call.task_limit; ++task) {

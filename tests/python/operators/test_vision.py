@@ -5,7 +5,9 @@ import math
 import pytest
 import torch
 from direct import check_directly, evaluated
-from harness import Activity, check, compile_strictly
+from harness import Activity, check_call, compile_strictly
+
+import firesteel
 
 torchvision = pytest.importorskip("torchvision")
 ops, kernels = torchvision.ops, torch.ops.torchvision
@@ -83,6 +85,8 @@ def test_boxes_that_torchvision_cannot_take_give_a_result_or_an_error(name):
     assert ((bins >= 0) & (bins <= 1.001) | bins.isnan()).all()
     without_pixels = evaluated(operator, x[:, :, :0], boxes, 1.0, 2, 3, *settings)[0]
     assert not without_pixels.nan_to_num().any()
+    without_channels = evaluated(operator, x[:, :0], boxes, 1.0, 2**40, 3, *settings)[0]
+    assert without_channels.numel() == 0
     for image in (2, -1, math.nan, 1e30):
         with pytest.raises(IndexError, match="not in the batch"):
             evaluated(operator, x, torch.tensor([[image, 0, 0, 4.0, 4]]), 1.0, 2, 3, *settings)
@@ -140,14 +144,15 @@ def test_suppression_with_ties_and_boxes_that_are_no_numbers():
         plain = [ops.nms(boxes, scores, limit) for limit in (0.0, 0.2, 1 / 3, 0.5)]
         return *plain, ops.nms(boxes.double(), scores.double(), 0.2)
 
-    calls = []
+    # Not through Dynamo, which torchvision tells that at least two boxes are kept.
+    activity, compiled = Activity(), firesteel.compile(suppress, dynamic=True)
     for count in (40, 7, 500, 1, 0):
         boxes, scores = torch.randint(9, (count, 4)).float(), torch.randint(9, (count,)).float()
         boxes[:, 2:] += boxes[:, :2] - 1
         scores[1:4:2], boxes[2:3, 1], boxes[4:5, 2] = math.nan, math.nan, math.inf
-        calls.append((boxes, scores))
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        check(suppress, *calls, dynamic=True)
+        check_call(suppress, compiled, (boxes, scores))
+    assert activity.native_calls >= 5
+    assert not activity.fallbacks
 
 
 def deformable_operands(batch, sides, groups, offset_groups, steps, dtype=torch.float32):
