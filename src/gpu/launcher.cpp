@@ -103,6 +103,8 @@ std::shared_ptr<Launcher::Sized> Launcher::size_for(std::span<const std::int64_t
 
   auto sized = std::make_shared<Sized>(
       Sized{{parameters.begin(), parameters.end()}, plan_.formulas.evaluate(parameters)});
+  // Kernels also take the found ones, which a refused call or an unrolled loop leaves unused.
+  sized->parameters.resize(parameters.size() + plan_.formulas.found_count);
   const std::vector<std::int64_t>& values = sized->values;
   for (const DeviceStep& step : plan_.device_steps) {
     for (const DeviceStep::Grid& grid : step.grids) {

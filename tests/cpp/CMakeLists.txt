@@ -64,6 +64,7 @@ add_subdirectory(cuda_double)
 
 # For clang-tidy. Tests build these against the installed package.
 add_library(consumers OBJECT EXCLUDE_FROM_ALL ../../examples/program/run_on_ones.cpp
+            ../../examples/detect/detect.cpp
             ../../examples/fused_kernel/fused_kernel.cpp ../../examples/gpt/train_gpt.cpp
             ../consumers/share_the_runtime.cpp ../consumers/train_program.cpp)
 target_link_libraries(consumers PRIVATE firesteel::firesteel)

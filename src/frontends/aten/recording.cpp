@@ -16,8 +16,11 @@ bool has_symbols(const Graph& graph, const Node& node) {
   return found;
 }
 
-// A loop of constant length can be unrolled.
+// A loop of constant length can be unrolled, and a branch can select from both of its arms.
 bool needs_only_kernels(const Node& node) {
+  if (const auto* branch = std::get_if<BranchAttributes>(&node.attributes)) {
+    return branch->if_true->conditions.empty() && branch->if_false->conditions.empty();
+  }
   const auto* const loop = std::get_if<LoopAttributes>(&node.attributes);
   if (loop == nullptr) return node.primitive < Primitive::Routine;
   return !loop->is_conditional && loop->count.is_constant() && loop->count != 0 &&

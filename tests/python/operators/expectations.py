@@ -41,35 +41,24 @@ FALLBACKS = _by_name(
         "the size of a result, or where a view starts, depends on the data": """
             __getitem__ argwhere bincount narrow nn.functional.one_hot nonzero repeat_interleave
             index_put-gradient_by_torch tensor_split unique unique_consecutive""",
-        "the number of steps depends on the data": """
-            igamma igammac matrix_exp special.chebyshev_polynomial_t special.chebyshev_polynomial_u
-            special.chebyshev_polynomial_v special.chebyshev_polynomial_w
-            special.hermite_polynomial_h special.hermite_polynomial_he special.laguerre_polynomial_l
-            special.legendre_polynomial_p special.shifted_chebyshev_polynomial_t
-            special.shifted_chebyshev_polynomial_u special.shifted_chebyshev_polynomial_v
-            special.shifted_chebyshev_polynomial_w""",
+        "the number of steps depends on the data": "matrix_exp",
         "it reads memory outside its argument": """
             as_strided-strided as_strided.partial_views as_strided_copy-strided
             as_strided_scatter-strided""",
         "symbolic strides might reach outside its argument": """
             as_strided-dynamic as_strided_copy-dynamic as_strided_scatter-dynamic""",
-        "it is unrolled along a dimension, whose size must be fixed": "logcumsumexp-dynamic",
         "PyTorch's formula gives a zero tensor without memory": "sgn-gradient_by_torch",
-        "AOTAutograd turns it into an operator that has no lowering": """
-            nn.functional.bilinear-gradient_by_torch nn.functional.rrelu-gradient_by_torch
-            nn.functional.embedding_bag-gradient_by_torch""",
         "its result is uint64": "hash_tensor",
         "it is a custom operator of torch.nn": """
             nn.functional.linear_cross_entropy.chunked
             nn.functional.linear_cross_entropy.chunked_none""",
-        "it has no lowering": """
-            _segment_reduce.lengths _segment_reduce.offsets histogram histogramdd special.airy_ai
-            special.bessel_y0 special.bessel_y1""",
     }
 )
 """The entries, or entry-variant pairs, of which a sample may need the fallback."""
 
 REFUSALS = (
+    "complex32",
+    "complex numbers is not supported",
     "a ranking loss of integers",
     "an einsum of narrow integers",
     "interpolating integers",
@@ -87,12 +76,19 @@ SKIPS = _by_name(
         "Dynamo bounds the result's size before broadcasting, so it fails with any backend": """
             masked_select""",
         "eager gives the base a gradient only where it is overwritten, which is wrong": """
-            as_strided_scatter-gradient as_strided_scatter-gradient_at_kinks""",
+            as_strided_scatter-gradient as_strided_scatter-gradient_at_kinks
+            as_strided_scatter-complex_gradient""",
+        "under AOTAutograd it loses a conjugation, with any backend": """
+            linalg.polar-complex_gradient""",
         "eager shares the gradient with a tied element that include_self=False leaves out": """
             index_reduce.amax-gradient_at_kinks index_reduce.amin-gradient_at_kinks
             scatter_reduce.amax-gradient_at_kinks scatter_reduce.amin-gradient_at_kinks""",
         "beyond 5, eager's result has only six correct digits": """
-            special.bessel_j0-float64 special.bessel_j1-float64""",
+            special.bessel_j0-float64 special.bessel_j1-float64 special.bessel_y0-float64
+            special.bessel_y1-float64""",
+        "below -2, eager's result has only six correct digits": "special.airy_ai-float64",
+        "eager shares a positive gradient among tied elements, and gives each a negative one": """
+            _segment_reduce.lengths-gradient_at_kinks _segment_reduce.offsets-gradient_at_kinks""",
         "its arguments are sparse, which Dynamo does not capture": """
             sparse.mm.reduce sparse.sampled_addmm""",
     }
@@ -105,6 +101,13 @@ DIFFERENT_AT_EXTREMES = _by_name(
             polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
             polygamma.polygamma_n_3 polygamma.polygamma_n_4
             special.polygamma.special_polygamma_n_0""",
+        "at a degree of 1e18, eager takes as many steps or has no correct digit": """
+            special.chebyshev_polynomial_t special.chebyshev_polynomial_u
+            special.chebyshev_polynomial_v special.chebyshev_polynomial_w
+            special.laguerre_polynomial_l special.legendre_polynomial_p
+            special.shifted_chebyshev_polynomial_t special.shifted_chebyshev_polynomial_u
+            special.shifted_chebyshev_polynomial_v special.shifted_chebyshev_polynomial_w""",
+        "far below zero, eager loses the phase": "special.airy_ai",
         "where the second argument is infinite we give the limit 0, and eager NaN": "special.zeta",
     }
 )
