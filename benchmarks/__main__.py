@@ -15,6 +15,7 @@ from benchmarks import (
     diffusion,
     dynamic,
     first_call,
+    flex,
     further_models,
     generation,
     int4,
@@ -46,6 +47,7 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "further": steady.run_further,
     "kernels": kernels.run,
     "programs": programs.run,
+    "flex": flex.run,
     "threads": threads.run,
     "dynamic": dynamic.run,
     "scaling": scaling.run,
@@ -66,7 +68,16 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "lora": lora.run,
     "cpp": cpp.run,
 }
-WITH_PEERS = {"first-call", "steady", "batch", "further", "kernels", "first-step", "training"}
+WITH_PEERS = {
+    "first-call",
+    "steady",
+    "batch",
+    "further",
+    "kernels",
+    "flex",
+    "first-step",
+    "training",
+}
 
 
 def positive(text: str) -> int:

@@ -116,7 +116,7 @@ def compile_program(
             if training:
                 _check_histories(tape)
                 check_tape(tape)
-            stages = partition(tape, recording.sizes, settings.freeze, calls_out=not settings.check)
+            stages = partition(tape, recording.sizes, settings)
             if training:
                 check_stages(stages)
     except NeedsAotAutogradError as reason:

@@ -108,9 +108,7 @@ class _Pipeline:
             if training:
                 check_tape(tape)
         with timed_stage("lower"):
-            # The check runs a segment several times, and a callee may have effects.
-            calls_out = not self.settings.check
-            stages = partition(tape, self._mode.shape_env, self.settings.freeze, calls_out)
+            stages = partition(tape, self._mode.shape_env, self.settings)
         if training:
             check_stages(stages)
         return tape, stages

@@ -25,9 +25,10 @@ from firesteel._lowering.control import add_to
 from firesteel._lowering.exports import export, symbols_in, symbols_needed_by
 from firesteel._lowering.numbers import NeedsPythonError
 from firesteel._lowering.output_levels import find_output_levels
-from firesteel._lowering.placement import device_for, is_pytorchs_job
+from firesteel._lowering.placement import device_for, is_large_factorisation, is_pytorchs_job
 from firesteel._lowering.refusals import check_tensors, try_table
 from firesteel._lowering.segment import Segment, name_of
+from firesteel._settings import Settings
 from firesteel._tracing.host_calls import as_call
 from firesteel._tracing.tape import (
     CPU,
@@ -55,9 +56,8 @@ class Link:
 Stage = Segment | HostCall | Link
 
 
-def partition(tape: Tape, shape_env: Any, freeze: bool, calls_out: bool = False) -> list[Stage]:
-    """With `calls_out`, a fallback cuts a segment only if it cannot be one of its steps."""
-    partitioner = _Partitioner(tape, shape_env, freeze, calls_out)
+def partition(tape: Tape, shape_env: Any, settings: Settings) -> list[Stage]:
+    partitioner = _Partitioner(tape, shape_env, settings)
     done = 0
     for checkpoint in tape.checkpoints:
         partitioner.add_all(tape.steps[done : checkpoint.start])
@@ -78,8 +78,9 @@ def fallbacks_of(stages: list[Stage]) -> list[Fallback]:
 
 
 class _Partitioner:
-    def __init__(self, tape: Tape, shape_env: Any, freeze: bool, calls_out: bool) -> None:
-        self._freeze, self._calls_out = freeze, calls_out
+    def __init__(self, tape: Tape, shape_env: Any, settings: Settings) -> None:
+        self._freeze, self._may_fall_back = settings.freeze, settings.fallback
+        self._calls_out = not settings.check  # The check runs a segment several times.
         self._stages: list[Stage] = []
         self._training = tape.training
         self._differentiable = tape.differentiable
@@ -207,7 +208,8 @@ class _Partitioner:
 
     def _add_call(self, call: Call) -> None:
         device = device_for(call, self._is_literal) if self._has_gpu else CPU
-        if is_pytorchs_job(name_of(call.operator), device):
+        name = name_of(call.operator)
+        if is_pytorchs_job(name, device) or self._is_quicker_in_pytorch(name, call):
             self._add_host_call(replace(_on_host(call, None), is_delegated=True))
             return
         rest = try_table(call, lambda same: self._record_or_cut(same, device))
@@ -215,6 +217,13 @@ class _Partitioner:
             self.add_all(rest)
         elif not self._add_call_out(call, rest):
             self._add_host_call(_on_host(call, rest))
+
+    def _is_quicker_in_pytorch(self, name: str, call: Call) -> bool:
+        return (
+            self._may_fall_back
+            and is_large_factorisation(name, call)
+            and not all(map(self._is_frozen, call.reads))
+        )
 
     def _add_call_out(self, call: Call, fallback: Fallback) -> bool:
         segment = self._open

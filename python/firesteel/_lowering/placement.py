@@ -1,10 +1,11 @@
-"""Which device's segment takes a call, where a graph has tensors on a GPU."""
+"""Which device's segment takes a call, and which calls PyTorch does better."""
 
+import re
 from collections.abc import Callable
 
 import torch
 
-from firesteel._tracing.tape import CPU, Call, Slot, slots_in
+from firesteel._tracing.tape import CPU, Call, Slot, Symbolic, slots_in
 
 _TRANSFERS = ("aten._to_copy.", "aten.copy_.", "aten.copy.", "aten.to.", "aten.type_as.")
 # What PyTorch turns the products of a SparseSemiStructuredTensor into.
@@ -15,6 +16,12 @@ _SPARSE_PRODUCTS = (
     "aten._sparse_semi_structured_mm.",
     "semi_structured.",
 )
+_FACTORISATIONS = re.compile(
+    r"aten\._?(linalg_(cholesky|det|eig|inv|ldl|lu|matrix_exp|pinv|qr|slogdet|solve|svd)"
+    r"|cholesky|geqrf|lu_solve|triangular_solve)"
+)
+# From here on, PyTorch's threaded LAPACK gains more than a cut in the graph costs.
+_LARGE_MATRIX = 96
 
 
 def device_for(call: Call, is_literal: Callable[[Slot], bool]) -> torch.device | None:
@@ -38,3 +45,17 @@ def is_pytorchs_job(name: str, device: torch.device | None) -> bool:
     if device is None:
         return name.startswith(_TRANSFERS)
     return device != CPU and name.startswith(_SPARSE_PRODUCTS)
+
+
+def is_large_factorisation(name: str, call: Call) -> bool:
+    """By the sizes of the first call."""
+    if not _FACTORISATIONS.match(name) or len(shape := call.reads[0].meta.shape) < 2:
+        return False
+    return all(_example(size) >= _LARGE_MATRIX for size in shape[-2:])
+
+
+def _example(size: int | Symbolic) -> int:
+    if not isinstance(size, Symbolic):
+        return size
+    known = size.value.node if isinstance(size.value, torch.SymInt) else size.expression
+    return int(getattr(known, "hint", None) or 0)

@@ -20,28 +20,9 @@ def _by_name(names_by_reason):
 
 FALLBACKS = _by_name(
     {
-        "it makes complex numbers": """
-            cdouble cfloat chalf complex polar view_as_complex""",
-        "it is a Fourier transform": """
-            fft.fft fft.fft2 fft.fftn fft.hfft fft.hfft2 fft.hfftn fft.ifft fft.ifft2 fft.ifftn
-            fft.ihfft fft.ihfft2 fft.ihfftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2
-            fft.rfftn stft""",
-        "it needs a matrix factorisation": """
-            cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex linalg.cond
-            linalg.det linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh
-            linalg.householder_product linalg.inv linalg.inv_ex linalg.ldl_factor
-            linalg.ldl_factor_ex linalg.ldl_solve linalg.lstsq linalg.lstsq.grad_oriented linalg.lu
-            linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.matrix_norm
-            linalg.matrix_power linalg.matrix_rank linalg.matrix_rank.hermitian linalg.matrix_sqrth
-            linalg.norm linalg.norm.subgradients_at_zero linalg.pinv linalg.pinv.hermitian
-            linalg.pinv.singular linalg.polar linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
-            linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve
-            logdet lu lu_solve lu_unpack norm.nuc ormqr pca_lowrank pinverse svd svd_lowrank
-            triangular_solve""",
-        "the size of a result, or where a view starts, depends on the data": """
-            __getitem__ argwhere bincount narrow nn.functional.one_hot nonzero repeat_interleave
-            index_put-gradient_by_torch tensor_split unique unique_consecutive""",
-        "the number of steps depends on the data": "matrix_exp",
+        "it makes complex32": "chalf",
+        "PyTorch's formula solves a complex system": """
+            linalg.eig-gradient_by_torch linalg.eigvals-gradient_by_torch""",
         "it reads memory outside its argument": """
             as_strided-strided as_strided.partial_views as_strided_copy-strided
             as_strided_scatter-strided""",

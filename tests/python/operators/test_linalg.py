@@ -3,7 +3,7 @@
 import pytest
 import torch
 from agreement import Reference
-from harness import compile_strictly
+from harness import Activity, compile_strictly
 from samples import Sample
 from test_lowerings import lower_and_evaluate
 from torch import linalg
@@ -292,3 +292,17 @@ def test_the_comparison_forgives_signs_and_nothing_else(name):
     for change, partner in wrong + [(flip, flip.abs())] * (name == "linalg.svd"):
         with pytest.raises(AssertionError):
             check(change, partner)
+
+
+@pytest.mark.parametrize(("rows", "native_calls"), [(8, 1), (96, 2)])
+def test_a_large_matrix_goes_to_lapack_unless_fallback_is_off(rows, native_calls):
+    def solved(a, b):
+        return linalg.solve(a * 2, b) + 1
+
+    args = positive(matrices(rows, rows)), matrices(rows, 2)
+    for fallback, count in ((False, 1), (True, native_calls)):
+        activity = Activity()
+        compiled = compile_strictly(solved, fallback=fallback, dynamic=True)
+        torch.testing.assert_close(compiled(*args), solved(*args))
+        assert (activity.native_calls, activity.fallbacks) == (count, set())
+        torch.compiler.reset()
