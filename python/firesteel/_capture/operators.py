@@ -41,6 +41,8 @@ from firesteel._tracing.tape import (
 aten = torch.ops.aten
 
 _DETACHES = (aten.detach.default, aten.detach_.default)
+# The table gives these no strides, as strides alone do not say what they show.
+_SIGN_VIEWS = (aten.conj.default, _torch.conjugate_view, _torch.negative_view)
 _AUTOGRAD = functools.reduce(
     lambda keys, key: keys | _torch.DispatchKeySet(key),
     (
@@ -344,6 +346,9 @@ class Operators(_torch.DispatchMode):
         self, call: Call, tensor: Tensor, predicted: Predicted | None, base: Slot | None
     ) -> Meta:
         meta = None
+        if predicted is not None and base is not None and call.operator in _SIGN_VIEWS:
+            layout = list(map(size_of, base.meta.strides)), size_of(base.meta.offset)
+            predicted = predicted._replace(layout=layout)
         if predicted is not None:
             meta = layouts.describe_result(
                 predicted, tensor, base.meta if base else None, self._sizes
