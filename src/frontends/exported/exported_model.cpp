@@ -175,7 +175,7 @@ std::shared_ptr<const runtime::Model> ExportedModel::instantiate(
   return timed("packing", [&] {
     if (gpu != nullptr) code = gpu::hosted(signature, std::move(code), read, *gpu);
     return std::make_shared<const runtime::Model>(std::move(signature), std::move(code), read,
-                                                  threads);
+                                                  threads, step_log());
   });
 }
 

@@ -7,8 +7,9 @@
 
 namespace firesteel::runtime {
 
-Model::Model(Signature signature, Code code, const ReadWeight& read_weight, int threads)
-    : executable_(std::move(signature), std::move(code)),
+Model::Model(Signature signature, Code code, const ReadWeight& read_weight, int threads,
+             StepLog log)
+    : executable_(std::move(signature), std::move(code), {}, std::move(log)),
       call_(executable_),
       sized_by_run_(executable_.signature().outputs.size()) {
   const std::size_t first_output = program().plan().argument_count - sized_by_run_.size();

@@ -12,7 +12,8 @@ namespace firesteel::runtime {
 class Model {
  public:
   // Nothing that `read_weight` gave is used after this returns.
-  Model(Signature signature, Code code, const ReadWeight& read_weight, int threads);
+  Model(Signature signature, Code code, const ReadWeight& read_weight, int threads,
+        StepLog log = {});
 
   const Signature& signature() const { return executable_.signature(); }
   const Program& program() const { return executable_.program(); }

@@ -70,6 +70,14 @@ std::set<std::string> members_for(std::span<const std::string> kernels, const st
   return members;
 }
 
+Words routine_flags() {
+  Words flags = {"-O2"};
+  std::istringstream definitions{std::string(runtime_sources().at("routine_definitions"))};
+  for (std::string line; std::getline(definitions, line);) flags.push_back("-D" + line);
+  for (const char* const folder : kEigenFolders) flags.insert(flags.end(), {"-idirafter", folder});
+  return flags;
+}
+
 class CrossCompiler {
  public:
   explicit CrossCompiler(const Toolchain& toolchain) : toolchain_(toolchain) {
@@ -92,23 +100,16 @@ class CrossCompiler {
     return source + ".o";
   }
 
-  std::string compile_routine(std::string_view path) const {
-    Words flags = {"-O2"};
-    std::istringstream definitions{std::string(runtime_sources().at("routine_definitions"))};
-    for (std::string line; std::getline(definitions, line);) flags.push_back("-D" + line);
-    for (const char* const folder : kEigenFolders)
-      flags.insert(flags.end(), {"-idirafter", folder});
+  void require_headers_of(std::string_view routine) const {
     // This lists the headers without needing them. One that is missing keeps its bare name.
-    Words listing = flags;
+    Words listing = routine_flags();
     listing.insert(listing.end(), {"-std=c++20", "-M", "-MG", "-I", toolchain_.path_of("runtime"),
-                                   toolchain_.path_of(text("runtime/{}", path))});
-    if (toolchain_.run_driver(listing).find(" Eigen/") != std::string::npos) {
-      fail(ErrorKind::Invalid,
-           "the model's linear algebra is compiled from source for another architecture, which "
-           "needs Eigen 3.4. Install libeigen3-dev (on Debian and Ubuntu), or add the folder that "
-           "holds Eigen/ to CPLUS_INCLUDE_PATH");
-    }
-    return compile(path, flags);
+                                   toolchain_.path_of(text("runtime/{}", routine))});
+    if (toolchain_.run_driver(listing).find(" Eigen/") == std::string::npos) return;
+    fail(ErrorKind::Invalid,
+         "the model's linear algebra is compiled from source for another architecture, which "
+         "needs Eigen 3.4. Install libeigen3-dev (on Debian and Ubuntu), or add the folder that "
+         "holds Eigen/ to CPLUS_INCLUDE_PATH");
   }
 
  private:
@@ -132,16 +133,19 @@ Words runtime_for(std::span<const std::string> kernels, const std::string& archi
   }
   const CrossCompiler compiler(toolchain);
   const std::set<std::string> members = members_for(kernels, archive, toolchain);
-  Words routines;
+  std::vector<std::string_view> routines;
   for (const auto& [path, contents] : runtime_sources()) {
     const std::string member = text("{}.o", std::filesystem::path(path).filename().string());
     if (!path.starts_with("routines/") || !members.contains(member)) continue;
-    progress(text("compiling {} for {}", path, architecture));
-    routines.push_back(compiler.compile_routine(path));
+    compiler.require_headers_of(routines.emplace_back(path));
   }
   progress(text("compiling the runtime for {}", architecture));
-  routines.insert(routines.begin(), compiler.compile("runtime.cpp", {"-O1"}));
-  return routines;
+  Words objects = {compiler.compile("runtime.cpp", {"-O1"})};
+  for (const std::string_view path : routines) {
+    progress(text("compiling {} for {}", path, architecture));
+    objects.push_back(compiler.compile(path, routine_flags()));
+  }
+  return objects;
 }
 
 }  // namespace firesteel::library

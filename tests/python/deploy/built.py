@@ -1,12 +1,28 @@
-"""Builds a library of one input and one float32 output, and calls it in this process."""
+"""Checks built libraries, and calls those of one input and one float32 output in this process."""
 
 import ctypes
+import re
 
 import numpy
-from exporting import command
+from exporting import command, execute
 
+STRICT_C = ("-std=c99", "-D_POSIX_C_SOURCE=200809", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
 BAD_WEIGHTS = 2
 DTYPES = {"int64": 5, "float32": 8}
+
+
+def assert_fits_glibc_2_28(library):
+    """The limits are those of manylinux_2_28."""
+    newest = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
+    listing = execute("readelf", "--dyn-syms", "--wide", library).stdout
+    needed = re.findall(r"GLOBAL +DEFAULT +UND (\S+)", listing)
+    needed += re.findall(r"WEAK +DEFAULT +UND (\S+@\S+)", listing)
+    assert len(needed) > 50
+    for symbol in needed:
+        family, version = symbol.partition("@")[2].split("_")
+        assert tuple(map(int, version.split("."))) <= newest[family], symbol
+    versions = execute("readelf", "--version-info", library).stdout
+    assert {"libdl.so.2", "libpthread.so.0"} < set(re.findall(r"File: (\S+)", versions))
 
 
 class Tensor(ctypes.Structure):

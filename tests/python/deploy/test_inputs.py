@@ -147,7 +147,7 @@ def test_values_that_lie_differently_in_memory():
     assert_same(program(negated, bools), negated + torch.tensor([1, 0]))
     assert bools.view("u1")[0] == 255
     assert_same(run(npz("x.npz", arr_0=A, arr_1=bools)), A + torch.tensor([1, 0]))
-    with pytest.raises(TypeError, match="complex64"):
+    with pytest.raises(ValueError, match="complex64"):
         program(torch.complex(A, B).conj(), bools)
     with pytest.raises(ValueError, match="masked elements"):
         program(numpy.ma.masked_less(A.numpy(), 6), bools)

@@ -11,9 +11,9 @@ import pytest
 import safetensors.numpy
 import torch
 import torchvision
+from built import STRICT_C, assert_fits_glibc_2_28
 from exporting import BUILD, CHECKOUT, CONSUMERS, TEXT, VISION, command, execute, recorded, save
 
-STRICT_C = ("-std=c99", "-D_POSIX_C_SOURCE=200809", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
 DRIVER = CONSUMERS / "use_models.c"
 LOAD_FAILED = 3
 
@@ -34,20 +34,6 @@ def link(folder, *inputs, compiler="cc", source=DRIVER):
         compiler, *STRICT_C, "-I", folder, source, *inputs, "-o", program, f"-Wl,-rpath,{folder}"
     )
     return program
-
-
-def assert_fits_glibc_2_28(library):
-    """The limits are those of manylinux_2_28."""
-    newest = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
-    listing = execute("readelf", "--dyn-syms", "--wide", library).stdout
-    needed = re.findall(r"GLOBAL +DEFAULT +UND (\S+)", listing)
-    needed += re.findall(r"WEAK +DEFAULT +UND (\S+@\S+)", listing)
-    assert len(needed) > 50
-    for symbol in needed:
-        family, version = symbol.partition("@")[2].split("_")
-        assert tuple(map(int, version.split("."))) <= newest[family], symbol
-    versions = execute("readelf", "--version-info", library).stdout
-    assert {"libdl.so.2", "libpthread.so.0"} < set(re.findall(r"File: (\S+)", versions))
 
 
 @pytest.fixture(scope="module")

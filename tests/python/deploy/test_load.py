@@ -137,7 +137,7 @@ def test_bad_files_raise(tmp_path):
     with pytest.raises(ValueError, match="a NumPy archive"):
         firesteel.load(TEXT.with_suffix(".npz"))
     with pytest.raises(NotImplementedError, match=r"aten\.linalg_inv"):
-        firesteel.load(save(tmp_path / "m.pt2", torch.linalg.inv, (torch.eye(2),)))
+        firesteel.load(save(tmp_path / "m.pt2", torch.linalg.inv, (torch.eye(2) * 1j,)))
 
 
 class Loss(nn.Module):
