@@ -72,7 +72,8 @@ ExportedModel::ExportedModel(const std::string& path, Progress progress, Options
       progress_(std::move(progress)),
       options_(std::move(options)),
       archive_(timed("opening", [&] { return pt2::Archive(io::Source::open(path)); })),
-      imported_(timed("reading", [&] { return pt2::import_program(archive_); })) {
+      imported_(
+          timed("reading", [&] { return pt2::import_program(archive_, false, is_for_gpu()); })) {
   if (!options_.quantize || !description().lacks.empty()) return;
   const rewrite::Marked marked = rewrite::mark_for_quantization(imported_.graph);
   quantized_ = {marked.products, marked.weights};
@@ -121,7 +122,7 @@ std::size_t ExportedModel::loss_output() const {
 }
 
 pt2::Imported ExportedModel::read_for_gradients() {
-  pt2::Imported imported = pt2::import_program(archive_, true);
+  pt2::Imported imported = pt2::import_program(archive_, true, is_for_gpu());
   pt2::require_no_lacks(imported.description.lacks);
   return imported;
 }
@@ -159,7 +160,7 @@ std::shared_ptr<const runtime::Model> ExportedModel::instantiate(
     const Graph& graph, runtime::Signature signature, Options options, int threads,
     std::optional<CompiledGraph>* detailed) {
   options = with_environment(std::move(options));
-  gpu::Gpu* const gpu = options.device == "cuda" ? &gpu::Gpu::at(0) : nullptr;
+  gpu::Gpu* const gpu = is_for_gpu() ? &gpu::Gpu::at(0) : nullptr;
   if (gpu != nullptr) options = for_gpu(std::move(options), *gpu, /*is_deterministic=*/false);
   options.compile_threads = threads;
   options.keep_details = detailed != nullptr;

@@ -61,6 +61,7 @@ class ExportedModel {
   bool from_cache() const { return from_cache_; }
 
  private:
+  bool is_for_gpu() const { return options_.device == "cuda"; }
   pt2::Imported read_for_gradients();
   template <typename Action>
   auto timed(const std::string& stage, Action action);

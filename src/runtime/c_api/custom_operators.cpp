@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <set>
 #include <utility>
 
 #include "formats/json.h"
@@ -44,16 +43,14 @@ void settle_bools(const CallOut::Tensor& result) {
   for (std::uint8_t& byte : bytes) byte = byte != 0 ? 1 : 0;
 }
 
-// `written` gets the positions of the results that stand for arguments.
-CustomArgument decode_argument(const io::Json& value, const CallOut& call,
-                               std::set<std::size_t>& written) {
+CustomArgument decode_argument(const io::Json& value, const CallOut& call) {
   if (value.is_null()) return {};
   if (value.is_boolean()) return {.value = value.get<bool>()};
   if (value.is_number()) return {.value = io::as_integer(value)};
   if (value.is_string()) return {.value = io::as_string(value)};
   if (value.is_array()) {
     CustomArgument::List items;
-    for (const io::Json& item : value) items.push_back(decode_argument(item, call, written));
+    for (const io::Json& item : value) items.push_back(decode_argument(item, call));
     return {.value = std::move(items)};
   }
   const auto member = [&](const char* key) { return io::as_integer(value.at(key)); };
@@ -75,7 +72,6 @@ CustomArgument decode_argument(const io::Json& value, const CallOut& call,
   const Tensor operand = as_tensor(call.operands.at(member("tensor")));
   if (!value.contains("written")) return {.value = operand};
   const CallOut::Tensor& result = call.results.at(member("written"));
-  written.insert(member("written"));
   copy_elements(operand, result.data);
   return {.value = as_tensor(result), .is_written = true};
 }
@@ -219,20 +215,16 @@ void CustomOperators::answer(const CallOut& call) {
 
 void CustomOperators::call_operator(const Site& site, const CallOut& call) {
   CustomCall own{site.name};
-  std::set<std::size_t> written;
   for (const io::Json& entry : io::as_array(site.settings.at("arguments"))) {
-    CustomArgument& argument =
-        own.arguments.emplace_back(decode_argument(entry.at(1), call, written));
+    CustomArgument& argument = own.arguments.emplace_back(decode_argument(entry.at(1), call));
     argument.name = io::as_string(entry.at(0));
     argument.is_keyword = entry.size() > 2 && entry[2].get<bool>();
   }
-  std::vector<std::size_t> results;  // For each output.
-  for (std::size_t i = 0; i < call.results.size(); ++i) {
-    if (written.contains(i)) continue;
-    results.push_back(i);
+  const auto count = static_cast<std::size_t>(io::as_integer(site.settings.at("outputs")));
+  for (std::size_t i = 0; i < count; ++i) {
     const auto open = site.open.find(i);
     if (open == site.open.end()) {
-      own.shapes.push_back(own.outputs.emplace_back(as_tensor(call.results[i])).shape());
+      own.shapes.push_back(own.outputs.emplace_back(as_tensor(call.results.at(i))).shape());
       continue;
     }
     std::vector<std::int64_t> shape = own.shapes.emplace_back(open->second.shape);
@@ -242,13 +234,13 @@ void CustomOperators::call_operator(const Site& site, const CallOut& call) {
 
   table_.at(site.name)(own);
 
-  if (own.outputs.size() != results.size()) {
-    throw OperatorFailure(io::concatenate("it gave ", own.outputs.size(),
-                                          " outputs, but export expected ", results.size()));
+  if (own.outputs.size() != count) {
+    throw OperatorFailure(
+        io::concatenate("it gave ", own.outputs.size(), " outputs, but export expected ", count));
   }
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const CallOut::Tensor& result = call.results[results[i]];
-    const auto open = site.open.find(results[i]);
+  for (std::size_t i = 0; i < count; ++i) {
+    const CallOut::Tensor& result = call.results[i];
+    const auto open = site.open.find(i);
     if (open == site.open.end()) {
       const Tensor output = checked_output(own.outputs[i], i, result.dtype, result.shape);
       if (output.data() != result.data) copy_elements(output, result.data);

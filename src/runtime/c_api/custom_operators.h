@@ -1,6 +1,9 @@
 // Answers the calls out of an exported model with the operators that its user has defined.
 //
-// A callee's settings are JSON: {"arguments": [[name, value, is_keyword], ...], "open": [...]}.
+// A callee's settings are JSON:
+//
+//   {"arguments": [[name, value, is_keyword], ...], "outputs": n, "open": [...]}
+//
 // A value is null, a bool, an integer, a string, a list of values, or one of
 //
 //   {"real": bits}               a double
@@ -10,7 +13,7 @@
 //   {"tensor": k}                operand k
 //   {"tensor": k, "written": r}  result r, which starts as a copy of operand k
 //
-// The other results are the operator's outputs. If it chooses the shape of one, "open" has
+// The first n results are the operator's outputs. If it chooses the shape of one, "open" has
 // {"result": r, "dtype": name, "shape": [size or null, ...]}, and result r gets the shape and then
 // a ticket. A later call with the settings {"fetch": true} takes those, and gives the tensor.
 #pragma once

@@ -1,6 +1,7 @@
 #include "tools/report/course.h"
 
 #include <algorithm>
+#include <span>
 
 #include "support/text.h"
 #include "tools/report/units.h"
@@ -28,13 +29,29 @@ std::vector<std::int64_t> infer_step_runs(const Run& run, const runtime::Plan& p
   return runs;
 }
 
+// A loop whose rounds are run together never takes its Repeat, and the calling thread hears only
+// the steps of its own strand. Gives those of the others as many runs.
+void add_unheard_runs(Run& run, const runtime::Plan& plan) {
+  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+    if (plan.steps[step].control < 0) continue;
+    const runtime::Control& control = plan.controls[plan.steps[step].control];
+    if (control.action != Action::Repeat || run.step_runs[step] > 0 || control.target == step)
+      continue;
+    const auto body = std::span(run.step_runs).subspan(control.target, step - control.target);
+    std::ranges::fill(body, std::ranges::max(body));
+  }
+}
+
 // Empty if there is nothing to tell.
 std::string describe_step(const Run& run, const runtime::Plan& plan, int step) {
   const runtime::Control& control = plan.controls[plan.steps[step].control];
   const std::int64_t runs = run.step_runs[step];
   switch (control.action) {
-    // Its Repeat is also taken once to enter.
-    case Action::StartLoop: return describe_count(run.step_runs[control.target] - runs, "round");
+    case Action::StartLoop: {
+      // Its Repeat, if it is taken at all, is also taken once to enter.
+      const std::int64_t repeats = run.step_runs[control.target];
+      return describe_count(repeats > 0 ? repeats - runs : run.step_runs[step + 1], "round");
+    }
     case Action::SkipUnless: {
       // The first arm ends in a step that skips the second.
       const std::int64_t taken = run.step_runs[control.target - 1];
@@ -58,6 +75,7 @@ void complete_run(Run& run, const runtime::Plan& plan) {
   run.parameters.resize(plan.formulas.parameter_count + plan.formulas.found_count);
   std::ranges::replace(run.parameters, runtime::kUnknown, 0);
   if (run.step_runs.empty()) run.step_runs = infer_step_runs(run, plan);
+  add_unheard_runs(run, plan);
 }
 
 std::vector<std::string> describe_course(const Run& run, const runtime::Plan& plan) {

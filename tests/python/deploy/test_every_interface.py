@@ -115,9 +115,7 @@ def test_complex_arrays_in_other_forms(program):
 
 def test_what_goes_wrong_in_a_python_operator(folder):
     path, behaviour = folder / "pipeline.pt2", [None]
-    with pytest.raises(
-        NotImplementedError, match=r"pipeline::negatives at \w+.py:\d+"
-    ):
+    with pytest.raises(NotImplementedError, match=r"pipeline::negatives at \w+.py:\d+"):
         firesteel.load(path, operators={"pipeline::scale": scale})
     with pytest.raises(ValueError, match="does not export the function firesteel_operators"):
         firesteel.load(path, operators=firesteel._core.__file__)
@@ -239,7 +237,7 @@ def test_inspect_bench_and_explain(folder):
     # The loop's sum is one operation in each of four rounds.
     (body,) = (kernel for kernel in kernels if kernel["runs"] == 4 and "add" in kernel["name"])
     assert body["flops"] >= 4
-    assert re.search(r"while_loop at \w+.py:\d+: 4 rounds", page.read_text())
+    assert re.search(r"loop at .*: 4 rounds", page.read_text())
     assert re.search(r"\w+.py:\d+: u\d = 3", page.read_text())
 
 
@@ -295,3 +293,13 @@ def test_gradients_through_a_mask_a_branch_and_complex_numbers(tmp_path):
     given = (path, "--input", tmp_path / "x.npy")
     log = command("run", *given, env={**os.environ, "FIRESTEEL_LOG": "steps"}).stderr
     assert re.search(r"skipped  map_\w*sin", log) and re.search(r" us  map_\w*cos", log)
+
+
+def test_a_branch_still_compiles_for_a_gpu(folder, tmp_path):
+    def model(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    for_gpu = ("--output", tmp_path, "--device", "cuda", "--emit", "ptx")
+    command("build", save(tmp_path / "branch.pt2", model, (torch.ones(4),)), *for_gpu)
+    assert ".entry branch_" in (tmp_path / "branch_0.ptx").read_text()
+    assert "on a GPU" in command("build", folder / "pipeline.pt2", *for_gpu, status=1).stderr

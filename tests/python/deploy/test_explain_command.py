@@ -60,3 +60,24 @@ def test_perf_is_told_the_names_of_kernels():
     lines = names.read_text()
     names.unlink()
     assert re.search(r"^[\da-f]+ [\da-f]+ firesteel::product_\w+_conv2d\w+_tile", lines, re.M)
+
+
+def test_it_counts_the_rounds_of_a_recurrent_layer(tmp_path):
+    model = torch.nn.LSTM(32, 64, bidirectional=True)
+    path = save(tmp_path / "lstm.pt2", model, (torch.randn(200, 1, 32),))
+    words = ("explain", path, "--runs", 1, "--threads", 2)
+    assert ": 200 rounds\n" in command(*words).stdout
+    kernels = json.loads(command(*words, "--json").stdout)["kernels"]
+    products = sum(kernel["flops"] for kernel in kernels if kernel["name"].startswith("product"))
+    assert 1 <= products / (2 * 200 * 2 * (32 + 64) * 4 * 64) < 1.5
+
+
+def test_a_branch_that_is_not_taken_costs_nothing(tmp_path):
+    def model(x):
+        return torch.cond((x * x).sum() > 0, torch.tanh, lambda y: y @ y, (x,))
+
+    words = ("explain", save(tmp_path / "m.pt2", model, (torch.randn(16, 16),)), "--runs", 1)
+    assert re.search("control .*: true\n", command(*words).stdout)
+    kernels = json.loads(command(*words, "--json").stdout)["kernels"]
+    (product,) = (kernel for kernel in kernels if kernel["name"].startswith("product"))
+    assert product["runs"] == product["flops"] == product["seconds"] == 0
