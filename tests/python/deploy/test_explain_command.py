@@ -32,7 +32,7 @@ def test_its_figures_follow_the_sizes():
         report = json.loads(command(*words).stdout)
         assert report["threads"] == 1
         assert report["peak_flops_per_second"] > 0 < report["memory_bytes_per_second"]
-        return report["kernels"][-1]["flops"]
+        return sum(kernel["flops"] for kernel in report["kernels"] if "linear" in kernel["name"])
 
     assert flops(6) == 2 * flops(3) > 0
 
