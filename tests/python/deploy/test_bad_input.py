@@ -117,7 +117,7 @@ def test_inputs_that_do_not_fit():
     for shape, dtype, pattern in (
         ((2, 4, 4), "f4", "of rank 3.*of rank 4"),
         ((1, 2, 4, 4), "u1", "dtype uint8.*Convert it to float32"),
-        ((1, 2, 4, 4), "c8", "'<c8' is not supported"),
+        ((1, 2, 4, 4), "c8", "has dtype complex64, but the model takes"),
         ((1, 2, 4, 4), "O", "pickled Python objects"),
         ((9, 2, 4, 4), "f4", "size 9, outside its range.*to 8.*wider"),
         ((1, 2, 4, 5), "f4", "axis 3 must have size 4.*dynamic_shapes"),

@@ -141,9 +141,10 @@ def test_a_linear_recurrence_as_an_associative_scan(tmp_path, mode, decompose):
 
 def test_vmap_is_a_loop(tmp_path):
     def model(x, y):
-        return torch.vmap(lambda row, y: (row @ y, row.max()), (1, None), (1, 0))(x, y)
+        return torch.vmap(lambda row: ((row @ y).cumsum(0), row.amax()))(x)
 
-    check(tmp_path, model, (torch.randn(3, 4), torch.randn(3, 2)))
+    calls = [(torch.randn(count, 3), torch.randn(3, 2)) for count in (4, 9)]
+    check(tmp_path, model, *calls, sizes=({0: DYNAMIC}, None))
 
 
 @pytest.fixture(scope="module")
