@@ -1,8 +1,11 @@
 // What the operators with a size from data need beside the primitives.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 #include "routines/routine.h"
 #include "support/mask_blocks.h"
@@ -93,6 +96,32 @@ std::int32_t repeat_positions(const RoutineCall& call) {
   return room == 0 ? 0 : kOtherSum;
 }
 
+constexpr int kDigitBits = 11;  // The counts of a digit's values then fit in the first cache.
+constexpr std::size_t kDigitValues = std::size_t{1} << kDigitBits;
+
+// A radix sort of `order`, with only as many passes as the spread of the keys needs.
+void sort_by_digits(std::span<const std::int64_t> keys, std::span<std::int64_t> order) {
+  const auto [least, most] = std::ranges::minmax(keys);
+  const auto distance = [first = least](std::int64_t key) {
+    return static_cast<std::uint64_t>(key) - static_cast<std::uint64_t>(first);
+  };
+  // A copy, since the counts hold only while no other thread writes to the keys.
+  std::vector<std::uint64_t> distances(keys.size());
+  std::ranges::transform(keys, distances.begin(), distance);
+  std::vector<std::int64_t> spare(order.size());
+  std::span<std::int64_t> from = order;
+  std::span<std::int64_t> to = spare;
+  for (int shift = 0; std::cmp_less(shift, std::bit_width(distance(most))); shift += kDigitBits) {
+    const auto digit = [shift](std::uint64_t key) { return (key >> shift) % kDigitValues; };
+    std::array<std::size_t, kDigitValues> next{};
+    for (const std::uint64_t key : distances) ++next[digit(key)];
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});
+    for (const std::int64_t position : from) to[next[digit(distances[position])]++] = position;
+    std::swap(from, to);
+  }
+  if (from.data() != order.data()) std::ranges::copy(from, order.begin());
+}
+
 // Tensors: int64 keys as [rows, width]; the rows' positions in a stable lexicographic order.
 // Arguments: rows, width.
 std::int32_t sort_rows(const RoutineCall& call) {
@@ -100,6 +129,10 @@ std::int32_t sort_rows(const RoutineCall& call) {
   const auto* const keys = call.tensor<const std::int64_t>(0);
   const std::span order(call.tensor<std::int64_t>(1), call.arguments[0]);
   std::iota(order.begin(), order.end(), std::int64_t{0});
+  if (width == 1 && order.size() >= kDigitValues / 8) {
+    sort_by_digits({keys, order.size()}, order);
+    return 0;
+  }
   std::ranges::sort(order, [&](std::int64_t a, std::int64_t b) {
     const std::int64_t* const row = keys + (a * width);
     const auto [own, other] = std::mismatch(row, row + width, keys + (b * width));

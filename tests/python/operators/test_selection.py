@@ -105,7 +105,9 @@ def test_unique(check):
 
     odd = torch.tensor([[math.nan, 0.0], [-math.inf, -0.0], [math.nan, 0.0], [-math.inf, 0.0]])
     digits = [torch.randint(-1, 2, (rows, 2)).float() for rows in (7, 1, 0, 3000)]
-    check(function, *[(x,) for x in (*digits, odd)])
+    # Among many elements, eager's order of several NaNs is arbitrary.
+    spread = torch.cat([odd[1:], torch.randn(300, 2)])
+    check(function, *[(x,) for x in (*digits, odd, spread)])
 
 
 @pytest.mark.long
@@ -114,7 +116,7 @@ def test_other_dtypes(check, dtype):
     def function(x):
         return x.unique(), x.unique(dim=0), x.unique_consecutive(), x.nonzero(), x[x != 0]
 
-    numbers = [torch.randint(-2, 3, (rows, 2)) for rows in (9, 40)]
+    numbers = [torch.randint(-2, 3, (rows, 2)) for rows in (9, 400)]
     check(function, *[(x.to(getattr(torch, dtype)),) for x in numbers])
 
 

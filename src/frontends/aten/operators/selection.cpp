@@ -33,15 +33,14 @@ Value ordered_keys(Value x) {
   if (!is_float(x.dtype())) return to_long(x);
   x = widen(detach(x));
   const Value magnitude = to_long(bits_of(abs(x)));
-  return where(is_nan(x), highest(DType::Int64), where(x < 0, -magnitude, magnitude));
+  return where(is_nan(x), highest(bits_of(x).dtype()), where(x < 0, -magnitude, magnitude));
 }
 
 // Of the slices along the first axis.
 Value lexicographic_order(Value x) {
   const Size length = x.size(0);
-  if (x.rank() == 1) return argsort(widen(x), 0, false, length);
   constexpr int kWorkForARow = 256;
-  const Value keys = merge_axes(ordered_keys(x), 1, x.rank());
+  const Value keys = reshape(ordered_keys(x), {length, product(sub_shape(x.shape(), 1, x.rank()))});
   return routine(*x.graph, {"sort_rows", keys.shape(), 1, length * kWorkForARow}, std::array{keys},
                  {{DType::Int64, {length}}})[0];
 }
