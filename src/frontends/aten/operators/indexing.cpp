@@ -275,7 +275,7 @@ Value embedding_renorm(Value weights, Raw indices, Scalar limit, double order) {
 }
 
 // Results: the bags, each index's bag, the size of each bag, and where each maximum came from.
-Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, Unused /*scale*/,
+Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, bool by_frequency,
                      std::int64_t mode, Unused /*sparse*/, OptionalValue factors,
                      bool include_last_offset, const std::optional<Size>& padding) {
   require(weights.rank() == 2 && offsets.rank() == 1, "weight or offsets has the wrong rank");
@@ -296,7 +296,7 @@ Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, 
         filled(items, {bags + 1, items.size(1)}, identity_of(combiner, items.dtype()));
     return scatter(start, items, indices_across(start, 0, target), combiner);
   };
-  Value items = take(weights, 0, rows);
+  Value items = embedding(weights, {rows}, {number_like(rows, -1)}, by_frequency);
   if (factors) require_shape(flatten(*factors), rows.shape(), "per_sample_weights");
   if (factors) items = items * unsqueeze(flatten(*factors), 1);
   const Value counts = collect(filled(rows, {rows.size(0), 1}, 1), Primitive::Add);
@@ -344,26 +344,27 @@ void add_reads(Table& table) {
             "weight, indices, offsets, scale_grad_by_freq=False, mode=0, sparse=False, "
             "per_sample_weights=None, include_last_offset=False",
             Same,
-            [](Context& context, Value weights, Raw indices, Raw offsets, Unused, std::int64_t mode,
-               Unused, OptionalValue factors, bool include_last) {
-              return embedding_bag(context, weights, indices, offsets, {}, mode, {}, factors,
-                                   include_last, {});
+            [](Context& context, Value weights, Raw indices, Raw offsets, bool by_frequency,
+               std::int64_t mode, Unused, OptionalValue factors, bool include_last) {
+              return embedding_bag(context, weights, indices, offsets, by_frequency, mode, {},
+                                   factors, include_last, {});
             });
   // Here a negative padding_idx counts from the end.
   table.add("embedding_bag.padding_idx",
             "weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, "
             "include_last_offset, padding_idx",
             Same,
-            [](Context& context, Value weights, Raw indices, Raw offsets, Unused, std::int64_t mode,
-               Unused, OptionalValue factors, bool include_last, std::optional<Size> padding) {
+            [](Context& context, Value weights, Raw indices, Raw offsets, bool by_frequency,
+               std::int64_t mode, Unused, OptionalValue factors, bool include_last,
+               std::optional<Size> padding) {
               if (padding) {
                 const Size rows = weights.shape().at(0);
                 require_sizes(weights, both(is_at_most(-rows, *padding), is_less(*padding, rows)),
                               "padding_idx is out of range");
                 padding = *padding + rows * is_positive(-*padding);
               }
-              return embedding_bag(context, weights, indices, offsets, {}, mode, {}, factors,
-                                   include_last, padding);
+              return embedding_bag(context, weights, indices, offsets, by_frequency, mode, {},
+                                   factors, include_last, padding);
             });
 }
 
