@@ -132,3 +132,17 @@ def test_segments_never_leave_the_data():
         check_directly(
             aten.segment_reduce.default, x, reduction, offsets=torch.tensor([1, 1, 3, 4])
         )
+
+
+@pytest.mark.parametrize("autodiff", ["firesteel", pytest.param("torch", marks=pytest.mark.long)])
+def test_bags_scale_their_gradient_by_frequency(autodiff):
+    def bags(weight, indices):
+        return (
+            torch.nn.functional.embedding_bag(indices, weight, scale_grad_by_freq=True).sin().sum()
+        )
+
+    weight, indices = torch.randn(5, 3, requires_grad=True), torch.tensor([[0, 0, 3], [4, 0, 3]])
+    functions = compile_strictly(bags, autodiff=autodiff), bags
+    torch.testing.assert_close(
+        *[torch.autograd.grad(f(weight, indices), weight) for f in functions]
+    )

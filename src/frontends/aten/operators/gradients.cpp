@@ -228,7 +228,7 @@ Values embedding_bag_backward(Context& context, Raw gradient, const Tensor& indi
                               const Size& rows, bool by_frequency, std::int64_t mode,
                               bool is_sparse, const Argument& factors, const Size& padding) {
   constexpr std::int64_t kMaximum = 2;
-  support(!is_sparse && !by_frequency, "a sparse gradient, or one that is scaled by frequency");
+  support(!is_sparse, "a sparse gradient");
   const Value zeros = filled(gradient, {rows, gradient.shape().at(1)}, 0);
   if (mode == kMaximum) {
     require(sizes.rank() == 1, "bag_size needs one dimension");
@@ -241,6 +241,7 @@ Values embedding_bag_backward(Context& context, Raw gradient, const Tensor& indi
   }
   Keywords keywords = bags_for(gradient, new_tensor(zeros), indices, offsets, mode, padding);
   keywords.emplace_back("per_sample_weights", factors);
+  keywords.emplace_back("scale_grad_by_freq", by_frequency);
   return gradients_of(context, "aten._embedding_bag.default", keywords, {"weight"}, gradient);
 }
 
