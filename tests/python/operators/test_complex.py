@@ -102,6 +102,17 @@ def test_writes_through_parts_pairs_and_conjugates():
     check(write, (complex_randn(5), torch.randn(5, 2)))
 
 
+def test_rotary_embedding_by_complex_products():
+    def rotate(x, angles):
+        turns = torch.polar(torch.ones_like(angles), angles)
+        return torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (-1, 2))) * turns).flatten(
+            -2
+        )
+
+    # Whole vectors, and a tail.
+    check(rotate, (torch.randn(3, 5, 166), torch.randn(5, 83)))
+
+
 def test_gradients_of_a_spectral_layer_to_the_second_order():
     def layer(x, weight):
         modes = torch.einsum("bihw,iohw->bohw", torch.fft.rfft2(x)[..., :3], weight)
