@@ -38,9 +38,10 @@ Symbols read_symbols(Words files, const Toolchain& toolchain) {
     char type = 0;
     std::istringstream(line.substr(end + 1)) >> symbol >> type;
     if (type == 'U') symbols.needs[member].push_back(symbol);
-    // Each user of a template has a weak copy of its own.
-    if (std::string_view("TDRB").find(type) != std::string_view::npos)
-      symbols.homes[symbol] = member;
+    // An explicit instantiation of a template is weak.
+    if (std::string_view("TDRBWV").find(type) != std::string_view::npos) {
+      symbols.homes.emplace(symbol, member);
+    }
   }
   return symbols;
 }

@@ -78,7 +78,7 @@ def test_a_cross_build_says_that_it_needs_eigen(archive, tmp_path):
 
 
 @on_x86
-@pytest.mark.long  # The cross compiler takes most of a minute.
+@pytest.mark.long  # The cross compiler takes over a minute.
 def test_a_cross_build_compiles_them(archive, tmp_path):
     command("build", archive, "--output", tmp_path, "--cpu", "aarch64")
     check_library(tmp_path, "aarch64-linux-gnu-gcc", "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu")
