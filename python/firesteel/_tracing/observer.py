@@ -46,6 +46,8 @@ aten = torch.ops.aten
 
 _DEVICE = torch.ops.prim.device.default
 _ITEM = _torch.local_scalar_dense
+# Its definition in C++ reads the tensor's memory.
+_SPLIT_BY_TENSOR = aten.tensor_split.tensor_indices_or_sections
 # Their schemas do not say that they update the running statistics in training.
 _BATCH_NORMS = (aten.native_batch_norm.default, _torch.batch_norm_impl_index)
 
@@ -191,7 +193,7 @@ class Observer(_torch.DispatchMode):
             exclude = _torch.ExcludeDispatchKey
             with self, exclude(autocast_key(device_of(call.reads)), self._autocast_suspended):
                 # Some C++ definitions would fix the sizes; these are Dynamo's.
-                if _is_symbolic(call):
+                if _is_symbolic(call) or call.operator is _SPLIT_BY_TENSOR:
                     result = call.operator.decompose(*args, **kwargs)
                 else:
                     key = DispatchKey.CompositeImplicitAutograd

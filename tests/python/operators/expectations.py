@@ -23,6 +23,8 @@ FALLBACKS = _by_name(
         "it makes complex32": "chalf",
         "PyTorch's formula solves a complex system": """
             linalg.eig-gradient_by_torch linalg.eigvals-gradient_by_torch""",
+        "along the last of several axes, PyTorch's fake result has an axis too many": """
+            unique_consecutive""",
         "it reads memory outside its argument": """
             as_strided-strided as_strided.partial_views as_strided_copy-strided
             as_strided_scatter-strided""",

@@ -11,9 +11,6 @@ from samples import ENTRIES, VARIANTS
 
 from firesteel import _core
 
-# Fourier transforms, and a result whose size depends on the data.
-CORE_LEFT_TO_PYTORCH = {"aten._fft_c2r.default", "aten._fft_r2c.default", "aten.nonzero.default"}
-
 
 def find(name):
     space, operator, overload = name.split(".")
@@ -28,7 +25,7 @@ def test_every_core_operator_is_lowered():
             if torch.Tag.core in operator.tags:
                 core.add(str(operator))
     assert len(core) > 150
-    assert {name for name in core if not _core.has_operator(name)} == CORE_LEFT_TO_PYTORCH
+    assert {name for name in core if not _core.has_operator(name)} == set()
 
 
 def same_default(written, argument):
