@@ -31,7 +31,7 @@ NOT_AT_ZERO = {
     "nn.functional.embedding_bag": "eager crashes",
     "nn.functional.multi_margin_loss": "eager's mean of no rows is uninitialised",
     "nn.functional.multilabel_margin_loss": "eager's mean of no rows is uninitialised",
-}
+} | {name: "MKL refuses an empty batch" for name in ENTRIES if name.startswith("fft.")}
 LEFT_OUT = SKIPS | {
     "_segment_reduce.lengths": "eager reads outside the data where the lengths do not fit it",
     "_segment_reduce.offsets": "eager reads outside the data where the offsets do not fit it",

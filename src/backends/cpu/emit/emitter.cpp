@@ -6,6 +6,7 @@
 
 #include "backends/cpu/emit/exact_sum.h"
 #include "backends/cpu/emit/load_apart.h"
+#include "backends/cpu/emit/store_apart.h"
 #include "backends/math/math.h"
 
 namespace firesteel::cpu {
@@ -142,7 +143,10 @@ void Emitter::write(const Term& place, Register value) {
   const Access access = locate(place);
   const Register mask = both(access.guard.lanes, strip().mask);
   const auto store = [&] {
-    if (access.offsets) {
+    if (place.is_direct_load() && strip().lanes > 1 && (!mask || mask.lanes() > 1) &&
+        byte_size(place.dtype) >= 4 && counters_.lane_stride(place.offset()) == Size(2)) {
+      store_alternately(access.address, splat(value, strip().lanes), mask);
+    } else if (access.offsets) {
       scatter(access.address, access.offsets, value, mask);
     } else if (access.is_uniform) {
       vector_ir::store(access.address, extract(value, 0));
