@@ -88,6 +88,5 @@ void add_sequence_losses(Table& table);
 void add_polynomials(Table& table);
 void add_statistics(Table& table);
 void add_grouped_products(Table& table);
-void add_flex_attention(Table& table);
 
 }  // namespace firesteel::aten
