@@ -120,6 +120,10 @@ class Observer(_torch.DispatchMode):
             result = func(*args)
             self.steps.append(Literal(args[0], self.slot_for(result)))
             return result
+        if func is aten._conj.default and isinstance(args[0], complex):
+            # The gradient of a product with a number has it. A number has no memory to view.
+            func, args = aten.scalar_tensor.default, (args[0].conjugate(),)
+            kwargs = {"dtype": torch.complex128}
 
         facts = facts_of(func)
         call = Call(func, self.describe(args), self.describe(kwargs), None, [], [], facts.is_view)

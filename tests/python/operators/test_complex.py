@@ -129,6 +129,15 @@ def test_gradients_of_a_spectral_layer_to_the_second_order():
     torch.testing.assert_close(derivatives(compile_strictly(layer)), derivatives(layer))
 
 
+def test_pytorchs_gradient_of_a_product_with_a_complex_number():
+    def turn(z):
+        return z * (1 - 2j) / 3j
+
+    z, upstream = complex_randn(4).requires_grad_(), complex_randn(4)
+    ours = torch.autograd.grad(compile_strictly(turn, autodiff="torch")(z), z, upstream)
+    torch.testing.assert_close(ours, torch.autograd.grad(turn(z), z, upstream))
+
+
 def test_an_exported_filter_takes_other_lengths_and_batches(tmp_path):
     class Filter(torch.nn.Module):
         def forward(self, x):
