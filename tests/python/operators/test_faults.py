@@ -49,3 +49,12 @@ def test_a_probability_out_of_range_raises():
     good, target = torch.rand(7), torch.rand(7)
     calls = [(x, target) for x in (good, good + 1, good - 1, good)]
     check(lambda x, y: F.binary_cross_entropy(x, y), *calls, graphs=1)
+
+
+def test_falling_offsets_of_bags_raise():
+    """Eager notices them in some of its kernels only."""
+    bags = torch.compile(F.embedding_bag, backend="firesteel", options={"fallback": False})
+    ids, rows, rising = torch.arange(6), torch.randn(6, 4), torch.tensor([0, 2, 2, 5])
+    with pytest.raises(RuntimeError, match="offsets must not fall"):
+        bags(ids, rows, torch.tensor([0, 4, 2, 5]))
+    torch.testing.assert_close(bags(ids, rows, rising), F.embedding_bag(ids, rows, rising))

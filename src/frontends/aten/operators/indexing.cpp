@@ -282,8 +282,12 @@ Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, 
   const Value rows = checked_index(flatten(indices), weights.size(0), ErrorKind::Runtime);
   const Size bags = offsets.size(0) - (include_last_offset ? 1 : 0);
   const Value starts = checked_index(offsets, rows.size(0) + 1, ErrorKind::Runtime);
-  require_when_run(equal(narrow(starts, 0, 0, is_positive(offsets.size(0))), 0), ErrorKind::Runtime,
+  const Size first = is_positive(offsets.size(0));
+  require_when_run(equal(narrow(starts, 0, 0, first), 0), ErrorKind::Runtime,
                    "offsets[0] has to be 0");
+  const Size later = offsets.size(0) - first;
+  require_when_run(narrow(starts, 0, first, later) >= narrow(starts, 0, 0, later),
+                   ErrorKind::Runtime, "offsets must not fall");
   const Value one = number_like(rows, 1);
   const Value marks = scatter(filled(rows, {rows.size(0) + 1}, 0), one, {starts}, Primitive::Add);
   const Value bag = scan(narrow(marks, 0, 0, rows.size(0)), Primitive::Add, 0) - 1;
@@ -307,8 +311,8 @@ Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, 
     const Value wins = equal(items, take(result, 0, target));
     // The first of equal maxima wins. An empty bag reads a row 0 that is put behind the others.
     const Value end = size_like(rows, rows.size(0));
-    const Value first = collect(where(wins, positions(items, 0), end), Primitive::Minimum);
-    winners = take(pad(rows, {0}, {1}, 0), 0, minimum(first, end));
+    const Value place = collect(where(wins, positions(items, 0), end), Primitive::Minimum);
+    winners = take(pad(rows, {0}, {1}, 0), 0, minimum(place, end));
     result = where(counts > 0, with_gradient_of(result, take_along(weights, 0, winners)), 0);
   }
   Values results = {narrow(result, 0, 0, bags), bag, narrow(flatten(counts), 0, 0, bags),
