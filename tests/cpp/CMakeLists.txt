@@ -66,5 +66,6 @@ add_subdirectory(cuda_double)
 add_library(consumers OBJECT EXCLUDE_FROM_ALL ../../examples/program/run_on_ones.cpp
             ../../examples/detect/detect.cpp
             ../../examples/fused_kernel/fused_kernel.cpp ../../examples/gpt/train_gpt.cpp
-            ../consumers/share_the_runtime.cpp ../consumers/train_program.cpp)
+            ../consumers/run_pipeline.cpp ../consumers/share_the_runtime.cpp
+            ../consumers/train_program.cpp)
 target_link_libraries(consumers PRIVATE firesteel::firesteel)

@@ -184,7 +184,9 @@ def test_a_mixtral_layer(tmp_path, experts, attends, decompose):
 
 
 @pytest.mark.parametrize("kind", [torch.nn.LSTM, pytest.param(torch.nn.GRU, marks=LONG)])
-def test_a_bidirectional_recurrent_layer_of_any_length(tmp_path, kind):
+def test_a_bidirectional_recurrent_layer_of_any_length(tmp_path, monkeypatch, kind):
+    for operator in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+        monkeypatch.setattr(operator, "_dispatch_cache", {})  # It keeps the first definition used.
     module = kind(5, 8, bidirectional=True, batch_first=True).eval()
     calls = [(torch.randn(*shape, 5),) for shape in [(2, 6), (1, 1), (3, 70)]]
     sizes = ({0: DYNAMIC, 1: DYNAMIC},)

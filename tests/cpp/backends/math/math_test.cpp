@@ -158,6 +158,8 @@ void for_each_computation(
   for (auto i = static_cast<int>(Primitive::Negate); i <= static_cast<int>(Primitive::Select);
        ++i) {
     const auto primitive = static_cast<Primitive>(i);
+    // These are handles on real values, and reach no back end.
+    if (primitive >= Primitive::RealPart && primitive <= Primitive::Complex) continue;
     for (const DType dtype : kDTypes) {
       if (!admits(facts(primitive).domain, dtype)) continue;
       std::vector dtypes(facts(primitive).arity, dtype);

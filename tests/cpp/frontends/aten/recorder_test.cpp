@@ -53,9 +53,10 @@ TEST_F(Calls, KeywordsAndDefaultsAreBound) {
 }
 
 TEST_F(Calls, AnErrorNamesTheOperatorTheArgumentsAndTheSource) {
-  const Call unknown{"aten.linalg_eig.default", {given({1}, {1})}, {}, {}, "model.py:12"};
-  EXPECT_THAT([&] { recorder.call(unknown); },
-              raises(ErrorKind::Unsupported, "aten.linalg_eig.default(float32[1]) at model.py:12"));
+  const Call unknown{"aten.hash_tensor.default", {given({1}, {1})}, {}, {}, "model.py:12"};
+  EXPECT_THAT(
+      [&] { recorder.call(unknown); },
+      raises(ErrorKind::Unsupported, "aten.hash_tensor.default(float32[1]) at model.py:12"));
 }
 
 TEST_F(Calls, BadArgumentsAreInvalid) {

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <functional>
@@ -9,6 +10,8 @@
 #include <set>
 
 #include "harness/compare.h"
+#include "ir/graph/complex.h"
+#include "ir/graph/fourier.h"
 #include "ir/graph/shaping.h"
 #include "ir/reference/evaluate.h"
 #include "passes/autodiff/differences.h"
@@ -256,9 +259,25 @@ void add_products(std::vector<Case>& cases) {
   }
 }
 
+void add_routines(std::vector<Case>& cases) {
+  for (const auto& [name, kind] : {std::pair{"forward", Fourier::Forward},
+                                   {"inverse", Fourier::Inverse},
+                                   {"from_real", Fourier::FromReal},
+                                   {"to_real", Fourier::ToReal}}) {
+    cases.push_back({std::string("fourier_") + name, [kind = kind](Inputs& x) {
+                       const Size length = kind == Fourier::ToReal ? (x.n / 2) + 1 : x.n;
+                       Value signal = x({2, length});
+                       if (kind != Fourier::FromReal) signal = make_complex(signal, sin(signal));
+                       return as_pairs(fourier(signal, 1, kind, x.n));
+                     }});
+  }
+}
+
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
-  for (const auto add : {add_elementwise, add_moves, add_reductions, add_products}) add(cases);
+  for (const auto add : {add_elementwise, add_moves, add_reductions, add_products, add_routines}) {
+    add(cases);
+  }
   return cases;
 }
 
@@ -279,9 +298,13 @@ TEST_P(Rule, MatchesDifferencesToSecondOrder) {
 TEST_P(Rule, SurvivesThePartition) { expect_passes_agree(example_of(GetParam())); }
 
 TEST_P(Rule, Compiles) {
+  const Example example = derivative_of(example_of(GetParam())).example;
+  if (std::ranges::count(example.graph.nodes, Routine, &Node::primitive) > 0) {
+    GTEST_SKIP() << "the harness has no bound for a routine's error";
+  }
   harness::Tally tally;
-  const auto failure = find_failure(derivative_of(example_of(GetParam())).example,
-                                    {harness::compiled_for(harness::machines().back())}, tally);
+  const auto failure =
+      find_failure(example, {harness::compiled_for(harness::machines().back())}, tally);
   EXPECT_EQ(failure.value_or(""), "");
 }
 
@@ -290,10 +313,14 @@ INSTANTIATE_TEST_SUITE_P(Primitives, Rule, testing::ValuesIn(all_cases()),
 
 TEST(Rules, EveryPrimitiveOnFloatsHasACase) {
   // Those without a float operand, or whose result is no float or is made of bits.
-  std::set<Primitive> seen = {Literal,   SizeValue,  Bitcast, Not,      And,  Or,       Xor,
-                              ShiftLeft, ShiftRight, Equal,   NotEqual, Less, LessEqual};
+  std::set<Primitive> seen = {Literal,   SizeValue,  Bitcast, Not,      And,  Or,        Xor,
+                              ShiftLeft, ShiftRight, Equal,   NotEqual, Less, LessEqual, FindSizes};
   // Only rewrites make it, after differentiation.
   seen.insert(EstimatedSum);
+  // Builders take the parts of a complex value at once.
+  seen.insert({RealPart, ImaginaryPart});
+  // The evaluator cannot make a call out, and control_rules_test.cpp has the others.
+  seen.insert({CallOut, Branch, Loop});
   for (const Case& own : all_cases()) {
     const Example example = example_of(own);
     for (const Graph& graph : {example.graph, derivative_of(example).example.graph}) {
