@@ -36,7 +36,7 @@ class LogMel(nn.Module):
 
         super().__init__()
         self.register_buffer("window", torch.hann_window(400))
-        filters = WhisperFeatureExtractor().mel_filters  # type: ignore[no-untyped-call]
+        filters = WhisperFeatureExtractor().mel_filters
         self.register_buffer("filters", torch.from_numpy(filters).float().T.contiguous())
 
     def forward(self, samples: Tensor) -> Tensor:

@@ -123,7 +123,10 @@ class _Control:
                 self._segment.add_literal(step)
 
     def _add_call(self, call: Call) -> None:
-        rest = try_table(call, self._record) if not call.bodies else self._record(call)
+        if call.bodies:
+            self._record(call)
+            return
+        rest = try_table(call, self._record)
         if not isinstance(rest, Fallback):
             self._add_all(rest or [])
             return

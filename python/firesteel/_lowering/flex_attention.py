@@ -54,14 +54,16 @@ def add_flex_attention(segment: Segment, call: Call) -> None:
     if options.get("OUTPUT_MAX"):
         raise NotImplementedError("it returns the largest scores")
     score_captures, mask_captures = captured
+    *_, block_queries, block_keys, mask_mod = block_mask
     score = torch.promote_types(query.meta.dtype, torch.float32)
     result, log_total, largest = call.result
     handles = _core.flex_attention(
         segment.recorder,
         segment.argument([query, key, value, *block_mask[2:6], scale]),
-        *block_mask[-3:-1],
+        block_queries,
+        block_keys,
         functools.partial(_apply, segment, call, score_mod, [score, *_POSITIONS], score_captures),
-        functools.partial(_apply, segment, call, block_mask[-1], _POSITIONS, mask_captures),
+        functools.partial(_apply, segment, call, mask_mod, _POSITIONS, mask_captures),
         bool(options.get("OUTPUT_LOGSUMEXP")),
         [segment.describe(slot.meta) for slot in (result, log_total)],
         call.origin.brief,

@@ -29,8 +29,8 @@ def run_scan(
     body: Function, initial: Sequence[Any], sequences: Sequence[Any], captured: Sequence[Any]
 ) -> tuple[Any, ...]:
     if len(sequences[0]) == 0:  # Only a round tells the shapes of what is stacked.
-        rows = [whole.new_zeros(whole.shape[1:]) for whole in sequences]
-        rest = list(leaves(body(*initial, *rows, *captured)))[len(initial) :]
+        blanks = [whole.new_zeros(whole.shape[1:]) for whole in sequences]
+        rest = list(leaves(body(*initial, *blanks, *captured)))[len(initial) :]
         stacked = [None if row is None else row.new_empty(0, *row.shape) for row in rest]
         return *[tensor.clone() for tensor in initial], *stacked
     carried, rounds = list(initial), []

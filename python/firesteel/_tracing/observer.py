@@ -120,7 +120,7 @@ class Observer(_torch.DispatchMode):
             result = func(*args)
             self.steps.append(Literal(args[0], self.slot_for(result)))
             return result
-        if func is aten._conj.default and isinstance(args[0], complex):
+        if func is _torch.conjugate_view and isinstance(args[0], complex):
             # The gradient of a product with a number has it. A number has no memory to view.
             func, args = aten.scalar_tensor.default, (args[0].conjugate(),)
             kwargs = {"dtype": torch.complex128}

@@ -42,10 +42,10 @@ Value part_of(Value x, int index) {
                    ? operand_of(origin, index)
                    : select(operand_of(origin), origin.rank(), index);
   for (const Value step : steps) {
-    const Node node = step.node();
-    if (node.primitive != Primitive::Not) {
-      part = add_node(*x.graph, node.primitive, {&part, 1}, {part.dtype(), node.type.shape},
-                      node.attributes);
+    const Primitive primitive = step.node().primitive;
+    if (primitive != Primitive::Not) {
+      part = add_node(*x.graph, primitive, {&part, 1}, {part.dtype(), step.shape()},
+                      step.node().attributes);
     } else if (index == 1) {
       part = -part;
     }

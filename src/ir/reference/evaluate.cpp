@@ -130,22 +130,22 @@ std::vector<Array> evaluate_results(const Node& node, std::span<const Array* con
 }
 
 Evaluation evaluate(const Graph& graph, std::span<const Array> inputs,
-                    std::span<const std::int64_t> given) {
-  if (inputs.size() != graph.inputs.size() || std::ssize(given) < graph.parameter_count) {
+                    std::span<const std::int64_t> parameters) {
+  if (inputs.size() != graph.inputs.size() || std::ssize(parameters) < graph.parameter_count) {
     fail(ErrorKind::Invalid, "the graph takes {} inputs and {} parameters, but got {} and {}",
-         graph.inputs.size(), graph.parameter_count, inputs.size(), given.size());
+         graph.inputs.size(), graph.parameter_count, inputs.size(), parameters.size());
   }
-  Integers parameters(given.begin(), given.end());
+  Integers sizes(parameters.begin(), parameters.end());
   if (graph.found_count > 0) {
-    parameters.resize(graph.parameter_count + graph.found_count);
-    return evaluate(number_found_sizes(graph), inputs, parameters);
+    sizes.resize(graph.parameter_count + graph.found_count);
+    return evaluate(number_found_sizes(graph), inputs, sizes);
   }
   reference::Conditions conditions(graph);
-  conditions.check(parameters);
+  conditions.check(sizes);
   std::vector<Array> values(graph.nodes.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Type& type = graph.nodes[graph.inputs[i].node].type;
-    if (inputs[i].dtype != type.dtype || inputs[i].shape != evaluate(type.shape, parameters)) {
+    if (inputs[i].dtype != type.dtype || inputs[i].shape != evaluate(type.shape, sizes)) {
       fail(ErrorKind::Invalid, "input {} must be {}, but is {}", i, to_string(type),
            to_string(Type{inputs[i].dtype, {inputs[i].shape.begin(), inputs[i].shape.end()}}));
     }
@@ -160,13 +160,13 @@ Evaluation evaluate(const Graph& graph, std::span<const Array> inputs,
     operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(&values[operand]);
     if (node.has_several_results()) {
-      several[id] = evaluate_results(node, operands, parameters);
+      several[id] = evaluate_results(node, operands, sizes);
     } else if (node.primitive == Primitive::FindSizes) {
-      conditions.find(node, *operands[0], parameters);
+      conditions.find(node, *operands[0], sizes);
     } else if (node.primitive == Primitive::Result) {
       values[id] = several[node.operands[0]][node.get<ResultAttributes>().position];
     } else {
-      values[id] = evaluate(node, operands, parameters);
+      values[id] = evaluate(node, operands, sizes);
     }
     for (const NodeId operand : node.operands) {
       if (last[operand] != id) continue;

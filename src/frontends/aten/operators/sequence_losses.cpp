@@ -172,8 +172,8 @@ Value ctc_loss_backward(Context& context, Value gradient, Value logs, Raw target
   require_shape(forward, {logs.size(1), logs.size(0), forward.size(2)}, "log_alpha");
   losses = with_sizes_spelled(losses, {logs.size(1)});
   gradient = along(with_sizes_spelled(gradient, {logs.size(1)}), 1, 3);
-  return where(alignments.is_counted(losses, zero_infinity), alignments.slopes(losses, forward) * gradient,
-               0);
+  return where(alignments.is_counted(losses, zero_infinity),
+               alignments.slopes(losses, forward) * gradient, 0);
 }
 
 }  // namespace
