@@ -319,6 +319,12 @@ def boxed(function: _Function) -> _Function:
     return function
 
 
+def is_checking_aliases() -> bool:
+    """Whether the innermost mode is the one under which AOTAutograd makes a graph's first call."""
+    modes = _this.dispatch_modes() if _this.dispatch_mode_count() else ()
+    return bool(modes) and type(modes[-1]).__name__ == "_AnalyzeCustomOpInputOutputMode"
+
+
 def uncompiled(model: Callable[..., Any]) -> Callable[..., Any] | None:
     """For a result of torch.compile, what may be compiled again. Otherwise None."""
     if isinstance(model, _this.OptimizedModule) or hasattr(model, "_torchdynamo_orig_callable"):

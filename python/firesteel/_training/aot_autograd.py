@@ -151,7 +151,11 @@ def _boxed(graph: GraphModule, compile_graph: Callable[[GraphModule], Runner]) -
                 args[position] = zeros_for(example_of(node), args)
             elif isinstance(args[position], torch.Tensor):
                 args[position] = plain_upstream(args[position])
-        return compiled(absent)(*args)
+        if not _torch.is_checking_aliases():
+            return compiled(absent)(*args)
+        # Under a mode, PyTorch's kernels lose the conjugations that they make themselves.
+        with _torch.without_innermost_mode():
+            return compiled(absent)(*args)
 
     if symbols or len(upstreams) < 2:  # Dynamo takes guards on sizes only until the first call.
         compiled(())

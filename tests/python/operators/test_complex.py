@@ -167,3 +167,19 @@ def test_complex_values_pass_through_branches_and_loops():
 
     z, c = complex_randn(7) / 3, complex_randn(7) / 3
     check(iterate, (z, c), (z, -c))
+
+
+@pytest.mark.filterwarnings("ignore:Firesteel", "ignore:.*torch.jit")
+@pytest.mark.parametrize("door", ["torch.compile", "firesteel.compile", "TorchScript"])
+def test_an_operator_in_pytorch_keeps_its_conjugations_from_the_first_call(door):
+    def function(a):
+        return torch.linalg.pinv(a) * 2
+
+    a = complex_randn(4, 4).requires_grad_(door != "TorchScript")
+    if door == "torch.compile":
+        compiled = torch.compile(function, backend="firesteel")
+    else:
+        inner = torch.jit.trace(function, a) if door == "TorchScript" else function
+        compiled = firesteel.compile(lambda a: inner(a))
+    for _ in range(3):
+        assert_near(compiled(a), function(a))
