@@ -14,7 +14,7 @@ from benchmarks.peers import ONNX_RUNTIME, Forms, fastest_form
 from benchmarks.report import RATIO, Column, Request, Row, Rows, add_ratio, tabulate
 from benchmarks.runners import EAGER, FROZEN, require_agreement
 from benchmarks.timing import take_turns
-from benchmarks.workload import Workload, tensors_in
+from benchmarks.workload import Workload
 
 COLUMNS = (
     Column(EAGER, "eager"),
@@ -90,7 +90,8 @@ def race(name: str, request: Request) -> Row:
         path = Path(folder) / "program.pt2"
         torch.export.save(forms.exported, path)
         program = firesteel.load(path, threads=torch.get_num_threads())
-        require_agreement(name, tensors_in(program(*forms.inputs)), expected)
+        results = [torch.from_numpy(array) for array in program(*forms.inputs)]
+        require_agreement(name, results, expected)
     calls: dict[str, Callable[[], object]] = {
         EAGER: workload.run,
         FROZEN: partial(program, *forms.inputs),

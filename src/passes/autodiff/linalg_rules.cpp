@@ -197,7 +197,7 @@ void pseudo_inverse_rule(const MatrixStep& step) {
   const Value g_pt = outer(g, p);
   const Value projector = matmul(p, a);
   const Value beyond_range = transposed(g) - matmul(a, transposed(g_pt));
-  const Value beyond_rows = transposed(g_pt - matmul(projector, g_pt));
+  const Value beyond_rows = transposed(g_pt) - inner(g_pt, projector);
   const Value total = matmul(beyond_range, outer(p, p)) + inner(p, beyond_rows - g_pt);
   step.add(0, is_wide ? transposed(total) : total);
 }

@@ -31,6 +31,8 @@ FALLBACKS = _by_name(
         "symbolic strides might reach outside its argument": """
             as_strided-dynamic as_strided_copy-dynamic as_strided_scatter-dynamic""",
         "PyTorch's formula gives a zero tensor without memory": "sgn-gradient_by_torch",
+        "from a start in a tensor, only PyTorch's assertions tell the length of its slice": """
+            narrow-gradient_by_torch""",
         "its result is uint64": "hash_tensor",
         "it is a custom operator of torch.nn": """
             nn.functional.linear_cross_entropy.chunked
@@ -42,6 +44,7 @@ FALLBACKS = _by_name(
 REFUSALS = (
     "complex32",
     "complex numbers is not supported",
+    "a number of pieces that depends on the data",
     "a ranking loss of integers",
     "an einsum of narrow integers",
     "interpolating integers",
@@ -61,8 +64,8 @@ SKIPS = _by_name(
         "eager gives the base a gradient only where it is overwritten, which is wrong": """
             as_strided_scatter-gradient as_strided_scatter-gradient_at_kinks
             as_strided_scatter-complex_gradient""",
-        "under AOTAutograd it loses a conjugation, with any backend": """
-            linalg.polar-complex_gradient""",
+        "its gradient cancels, so that eager's own error is near the tolerance": """
+            linalg.householder_product-complex_gradient""",
         "eager shares the gradient with a tied element that include_self=False leaves out": """
             index_reduce.amax-gradient_at_kinks index_reduce.amin-gradient_at_kinks
             scatter_reduce.amax-gradient_at_kinks scatter_reduce.amin-gradient_at_kinks""",

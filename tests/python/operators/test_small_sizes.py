@@ -26,6 +26,7 @@ NEVER_REFUSED = """abs add amax argmax cat clone cumsum flatten flip log_softmax
 
 NOT_AT_ZERO = {
     "addmv": "without rows, eager gives the shape of the addend",
+    "bincount": "without labels, eager gives int64 whatever the weights",
     "nn.functional.batch_norm": "eager trips over its own first channel",
     "nn.functional.bilinear": "eager trips over a reshape of its own",
     "nn.functional.embedding_bag": "eager crashes",

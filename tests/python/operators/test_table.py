@@ -42,6 +42,7 @@ def test_parameters_and_defaults_are_those_of_the_schema():
     importlib.import_module("torch._inductor.inductor_prims")  # It defines prims.fma.
     importlib.import_module("torch.ao.quantization.fx._decomposed")
     importlib.import_module("torchvision")
+    importlib.import_module("transformers.integrations.moe")
     differing = []
     for name, parameters, _ in _core.list_operators():
         ours = [(*part.split("="), None)[:2] for part in parameters.split(", ")]

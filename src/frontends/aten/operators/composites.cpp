@@ -111,6 +111,7 @@ void add_shorthands(Table& table) {
   table.elementwise("isreal", "self", Keep, [](Value x) { return ~truth(zeros_like(x)); });
   table.add(
       "sum_to_size", "self, size", Keep, [](Context& context, const Tensor& x, const Shape& shape) {
+        if (shape.empty()) return context.apply("sum", {x});
         const int added = x.rank() - static_cast<int>(shape.size());
         List dims;
         for (int axis = 0; axis < x.rank(); ++axis) {
