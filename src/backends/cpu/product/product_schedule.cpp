@@ -36,6 +36,8 @@ constexpr std::int64_t kStreamsOfAStrip = 8;
 constexpr std::int64_t kMostStepsInATurn = 16;
 // The matrix unit takes about as long over a panel as copying its left rows does.
 constexpr std::int64_t kPanelsWorthACopy = 4;
+// Of the cache that a server's neighbouring cores share.
+constexpr std::int64_t kLastLevelBytes = std::int64_t{32} << 20;
 
 // The shares of the second-level cache. Half is for what a task comes back to: all of the right
 // operand, or a block of rows.
@@ -46,6 +48,31 @@ std::int64_t room_for_panels(const Target& target) { return target.level2_bytes 
 std::int64_t room_for_a_group(const Target& target) { return target.level2_bytes / 8; }
 // Blocks are evened out afterwards, which lowers them, so their limit has a third to spare.
 std::int64_t before_evening(std::int64_t rows) { return rows * 4 / 3; }
+
+// Whether the kernel is in the body of a loop whose products' weights stay in the caches from round
+// to round. Streams are for weights that come from memory, and only slow the others down.
+bool has_warm_weights(const Problem& problem) {
+  std::vector<std::int64_t> open_loops;  // The bytes of each one's weights so far.
+  std::size_t own_depth = 0;
+  for (const loop::Kernel& kernel : problem.program.kernels) {
+    if (&kernel == &problem.kernel) {
+      if (open_loops.empty()) return false;
+      own_depth = open_loops.size();
+    }
+    if (const auto* product = std::get_if<loop::Product>(&kernel.form)) {
+      const loop::Term& weights = stored(product->right);
+      if (weights.kind != loop::Term::Kind::Load) continue;
+      const Size& elements = problem.program.buffers[weights.id].elements;
+      for (std::int64_t& bytes : open_loops) bytes += elements.hint() * byte_size(weights.dtype);
+    } else if (const auto* control = std::get_if<loop::Control>(&kernel.form)) {
+      if (control->action == loop::Control::Action::Start) open_loops.push_back(0);
+      if (control->action != loop::Control::Action::Next) continue;
+      if (open_loops.size() == own_depth) return open_loops.back() <= kLastLevelBytes;
+      open_loops.pop_back();
+    }
+  }
+  return false;
+}
 
 // Makes the choices that follow from the tile.
 class Chooser {
@@ -59,7 +86,8 @@ class Chooser {
         batch_(typical(iterations(product_.batch))),
         panels_(typical(product_.panel.extent)),
         tiles_(typical(product_.tile.extent)),
-        wanted_tasks_(ceil_divide(kTasksForACore * target_.cores, batch_).constant()) {}
+        wanted_tasks_(ceil_divide(kTasksForACore * target_.cores, batch_).constant()),
+        has_warm_weights_(has_warm_weights(problem)) {}
 
   ProductSchedule choose() const { return choose(!prefers_in_place()); }
 
@@ -77,7 +105,7 @@ class Chooser {
     } else {
       block_rows_and_panels(schedule, least_group);
     }
-    if (!schedule.sweeps_batch && !fits_level1()) stream_few_rows(schedule);
+    if (!schedule.sweeps_batch && !fits_level1() && !has_warm_weights_) stream_few_rows(schedule);
     return schedule;
   }
 
@@ -241,6 +269,7 @@ class Chooser {
   std::int64_t panels_;
   std::int64_t tiles_;
   std::int64_t wanted_tasks_;  // For each member of the batch.
+  bool has_warm_weights_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "compiler/details.h"
 #include "harness/compare.h"
 #include "harness/random_graph.h"
+#include "ir/graph/control.h"
 #include "ir/graph/shaping.h"
 #include "support/text.h"
 
@@ -66,6 +67,22 @@ TEST(Schedules, OfAProductFollowItsSizes) {
   EXPECT_TRUE(deep.depth_block && deep.prefetches && !deep.packs_right);
   EXPECT_TRUE(schedules_of_product(512, 512, 512, false)[0].packs_right);
   EXPECT_EQ(schedules_of_product(1, 512, 512, true)[0].streams, cpu::Streams::Panels);
+}
+
+TEST(Schedules, StreamALoopsWeightsOnlyIfTheyOutgrowTheCaches) {
+  const auto streams_at = [](std::int64_t width) {
+    Graph graph;
+    const Value state = input(graph, {DType::Float32, {1, width}});
+    const Value weights = input(graph, {DType::Float32, {width, width}});
+    graph.inputs[1].frozen = true;
+    output(repeat(graph, 100, std::vector{state}, [&](const Size&, std::span<const Value> carried) {
+      return std::vector{tanh(matmul(carried[0], weights))};
+    })[0]);
+    const Schedule chosen = schedules_of(graph, "product", named_target("avx2"))[0];
+    return std::get<cpu::ProductSchedule>(cpu::interpret(chosen)).streams;
+  };
+  EXPECT_EQ(streams_at(512), cpu::Streams::None);
+  EXPECT_EQ(streams_at(4096), cpu::Streams::Panels);
 }
 
 TEST(Schedules, KeepTheWidthOfPackedWeights) {
