@@ -1,6 +1,7 @@
 #include "exchange.h"
 
 #include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,7 +27,7 @@ class SignalPoll {
     const bool is_first = next_ == 0;
     next_ = milliseconds + kIntervalMilliseconds;
     // Only the main thread handles signals, and another dies if it asks for the GIL at the exit.
-    if (is_first || gettid() != getpid()) return;
+    if (is_first || syscall(SYS_gettid) != getpid()) return;
     const nb::gil_scoped_acquire locked;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
