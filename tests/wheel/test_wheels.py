@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy
 import pytest
+import torch
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
@@ -163,6 +164,22 @@ def test_a_library_that_is_built_here_runs_on_glibc_2_28(with_torch, tmp_path):
     flags = (f"--sysroot={SYSROOT}", f"--gcc-install-dir={gcc}", "-fuse-ld=lld", "-I", tmp_path)
     execute("clang-19", *flags, source, *tmp_path.glob("*.so"), f"-Wl,-rpath,{tmp_path}", "-lm")
     on_old_system("./a.out", tmp_path)
+
+
+def test_routines_run_and_link_on_glibc_2_28(with_torch, tmp_path):
+    class Spectra(torch.nn.Module):
+        def forward(self, x):
+            return torch.linalg.svdvals(torch.fft.rfft(x).abs())
+
+    x = torch.randn(5, 12)
+    torch.export.save(torch.export.export(Spectra(), (x,)), "spectra.pt2")
+    numpy.save("x.npy", x.numpy())
+    command = with_torch.folder("--prefix") / "bin" / "firesteel"
+    on_old_system(command, "run", "spectra.pt2", "--input", "x.npy", "--output", "y.npy")
+    numpy.testing.assert_allclose(numpy.load("y.npy"), Spectra()(x), rtol=1e-4)
+    execute(command, "build", "spectra.pt2", "--output", tmp_path)
+    loading = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+    on_old_system(with_torch.python, "-c", loading, tmp_path / "libspectra.so")
 
 
 @pytest.mark.parametrize("order", ["before", "after"])
