@@ -1,4 +1,6 @@
 // Making complex numbers and taking them apart.
+#include <algorithm>
+
 #include "ir/graph/complex.h"
 
 #include "frontends/aten/binding.h"
