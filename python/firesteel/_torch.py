@@ -321,7 +321,7 @@ def boxed(function: _Function) -> _Function:
 
 def is_checking_aliases() -> bool:
     """Whether the innermost mode is the one under which AOTAutograd makes a graph's first call."""
-    modes = _this.dispatch_modes() if _this.dispatch_mode_count() else ()
+    modes = _this.dispatch_modes() if _this.dispatch_mode_count() else []
     return bool(modes) and type(modes[-1]).__name__ == "_AnalyzeCustomOpInputOutputMode"
 
 
