@@ -84,6 +84,8 @@ def check(name, operator, sample):
     kept = 1 if operator.overloadpacket.__name__.startswith(ONLY_FIRST_RESULT) else None
 
     def eager(*args, **kwargs):
+        if operator is torch.ops.aten.unique_consecutive.default and args[3:] == (0,):
+            args = (args[0], True, True, 0)  # With a dim, tracers expect all three results.
         results = tree_leaves(operator(*args, **kwargs))[:kept]
         return tuple(x if isinstance(x, torch.Tensor) else None for x in results)
 

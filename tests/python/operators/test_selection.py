@@ -110,6 +110,17 @@ def test_unique(check):
     check(function, *[(x,) for x in (*digits, odd, spread)])
 
 
+def test_the_runs_of_a_vector_along_its_dim(check):
+    def function(x):
+        return (
+            x.unique_consecutive(dim=0),
+            x.unique_consecutive(dim=0, return_inverse=True),
+            x.unique_consecutive(dim=0, return_counts=True),
+        )
+
+    check(function, *[(torch.randint(3, (length,)),) for length in (9, 30)])
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "int64", "float16", "float64"])
 def test_other_dtypes(check, dtype):

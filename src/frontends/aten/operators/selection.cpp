@@ -90,8 +90,7 @@ Values unique_slices(Value x, std::int64_t dim, bool sorts) {
 }
 
 Values unique_consecutive(Value x, bool inverse, bool counts, std::optional<std::int64_t> dim) {
-  if (!dim || (*dim == 0 && x.rank() == 1)) return unique_elements(x, false, inverse, counts);
-  return unique_slices(x, *dim, false);
+  return dim ? unique_slices(x, *dim, false) : unique_elements(x, false, inverse, counts);
 }
 
 // The fault comes before any size that is found from the result.
