@@ -1,7 +1,7 @@
 // Making complex numbers and taking them apart.
-#include <algorithm>
-
 #include "ir/graph/complex.h"
+
+#include <algorithm>
 
 #include "frontends/aten/binding.h"
 #include "frontends/aten/families.h"
