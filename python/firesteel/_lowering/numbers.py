@@ -19,6 +19,8 @@ from firesteel._tracing.tape import Binding, Integer, Slot, Symbolic
 _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 # A size that depends on the data has no example. This only chooses schedules.
 _UNKNOWN_SIZE_HINT = 64
+# In older releases Dynamo's guards let an index pass the end of its axis.
+_GUARDS_INDICES = _torch.RELEASE >= (2, 14)
 
 _DTYPE_OF = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _ONE = _core.Size(1)
@@ -146,7 +148,7 @@ class Numbers:
         return symbol in self.found or symbol in self._given_sizes
 
     def is_unguarded(self, size: _core.Size) -> bool:
-        """Whether it depends on a given symbol of which Dynamo has no example, and so no guards."""
+        """Whether it depends on a given symbol for which Dynamo's guards cannot be relied on."""
         return not self._unguarded.isdisjoint(size.free_symbols)
 
     @contextmanager
@@ -262,7 +264,7 @@ class Numbers:
         hint = self._hints.get(expression, _UNKNOWN_SIZE_HINT) if is_unguarded else int(example)
         self.parameters.append(expression)
         size = self._recorder.parameter(low, high, max(low, min(high, hint)))
-        if is_unguarded:
+        if is_unguarded or not _GUARDS_INDICES:
             self._unguarded.add(size)
         return size
 

@@ -16,7 +16,7 @@ constexpr int kRank = 4;
 
 // PyTorch does not test these relations while it traces, so no guard implies them.
 void require_in_plan(Value x, const Size& holds, const std::string& need) {
-  require(holds != 0, "{}", need);
+  require_sizes(x, holds, "{}", need);  // For a front end that checks assumptions before the plan.
   if (holds != 1) x.graph->conditions.push_back({holds, "flex_attention: " + need});
 }
 

@@ -133,6 +133,19 @@ def test_a_row_that_is_out_of_range_is_an_error(is_computed):
         check_call(function, compiled, (x, torch.tensor(row)))
 
 
+@pytest.mark.parametrize("by_size", [False, True])
+def test_a_symbolic_index_past_the_end_is_an_error(by_size):
+    def function(x, row):
+        return x[x.shape[1] if by_size else row] * 2
+
+    compiled = torch.compile(function, backend="firesteel", options={"fallback": False})
+    for row in (2, 3):
+        check_call(function, compiled, (torch.randn(4, row), row))
+    for row in (4, 9):
+        with pytest.raises((IndexError, RuntimeError), match="out of range"):
+            compiled(torch.randn(4, row), row)
+
+
 def test_a_size_that_is_too_large_is_an_error_and_the_next_call_works():
     def function(repeats):
         return torch.arange(3.0).repeat_interleave(repeats) + 1
