@@ -11,6 +11,7 @@ import numpy
 import pytest
 import torch
 from exporting import TEXT, VISION, command, recorded, rewrite, save
+from harness import needs_torch
 
 WEIGHTS = "model_weights_config.json"
 
@@ -93,6 +94,7 @@ def test_only_a_newer_major_schema_is_refused():
     command("run", "minor.pt2", "--input", "x.npy")
 
 
+@needs_torch("2.14", "export cannot trace _standard_gamma in a branch")
 def test_unsupported_operators_are_all_listed():
     def exotic(x):
         y = torch.poisson(torch.poisson(x))

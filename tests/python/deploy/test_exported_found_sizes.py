@@ -4,6 +4,7 @@ import numpy
 import pytest
 import torch
 from exporting import Function, check, command, save
+from harness import needs_torch
 
 import firesteel
 
@@ -23,6 +24,7 @@ def rows(*counts):
 
 
 @BOTH_FORMS
+@needs_torch("2.14", "export gives unique's inverse the input's dtype")
 def test_sizes_that_operators_find(tmp_path, decompose):
     def model(x):
         kept = x[x[:, 0] > 0]

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from exporting import assert_same, check, rewrite, save
+from harness import needs_torch
 from torch._higher_order_ops import associative_scan, scan, while_loop
 from torch._higher_order_ops import map as map_rows
 
@@ -51,6 +52,7 @@ def test_a_while_loop_that_indexes_and_branches(tmp_path, decompose):
 
 
 @BOTH_FORMS
+@needs_torch("2.14", "a pointwise associative scan needs a GPU")
 def test_scans_and_maps_of_any_length(tmp_path, decompose):
     def model(x):
         weights = x.t() @ x / 9
@@ -139,6 +141,7 @@ def test_a_linear_recurrence_as_an_associative_scan(tmp_path, mode, decompose):
     check_against(tmp_path, model, reference, (torch.randn(3, 7),), decompose=decompose)
 
 
+@needs_torch("2.14", "export cannot save vmap")
 def test_vmap_is_a_loop(tmp_path):
     def model(x, y):
         return torch.vmap(lambda row: ((row @ y).cumsum(0), row.amax()))(x)

@@ -5,6 +5,7 @@ import torch
 import torchvision
 import transformers
 from exporting import Function, assert_same, check, save
+from harness import needs_torch
 from torch.export._patches import (
     register_gru_while_loop_decomposition,
     register_lstm_while_loop_decomposition,
@@ -184,6 +185,7 @@ def test_a_mixtral_layer(tmp_path, experts, attends, decompose):
 
 
 @pytest.mark.parametrize("kind", [torch.nn.LSTM, pytest.param(torch.nn.GRU, marks=LONG)])
+@needs_torch("2.14", "PyTorch's loop gives the final state an axis too many")
 def test_a_bidirectional_recurrent_layer_of_any_length(tmp_path, monkeypatch, kind):
     for operator in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
         monkeypatch.setattr(operator, "_dispatch_cache", {})  # It keeps the first definition used.

@@ -172,6 +172,9 @@ def test_complex_values_pass_through_branches_and_loops():
 @pytest.mark.filterwarnings("ignore:Firesteel", "ignore:.*torch.jit")
 @pytest.mark.parametrize("door", ["torch.compile", "firesteel.compile", "TorchScript"])
 def test_an_operator_in_pytorch_keeps_its_conjugations_from_the_first_call(door):
+    if door == "TorchScript" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no TorchScript")
+
     def function(a):
         return torch.linalg.pinv(a) * 2
 

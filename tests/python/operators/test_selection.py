@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from harness import assert_same
+from harness import assert_same, needs_torch
 from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 
@@ -92,6 +92,7 @@ def test_what_follows_is_right_for_every_count(check):
     check(function, *TABLES)
 
 
+@needs_torch("2.14", "export gives the inverse and the counts the input's dtype")
 def test_unique(check):
     def function(x):
         both = {"return_inverse": True, "return_counts": True}
@@ -131,6 +132,7 @@ def test_other_dtypes(check, dtype):
     check(function, *[(x.to(getattr(torch, dtype)),) for x in numbers])
 
 
+@needs_torch("2.14", "export takes a weighted bincount for int64")
 def test_counts_and_repeats(check):
     def function(labels):
         weights = torch.arange(labels.shape[0]).float()

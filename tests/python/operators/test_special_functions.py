@@ -6,7 +6,7 @@ import mpmath
 import pytest
 import torch
 from direct import check_directly, evaluated
-from harness import Activity, check, compile_strictly
+from harness import Activity, check, compile_strictly, needs_torch
 
 aten = torch.ops.aten
 
@@ -135,6 +135,7 @@ def test_segments_never_leave_the_data():
 
 
 @pytest.mark.parametrize("autodiff", ["firesteel", pytest.param("torch", marks=pytest.mark.long)])
+@needs_torch("2.14", "eager takes the wrong rows' counts")
 def test_bags_scale_their_gradient_by_frequency(autodiff):
     def bags(weight, indices):
         return (
