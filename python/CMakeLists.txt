@@ -14,7 +14,8 @@ if(SKBUILD)
   use_wheel_library(_core lib)
   install(TARGETS _core LIBRARY DESTINATION .)
 else()
-  target_link_libraries(_core PRIVATE firesteel_frontends_exported firesteel_tools_report)
+  target_link_libraries(_core PRIVATE firesteel_llm firesteel_ctc firesteel_passes_bounds
+                        firesteel_tools_report)
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY
                         ${CMAKE_CURRENT_SOURCE_DIR}/firesteel)
   # Where the virtual environment's `firesteel` looks for the command.

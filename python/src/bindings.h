@@ -1,4 +1,4 @@
-// The parts of the module firesteel._core. Its Python signatures are in firesteel/_core.pyi.
+// The parts of the module firesteel._core. Its Python signatures are in firesteel/_core/.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -36,5 +36,10 @@ void bind_gpu_call(nb::module_& module);
 void bind_native_call(nb::module_& module);
 void bind_program(nb::module_& module);
 void bind_report(nb::module_& module);
+
+// Each of these is a submodule.
+void bind_bounds(nb::module_ module);
+void bind_ctc(nb::module_ module);
+void bind_llm(nb::module_ module);
 
 }  // namespace firesteel::python

@@ -55,4 +55,7 @@ NB_MODULE(_core, module) {
   bind_gpu_call(module);
   bind_program(module);
   bind_report(module);
+  bind_bounds(module.def_submodule("bounds"));
+  bind_ctc(module.def_submodule("ctc"));
+  bind_llm(module.def_submodule("llm"));
 }

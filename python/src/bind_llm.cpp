@@ -1,0 +1,7 @@
+#include "bindings.h"
+
+namespace firesteel::python {
+
+void bind_llm(nb::module_ /*module*/) {}
+
+}  // namespace firesteel::python
