@@ -33,7 +33,7 @@ install --requirement "$venv/requirements.txt"
 # torch.compile finds the backend by its entry point. The build itself is left to the dev preset,
 # which puts the extension module beside the Python source.
 find_backend='import importlib.metadata as m; m.entry_points(group="torch_dynamo_backends")["firesteel"]'
-if ! "$python" -c "$find_backend" 2>/dev/null; then
+if [[ ! -x $venv/bin/firesteel-llm ]] || ! "$python" -c "$find_backend" 2>/dev/null; then
   install --no-build-isolation --no-deps --editable . \
     --config-settings wheel.cmake=false --config-settings wheel.py-api=py3 \
     --config-settings editable.mode=inplace

@@ -1,0 +1,4 @@
+from firesteel.llm._command import main
+
+if __name__ == "__main__":
+    main()

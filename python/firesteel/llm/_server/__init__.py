@@ -1,0 +1,1 @@
+"""`firesteel-llm serve`: OpenAI's protocol over the engine."""
