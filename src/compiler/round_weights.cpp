@@ -2,6 +2,7 @@
 
 #include "compiler/make_kernels.h"
 #include "compiler/make_plan.h"
+#include "passes/rewrite/store_rounded.h"
 
 namespace firesteel {
 
@@ -21,6 +22,25 @@ runtime::Plan compile_rounding(const Graph& rounding, const Options& options) {
       machine_code(*generated.code, generated.main.symbols, *options.backend,
                    options.cache_directory, options.compile_threads);
   return link(generated.main, machine).plan();
+}
+
+std::vector<RoundedPart> describe_parts(const rewrite::StoredWeights& stored) {
+  std::vector<RoundedPart> parts;
+  for (const auto& [source, suffix, type] : stored.parts) {
+    parts.push_back({source, suffix, type.dtype});
+    for (const Size& size : type.shape) parts.back().shape.push_back(size.constant());
+  }
+  return parts;
+}
+
+std::vector<runtime::Weight> weights_with_parts(const std::vector<runtime::Weight>& of_module,
+                                                std::span<const RoundedPart> parts) {
+  std::vector<runtime::Weight> weights;
+  for (const auto& [source, suffix, dtype, shape] : parts) {
+    weights.push_back({of_module[source].name + suffix, dtype, shape});
+  }
+  weights.insert(weights.end(), of_module.begin(), of_module.end());
+  return weights;
 }
 
 }  // namespace firesteel

@@ -30,6 +30,7 @@ struct Routine {
 };
 
 // One for each folder.
+std::span<const Routine> attention_routines();
 std::span<const Routine> fourier_routines();
 std::span<const Routine> linalg_routines();
 std::span<const Routine> selection_routines();

@@ -64,7 +64,8 @@ DType read_dtype(const io::Json& code) {
   }
 }
 
-Archive::Archive(io::Source file) : file_(std::move(file)) {
+Archive::Archive(io::Source file, bool has_weights)
+    : file_(std::move(file)), has_weights_(has_weights) {
   if (io::identify_file(file_.bytes()).family != io::FileKind::Family::Zip)
     refuse_other_file(file_);
   const std::vector<io::ZipEntry> entries = io::read_zip_directory(file_);
@@ -172,7 +173,7 @@ StoredTensor Archive::find_tensor(const std::string& name) const {
                       read_dtype(meta.at("dtype")), read_all_fixed(meta.at("sizes")),
                       read_all_fixed(meta.at("strides")), read_fixed(meta.at("storage_offset"))};
   const std::int64_t needed = elements_spanned(stored) * byte_size(stored.dtype);
-  const std::uint64_t available = entry(stored.entry).size;
+  const std::uint64_t available = has_weights_ ? entry(stored.entry).size : io::kMostTensorBytes;
   if (needed > 0 && available == 0) {
     fail(ErrorKind::Invalid,
          "the weight '{}' has no data, as fake and meta tensors do. Export with real weights",

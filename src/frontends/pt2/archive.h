@@ -30,7 +30,8 @@ struct StoredTensor {
 class Archive {
  public:
   // For any other kind of file, the error says what it is and how to get a .pt2 from it.
-  explicit Archive(io::Source file);
+  // Without `has_weights` it need only describe its tensors, and none may be read.
+  explicit Archive(io::Source file, bool has_weights = true);
 
   // An ExportedProgram of torch/_export/serde/schema.py.
   io::Json read_program() const;
@@ -46,6 +47,7 @@ class Archive {
   void list_tensors(const std::string& kind);
 
   io::Source file_;
+  bool has_weights_;
   std::map<std::string, io::ZipEntry> entries_;  // By name below the root folder.
   std::string model_;
   // The folder and the description of each weight.

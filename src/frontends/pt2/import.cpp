@@ -296,7 +296,12 @@ class Importer {
     }
     signature.weights[input].is_written = true;
     const std::vector<StoredTensor>& stored = description_.stored;
-    if (std::ranges::count(stored, stored[input].entry, &StoredTensor::entry) > 1) {
+    // torch.export.save puts all empty tensors in one entry.
+    const auto has_elements_there = [&](const StoredTensor& tensor) {
+      return tensor.entry == stored[input].entry && std::ranges::count(tensor.shape, 0) == 0;
+    };
+    if (has_elements_there(stored[input]) &&
+        std::ranges::count_if(stored, has_elements_there) > 1) {
       fail(ErrorKind::Unsupported,
            "the model writes to '{}', which shares memory with another weight. Give it memory of "
            "its own with clone() before exporting",

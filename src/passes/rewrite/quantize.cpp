@@ -134,23 +134,24 @@ void for_each_part(RoundedWeights& weights, Visit visit) {
 class Quantizer {
  public:
   Quantizer(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles,
-            std::vector<PartNames>* listed)
+            std::vector<PartNames>* listed, bool rounds_tables)
       : graph_(graph),
         finder_(graph),
         of_bytes_(of_bytes),
         of_nibbles_(of_nibbles),
-        listed_(listed) {
+        listed_(listed),
+        rounds_tables_(rounds_tables) {
     for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
       const std::optional<int> side = marked_side(id);
       if (!side) continue;
       multiplied_.insert(finder_.origin(graph.nodes[id], *side));
-      has_nibbles_ = has_nibbles_ || bits_of(graph.nodes[id]) == 4;
+      rounds_tables_ = rounds_tables_ || bits_of(graph.nodes[id]) == 4;
     }
   }
 
   std::optional<Value> rewrite(NodeId id, std::span<const Value> operands) {
     const Node& node = graph_.nodes[id];
-    if (const std::optional<Origin> table = has_nibbles_ ? finder_.table(id) : std::nullopt) {
+    if (const std::optional<Origin> table = rounds_tables_ ? finder_.table(id) : std::nullopt) {
       return cast(look_up(*table, operands[0], operands[1]), node.type.dtype);
     }
     const std::optional<int> side = marked_side(id);
@@ -171,7 +172,7 @@ class Quantizer {
   }
 
   // A file or a table takes bytes that suit no instruction in particular.
-  bool rounds_for_any_instruction() const { return listed_ != nullptr || has_nibbles_; }
+  bool rounds_for_any_instruction() const { return listed_ != nullptr || rounds_tables_; }
 
   const RoundedWeights& rounded(const Key& key, Value weights, int axis, bool balances) {
     const auto [entry, is_new] = rounded_.try_emplace(key);
@@ -223,8 +224,8 @@ class Quantizer {
   Dot of_bytes_;
   Dot of_nibbles_;
   std::vector<PartNames>* listed_;
+  bool rounds_tables_;
   std::set<Origin> multiplied_;
-  bool has_nibbles_ = false;
   std::map<Key, RoundedWeights> rounded_;
 };
 
@@ -266,9 +267,9 @@ Marked mark_for_quantization(const Graph& graph, int bits) {
 }
 
 Graph quantize_marked(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles,
-                      std::vector<PartNames>* listed) {
+                      std::vector<PartNames>* listed, bool rounds_tables) {
   if (std::ranges::none_of(graph.nodes, is_marked)) return graph;
-  Quantizer quantizer(graph, of_bytes, of_nibbles, listed);
+  Quantizer quantizer(graph, of_bytes, of_nibbles, listed, rounds_tables);
   return rebuild(graph, [&](Graph&, NodeId id, std::span<const Value> operands) {
     return quantizer.rewrite(id, operands);
   });

@@ -32,11 +32,11 @@ Marked mark_for_quantization(const Graph& graph, int bits = 8);
 using PartNames = std::vector<std::string_view>;
 
 // The instructions are the back end's for Factors::ChosenBytes and Factors::Nibbles. If any product
-// has nibbles, the tables of embeddings become bytes too.
+// has nibbles, or with `rounds_tables`, the tables of embeddings become bytes too.
 //
 // With `listed`, those tensors are added to the outputs, each with its summed axis last, and do not
 // depend on the instructions.
 Graph quantize_marked(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles,
-                      std::vector<PartNames>* listed = nullptr);
+                      std::vector<PartNames>* listed = nullptr, bool rounds_tables = false);
 
 }  // namespace firesteel::rewrite

@@ -73,14 +73,14 @@ Graph with_first_inputs(Graph graph, std::span<const NodeId> cuts) {
 Graph quantize_for_storage(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles,
                            StoredWeights& stored) {
   std::vector<PartNames> rounded;
-  Graph quantized = quantize_marked(graph, of_bytes, of_nibbles, &rounded);
+  Graph quantized = quantize_marked(graph, of_bytes, of_nibbles, &rounded, stored.rounds_tables);
   std::vector<NodeId> all_parts;
   for (const Output& output : std::span(quantized.outputs).subspan(graph.outputs.size())) {
     all_parts.push_back(output.node);
   }
   quantized.outputs.resize(graph.outputs.size());
 
-  stored = {};
+  stored = {stored.rounds_tables};
   const std::set<int> needed = inputs_under(quantized, quantized.roots(), all_parts);
   std::vector<NodeId> cuts;
   std::map<int, int> uses;

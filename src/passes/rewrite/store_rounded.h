@@ -22,6 +22,7 @@ struct StoredPart {
 
 // None of it depends on the instructions.
 struct StoredWeights {
+  bool rounds_tables = false;  // The caller's choice, as for quantize_marked.
   std::vector<StoredPart> parts;
   std::vector<int> replaced;  // The inputs that only `rounding` reads.
   // From the original inputs to the parts. It has no parameters, and reads only frozen inputs.

@@ -54,13 +54,8 @@ Toolchain find_toolchain(const std::string& architecture, const std::string& lin
 void add_rounded(runtime::Package& package, const rewrite::StoredWeights& stored, int bits) {
   if (stored.parts.empty()) return;
   std::vector<runtime::Weight>& weights = package.signature.weights;
-  std::vector<runtime::Weight> rounded;
-  for (const auto& [source, suffix, type] : stored.parts) {
-    rounded.push_back({weights[source].name + suffix, type.dtype});
-    for (const Size& size : type.shape) rounded.back().shape.push_back(size.constant());
-  }
-  weights.insert(weights.begin(), rounded.begin(), rounded.end());
-  const auto count = static_cast<int>(rounded.size());
+  weights = weights_with_parts(weights, describe_parts(stored));
+  const auto count = static_cast<int>(stored.parts.size());
   package.quantization = {text("int{}", bits), count};
   for (const int input : stored.replaced) package.quantization.replaced.push_back(count + input);
 }
