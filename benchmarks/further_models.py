@@ -1,4 +1,4 @@
-"""Eight architectures at their published sizes that are measured but never profiled.
+"""Fourteen architectures at their published sizes that are measured but never profiled.
 
 They show whether the compiler's rules are general. One that is tuned on must be replaced.
 """
@@ -7,12 +7,6 @@ import torch
 
 from benchmarks.models import image, tokens
 from benchmarks.workload import Builder, Workload
-
-
-def resnext50() -> Workload:
-    from torchvision import models
-
-    return Workload(models.resnext50_32x4d(), (image(224),))
 
 
 def inception_v3() -> Workload:
@@ -58,10 +52,53 @@ def electra() -> Workload:
     return Workload(ElectraModel(config), (tokens(256, config.vocab_size),))
 
 
+def efficientnet() -> Workload:
+    from torchvision import models
+
+    return Workload(models.efficientnet_b0(), (image(224),))
+
+
+def regnet() -> Workload:
+    from torchvision import models
+
+    return Workload(models.regnet_y_800mf(), (image(224),))
+
+
+def squeezenet() -> Workload:
+    from torchvision import models
+
+    return Workload(models.squeezenet1_1(), (image(224),))
+
+
+def ghostnet() -> Workload:
+    import timm
+
+    return Workload(timm.create_model("ghostnet_100"), (image(224),))
+
+
+def mobilevit() -> Workload:
+    import timm
+
+    return Workload(timm.create_model("mobilevit_xs"), (image(256),))
+
+
+def clip_text() -> Workload:
+    from transformers import CLIPTextConfig, CLIPTextModel
+
+    config = CLIPTextConfig()
+    return Workload(CLIPTextModel(config), (tokens(77, config.vocab_size),))
+
+
+def minilm() -> Workload:
+    from transformers import BertConfig, BertModel
+
+    config = BertConfig(hidden_size=384, intermediate_size=1536, num_hidden_layers=6)
+    return Workload(BertModel(config), (tokens(64, config.vocab_size),))
+
+
 MODELS: dict[str, Builder] = {
     builder.__name__: builder
     for builder in (
-        resnext50,
         inception_v3,
         mnasnet,
         convnext,
@@ -69,5 +106,12 @@ MODELS: dict[str, Builder] = {
         segformer,
         whisper_encoder,
         electra,
+        efficientnet,
+        regnet,
+        squeezenet,
+        ghostnet,
+        mobilevit,
+        clip_text,
+        minilm,
     )
 }

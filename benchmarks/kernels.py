@@ -55,6 +55,9 @@ KERNELS = {
     "masked softmax": Kernel(masked_softmax, (MATRIX, MATRIX)),
     "variance down columns": Kernel(lambda x: x.var(0), (MATRIX,)),
     "transpose + add": Kernel(lambda x, y: y + x.T, (MATRIX, (WIDTH, ROWS))),
+    "transpose + add, contiguous": Kernel(
+        lambda x, y: (x.T + y).contiguous(), (MATRIX, (WIDTH, ROWS))
+    ),
     # A subtraction, a multiplication and an addition for each coordinate of each pair.
     "nearest neighbours": Kernel(nearest_distances, (POINTS,) * 2, 3 * POINTS[0] ** 2 * POINTS[1]),
     "attention": Kernel(

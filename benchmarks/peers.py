@@ -89,6 +89,9 @@ class Forms:
 
         return self._kept("model.xml", write)
 
+    def pt2(self) -> Path:
+        return self._kept("program.pt2", lambda path: torch.export.save(self.exported, path))
+
     @functools.cached_property
     def exported(self) -> torch.export.ExportedProgram:
         with torch.no_grad():

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch._dynamo.utils import counters
 
-from benchmarks.peers import ENGINES
+from benchmarks.peers import ENGINES, Call, Forms
 from benchmarks.workload import TOLERANCE, Workload, relative_error
 
 EAGER = "eager"
@@ -19,10 +19,11 @@ INDUCTOR_FROZEN = "inductor_frozen"
 INDUCTOR_TUNED = "inductor_max_autotune"
 INDUCTOR = "inductor"
 FROZEN = "firesteel_frozen"
+EXPORTED = "firesteel_exported"
 TUNED = "firesteel_max_autotune"
 LIVE = "firesteel"
 PEERS = (INDUCTOR_FROZEN, INDUCTOR_TUNED, INDUCTOR)
-COMPILERS = (*PEERS, *ENGINES, FROZEN, TUNED, LIVE)
+COMPILERS = (*PEERS, *ENGINES, FROZEN, EXPORTED, TUNED, LIVE)
 
 
 @dataclass
@@ -89,6 +90,15 @@ def capture_firesteel(workload: Workload, **options: Any) -> Compiled:
 
     model = firesteel.compile(workload.model, fallback=False, **options)
     return Compiled(model, workload.run(model), time.perf_counter() - start)
+
+
+def load_exported(forms: Forms) -> Call:
+    """From a .pt2 file of the program that the other engines' forms are made of."""
+    import firesteel
+
+    program = firesteel.load(forms.pt2(), threads=torch.get_num_threads())
+    feed = [tensor.numpy() for tensor in forms.inputs]
+    return lambda: [torch.from_numpy(array) for array in program(*feed)]
 
 
 @contextmanager

@@ -7,12 +7,13 @@ from functools import partial
 
 import torch
 
-from benchmarks import further_models, limits, models
+from benchmarks import further_models, limits, models, shuffling_models
 from benchmarks.peers import ENGINES, ONNX_RUNTIME, OPENVINO, Forms, fastest_form
 from benchmarks.report import RATIO, Column, Request, Row, Rows, add_ratio, tabulate
 from benchmarks.runners import (
     COMPILERS,
     EAGER,
+    EXPORTED,
     FROZEN,
     INDUCTOR,
     INDUCTOR_FROZEN,
@@ -20,6 +21,7 @@ from benchmarks.runners import (
     LIVE,
     TUNED,
     compile_with,
+    load_exported,
     require_agreement,
 )
 from benchmarks.timing import take_turns
@@ -37,6 +39,8 @@ COLUMNS = (
     Column(FROZEN, "frozen"),
     Column("frozen_over_best", "vs best peer", RATIO, averaged=True),
     Column("frozen_over_eager", "vs eager", RATIO, averaged=True),
+    Column(EXPORTED, "from .pt2"),
+    Column("exported_over_best", "vs best peer", RATIO, averaged=True),
     Column("share_of_limit", "share of limit", "{:.0%}", averaged=True),
     Column(TUNED, "max-autotune"),
     Column("tuned_over_frozen", "vs frozen", RATIO, averaged=True),
@@ -52,12 +56,17 @@ def run(request: Request) -> Rows:
 
 
 def run_large_batch(request: Request) -> Rows:
-    request = request.among(models.MODELS, (*FROZEN_PEERS, FROZEN))
+    request = request.among(models.MODELS, (*FROZEN_PEERS, FROZEN, EXPORTED))
     return _table(f"Batch {LARGE_BATCH}", request, models.MODELS, LARGE_BATCH)
 
 
+def run_shuffling(request: Request) -> Rows:
+    request = request.among(shuffling_models.MODELS, (*FROZEN_PEERS, FROZEN, EXPORTED))
+    return _table("Groups, shuffles and windows", request, shuffling_models.MODELS)
+
+
 def run_further(request: Request) -> Rows:
-    request = request.among(further_models.MODELS, (*FROZEN_PEERS, FROZEN))
+    request = request.among(further_models.MODELS, (*FROZEN_PEERS, FROZEN, EXPORTED))
     return _table("Further architectures", request, further_models.MODELS)
 
 
@@ -78,7 +87,9 @@ def _measure(name: str, workload: Workload, request: Request) -> Row:
     forms = Forms(workload)
     calls = {EAGER: partial(workload.run)}
     for compiler in request.compilers:
-        if compiler not in ENGINES:
+        if compiler == EXPORTED:
+            calls[compiler] = partial(load_exported(forms))
+        elif compiler not in ENGINES:
             compiled = compile_with(compiler, workload)
             require_agreement(f"{compiler} on {name}", compiled.outputs, expected)
             calls[compiler] = partial(workload.run, compiled.model)
@@ -89,12 +100,13 @@ def _measure(name: str, workload: Workload, request: Request) -> Row:
     # Checked again, as a later call may take another path than the first.
     for compiler in calls.keys() - {EAGER}:
         error = require_agreement(f"{compiler} on {name}", calls[compiler](), expected)
-        if compiler in (FROZEN, TUNED, LIVE):
+        if compiler in (FROZEN, EXPORTED, TUNED, LIVE):
             row["error"] = max(row.get("error", 0.0), error)
     if peers := [row[peer] for peer in FROZEN_PEERS if peer in calls]:
         row["best_peer"] = min(peers)
     row["limit"] = limits.shortest_milliseconds(workload, limits.measure_machine())
     add_ratio(row, "frozen_over_best", "best_peer", FROZEN)
+    add_ratio(row, "exported_over_best", "best_peer", EXPORTED)
     add_ratio(row, "frozen_over_eager", EAGER, FROZEN)
     add_ratio(row, "tuned_over_frozen", FROZEN, TUNED)
     add_ratio(row, "live_over_inductor", INDUCTOR, LIVE)

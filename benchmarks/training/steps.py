@@ -17,6 +17,7 @@ COLUMNS = (
     Column(INDUCTOR, "Inductor"),
     Column(LIVE, "Firesteel"),
     Column("speedup", "vs the faster", RATIO, averaged=True),
+    Column("over_eager", "vs eager", RATIO, averaged=True),
     Column("limit", "limit"),
     Column("share_of_limit", "share of limit", "{:.0%}", averaged=True),
     Column("error", "gradient error", "{:.1e}"),
@@ -47,5 +48,6 @@ def _measure(name: str, request: Request, machine: limits.Machine) -> Row:
     if LIVE in calls:
         row["error"] = errors[LIVE]
         row["speedup"] = min(row[peer] for peer in calls if peer != LIVE) / row[LIVE]
+    add_ratio(row, "over_eager", EAGER, LIVE)
     add_ratio(row, "share_of_limit", "limit", LIVE)
     return row
