@@ -1,7 +1,6 @@
 #include "compiler/trial_arguments.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace firesteel {
 namespace {
@@ -41,35 +40,49 @@ std::vector<std::int64_t> hints_of_parameters(const Graph& graph) {
   return hints;
 }
 
-Allocation zeroed(std::int64_t bytes) {
+// Untouched pages would all be one page, which never leaves the cache.
+Allocation filled(std::int64_t bytes, bool is_float32) {
+  // Sums of a few hundred products of these are as large as their terms' factors.
+  constexpr float kNumber = 1.0F / 256;
   Allocation memory(bytes);
-  // Untouched pages would all be one page, which never leaves the cache.
-  if (bytes > 0) std::memset(memory.data(), 0, bytes);
+  std::fill_n(reinterpret_cast<float*>(memory.data()), bytes / sizeof(float),
+              is_float32 ? kNumber : 0);
   return memory;
 }
 
 }  // namespace
 
-TrialArguments::TrialArguments(const Graph& graph) : parameters_(hints_of_parameters(graph)) {
+TrialArguments::TrialArguments(const Graph& graph)
+    : addresses_(graph.inputs.size()), parameters_(hints_of_parameters(graph)) {
   std::vector<Reach> reaches;
-  std::int64_t total = 0;
-  std::int64_t largest = 0;
   for (const Input& input : graph.inputs) {
     reaches.push_back(reach_of(graph.nodes[input.node].type, input.strides, parameters_));
-    total += reaches.back().bytes;
-    largest = std::max(largest, reaches.back().bytes);
   }
-  zeros_ = zeroed(std::max(largest, std::min(total, kSharedBytes)));
+  const auto holds_float32 = [&](std::size_t i) {
+    return graph.nodes[graph.inputs[i].node].type.dtype == DType::Float32;
+  };
+  for (const bool is_float32 : {false, true}) {
+    std::int64_t total = 0;
+    std::int64_t largest = 0;
+    for (std::size_t i = 0; i < reaches.size(); ++i) {
+      if (holds_float32(i) != is_float32) continue;
+      total += reaches[i].bytes;
+      largest = std::max(largest, reaches[i].bytes);
+    }
+    const Allocation& block =
+        memory_.emplace_back(filled(std::max(largest, std::min(total, kSharedBytes)), is_float32));
+    std::int64_t next = 0;
+    for (std::size_t i = 0; i < reaches.size(); ++i) {
+      if (holds_float32(i) != is_float32) continue;
+      if (next + reaches[i].bytes > block.bytes()) next = 0;
+      addresses_[i] = block.data() + next + reaches[i].before;
+      next += reaches[i].bytes;
+    }
+  }
 
   const auto apart = [&](const Reach& reach) {
-    return written_.emplace_back(zeroed(reach.bytes)).data() + reach.before;
+    return memory_.emplace_back(filled(reach.bytes, false)).data() + reach.before;
   };
-  std::int64_t next = 0;
-  for (const Reach& reach : reaches) {
-    if (next + reach.bytes > zeros_.bytes()) next = 0;
-    addresses_.push_back(zeros_.data() + next + reach.before);
-    next += reach.bytes;
-  }
   for (const Update& update : graph.updates)
     addresses_[update.input] = apart(reaches[update.input]);
   for (const Output& output : graph.outputs) {

@@ -9,7 +9,8 @@
 
 namespace firesteel {
 
-// Every input is zero, which is a valid index and costs as much as any other number.
+// Float32 inputs that are only read hold a small number, as rows of zeros would not be paired. All
+// others are zero, which is a valid index.
 class TrialArguments {
  public:
   explicit TrialArguments(const Graph& graph);
@@ -18,8 +19,7 @@ class TrialArguments {
   const std::vector<std::int64_t>& parameters() const { return parameters_; }
 
  private:
-  runtime::Allocation zeros_;
-  std::vector<runtime::Allocation> written_;
+  std::vector<runtime::Allocation> memory_;
   std::vector<void*> addresses_;
   std::vector<std::int64_t> parameters_;
 };
