@@ -9,8 +9,9 @@ namespace firesteel::rewrite {
 namespace {
 
 // Fewer scores than this in a head stay in the cache anyway, and fewer queries leave lanes idle.
-constexpr std::int64_t kLeastScores = 4096;
+constexpr std::int64_t kLeastScores = 1024;
 constexpr std::int64_t kLeastQueries = 16;
+constexpr int kMostBiases = 2;
 
 // A node of the old graph, where its uses are known, and its copy.
 struct Cursor {
@@ -86,13 +87,17 @@ class Recognizer {
     return at;
   }
 
-  Cursor take_bias(const Cursor& at) {
+  Cursor take_bias(const Cursor& at, int depth = 0) {
     if (!is_private(at, Primitive::Add)) return at;
     for (const int side : {0, 1}) {
-      if (!is_private(Recognizer(*this).take_scales(operand(at, side)), Primitive::MatMul))
-        continue;
-      bias_ = compact(operand_of(at.copy, 1 - side));
-      return operand(at, side);
+      // Windows add a mask to the scores that already have a bias.
+      Recognizer below(*this);
+      const Cursor scores = depth < kMostBiases - 1 ? below.take_bias(operand(at, side), depth + 1)
+                                                    : operand(at, side);
+      if (!is_private(below.take_scales(scores), Primitive::MatMul)) continue;
+      const Value own = compact(operand_of(at.copy, 1 - side));
+      bias_ = below.bias_ ? *below.bias_ + own : own;
+      return scores;
     }
     return at;
   }

@@ -42,6 +42,32 @@ std::vector<TermRef> crossing_terms(const Kernel& kernel, const Loop& other) {
   return found;
 }
 
+// Where a load jumps along the last loop, and runs along one that is too short for a vector and
+// then along another, as through a filter's taps and channels, those two become one.
+Kernel with_short_runs_joined(Kernel kernel, int lanes) {
+  loop::Loops& loops = kernel.loops;
+  for (const TermRef& load : loads_in(kernel)) {
+    if (!load->is_direct_load() || typical_step(*load, loops.back().counter) <= 1) continue;
+    const auto with_stride = [&](const Size& stride) {
+      return std::find_if(loops.begin(), loops.end() - 1, [&](const Loop& loop) {
+        return loop.extent.is_constant() && stride_along(load->offset(), loop.counter) == stride;
+      });
+    };
+    const auto fast = with_stride(1);
+    if (fast == loops.end() - 1 || fast->extent.constant() >= lanes) continue;
+    const auto slow = with_stride(fast->extent);
+    if (slow == loops.end() - 1 || slow == fast) continue;
+    const Loop both = kernel.new_loop(slow->extent * fast->extent);
+    rewrite_terms(
+        kernel, loop::TermRewrite(loop::replacing({{slow->counter, both.counter / fast->extent},
+                                                   {fast->counter, both.counter % fast->extent}})));
+    *slow = both;
+    loops.erase(fast);
+    break;
+  }
+  return kernel;
+}
+
 TermRef replace_terms(const TermRef& term, std::unordered_map<TermRef, TermRef>& replaced) {
   if (const auto found = replaced.find(term); found != replaced.end()) return found->second;
   Term copy = *term;
@@ -119,11 +145,10 @@ void fill_by_subroutine(Emitter& emitter, const Filling& filling, Register strai
 
 std::optional<TransposedSchedule> choose_transposed(const Problem& problem,
                                                     const ColumnsSchedule& plain) {
-  const Kernel& kernel = problem.kernel;
+  if (!problem.kernel.passes[0].loops.empty() || plain.lanes == 1) return std::nullopt;
+  const Kernel kernel = with_short_runs_joined(problem.kernel, plain.lanes);
   const auto fills_vectors = [&](const Loop& loop) { return loop.extent.hint() >= plain.lanes; };
-  if (!kernel.passes[0].loops.empty() || plain.lanes == 1 || !fills_vectors(kernel.loops.back())) {
-    return std::nullopt;
-  }
+  if (!fills_vectors(kernel.loops.back())) return std::nullopt;
   for (int apart = 1; apart < std::ssize(kernel.loops); ++apart) {
     const Loop& other = kernel.loops.rbegin()[apart];
     if (!fills_vectors(other) || crossing_terms(kernel, other).empty()) continue;
@@ -147,17 +172,17 @@ std::vector<TransposedSchedule> neighbours(const Problem& problem,
 
 Workload emit(Emitter& emitter, const Problem& problem, const TransposedSchedule& schedule,
               bool runs_once) {
-  Kernel kernel = problem.kernel;
+  const int lanes = problem.target.lanes(DType::Float32);
+  Kernel kernel = with_short_runs_joined(problem.kernel, lanes);
   loop::Loops& loops = kernel.loops;
   const auto position = loops.end() - 1 - schedule.loops_apart;
   std::rotate(position, position + 1, loops.end() - 1);
   const Loop other = loops[loops.size() - 2];
   const Loop last = loops.back();
   const std::vector<TermRef> crossing = crossing_terms(kernel, other);
-  const int lanes = problem.target.lanes(DType::Float32);
   const Cover cover{lanes, schedule.vectors * lanes};
   const std::int64_t side = schedule.side;
-  const Size corner = emitter.new_loop(other.extent * side + last.extent).counter;
+  const Size corner = kernel.new_loop(other.extent * side + last.extent).counter;
   std::vector<int> buffers;
   std::vector<Register> straight;
   std::unordered_map<TermRef, TermRef> replaced;
