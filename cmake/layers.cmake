@@ -51,6 +51,7 @@ firesteel_layer(passes/layout ON backends)
 firesteel_layer(passes/lower ON backends)
 firesteel_layer(passes/fuse ON backends)
 firesteel_layer(passes/memory ON ir/loop)
+firesteel_layer(passes/group ON backends passes/memory)
 firesteel_layer(passes/autodiff ON passes/rewrite passes/layout)
 firesteel_layer(passes/bounds ON passes/rewrite)
 
@@ -62,7 +63,7 @@ firesteel_layer(backends/cpu ON backends backends/llvm backends/math)
 firesteel_layer(backends/cuda ON backends backends/llvm backends/math)
 
 firesteel_layer(compiler ON passes/rewrite passes/layout passes/lower passes/fuse
-                passes/memory backends/cpu backends/cuda runtime/c_api gpu)
+                passes/group backends/cpu backends/cuda runtime/c_api gpu)
 # The disk cache tells builds apart by it.
 target_link_options(firesteel_compiler INTERFACE LINKER:--build-id)
 

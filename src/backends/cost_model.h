@@ -16,6 +16,8 @@ namespace firesteel {
 // that would take the other in.
 using Objection = std::optional<std::string_view>;
 
+struct ChainFacts;
+
 class CostModel {
  public:
   CostModel() = default;
@@ -43,6 +45,19 @@ class CostModel {
   // Likewise for Toom-Cook's method along a signal, which makes `blocks` blocks of each.
   virtual bool is_toom_cook_worthwhile(const Size& batch, const Size& blocks,
                                        const Size& channels) const = 0;
+
+  // Whether a product of float32 with frozen weights should trade multiplications for additions.
+  virtual bool is_worth_pairing(const Size& /*rows*/, const Size& /*columns*/,
+                                const Size& /*depth*/) const {
+    return false;
+  }
+  // As panel_width, for weights that are worth pairing with many rows.
+  virtual int panel_width_for_pairs() const { return 1; }
+  // Whether a convolution with so many channels and filters in each group takes the groups side by
+  // side, as a depthwise one does. Its weights then lie by taps, channels and filters.
+  virtual bool takes_groups_side_by_side(const Size& /*channels*/, const Size& /*filters*/) const {
+    return false;
+  }
 
   // Training.
 
@@ -99,6 +114,14 @@ class CostModel {
                                     const loop::Store& store) const = 0;
   // Whether a map may become `rows`, with its last loops as a pass, so that a reduction can join.
   virtual bool is_worth_cutting_into_rows(const loop::Kernel& rows) const = 0;
+
+  // Kernels in company.
+
+  // How many cycles it saves to run kernels band by band. A device without threads of its own says
+  // 0.
+  virtual double gain_of_chain(const ChainFacts& /*chain*/) const { return 0; }
+  // Whether the kernel is so short that it should share its barrier with independent ones.
+  virtual bool is_worth_running_beside(const loop::Kernel& /*kernel*/) const { return false; }
 };
 
 }  // namespace firesteel

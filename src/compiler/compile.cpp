@@ -100,7 +100,7 @@ GeneratedGraph generate(const Graph& graph, const rewrite::Marked& rewritten,
   const rewrite::Split split = rewrite::split_frozen(optimized);
   stopwatch.lap("rewrite");
 
-  const loop::Program main = make_kernels(split.main, costs);
+  const loop::Program main = group_kernels(make_kernels(split.main, costs), costs);
   const loop::Program prepare =
       split.sources.empty() ? loop::Program{} : make_kernels(split.prepare, costs);
   stopwatch.lap("lower");

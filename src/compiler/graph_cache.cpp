@@ -14,8 +14,8 @@
 namespace firesteel {
 namespace {
 
-constexpr std::array kTopicsOfPasses = {"graph",     "layouts", "unfused", "fusion",  "loops",
-                                        "schedules", "code",    "llvm",    "assembly"};
+constexpr std::array kTopicsOfPasses = {"graph",  "layouts",   "unfused", "fusion", "loops",
+                                        "groups", "schedules", "code",    "llvm",   "assembly"};
 
 struct Members : runtime::PlanMembers {
   using PlanMembers::of;

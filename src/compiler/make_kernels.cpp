@@ -9,6 +9,8 @@
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/move_origins.h"
 #include "passes/fuse/reshape_loops.h"
+#include "passes/group/chain_kernels.h"
+#include "passes/group/run_side_by_side.h"
 #include "passes/layout/choose_layouts.h"
 #include "passes/lower/lower.h"
 #include "passes/lower/splice_subgraphs.h"
@@ -40,6 +42,13 @@ loop::Program make_kernels(const Graph& graph, const CostModel& costs) {
                                                  : kernels_of(number_found_sizes(graph), costs);
   if (logging("fusion")) write_log(describe_fusion(program));
   if (logging("loops")) write_log(to_string(program));
+  return program;
+}
+
+loop::Program group_kernels(loop::Program program, const CostModel& costs) {
+  program = loop::chain_kernels(std::move(program), costs);
+  program = loop::run_side_by_side(std::move(program), costs);
+  if (logging("groups")) write_log(to_string(program));
   return program;
 }
 

@@ -20,6 +20,12 @@ runtime::DeviceStep device_step(const Launch& launch, FormulaWriter& formulas) {
   return step;
 }
 
+runtime::Step::Link link_of(const loop::Kernel& kernel) {
+  using enum runtime::Step::Link;
+  if (kernel.link == loop::Link::After) return After;
+  return kernel.link == loop::Link::Beside ? Beside : Chained;
+}
+
 }  // namespace
 
 UnlinkedPlan make_plan(const Graph& graph, const loop::Program& program, const Schedules& schedules,
@@ -40,11 +46,11 @@ UnlinkedPlan make_plan(const Graph& graph, const loop::Program& program, const S
     symbols.push_back(launch.symbol);
     runtime::Step step{.name = full_name_of(kernel, program),
                        .tasks = formulas.add(launch.tasks),
-                       .work = formulas.add(launch.work)};
+                       .work = formulas.add(launch.work),
+                       .link = link_of(kernel)};
     if (is_late(launch.scratch_bytes)) step.scratch_bytes = formulas.add(launch.scratch_bytes);
     for (const int id : signatures[i].buffers) {
-      if (program.buffers[id].kind == loop::Buffer::Kind::Row ||
-          std::holds_alternative<loop::Control>(kernel.form))
+      if (program.buffers[id].is_in_scratch() || std::holds_alternative<loop::Control>(kernel.form))
         continue;
       step.buffers.push_back(
           places.at(id, kernel.origins.contains(id) ? kernel.origins.at(id) : 0));

@@ -5,6 +5,7 @@
 #include "passes/rewrite/optimize_subgraphs.h"
 #include "passes/rewrite/orient_products.h"
 #include "passes/rewrite/pack_weights.h"
+#include "passes/rewrite/pair_products.h"
 #include "passes/rewrite/quantize.h"
 #include "passes/rewrite/recognize_attention.h"
 #include "passes/rewrite/simplify.h"
@@ -29,6 +30,7 @@ Graph optimize(const Graph& graph, const CostModel& costs, Rounding rounding,
   result = rewrite::orient_products(result);
   result = rewrite::use_bfloat16(result, costs.dot_for(Factors::BFloat16), rounding);
   result = rewrite::use_winograd(result, costs);
+  result = rewrite::pair_products(result, costs);
   result = rewrite::pack_weights(result, costs);
   result = rewrite::optimize_subgraphs(
       std::move(result), [&](const Graph& inner) { return optimize(inner, costs, rounding); });

@@ -17,6 +17,17 @@ struct Lifetimes {
   std::vector<int> of_buffer;  // -1 for one that is not in the arena.
 };
 
+// The first and the last step of the group that each kernel is in. Its kernels run at the same
+// time.
+std::vector<std::pair<int, int>> find_groups(std::span<const loop::Kernel> kernels) {
+  std::vector<std::pair<int, int>> groups;
+  for (int first = 0, end = 0; first < std::ssize(kernels); first = end) {
+    for (++end; end < std::ssize(kernels) && kernels[end].link != loop::Link::After;) ++end;
+    groups.resize(end, {first, end - 1});
+  }
+  return groups;
+}
+
 // A result that is written over an operand carries that one's lifetime on.
 Lifetimes find_lifetimes(const loop::Program& program,
                          std::span<const loop::Signature> signatures) {
@@ -24,11 +35,20 @@ Lifetimes find_lifetimes(const loop::Program& program,
   for (int step = 0; step < std::ssize(signatures); ++step) {
     for (const int id : signatures[step].buffers) last_step[id] = step;
   }
+  const std::vector<std::pair<int, int>> groups = find_groups(program.kernels);
+  const auto is_used_in_company = [&](int id, int step) {
+    return std::ranges::any_of(
+        signatures.first(step).subspan(groups[step].first),
+        [&](const loop::Signature& other) { return std::ranges::count(other.buffers, id) != 0; });
+  };
   Lifetimes found{{}, std::vector<int>(program.buffers.size(), -1)};
   std::vector<int>& of_buffer = found.of_buffer;
   for (int step = 0; step < std::ssize(signatures); ++step) {
     for (const auto [written, read] : possible_overwrites(program.kernels[step], program)) {
-      if (of_buffer[written] >= 0 || of_buffer[read] < 0 || last_step[read] != step) continue;
+      if (of_buffer[written] >= 0 || of_buffer[read] < 0 || last_step[read] != step ||
+          is_used_in_company(read, step)) {
+        continue;
+      }
       of_buffer[written] = of_buffer[read];
       found.all[of_buffer[read]].last_step = last_step[written];
       last_step[read] = -1;  // It has one heir.
@@ -39,6 +59,9 @@ Lifetimes find_lifetimes(const loop::Program& program,
       of_buffer[id] = static_cast<int>(found.all.size());
       found.all.push_back({buffer.elements * byte_size(buffer.dtype), step, last_step[id]});
     }
+  }
+  for (loop::Lifetime& own : found.all) {
+    own = {own.bytes, groups[own.first_step].first, groups[own.last_step].second};
   }
   return found;
 }

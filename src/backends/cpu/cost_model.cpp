@@ -85,6 +85,23 @@ bool CostModel::is_toom_cook_worthwhile(const Size& batch, const Size& blocks,
          blocks.hint() >= kLeastBlocksOfASignal;
 }
 
+// Each left row is first measured and scaled, which only enough columns repay. With few rows the
+// weights' way from memory sets the pace.
+bool CostModel::is_worth_pairing(const Size& rows, const Size& columns, const Size& depth) const {
+  constexpr std::int64_t kLeastRows = 32;
+  constexpr std::int64_t kLeastColumns = 192;
+  constexpr std::int64_t kLeastDepth = 96;
+  return target_.has_separate_adders && rows.hint() >= kLeastRows &&
+         columns.hint() >= kLeastColumns && depth.hint() >= kLeastDepth;
+}
+
+int CostModel::panel_width_for_pairs() const { return tile_for_pairs(target_).width(); }
+
+bool CostModel::takes_groups_side_by_side(const Size& channels, const Size& filters) const {
+  return channels == filters && channels.is_constant() && channels.constant() > 1 &&
+         target_.lanes(DType::Float32) % channels.constant() == 0;
+}
+
 // A byte that the forward pass would not store anyway costs a write too.
 std::int64_t CostModel::price_of_saving(std::int64_t bytes, bool is_stored) const {
   constexpr std::int64_t kStoredPrice = 4;
@@ -177,8 +194,13 @@ Objection CostModel::object_to_merge(const Kernel& host, const loop::Loops& inne
   constexpr double kFewestRows = 8;
   constexpr double kLongPass = 16384;
   std::size_t stores = 0;
-  for (const loop::Pass& pass : host.passes) stores += pass.stores.size();
-  if (stores >= kMostStores) return "this kernel has as many results as registers allow";
+  for (const loop::Pass& pass : host.passes) {
+    // What is found once for each row takes next to nothing.
+    if (!works_in_rows(host) || !pass.loops.empty()) stores += pass.stores.size();
+  }
+  if (stores >= kMostStores ||
+      (!host.passes.empty() && host.passes.back().stores.size() >= kMostStores))
+    return "this kernel has as many results as registers allow";
   if (typical_iterations(host.loops) < kFewestRows && typical_iterations(inner) > kLongPass) {
     return "the reader's long pass would get too few rows to share among threads";
   }

@@ -20,6 +20,10 @@ class CostModel : public firesteel::CostModel {
   bool is_toom_cook_worthwhile(const Size& batch, const Size& blocks,
                                const Size& channels) const override;
 
+  bool is_worth_pairing(const Size& rows, const Size& columns, const Size& depth) const override;
+  int panel_width_for_pairs() const override;
+  bool takes_groups_side_by_side(const Size& channels, const Size& filters) const override;
+
   std::int64_t price_of_saving(std::int64_t bytes, bool is_stored) const override;
   bool is_worth_reducing_again(std::int64_t elements, std::int64_t results) const override;
 
@@ -40,6 +44,9 @@ class CostModel : public firesteel::CostModel {
   Objection object_to_merge(const loop::Kernel& host, const loop::Loops& inner,
                             const loop::Store& store) const override;
   bool is_worth_cutting_into_rows(const loop::Kernel& rows) const override;
+
+  double gain_of_chain(const ChainFacts& chain) const override;
+  bool is_worth_running_beside(const loop::Kernel& kernel) const override;
 
  private:
   Target target_;

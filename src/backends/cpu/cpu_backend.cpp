@@ -27,12 +27,12 @@ std::string CpuBackend::description() const {
 std::string CpuBackend::identity() const {
   // The binding names every field, so a new one cannot be forgotten.
   const auto& [triple, cpu, features, vector_bytes, vector_registers, has_fma,
-               has_float16_conversions, is_intel, emulated_features, cache_line_bytes, level1_bytes,
-               level2_bytes, cores] = target_;
-  return text("{}\n{}\n{}\n{}\n{}\n{} {} {} {} {} {} {} {} {}\n", codegen::build_identity(), triple,
-              cpu, features, emulated_features, vector_bytes, vector_registers, has_fma,
-              has_float16_conversions, is_intel, cache_line_bytes, level1_bytes, level2_bytes,
-              cores);
+               has_float16_conversions, is_intel, has_separate_adders, emulated_features,
+               cache_line_bytes, level1_bytes, level2_bytes, cores] = target_;
+  return text("{}\n{}\n{}\n{}\n{}\n{} {} {} {} {} {} {} {} {} {}\n", codegen::build_identity(),
+              triple, cpu, features, emulated_features, vector_bytes, vector_registers, has_fma,
+              has_float16_conversions, is_intel, has_separate_adders, cache_line_bytes,
+              level1_bytes, level2_bytes, cores);
 }
 
 Schedule CpuBackend::choose_schedule(const loop::Kernel& kernel,

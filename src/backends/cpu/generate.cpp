@@ -20,6 +20,7 @@ TypedSchedule choose(const Problem& problem, const loop::Nest& nest) {
 }
 
 TypedSchedule choose(const Problem& problem, const loop::Product& /*form*/) {
+  if (const auto grouped = choose_depthwise(problem)) return *grouped;
   return choose_product(problem);
 }
 
@@ -41,14 +42,24 @@ TypedSchedule choose(const Problem& /*problem*/, const loop::Control& /*form*/) 
   fail(ErrorKind::Internal, "a control step has no schedule");
 }
 
+// One core does all of a band.
+Target target_for(const Problem& problem) {
+  Target target = problem.target;
+  if (problem.kernel.band) target.cores = 1;
+  return target;
+}
+
 }  // namespace
 
 Schedule choose_schedule(const Problem& problem) {
-  return describe(
-      std::visit([&](const auto& form) { return choose(problem, form); }, problem.kernel.form));
+  const Target target = target_for(problem);
+  const Problem own{problem.kernel, problem.program, target};
+  return describe(std::visit([&](const auto& form) { return choose(own, form); }, own.kernel.form));
 }
 
 std::vector<Schedule> neighbours(const Problem& problem, const Schedule& schedule) {
+  const Target target = target_for(problem);
+  const Problem own{problem.kernel, problem.program, target};
   std::vector<Schedule> found;
   const auto add = [&](TypedSchedule typed) {
     Schedule other = describe(std::move(typed));
@@ -56,7 +67,7 @@ std::vector<Schedule> neighbours(const Problem& problem, const Schedule& schedul
       found.push_back(std::move(other));
     }
   };
-  std::visit([&](const auto& own) { std::ranges::for_each(neighbours(problem, own), add); },
+  std::visit([&](const auto& typed) { std::ranges::for_each(neighbours(own, typed), add); },
              interpret(schedule));
   const auto* nest = std::get_if<loop::Nest>(&problem.kernel.form);
   if (nest != nullptr && !nest->along_rows && schedule.strategy != ColumnsSchedule::kStrategy) {
@@ -70,10 +81,13 @@ GeneratedKernel emit(const Problem& problem, const Schedule& schedule, const std
   Emitter emitter(problem.kernel, problem.program, problem.target, prefix);
   const TypedSchedule typed = interpret(schedule);
   const auto* const transposed = std::get_if<TransposedSchedule>(&typed);
-  const Workload workload =
+  Workload workload =
       transposed != nullptr
           ? emit(emitter, problem, *transposed, runs_once)
           : std::visit([&](const auto& own) { return emit(emitter, problem, own); }, typed);
+  if (const auto& band = problem.kernel.band) {
+    workload = {band->loop.extent, workload.work * band->loop.extent};
+  }
   const Size scratch_bytes = emitter.scratch_bytes();
   std::vector<vector_ir::Function> subroutines = emitter.take_subroutines();
   return {std::move(emitter).finish(name), std::move(subroutines), workload, scratch_bytes};

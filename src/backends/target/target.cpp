@@ -89,6 +89,8 @@ Target describe_host(std::string triple, std::string cpu, std::string features) 
   Target target = describe(std::move(triple), std::move(cpu), std::move(features));
   // SSE4a is AMD's alone.
   target.is_intel = target.triple.starts_with("x86") && !target.has_feature("sse4a");
+  // Earlier Zens have such adders too, but have not been measured.
+  target.has_separate_adders = target.cpu == "znver5" && target.vector_registers == 32;
   target.cores = std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
 #ifdef _SC_LEVEL2_CACHE_SIZE
   const auto read = [](int name, std::int64_t& bytes) {

@@ -20,6 +20,8 @@ struct Target {
   bool has_fma = false;
   bool has_float16_conversions = false;
   bool is_intel = false;  // Some instructions have another cost there.
+  // Whether it can start as many additions as multiply-adds in a cycle, on top of those.
+  bool has_separate_adders = false;
   // Features that it lacks, but whose dot instructions it takes, spelled out in plain arithmetic.
   // That tests their schedules and layouts on any machine.
   std::string emulated_features;

@@ -42,10 +42,7 @@ auto fields_of(Struct& whole) {
   } else if constexpr (OneOf<Struct, Node, RoutineAttributes>) {
     auto& [a, b, c, d, e, f] = whole;
     return std::tie(a, b, c, d, e, f);
-  } else if constexpr (OneOf<Struct, ProductFormat>) {
-    auto& [a, b, c, d, e, f, g] = whole;
-    return std::tie(a, b, c, d, e, f, g);
-  } else if constexpr (OneOf<Struct, Atom, AttentionAttributes>) {
+  } else if constexpr (OneOf<Struct, Atom, AttentionAttributes, ProductFormat>) {
     auto& [a, b, c, d, e, f, g, h] = whole;
     return std::tie(a, b, c, d, e, f, g, h);
   } else {

@@ -22,10 +22,12 @@ class IdentityWriter {
     for (const int id : signature_.buffers) {
       const auto& [kind, dtype, elements, index, data, why_stored, start] = program.buffers[id];
       add_all(kind == Buffer::Kind::Row, dtype, elements);
+      add(kind == Buffer::Kind::Band ? std::optional(start) : std::nullopt);
     }
     // Origins are added to the addresses before the code gets them.
-    const auto& [form, loops, passes, lineage, counter_count, origins, coverage] = kernel;
-    add_all(form, loops, passes);
+    const auto& [form, loops, passes, lineage, counter_count, origins, coverage, link, band] =
+        kernel;
+    add_all(form, loops, passes, band);
     return std::move(identity_);
   }
 
@@ -63,6 +65,10 @@ class IdentityWriter {
     const auto& [counter, extent] = loop;
     add_all(counter, extent);
   }
+  void add(const Band& band) {
+    const auto& [loop, scratch_bytes] = band;
+    add_all(loop, scratch_bytes);
+  }
   void add(const Store& store) {
     const auto& [place, value, mode, combiner, result, exact] = store;
     add_all(place, value, mode, combiner, result, exact);
@@ -80,10 +86,14 @@ class IdentityWriter {
     add_all(along_rows, is_depthwise);
   }
   void add(const Product& product) {
-    const auto& [depth, left, right, format, dot, left_scale, right_scale, group_sum, convolution] =
-        product;
-    add_all(depth, left, right, dot, left_scale, right_scale, group_sum, convolution);
+    const auto& [depth, left, right, format, dot, left_scale, right_scale, group_sum, pairing,
+                 convolution] = product;
+    add_all(depth, left, right, dot, left_scale, right_scale, group_sum, pairing, convolution);
     identity_.attributes = MatMulAttributes{format};
+  }
+  void add(const Product::Pairing& pairing) {
+    const auto& [left_sum, right_sum, spread, needed_spread] = pairing;
+    add_all(left_sum, right_sum, spread, needed_spread);
   }
   void add(const Product::Convolution& whole) {
     const auto& [image, image_strides, filters, filter_strides, result, steps, padding_before,

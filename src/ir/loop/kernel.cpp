@@ -20,6 +20,12 @@ void visit_roots(AnyKernel& kernel, Visit visit) {
                        &product->group_sum}) {
       present(*term, false);
     }
+    if (auto& pairing = product->pairing) {
+      for (auto* term :
+           {&pairing->left_sum, &pairing->right_sum, &pairing->spread, &pairing->needed_spread}) {
+        present(*term, false);
+      }
+    }
   } else if (auto* attention = std::get_if<Attention>(&kernel.form)) {
     for (auto* term : {&attention->queries, &attention->keys, &attention->values, &attention->bias,
                        &attention->mask}) {

@@ -26,6 +26,7 @@ struct Buffer {
     Temporary,
     Row,   // Lasts for one iteration of a kernel's loops, so each thread has its own.
     Part,  // An input or output of a subgraph, which lies in another buffer.
+    Band,  // Lasts for one band of a chain of kernels, so each thread has its own.
   };
   Kind kind;
   DType dtype;
@@ -33,7 +34,9 @@ struct Buffer {
   int index = -1;  // Of the input or output, or of the buffer that a part lies in.
   std::shared_ptr<const Bytes> data;
   std::string_view why_stored;  // If its value could have been computed inside its readers.
-  Size start;                   // Where a part starts.
+  Size start;                   // Where a part starts; for a band's, the byte of scratch memory.
+
+  bool is_in_scratch() const { return kind == Kind::Row || kind == Kind::Band; }
 };
 
 struct Loop {
@@ -96,6 +99,15 @@ struct Product {
   TermRef left_scale;
   TermRef right_scale;
   TermRef group_sum;
+
+  // If the format is paired. Each is a load that depends on the row or on the column, not on both.
+  struct Pairing {
+    TermRef left_sum;
+    TermRef right_sum;
+    TermRef spread;
+    TermRef needed_spread;
+  };
+  std::optional<Pairing> pairing;
 
   // The convolution that the loops spell out, for a library that takes it whole. It is there if the
   // filters have strides. Axes are in the order of ir/graph/ops.h.
@@ -201,6 +213,19 @@ enum class Coverage : std::uint8_t {
   Overwrite,  // Elements that had values before.
 };
 
+// How a kernel runs with the one before it.
+enum class Link : std::uint8_t {
+  After,   // Once all threads have finished that.
+  Beside,  // At the same time, as neither touches what the other writes.
+  Chained  // A thread takes one band through both.
+};
+
+// A kernel of a chain does only one band of its work at a time. The bands are independent.
+struct Band {
+  Loop loop;
+  Size scratch_bytes;  // That the chain's buffers take, ahead of the kernel's own.
+};
+
 struct Kernel {
   std::variant<Nest, Product, Attention, Sort, Routine, Control> form;
   Loops loops;  // Their iterations are independent.
@@ -210,6 +235,8 @@ struct Kernel {
   // By buffer: the element that this kernel's offsets count from, if it is not the first.
   std::map<int, Size> origins;
   Coverage coverage = Coverage::Whole;  // Of its first store, which fusion asks about.
+  Link link = Link::After;
+  std::optional<Band> band;
 
   Loop new_loop(const Size& extent) { return {Size::counter(counter_count++, extent), extent}; }
 };

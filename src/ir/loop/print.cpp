@@ -30,9 +30,15 @@ class KernelPrinter {
   std::string print() && {
     for (const int id : signature_.buffers) {
       const Buffer& buffer = program_.buffers[id];
-      line(text("{} b{}: {}[{}]", buffer.kind == Buffer::Kind::Row ? "row" : "buffer",
+      const char* const of_thread = buffer.kind == Buffer::Kind::Row ? "row" : "band";
+      line(text("{} b{}: {}[{}]", buffer.is_in_scratch() ? of_thread : "buffer",
                 position(signature_.buffers, id), firesteel::name_of(buffer.dtype),
                 show_size(buffer.elements)));
+    }
+    if (kernel_.link == Link::Beside) line("beside the last kernel");
+    if (kernel_.band) {
+      line(text("{} {}", kernel_.link == Link::Chained ? "in the last kernel's bands" : "in bands",
+                show_loops({kernel_.band->loop})));
     }
     line("parallel " + show_loops(kernel_.loops));
     std::visit([&](const auto& form) { print_form(form); }, kernel_.form);
@@ -67,6 +73,10 @@ class KernelPrinter {
     }
     if (product.left_scale) {
       line("scaled by " + show_all({product.left_scale, product.right_scale, product.group_sum}));
+    }
+    if (const auto& pairing = product.pairing) {
+      line("in pairs by " + show_all({pairing->left_sum, pairing->right_sum, pairing->spread,
+                                      pairing->needed_spread}));
     }
   }
   void print_form(const Attention& form) {
@@ -210,6 +220,9 @@ std::string name_of(const Kernel& kernel) {
   const auto extent = [](const Loop& loop) {
     return loop.extent.is_constant() ? show_size(loop.extent) : "n";
   };
+  if (kernel.band) {
+    return text("{}_{}_in_{}_bands", kind, join(loops, extent, "x"), extent(kernel.band->loop));
+  }
   return text("{}_{}", kind, loops.empty() ? "1" : join(loops, extent, "x"));
 }
 

@@ -127,8 +127,12 @@ void LayoutPlanner::place_convolution(NodeId id) {
   const std::optional<Placement> weights = place_weights(own.operands[1]);
   const bool along_taps = sums_along_taps(own, weights);
   std::optional<int> fastest;
+  const std::int64_t groups = own.get<ConvolutionAttributes>().groups;
+  const bool has_groups_in_lanes =
+      is_depthwise(graph_, own) ||
+      (groups > 1 && costs_.takes_groups_side_by_side(channels, own.type.shape[1] / groups));
   if (format_in(own.attributes).is_narrow() ||
-      costs_.wants_contiguous_channels(channels, is_depthwise(graph_, own))) {
+      costs_.wants_contiguous_channels(channels, has_groups_in_lanes)) {
     fastest = 1;
   }
   // A kernel that does without panels gathers its tiles from any strides.

@@ -97,6 +97,12 @@ void Lowering::lower_matmul(const Compute& step) {
   Product product{depth.loops, left, right, format, depth.dot};
   read_scales(step, joined(batch, {row, depth.group}), {},
               joined(batch, {depth.group, column.counter}), product);
+  if (format.is_paired) {
+    const Shape of_row = joined(batch, {row, 0});
+    const Shape of_column = joined(batch, {0, column.counter});
+    product.pairing = {read_operand(step, 2, of_row), read_operand(step, 3, of_column),
+                       read_operand(step, 4, of_row), read_operand(step, 5, of_column)};
+  }
   kernel.form = std::move(product);
   add_product(step, std::move(kernel), joined(batch, {row, column.counter}));
 }

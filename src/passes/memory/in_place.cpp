@@ -22,8 +22,10 @@ bool are_alike(const Kernel& kernel, const Program& program, const Overwrite& pa
 bool is_done_with(const Kernel& kernel, std::size_t position, int buffer) {
   const std::vector<Store>& stores = kernel.passes[0].stores;
   const auto* product = std::get_if<Product>(&kernel.form);
-  if (product != nullptr && (reads(product->left, buffer) || reads(product->right, buffer))) {
-    return false;
+  if (product != nullptr) {
+    const Kernel without_epilogue{*product};
+    const auto is_it = [&](const TermRef& load) { return load->id == buffer; };
+    if (std::ranges::any_of(loads_in(without_epilogue), is_it)) return false;
   }
   for (std::size_t i = 0; i < stores.size(); ++i) {
     if (stores[i].place && reads(stores[i].place, buffer)) return false;

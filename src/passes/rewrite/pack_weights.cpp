@@ -115,7 +115,7 @@ Value matmul_as_reduction(Value left, Value right, const Shape& shape) {
 // The positions of the right operand and of what belongs to it, each with its dot length.
 std::vector<std::pair<int, int>> right_side(const ProductFormat& format) {
   std::vector<std::pair<int, int>> side = {{1, format.dot_length}};
-  for (int i = 3; i < format.operand_count(); ++i) {
+  for (int i = 3; i < format.operand_count() && !format.is_paired; ++i) {
     if (format.side_of(i) == 1) side.emplace_back(i, 1);
   }
   return side;
@@ -168,7 +168,12 @@ std::optional<Value> pack_matmul(const Node& node, std::vector<Value> operands, 
     if (!is_thin(rows) || format.is_narrow() || is_large_input(right)) return std::nullopt;
     return matmul_as_reduction(left, right, node.type.shape);
   }
-  const int width = costs.panel_width(columns, node.type.dtype);
+  // Whether they are paired here makes no difference, so that graphs can share them.
+  const bool may_pair = is_frozen && node.type.dtype == DType::Float32 && !format.is_narrow() &&
+                        !before_widening(without_broadcast(right)) &&
+                        costs.is_worth_pairing(kManyRows, columns, depth);
+  const int width = format.is_paired || may_pair ? costs.panel_width_for_pairs()
+                                                 : costs.panel_width(columns, node.type.dtype);
   for (const auto& [i, dot_length] : right_side(format)) {
     operands[i] = matrix_in_panels(operands[i], width, dot_length);
   }
@@ -206,6 +211,11 @@ std::optional<Value> pack_convolution(Node node, std::vector<Value> operands, bo
       image = laid_out(image, 1);
       weights = laid_out(weights, 1);
     }
+  } else if (groups > 1 && taps != 1 && !format.is_narrow() && !before_widening(weights) &&
+             costs.takes_groups_side_by_side(filters[1], filters[0] / groups)) {
+    Axes order = shaping::axis_range(2, weights.rank());
+    order.insert(order.end(), {1, 0});
+    weights = permute(materialize(permute(weights, order)), shaping::inverse_order(order));
   } else if (is_frozen || taps != 1 || (image.size(0) * pixels).hint() > kManyRows) {
     const int width = costs.panel_width(filters[0] / groups, node.type.dtype);
     if (format.is_narrow() && !is_frozen) {

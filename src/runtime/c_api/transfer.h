@@ -38,8 +38,9 @@ struct PlanMembers {
     return std::tie(symbol, blocks, threads, shared_bytes);
   }
   static auto of(Step& whole) {
-    auto& [name, function, buffers, tasks, work, faults, scratch_bytes, control, strand] = whole;
-    return std::tie(name, buffers, tasks, work, faults, scratch_bytes, control, strand);
+    auto& [name, function, buffers, tasks, work, faults, scratch_bytes, control, strand, link] =
+        whole;
+    return std::tie(name, buffers, tasks, work, faults, scratch_bytes, control, strand, link);
   }
   static auto of(Block& whole) {
     auto& [bytes, last_step, argument] = whole;

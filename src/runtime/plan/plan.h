@@ -34,6 +34,13 @@ struct Place {
 };
 
 struct Step {
+  // How it runs with the step before it.
+  enum class Link : std::uint8_t {
+    After,
+    Beside,  // Their tasks may run in any order.
+    Chained  // They have the same tasks, and whoever takes one runs both on it, with one scratch.
+  };
+
   std::string name;
   KernelFunction function = nullptr;
   std::vector<Place> buffers;
@@ -45,6 +52,7 @@ struct Step {
   int control = -1;  // If it is no kernel: its position in Plan::controls.
   // The strands of a loop's body share nothing that they write, so each may go at its own pace.
   int strand = 0;
+  Link link = Link::After;
 };
 
 // Memory whose size a run finds. It is allocated when a step first needs it.

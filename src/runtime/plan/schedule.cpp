@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -29,6 +30,11 @@ constexpr int kMostSharesToVisit = 8;
 // Some tens of microseconds. After that the thread that we wait for may need this core.
 constexpr int kSpinsBeforeYielding = 2000;
 
+// Sums of this much cannot overflow.
+constexpr std::int64_t kPlentyOfWork = std::int64_t{1} << 40;
+// Of steps side by side. A longer run is taken in several groups.
+constexpr std::size_t kLargestGroup = 8;
+
 constexpr int kAllStrands = -1;
 
 // Where part `index` starts if `total` is cut into `parts` that differ by at most one.
@@ -42,14 +48,16 @@ struct Division {
   std::int64_t units;
 };
 
-Division divide(const Step& step, const std::int64_t* values, int team_size) {
-  const std::int64_t tasks = values[step.tasks];
-  const std::int64_t work = values[step.work];
+Division divide(std::int64_t tasks, std::int64_t work, int team_size) {
   const std::int64_t threads = std::min<std::int64_t>(most_threads(tasks, work), team_size);
   if (threads <= 1) return {tasks, 1, 1};
   const std::int64_t units_each =
       std::clamp<std::int64_t>(work / threads / kLeastWorkForAUnit, 1, kMostUnitsInAShare);
   return {tasks, static_cast<int>(threads), std::min(tasks, threads * units_each)};
+}
+
+Division divide(const Step& step, const std::int64_t* values, int team_size) {
+  return divide(values[step.tasks], values[step.work], team_size);
 }
 
 struct Units {
@@ -74,10 +82,9 @@ std::optional<Units> claim(Share& share, std::uint32_t step, Units whole, bool f
 }
 
 std::int64_t divisible_work(std::span<const Step> steps, const std::int64_t* values) {
-  constexpr std::int64_t kPlenty = std::int64_t{1} << 40;
   std::int64_t work = 0;
   for (const Step& step : steps) {
-    if (divide(step, values, 2).threads > 1) work += std::min(values[step.work], kPlenty);
+    if (divide(step, values, 2).threads > 1) work += std::min(values[step.work], kPlentyOfWork);
   }
   return work;
 }
@@ -113,44 +120,120 @@ class Member {
         team_size_(seat.team_size) {}
 
   void run() {
-    const StepListener* const listener = first_ + number_ == 0 ? call_.listener : nullptr;
     for (std::int64_t round = 0; round < call_.rounds; ++round) {
       is_reversed_ = round % 2 == 1;
       parameters_ = call_.parameters + (round * call_.parameter_count);
-      for (std::size_t i = 0; i < call_.steps.size(); buffers_ += call_.steps[i++].buffers.size()) {
-        step_ = &call_.steps[i];
-        ++steps_begun_;
-        if (step_->strand != strand_ && strand_ != kAllStrands) continue;
-        if (listener != nullptr) (*listener)(i);
-        const Division division = divide(*step_, call_.values, team_size_);
-        if (!(division.threads == 1 ? run_alone(division) : run_together(steps_begun_, division)))
-          return;
+      for (std::size_t i = 0; i < call_.steps.size(); i += group_.size()) {
+        group_ = group_at(i);
+        ++groups_begun_;
+        if ((group_[0].strand == strand_ || strand_ == kAllStrands) && !run_group()) return;
+        for (const Step& step : group_) buffers_ += step.buffers.size();
       }
     }
-    if (listener != nullptr) (*listener)(call_.steps.size());
+    if (listener_ != nullptr) (*listener_)(call_.steps.size());
   }
 
  private:
-  // Member 0 does a run of such steps without a word to the others.
-  bool run_alone(const Division& division) {
-    if (division.tasks <= 0) return true;
-    follows_lone_steps_ = true;
-    return number_ != 0 || run_tasks(0, division.tasks);
+  // A listener could not tell steps apart that run side by side, so for it they run in turn.
+  std::span<const Step> group_at(std::size_t first) const {
+    std::size_t end = first + 1;
+    const auto is_linked = [&](const Step& step) {
+      return step.link == Step::Link::Chained ||
+             (step.link == Step::Link::Beside && call_.listener == nullptr &&
+              end - first < kLargestGroup);
+    };
+    while (end < call_.steps.size() && is_linked(call_.steps[end])) ++end;
+    return call_.steps.subspan(first, end - first);
   }
 
-  bool run_together(std::uint32_t step, const Division& division) {
-    if (std::exchange(follows_lone_steps_, false) && !finish(1, number_ == 0 ? 1 : 0)) return false;
+  bool run_group() {
+    if (listener_ != nullptr) (*listener_)(group_.data() - call_.steps.data());
+    if (group_.size() > 1 && group_[1].link == Step::Link::Beside) return run_side_by_side();
+    const Division division = divide(call_.values[group_[0].tasks], work_of(group_), team_size_);
     const auto [tasks, threads, units] = division;
+    if (threads == 1) return tasks <= 0 || run_alone([&] { return run_tasks(0, tasks); });
+    const auto share_of = [&](int owner) {
+      return Units{cut(division.units, division.threads, owner),
+                   cut(division.units, division.threads, owner + 1)};
+    };
+    return run_together(threads, units, share_of, [&](int owner, Units claimed) {
+      const Units whole = share_of(owner);
+      const std::int64_t mirror = whole.begin + whole.end;
+      const Units own =
+          is_reversed_ ? Units{mirror - claimed.end, mirror - claimed.begin} : claimed;
+      return run_tasks(cut(division.tasks, division.units, own.begin),
+                       cut(division.tasks, division.units, own.end));
+    });
+  }
+
+  // A share is its part of each step in turn. Units that do not divide evenly go round the threads.
+  bool run_side_by_side() {
+    std::array<Division, kLargestGroup> divisions;
+    std::int64_t units = 0;
+    for (std::size_t i = 0; i < group_.size(); ++i) {
+      divisions.at(i) = divide(group_[i], call_.values, team_size_);
+      if (divisions[i].tasks <= 0) divisions[i].units = 0;
+      units += divisions[i].units;
+    }
+    const auto threads =
+        static_cast<int>(std::min<std::int64_t>(most_threads(units, work_of(group_)), team_size_));
+    const auto for_each_part = [&](int owner, const auto& visit) {
+      void* const* buffers = buffers_;
+      for (std::size_t i = 0; i < group_.size(); buffers += group_[i++].buffers.size()) {
+        const std::int64_t own = divisions[i].units;
+        const std::int64_t extra = own % threads;
+        const auto start = [&](int seat) {
+          return (own / threads * seat) + std::min<std::int64_t>(seat, extra);
+        };
+        if (!visit(i, buffers, Units{start(owner), start(owner + 1)})) return false;
+        owner = static_cast<int>((owner + threads - extra) % threads);
+      }
+      return true;
+    };
+    const auto share_of = [&](int owner) {
+      Units whole{0, 0};
+      for_each_part(owner, [&](std::size_t, void* const*, Units part) {
+        whole.end += part.end - part.begin;
+        return true;
+      });
+      return whole;
+    };
+    const auto run_units = [&](int owner, Units claimed) {
+      return for_each_part(owner, [&](std::size_t i, void* const* buffers, Units part) {
+        const std::int64_t begin = part.begin + std::max<std::int64_t>(claimed.begin, 0);
+        const std::int64_t end = std::min(part.begin + claimed.end, part.end);
+        claimed = {claimed.begin - (part.end - part.begin), claimed.end - (part.end - part.begin)};
+        const Division& own = divisions[i];
+        return begin >= end || run_kernel(group_[i], buffers, cut(own.tasks, own.units, begin),
+                                          cut(own.tasks, own.units, end));
+      });
+    };
+    if (threads == 1) return run_alone([&] { return run_units(0, {0, units}); });
+    return run_together(threads, units, share_of, run_units);
+  }
+
+  std::int64_t work_of(std::span<const Step> steps) const {
+    std::int64_t work = 0;
+    for (const Step& step : steps) work += std::min(call_.values[step.work], kPlentyOfWork);
+    return work;
+  }
+
+  // Member 0 does a run of such steps without a word to the others.
+  bool run_alone(const auto& run_all) {
+    follows_lone_steps_ = true;
+    return number_ != 0 || run_all();
+  }
+
+  bool run_together(int threads, std::int64_t units, const auto& share_of, const auto& run_units) {
+    if (std::exchange(follows_lone_steps_, false) && !finish(1, number_ == 0 ? 1 : 0)) return false;
     std::int64_t done = 0;
     for (int visit = 0; number_ < threads && visit < std::min(threads, kMostSharesToVisit);
          ++visit) {
       const int owner = (number_ + visit) % threads;
-      const Units whole = {cut(units, threads, owner), cut(units, threads, owner + 1)};
-      while (const auto claimed = claim(call_.shares[first_ + owner], step, whole, visit == 0)) {
-        const std::int64_t mirror = whole.begin + whole.end;
-        const Units own =
-            is_reversed_ ? Units{mirror - claimed->end, mirror - claimed->begin} : *claimed;
-        if (!run_tasks(cut(tasks, units, own.begin), cut(tasks, units, own.end))) return false;
+      const Units whole = share_of(owner);
+      Share& share = call_.shares[first_ + owner];
+      while (const auto claimed = claim(share, groups_begun_, whole, visit == 0)) {
+        if (!run_units(owner, *claimed)) return false;
         done += claimed->end - claimed->begin;
       }
     }
@@ -158,24 +241,40 @@ class Member {
   }
 
   bool run_tasks(std::int64_t begin, std::int64_t end) {
-    if (!is_reversed_ || call_.values[step_->work] < kLeastWorkForAUnit)
-      return run_kernel(begin, end);
+    if (group_.size() > 1) return run_bands(begin, end);
+    const Step& step = group_[0];
+    if (!is_reversed_ || call_.values[step.work] < kLeastWorkForAUnit)
+      return run_kernel(step, buffers_, begin, end);
     const std::int64_t count = end - begin;
     const std::int64_t pieces = std::min(count, kMostReversedPieces);
     for (std::int64_t piece = pieces; piece-- > 0;) {
-      if (!run_kernel(begin + cut(count, pieces, piece), begin + cut(count, pieces, piece + 1)))
+      if (!run_kernel(step, buffers_, begin + cut(count, pieces, piece),
+                      begin + cut(count, pieces, piece + 1))) {
         return false;
+      }
     }
     return true;
   }
 
-  bool run_kernel(std::int64_t begin, std::int64_t end) {
+  bool run_bands(std::int64_t begin, std::int64_t end) {
+    for (std::int64_t band = begin; band < end; ++band) {
+      void* const* buffers = buffers_;
+      for (const Step& step : group_) {
+        if (listener_ != nullptr) (*listener_)(&step - call_.steps.data());
+        if (!run_kernel(step, buffers, band, band + 1)) return false;
+        buffers += step.buffers.size();
+      }
+    }
+    return true;
+  }
+
+  bool run_kernel(const Step& step, void* const* buffers, std::int64_t begin, std::int64_t end) {
     std::int32_t fault = 0;
-    step_->function(buffers_, parameters_, begin, end,
-                    call_.scratch + ((first_ + number_) * call_.scratch_stride), &fault);
+    step.function(buffers, parameters_, begin, end,
+                  call_.scratch + ((first_ + number_) * call_.scratch_stride), &fault);
     if (fault == 0) return true;
     const Step* none = nullptr;
-    if (progress_.failed_step.compare_exchange_strong(none, step_)) progress_.fault = fault;
+    if (progress_.failed_step.compare_exchange_strong(none, &step)) progress_.fault = fault;
     return false;
   }
 
@@ -203,13 +302,14 @@ class Member {
   int first_;
   int number_;
   int team_size_;
-  const Step* step_ = nullptr;
+  const StepListener* listener_ = first_ + number_ == 0 ? call_.listener : nullptr;
+  std::span<const Step> group_;  // One step, or several that are linked.
   void* const* buffers_ = call_.buffers;
   const std::int64_t* parameters_ = nullptr;
   // Every other round takes its tasks last to first, and so starts on weights that are in the
   // cache.
   bool is_reversed_ = false;
-  std::uint32_t steps_begun_ = 0;
+  std::uint32_t groups_begun_ = 0;
   std::int64_t units_due_ = 0;
   bool follows_lone_steps_ = false;
 };

@@ -53,9 +53,9 @@ class CostCounter {
  private:
   double value(const Size& size) const { return static_cast<double>(evaluate(size, parameters_)); }
 
-  // Of the loops in hand, but only those with one of these counters.
+  // Of the loops in hand, but only those with one of these counters. Bands always count.
   double iterations(std::uint64_t counters = ~std::uint64_t{0}) const {
-    double count = 1;
+    double count = kernel_.band ? value(kernel_.band->loop.extent) : 1;
     for (const loop::Loop& loop : loops_) {
       const double extent = value(loop::iterations({loop}));
       if ((loop::counters_of(loop.counter) & counters) != 0 || extent == 0) count *= extent;
@@ -145,7 +145,7 @@ class CostCounter {
   // Windows and several loads of one buffer meet the same elements again.
   void add_bytes(int id, double elements) {
     const Buffer& buffer = program_.buffers[id];
-    if (buffer.kind == Buffer::Kind::Row) return;
+    if (buffer.is_in_scratch()) return;
     if (buffer.elements != 0) elements = std::min(elements, value(buffer.elements));
     const double bytes = elements * byte_size(buffer.dtype);
     cost_.bytes += bytes;

@@ -76,6 +76,11 @@ void complete_run(Run& run, const runtime::Plan& plan) {
   std::ranges::replace(run.parameters, runtime::kUnknown, 0);
   if (run.step_runs.empty()) run.step_runs = infer_step_runs(run, plan);
   add_unheard_runs(run, plan);
+  // The steps of a chain are heard for each band, but run once.
+  for (std::size_t step = 1; step < plan.steps.size(); ++step) {
+    if (plan.steps[step].link != runtime::Step::Link::Chained) continue;
+    run.step_runs[step - 1] = run.step_runs[step] = 1;
+  }
 }
 
 std::vector<std::string> describe_course(const Run& run, const runtime::Plan& plan) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/backend.h"
 #include "compiler/compile.h"
 #include "harness/gpu.h"
 #include "harness/guarded_buffer.h"
@@ -31,6 +32,11 @@ struct Manner {
   bool through_runtime;
   Against against;
   Gpu* gpu = nullptr;
+};
+
+struct Launched {
+  const runtime::Step& step;
+  std::vector<void*> buffers;
 };
 
 // One call of a compiled graph, and the memory that it is given.
@@ -110,6 +116,7 @@ class Run {
     };
     const GuardedBuffer arena = workspace("the arena", plan.arena_bytes);
     const GuardedBuffer scratch = workspace("the scratch space", plan.scratch_bytes);
+    std::vector<Launched> chain;
     for (std::size_t i = 0; i < plan.steps.size(); ++i) {
       const runtime::Step& step = plan.steps[i];
       std::vector<void*> buffers;
@@ -128,7 +135,10 @@ class Run {
         buffers.back() = static_cast<std::byte*>(buffers.back()) + values[place.shift];
       }
       if (manner_.gpu == nullptr) {
-        execute_step(step, buffers, parameters, values[step.tasks], scratch);
+        chain.push_back({step, buffers});
+        if (i + 1 == plan.steps.size() || plan.steps[i + 1].link != runtime::Step::Link::Chained) {
+          execute_chain(std::exchange(chain, {}), parameters, values[step.tasks], scratch);
+        }
         continue;
       }
       std::fill_n(scratch.data(), scratch.bytes(), std::byte{0xff});
@@ -144,20 +154,25 @@ class Run {
   }
 
   // The last share goes first, and finds nothing in the scratch space that another one left.
-  void execute_step(const runtime::Step& step, const std::vector<void*>& buffers,
-                    const Integers& parameters, std::int64_t tasks, const GuardedBuffer& scratch) {
-    for (int share = manner_.threads - 1; share >= 0; --share) {
-      const std::int64_t begin = tasks * share / manner_.threads;
-      const std::int64_t end = tasks * (share + 1) / manner_.threads;
+  // Each band of a chain is a share.
+  void execute_chain(const std::vector<Launched>& chain, const Integers& parameters,
+                     std::int64_t tasks, const GuardedBuffer& scratch) {
+    const std::int64_t shares = chain.size() > 1 ? tasks : manner_.threads;
+    for (std::int64_t share = shares - 1; share >= 0; --share) {
+      const std::int64_t begin = tasks * share / shares;
+      const std::int64_t end = tasks * (share + 1) / shares;
       if (begin >= end) continue;
       std::fill_n(scratch.data(), scratch.bytes(), std::byte{0xff});
-      std::int32_t fault = 0;
-      const auto crash = crash_address([&] {
-        step.function(buffers.data(), parameters.data(), begin, end, scratch.data(), &fault);
-      });
-      if (crash) throw Mismatch(text("{} crashed at {}", step.name, describe(*crash)));
-      if (fault == 0) continue;
-      throw Error(step.faults.at(fault - 1).kind, step.faults.at(fault - 1).message);
+      for (const Launched& own : chain) {
+        std::int32_t fault = 0;
+        const auto crash = crash_address([&] {
+          own.step.function(own.buffers.data(), parameters.data(), begin, end, scratch.data(),
+                            &fault);
+        });
+        if (crash) throw Mismatch(text("{} crashed at {}", own.step.name, describe(*crash)));
+        if (fault == 0) continue;
+        throw Error(own.step.faults.at(fault - 1).kind, own.step.faults.at(fault - 1).message);
+      }
     }
   }
 
@@ -181,12 +196,11 @@ class Run {
   std::vector<std::pair<std::string, GuardedBuffer>> named_;
 };
 
-void try_on(const Machine& machine, const Walk& walk, const Example& example,
-            const std::vector<Outcome>& outcomes, Tally& tally) {
+void try_on(const std::string& name, const std::shared_ptr<const Backend>& backend,
+            const Example& example, const std::vector<Outcome>& outcomes, Tally& tally) {
   std::string doing = "compiling";
   try {
-    const CompiledGraph compiled =
-        compile(example.graph, {.backend = backend_after(walk, machine.target)});
+    const CompiledGraph compiled = compile(example.graph, {.backend = backend});
     for (const Manner manner : {Manner{1, false, Against::End}, Manner{2, false, Against::Start},
                                 Manner{5, false, Against::End}, Manner{1, true, Against::End},
                                 Manner{2, true, Against::End}, Manner{5, true, Against::End}}) {
@@ -200,8 +214,7 @@ void try_on(const Machine& machine, const Walk& walk, const Example& example,
       }
     }
   } catch (const std::exception& error) {
-    throw Mismatch(text("{}{}, {}: {}", machine.name, walk.empty() ? "" : " and other schedules",
-                        doing, error.what()));
+    throw Mismatch(text("{}, {}: {}", name, doing, error.what()));
   }
 }
 
@@ -230,7 +243,12 @@ Trial emulated_on(const cuda::Device& device, const Walk& walk, GpuRecord* recor
 }
 
 Trial compiled_for(const Machine& machine, const Walk& walk) {
-  return std::bind_front(try_on, machine, walk);
+  return std::bind_front(try_on, machine.name + (walk.empty() ? "" : " and other schedules"),
+                         backend_after(walk, machine.target));
+}
+
+Trial compiled_by(const std::shared_ptr<const Backend>& backend) {
+  return std::bind_front(try_on, backend->description(), backend);
 }
 
 void expect_right(const Example& example) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/depthwise/grouped.h"
 #include "backends/cpu/depthwise/stencil_window.h"
 #include "backends/cpu/emit/pass.h"
 #include "backends/cpu/emit/prefetch.h"
@@ -22,6 +23,7 @@ constexpr int kMostTaps = 7;
 constexpr int kLongestStep = 4;
 
 struct Stencil {
+  loop::Kernel kernel;
   Window window;  // Its number of pixels is left to the schedule.
   TermRef input;
   TermRef weight;
@@ -68,7 +70,7 @@ std::optional<Stencil> stencil_of(const loop::Kernel& kernel, const Target& targ
     return std::nullopt;
   }
 
-  Stencil stencil{.input = product.operands[0], .weight = product.operands[1]};
+  Stencil stencil{.kernel = kernel, .input = product.operands[0], .weight = product.operands[1]};
   for (const Size& condition : store.value->sizes) {
     if (depends_on(condition, channel.counter)) return std::nullopt;
     const bool is_within_row =
@@ -92,6 +94,26 @@ std::optional<Stencil> stencil_of(const loop::Kernel& kernel, const Target& targ
   return stencil;
 }
 
+std::optional<Stencil> stencil_of(const Problem& problem) {
+  if (std::holds_alternative<loop::Nest>(problem.kernel.form)) {
+    return stencil_of(problem.kernel, problem.target);
+  }
+  const std::optional<GroupedAsDepthwise> grouped = as_depthwise(problem);
+  if (!grouped) return std::nullopt;
+  std::optional<Stencil> stencil = stencil_of(grouped->kernel, problem.target);
+  if (stencil) {
+    stencil->window.group = grouped->group;
+    stencil->window.stride_in_group = grouped->weight_stride;
+  }
+  return stencil;
+}
+
+Stencil required_stencil_of(const Problem& problem) {
+  std::optional<Stencil> stencil = stencil_of(problem);
+  if (!stencil) fail(ErrorKind::Internal, "a depthwise schedule for another kind of kernel");
+  return std::move(*stencil);
+}
+
 Cover cover_channels(int lanes) { return {lanes, 2 * lanes}; }
 
 // Equal windows along a row, of at most so many pixels.
@@ -103,14 +125,13 @@ int even_window(const loop::Kernel& kernel, int most) {
 
 // Threads that divide the image's rows mostly read what they wrote themselves. But if weights serve
 // few pixels, or a window's rows outgrow the cache, they divide the channels.
-bool is_shared_by_rows(const Problem& problem, const Window& window) {
-  const loop::Kernel& kernel = problem.kernel;
+bool is_shared_by_rows(const loop::Kernel& kernel, const Window& window, const Target& target) {
   const loop::Loops& taps = kernel.passes[0].loops;
   const Size& pixels = pixel_loop(kernel).extent;
   const Size elements = loop::iterations({taps.begin(), taps.end() - 1}) * window.tap_step *
                         pixels * kernel.loops.back().extent;
   return pixels.hint() > kMostPixels &&
-         elements.hint() * byte_size(window.dtype) <= problem.target.level2_bytes / 2;
+         elements.hint() * byte_size(window.dtype) <= target.level2_bytes / 2;
 }
 
 // A window, and the pixel up to which it serves.
@@ -308,9 +329,9 @@ class StencilGenerator {
 }  // namespace
 
 std::optional<DepthwiseSchedule> choose_depthwise(const Problem& problem) {
-  const loop::Kernel& kernel = problem.kernel;
-  std::optional<Stencil> stencil = stencil_of(kernel, problem.target);
+  std::optional<Stencil> stencil = stencil_of(problem);
   if (!stencil) return std::nullopt;
+  const loop::Kernel& kernel = stencil->kernel;
   Window& window = stencil->window;
   // Beside the sums and a row's weights, the registers hold an input and a mask.
   const int room = problem.target.vector_registers - window.taps - 2;
@@ -319,13 +340,13 @@ std::optional<DepthwiseSchedule> choose_depthwise(const Problem& problem) {
                            .windows_in_task = kWindowsInATask,
                            .channel_block = even_block(kernel.loops.back().extent, kWindowChannels,
                                                        cover_channels(window.lanes).wide),
-                           .divides_channels = !is_shared_by_rows(problem, window),
+                           .divides_channels = !is_shared_by_rows(kernel, window, problem.target),
                            .fixes_windows = !fixed_windows(*stencil, kernel).empty()};
 }
 
 std::vector<DepthwiseSchedule> neighbours(const Problem& problem,
                                           const DepthwiseSchedule& schedule) {
-  const loop::Kernel& kernel = problem.kernel;
+  const loop::Kernel kernel = required_stencil_of(problem).kernel;
   std::vector<DepthwiseSchedule> found;
   vary(found, schedule, &DepthwiseSchedule::pixels,
        {even_window(kernel, (schedule.pixels + 1) / 2), even_window(kernel, 2 * schedule.pixels)});
@@ -343,11 +364,10 @@ std::vector<DepthwiseSchedule> neighbours(const Problem& problem,
 }
 
 Workload emit(Emitter& emitter, const Problem& problem, const DepthwiseSchedule& schedule) {
-  std::optional<Stencil> stencil = stencil_of(problem.kernel, problem.target);
-  if (!stencil) fail(ErrorKind::Internal, "a depthwise schedule for another kind of kernel");
-  stencil->window.pixels = schedule.pixels;
-  const Size work = work_along_columns(problem.kernel, stencil->window.lanes);
-  return {StencilGenerator(emitter, problem.kernel, std::move(*stencil), schedule).run(), work / 2};
+  Stencil stencil = required_stencil_of(problem);
+  stencil.window.pixels = schedule.pixels;
+  const Size work = work_along_columns(stencil.kernel, stencil.window.lanes) * stencil.window.group;
+  return {StencilGenerator(emitter, stencil.kernel, stencil, schedule).run(), work / 2};
 }
 
 }  // namespace firesteel::cpu

@@ -26,7 +26,8 @@ struct DepthwiseSchedule {
   }
 };
 
-// Nothing unless the nest is marked as depthwise, and its strides and taps suit the windows.
+// Nothing unless the kernel is a depthwise nest or a product in narrow groups, and its strides and
+// taps suit the windows.
 std::optional<DepthwiseSchedule> choose_depthwise(const Problem& problem);
 std::vector<DepthwiseSchedule> neighbours(const Problem& problem,
                                           const DepthwiseSchedule& schedule);

@@ -33,6 +33,9 @@ struct Window {
   int tap_step;
   bool masks_channels;
   std::optional<FixedWindow> fixed;
+  // As in grouped.h.
+  int group = 1;
+  std::int64_t stride_in_group = 0;
 
   bool operator==(const Window&) const = default;
   int inputs() const { return ((pixels - 1) * pixel_step) + ((taps - 1) * tap_step) + 1; }

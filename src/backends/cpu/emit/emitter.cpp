@@ -50,22 +50,34 @@ Emitter::Emitter(const loop::Kernel& kernel, const loop::Program& program, const
       counters_(builder_, builder_.argument(kParameters, address_of(DType::Int64)),
                 program.parameter_count),
       counter_count_(kernel.counter_count),
+      has_band_(kernel.band.has_value()),
       next_scratch_id_(static_cast<int>(program.buffers.size())) {
   const Register table = builder_.argument(kBuffers, address_of(DType::Int64));
+  if (kernel.band) {
+    counters_.push(kernel.band->loop.counter, first_task(), {});
+    scratch_bytes_ = kernel.band->scratch_bytes;
+  }
   int position = 0;
   for (const int id : signature_.buffers) {
     const loop::Buffer& buffer = program.buffers[id];
-    buffers_[id] = buffer.kind == loop::Buffer::Kind::Row
-                       ? allocate(buffer.dtype, buffer.elements)
-                       : load_address(table, position++, buffer.dtype);
+    if (buffer.kind == loop::Buffer::Kind::Row) {
+      buffers_[id] = allocate(buffer.dtype, buffer.elements);
+    } else if (buffer.kind == loop::Buffer::Kind::Band) {
+      buffers_[id] = scratch_at(buffer.start, buffer.dtype);
+    } else {
+      buffers_[id] = load_address(table, position++, buffer.dtype);
+    }
   }
   if (!signature_.faults.empty())
     fault_.emplace(builder_.constant({DType::Int32}, std::int64_t{0}));
 }
 
+Register Emitter::scratch_at(const Size& byte, DType dtype) {
+  return retype(offset(builder_.argument(kScratch, address_of(DType::UInt8)), index(byte)), dtype);
+}
+
 Register Emitter::allocate(DType dtype, const Size& elements) {
-  const Register start = builder_.argument(kScratch, address_of(DType::UInt8));
-  const Register address = retype(offset(start, index(scratch_bytes_)), dtype);
+  const Register address = scratch_at(scratch_bytes_, dtype);
   const std::int64_t line = target_.cache_line_bytes;
   scratch_bytes_ = scratch_bytes_ + ceil_divide(elements * byte_size(dtype), line) * line;
   return address;

@@ -38,7 +38,8 @@ class Emitter {
   vector_ir::Builder& builder() { return builder_; }
   const Target& target() const { return target_; }
   const loop::Program& program() const { return program_; }
-  // The tasks of one call.
+  // The tasks of one call. A kernel of a chain is given one band instead, and does all of that.
+  bool has_band() const { return has_band_; }
   vector_ir::Register first_task() { return builder_.argument(2, {}); }
   vector_ir::Register task_limit() { return builder_.argument(3, {}); }
 
@@ -102,6 +103,7 @@ class Emitter {
     bool is_uniform = false;
   };
 
+  vector_ir::Register scratch_at(const Size& byte, DType dtype);
   vector_ir::Register allocate(DType dtype, const Size& elements);
   Access locate(const loop::Term& load);
   vector_ir::Register compute(const loop::Term& term);
@@ -117,6 +119,7 @@ class Emitter {
   vector_ir::Builder builder_;
   math::Counters counters_;
   int counter_count_;
+  bool has_band_;
 
   std::unordered_map<int, vector_ir::Register> buffers_;
   int next_scratch_id_;

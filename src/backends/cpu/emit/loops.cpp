@@ -78,7 +78,9 @@ Size for_each_task(Emitter& emitter, const loop::Loops& loops, const Shape& bloc
   Shape counts;
   for (std::size_t i = 0; i < loops.size(); ++i)
     counts.push_back(ceil_divide(loops[i].extent, blocks[i]));
-  emitter.builder().loop(emitter.first_task(), emitter.task_limit(), 1, [&](Register task) {
+  const Register first = emitter.has_band() ? emitter.builder().index(0) : emitter.first_task();
+  const Register limit = emitter.has_band() ? emitter.index(product(counts)) : emitter.task_limit();
+  emitter.builder().loop(first, limit, 1, [&](Register task) {
     std::vector<Span> spans(loops.size());
     for (std::size_t i = loops.size(); i-- > 0;) {
       // There are tasks, so no count is zero.

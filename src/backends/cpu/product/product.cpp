@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "backends/cpu/emit/pass.h"
 #include "backends/cpu/emit/prefetch.h"
@@ -167,17 +168,53 @@ class ProductGenerator {
         const Register rows = left_.table(listed, depth);
         const Register right = packed_ ? packed_panel(panels)
                                        : panel_address(emitter_, plan_, plan_.right, depth.first);
+        const Register takes_pairs = may_take_pairs();
         if (matrix_) {
           matrix_->call(tiles_.heights(), tiles_.height(tile),
                         copy_ ? copy_->from(listed) : left_in_place(tile, depth), rows, right,
                         sums);
         } else {
-          tile_.call(tiles_, tile, rows, right, sums);
+          call_tile(rows, right, sums, takes_pairs);
         }
         builder_.branch(equal(block, blocks - 1),
-                        [&] { emit_epilogue(current(plan_.panel), sums); });
+                        [&] { emit_epilogue(current(plan_.panel), sums, takes_pairs); });
       });
     });
+  }
+
+  // Whether every row of the tile has the spread that every column of the panel needs.
+  Register may_take_pairs() {
+    if (!plan_.pairing) return {};
+    const Register tile = current(plan_.tile);
+    const vector_ir::Variable least(
+        builder_.constant({DType::Float32}, std::numeric_limits<double>::infinity()));
+    builder_.loop(0, tiles_.height(tile), 1, [&](Register row) {
+      const auto bound = emitter_.bind(plan_.row.counter, tiles_.first_row(tile) + row);
+      least.set(min(least.get(), emitter_.value(plan_.pairing->spread)));
+    });
+    const vector_ir::Variable lacks(builder_.constant({DType::Bool}, std::int64_t{0}));
+    const Span columns = block_of(emitter_, plan_.column, current(plan_.panel), width_);
+    for_each_strip(emitter_, columns, {plan_.shape.lanes, plan_.shape.lanes}, [&] {
+      const Register needs = least.get() < emitter_.value(plan_.pairing->needed_spread);
+      lacks.set(lacks.get() | (needs.lanes() > 1 ? any(needs) : needs));
+    });
+    return ~lacks.get();
+  }
+
+  // The last panel leaves out the vectors that hold only padding.
+  void call_tile(Register rows, Register right, Register sums, Register takes_pairs) {
+    const auto call = [&](int vectors) {
+      const auto call_with = [&](bool pairs) {
+        tile_.call(tiles_, current(plan_.tile), rows, right, sums, {vectors, pairs});
+      };
+      if (!takes_pairs) return call_with(false);
+      builder_.branch(takes_pairs, [&] { call_with(true); }, [&] { call_with(false); });
+    };
+    const Size last = ceil_divide(plan_.column.extent, plan_.shape.lanes) % plan_.shape.vectors;
+    if (!last.is_constant() || last == 0 || plan_.has_groups()) return call(plan_.shape.vectors);
+    builder_.branch(
+        current(plan_.panel) + 1 < emitter_.index(plan_.panel.extent),
+        [&] { call(plan_.shape.vectors); }, [&] { call(static_cast<int>(last.constant())); });
   }
 
   void copy_rows(const Span& tiles, const Span& depth, Register are_new) const {
@@ -254,7 +291,7 @@ class ProductGenerator {
     });
   }
 
-  void emit_epilogue(Register panel, Register sums) {
+  void emit_epilogue(Register panel, Register sums, Register took_pairs = {}) {
     const Register tile = current(plan_.tile);
     const Register first_row = tiles_.first_row(tile);
     const Span columns = block_of(emitter_, plan_.column, panel, width_);
@@ -265,7 +302,13 @@ class ProductGenerator {
       const auto bound = emitter_.bind(plan_.row.counter, first_row + row);
       for_each_strip(emitter_, columns, cover, [&] {
         const Register column = current(plan_.column) - columns.first;
-        emitter_.set_result(0, load(offset(sums, (row * width_) + column), emitter_.strip().lanes));
+        Register sum = load(offset(sums, (row * width_) + column), emitter_.strip().lanes);
+        if (const auto& pairing = plan_.pairing; pairing && took_pairs) {
+          const Register extra =
+              emitter_.value(pairing->left_sum) + emitter_.value(pairing->right_sum);
+          sum = select(took_pairs, sum - extra, sum);
+        }
+        emitter_.set_result(0, sum);
         emit_in_order(emitter_, plan_.epilogue);
         prefetch_ahead(emitter_, {&plan_.epilogue, 1}, plan_.column.counter, plan_.row.counter,
                        to_next_tile);

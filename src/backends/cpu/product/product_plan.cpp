@@ -106,7 +106,13 @@ const Term& stored(const TermRef& operand) {
 }
 
 TileShape ProductLoops::tile_for(const Size& columns, const Target& target) const {
-  return choose_tile(columns, right->dtype, target, *dot, format.has_nibbles);
+  if (pairing) return tile_for_pairs(target);
+  // Weights that another graph may pair lie in narrower panels than their number calls for.
+  const Size step = stride_along(stored(right).offset(), depth.back().counter).value_or(0);
+  const bool lies_for_pairs = !can_be_repacked() && step == tile_for_pairs(target).width();
+  return choose_tile(
+      lies_for_pairs && !format.is_narrow() && right->dtype == DType::Float32 ? step : columns,
+      right->dtype, target, *dot, format.has_nibbles);
 }
 
 TileShape ProductLoops::tile_of(const ProductSchedule& schedule, const Target& target) const {
@@ -201,6 +207,10 @@ ProductLoops flatten_product(const Problem& problem) {
   flat.from_row = loop::replacing(std::move(coordinates));
   loop::TermRewrite flatten(flat.from_row);
   flat.left = flatten(product.dot ? at(product.left, product.dot->counter, 0) : product.left);
+  if (const auto& pairing = product.pairing) {
+    flat.pairing = {flatten(pairing->left_sum), flatten(pairing->right_sum),
+                    flatten(pairing->spread), flatten(pairing->needed_spread)};
+  }
   if (flat.has_groups()) {
     flat.left_scale = flatten(product.left_scale);
     if (product.format.right_zero != 0) flat.left_sum = flatten(product.group_sum);

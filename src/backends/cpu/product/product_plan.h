@@ -22,6 +22,7 @@ struct ProductLoops {
   loop::TermRef left_sum;
   loop::TermRef right_scale;
   loop::TermRef right_sum;
+  std::optional<loop::Product::Pairing> pairing;
   Replacement from_row;  // Gives the counters that `row` stands for.
   int counter_count = 0;
 

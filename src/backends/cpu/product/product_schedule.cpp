@@ -1,6 +1,7 @@
 #include "backends/cpu/product/product_schedule.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cpu/emit/transpose.h"
 #include "backends/cpu/product/few_rows.h"
@@ -87,7 +88,8 @@ class Chooser {
         panels_(typical(product_.panel.extent)),
         tiles_(typical(product_.tile.extent)),
         wanted_tasks_(ceil_divide(kTasksForACore * target_.cores, batch_).constant()),
-        has_warm_weights_(has_warm_weights(problem)) {}
+        is_in_bands_(problem.kernel.band.has_value()),
+        has_warm_weights_(is_in_bands_ || has_warm_weights(problem)) {}
 
   ProductSchedule choose() const { return choose(!prefers_in_place()); }
 
@@ -149,7 +151,10 @@ class Chooser {
                                         product_.tile.extent.hint() < kTilesWorthPacking);
   }
 
-  std::int64_t depth_unit() const { return product_.depth.size() > 1 ? 1 : kDepthUnit; }
+  std::int64_t depth_unit() const {
+    if (product_.pairing) return std::lcm(kDepthUnit, kPairingPeriod);
+    return product_.depth.size() > 1 ? 1 : kDepthUnit;
+  }
 
   // Panels that are cut from the rows of a matrix are taken side by side, as memory prefers.
   std::int64_t panels_in_a_long_piece() const {
@@ -160,7 +165,7 @@ class Chooser {
 
   bool is_worth_a_sweep() const {
     return panels_ * panel_bytes_ <= room_for_reuse(target_) &&
-           tiles_ >= std::max(kTilesWorthASweep, wanted_tasks_ / kSlackInTasks);
+           (is_in_bands_ || tiles_ >= std::max(kTilesWorthASweep, wanted_tasks_ / kSlackInTasks));
   }
 
   void sweep_right(ProductSchedule& schedule) const {
@@ -269,6 +274,7 @@ class Chooser {
   std::int64_t panels_;
   std::int64_t tiles_;
   std::int64_t wanted_tasks_;  // For each member of the batch.
+  bool is_in_bands_;
   bool has_warm_weights_;
 };
 

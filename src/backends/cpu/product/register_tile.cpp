@@ -21,11 +21,13 @@ constexpr int kSumsInFlight = 8;
 
 class TileWriter {
  public:
-  TileWriter(const TileWork& work, int height, const Target& target)
+  TileWriter(const TileWork& work, int height, PanelPart part, const Target& target)
       : work_(work),
         height_(height),
+        vectors_(part.vectors),
+        takes_pairs_(part.takes_pairs),
         lanes_(work.shape.lanes),
-        sum_count_(height * work.shape.vectors),
+        sum_count_(height * part.vectors),
         target_(target),
         dot_(row_by_row(*work.dot, target)),
         paired_rows_(work.dot->form == DotInstruction::Form::TwoByTwo && work.even_runs &&
@@ -43,7 +45,9 @@ class TileWriter {
     }
     // A low tile would wait for each step's sums, so it keeps those of odd steps apart.
     const int sets =
-        work_.even_runs && paired_rows_ == 0 && 2 * sum_count_ <= kSumsInFlight ? 2 : 1;
+        work_.even_runs && paired_rows_ == 0 && !takes_pairs_ && 2 * sum_count_ <= kSumsInFlight
+            ? 2
+            : 1;
     for (int i = 0; i < sets * sum_count_; ++i) sums_.emplace_back(zero);
     emit_runs();
     swap_paired_sums();
@@ -66,9 +70,15 @@ class TileWriter {
   bool has_groups() const { return work_.format.group > 0; }
   int length() const { return work_.dot->length(); }
 
-  Register place_of_sum(int i) { return offset(argument(3, work_.sum_dtype()), i * lanes_); }
+  int position_of_sum(int i) const {
+    return (i / vectors_ * work_.shape.width()) + (i % vectors_ * lanes_);
+  }
+  Register place_of_sum(int i) {
+    return offset(argument(3, work_.sum_dtype()), position_of_sum(i));
+  }
   Register earlier(int i) {
-    return load(offset(load_address(header(), kEarlier, work_.sum_dtype()), i * lanes_), lanes_);
+    return load(offset(load_address(header(), kEarlier, work_.sum_dtype()), position_of_sum(i)),
+                lanes_);
   }
 
   std::string name() const {
@@ -79,7 +89,10 @@ class TileWriter {
             ? text("_groups{}_{}_{}_{}{}", format.group, name_of(work_.right_scale_dtype),
                    format.left_zero, format.right_zero, format.has_nibbles ? "_nibbles" : "")
             : "";
-    return text("tile_{}x{}_{}_{}{}{}_{:d}{:d}{:d}{:d}{:d}{}", height_, work_.shape.width(),
+    const std::string piece =
+        (vectors_ == work_.shape.vectors ? "" : text("_of_{}", work_.shape.width())) +
+        (takes_pairs_ ? "_paired" : "");
+    return text("tile_{}x{}{}_{}_{}{}{}_{:d}{:d}{:d}{:d}{:d}{}", height_, vectors_ * lanes_, piece,
                 name_of(work_.dtype), name_of(work_.right_dtype), instruction, groups,
                 left_is_dense(), right_is_dense(), work_.even_runs, work_.rows_change, work_.adds,
                 work_.prefetches_a_pair);
@@ -113,10 +126,24 @@ class TileWriter {
       std::vector<Register> rows(height_);
       for (int i = 0; i < height_; ++i) rows[i] = load_address(table, i, work_.dtype);
       if (has_groups()) start_group(run, table, entry);
-      const int unroll = work_.even_runs ? 2 : 1;
+      const int unroll = work_.even_runs && !takes_pairs_ ? 2 : 1;
       const int group = work_.format.group / work_.format.right_numbers_in_an_element();
       const Register steps = has_groups() ? builder_.index(group / length()) : run_length;
-      builder_.loop(0, steps, unroll, [&](Register done) {
+      const Register paired = takes_pairs_ ? steps - (steps % kPairingPeriod) : builder_.index(0);
+      if (takes_pairs_) {
+        // LLVM would put a sum in the register of a factor that dies, and then spill to put it
+        // back. It cannot if the sum is masked, by what it does not know to be all lanes.
+        const Register all_lanes = builder_.lane_numbers({DType::Int32, lanes_}) <
+                                   convert(field(kRunCount) * lanes_, DType::Int32);
+        builder_.loop(0, paired, kPairingPeriod, [&](Register done) {
+          const Step first{rows, start + (done * left_stride_), right.get()};
+          prefetch_for(kPairingPeriod, ahead);
+          emit_pair_and_step(first, false, all_lanes);
+          emit_pair_and_step(after(first, kPairingPeriod / 2), true, all_lanes);
+          right.set(after(first, kPairingPeriod).right);
+        });
+      }
+      builder_.loop(paired, steps, unroll, [&](Register done) {
         const Step first{rows, start + (done * left_stride_), right.get()};
         prefetch_for(unroll, ahead);
         if (paired_rows_ > 0) emit_paired_rows(first);
@@ -144,7 +171,7 @@ class TileWriter {
   }
 
   std::vector<Register> right_words(const Step& step) const {
-    std::vector<Register> words(work_.shape.vectors);
+    std::vector<Register> words(vectors_);
     for (int i = 0; i < std::ssize(words); ++i) {
       words[i] = widened(load(offset(step.right, i * lanes_), lanes_), work_.word_dtype());
     }
@@ -163,7 +190,29 @@ class TileWriter {
         return load(retype(offset(row, steps[step].position), work_.word_dtype()));
       };
       add_dots(dot_, target_, left, right, sums);
-      sums = sums.subspan(work_.shape.vectors);
+      sums = sums.subspan(vectors_);
+    }
+  }
+
+  // Three steps in two multiply-adds, as passes/rewrite/pair_products.h says.
+  void emit_pair_and_step(const Step& first, bool is_opposite, Register all_lanes) const {
+    const std::array steps = {first, after(first, 1), after(first, 2)};
+    const std::array right = {right_words(steps[0]), right_words(steps[1]), right_words(steps[2])};
+    std::span<const vector_ir::Variable> sums = sums_;
+    for (const Register row : first.rows) {
+      const auto left = [&](int i) {
+        return splat(load(offset(row, steps.at(i).position)), lanes_);
+      };
+      const Register x0 = left(0);
+      const Register x1 = left(1);
+      for (int i = 0; i < vectors_; ++i) {
+        const Register a = is_opposite ? right[1][i] - x0 : right[1][i] + x0;
+        const Register b = is_opposite ? x1 - right[0][i] : x1 + right[0][i];
+        sums[i].set(select(all_lanes, multiply_add(a, b, sums[i].get()), sums[i].get()));
+      }
+      const Register x2 = left(2);
+      for (int i = 0; i < vectors_; ++i) sums[i].set(multiply_add(x2, right[2][i], sums[i].get()));
+      sums = sums.subspan(vectors_);
     }
   }
 
@@ -183,13 +232,13 @@ class TileWriter {
       const Register upper = both_steps(first.rows[row]);
       left.push_back(builder_.shuffle(upper, both_steps(first.rows[row + 1]), {0, 1, 2, 3}));
     }
-    for (int i = 0; i < work_.shape.vectors; ++i) {
+    for (int i = 0; i < vectors_; ++i) {
       const Register a = load(offset(first.right, i * lanes_), lanes_);
       const Register b = load(offset(second.right, i * lanes_), lanes_);
       for (int row = 0; row < paired_rows_; ++row) {
         const int column = row % 2 * 2;
         const Register right = builder_.shuffle(a, b, {column, column + 4, column + 1, column + 5});
-        const vector_ir::Variable& sum = sums_[(row * work_.shape.vectors) + i];
+        const vector_ir::Variable& sum = sums_[(row * vectors_) + i];
         sum.set(add_two_by_two(*work_.dot, target_, sum.get(), left[row / 2], right));
       }
     }
@@ -197,7 +246,7 @@ class TileWriter {
 
   // From rows to that arrangement, or back.
   void swap_paired_sums() {
-    const int vectors = work_.shape.vectors;
+    const int vectors = vectors_;
     for (int row = 0; row < paired_rows_; row += 2) {
       for (int i = row * vectors; i < (row + 1) * vectors; ++i) {
         const Register upper = sums_[i].get();
@@ -223,7 +272,7 @@ class TileWriter {
           return load(retype(offset(row, position), DType::Int32));
         };
         add_dots(dot_, target_, left, std::span(halves).subspan(half), sums, true);
-        sums = sums.subspan(work_.shape.vectors);
+        sums = sums.subspan(vectors_);
       }
     }
   }
@@ -238,7 +287,7 @@ class TileWriter {
          byte += target_.cache_line_bytes) {
       prefetch(offset(retype(offset(row, kGroupsAhead * width), DType::UInt8), byte), 1);
     }
-    std::vector<Register> vectors(work_.shape.vectors);
+    std::vector<Register> vectors(vectors_);
     for (int i = 0; i < std::ssize(vectors); ++i) {
       vectors[i] = widened(load(offset(row, i * lanes_), lanes_), wide);
     }
@@ -256,7 +305,7 @@ class TileWriter {
 
   // sum((a - zero) * b) = sum(a * b) - zero * sum(b)
   void start_group(Register run, Register table, Register entry) {
-    const int vectors = work_.shape.vectors;
+    const int vectors = vectors_;
     std::vector starts(sum_count_, builder_.constant({DType::Int32, lanes_}, std::int64_t{0}));
     if (const int zero = work_.format.left_zero; zero != 0) {
       const std::vector<Register> sums = of_group(kRightSums, kDtypeOfGroupSums, DType::Int32, run);
@@ -287,6 +336,8 @@ class TileWriter {
 
   const TileWork& work_;
   int height_;
+  int vectors_;  // The operands and the sums lie as for all of the shape's.
+  bool takes_pairs_;
   int lanes_;
   int sum_count_;
   const Target& target_;
@@ -332,6 +383,13 @@ TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
   const int spare =
       target.vector_registers - registers_for_operands(dot, vectors, target) - unpacking;
   return {std::clamp(spare / vectors, 1, kMostRows), vectors, lanes};
+}
+
+// A pair and a step hold three rows of right vectors, three left numbers and two sums of them.
+TileShape tile_for_pairs(const Target& target) {
+  constexpr int kVectors = 2;
+  return {std::clamp(((target.vector_registers - 5) / kVectors) - 3, 1, kMostRows), kVectors,
+          target.lanes(DType::Float32)};
 }
 
 RowTiles::RowTiles(Register rows, const std::optional<Size>& count, TileShape shape)
@@ -396,11 +454,12 @@ void TileCaller::set_right_scales(Register scales, Register sums) const {
 }
 
 void TileCaller::call(const RowTiles& tiles, Register tile, Register rows, Register right,
-                      Register sums) const {
+                      Register sums, PanelPart part) const {
+  if (part.vectors == 0) part.vectors = work_.shape.vectors;
   const std::vector<int>& heights = tiles.heights();
   const std::function<void(std::size_t)> choose = [&](std::size_t i) {
     const auto call_this = [&] {
-      emitter_.call(TileWriter(work_, heights[i], emitter_.target()).write(),
+      emitter_.call(TileWriter(work_, heights[i], part, emitter_.target()).write(),
                     std::array{header_, rows, right, sums});
     };
     if (i + 1 == heights.size()) {

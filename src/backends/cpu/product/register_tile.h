@@ -27,6 +27,7 @@ int product_lanes(DType dtype, const Target& target);
 TileShape choose_tile(const Size& columns, DType dtype, const Target& target,
                       const DotInstruction& dot = multiply_add_instruction(),
                       bool has_nibbles = false);
+TileShape tile_for_pairs(const Target& target);
 
 // Rows shared evenly among as few tiles as can hold them.
 class RowTiles {
@@ -69,6 +70,13 @@ struct TileWork {
   bool is_on_matrix_unit() const { return dot->form == DotInstruction::Form::MatrixUnit; }
 };
 
+// What one call does of a panel.
+struct PanelPart {
+  int vectors = 0;  // The first so many, where the rest are padding. 0 for all.
+  // Of a paired format. The sums then include the pair sums of their row and column.
+  bool takes_pairs = false;
+};
+
 class TileCaller {
  public:
   // It must be made outside every loop.
@@ -86,7 +94,7 @@ class TileCaller {
   void set_right_scales(vector_ir::Register scales, vector_ir::Register sums) const;
   // `rows` is a table of addresses. It and `sums` need room for a tile of full height.
   void call(const RowTiles& tiles, vector_ir::Register tile, vector_ir::Register rows,
-            vector_ir::Register right, vector_ir::Register sums) const;
+            vector_ir::Register right, vector_ir::Register sums, PanelPart part = {}) const;
   vector_ir::Register header() const { return header_; }
 
  private:

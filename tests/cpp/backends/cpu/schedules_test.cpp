@@ -7,6 +7,7 @@
 #include "backends/backend.h"
 #include "compiler/backends.h"
 #include "compiler/compile.h"
+#include "compiler/details.h"
 #include "compiler/optimize.h"
 #include "harness/compare.h"
 #include "ir/graph/shaping.h"
@@ -147,6 +148,23 @@ TEST(FewRows, ServesEachLayoutOfWeights) {
     const Value weights = cast(example.input({dtype, shape}, {.frozen = frozen}), DType::Float32);
     output(matmul(x, is_transposed ? transpose(weights, 0, 1) : weights) +
            example.floats({columns}));
+    expect_right(example);
+  }
+}
+
+TEST(Stencil, ServesNarrowGroupsAndKeepsThemApart) {
+  for (const auto& [group, stride] : {std::pair{2, 1}, {4, 2}, {8, 1}, {16, 1}}) {
+    Example example;
+    const Fill fill{.rarely = group == 2 ? std::vector{std::numeric_limits<double>::infinity()}
+                                         : std::vector<double>{}};
+    const Value sums =
+        convolution(example.floats({1, 5 * group, 3, 11}, {.fill = fill}),
+                    example.floats({5 * group, group, 2, 3}, {.frozen = stride == 1}),
+                    {{1, stride}, {1, 1}, {0, 1}, {1, 1}, 5});
+    output(shaping::move_axis(sums, 1, 3));
+    Details details;
+    generate_graph(example.graph, {.backend = backend_for(named_target("avx512"))}, "", &details);
+    EXPECT_EQ(details.schedules.distinct.back().schedule.strategy, "depthwise");
     expect_right(example);
   }
 }
