@@ -14,11 +14,13 @@
 #include "compiler/make_kernels.h"
 #include "compiler/make_plan.h"
 #include "compiler/optimize.h"
+#include "compiler/round_weights.h"
 #include "compiler/schedule_program.h"
 #include "passes/rewrite/flatten_control.h"
 #include "passes/rewrite/quantize.h"
 #include "passes/rewrite/rebuild.h"
 #include "passes/rewrite/split_frozen.h"
+#include "passes/rewrite/store_rounded.h"
 #include "support/log.h"
 #include "support/stack.h"
 #include "support/text.h"
@@ -145,36 +147,52 @@ GeneratedGraph generate(const Graph& graph, const rewrite::Marked& rewritten,
 
 // The code uses only instructions that have passed their check. If one fails, all starts again for
 // a back end without it.
-CompiledGraph compile_to_run(const Graph& graph, Options options, Stopwatch& stopwatch) {
+CompiledGraph compile_to_run(const Graph& graph, Options options, std::vector<RoundedPart>* parts,
+                             Stopwatch& stopwatch) {
   const auto passes_checks = [&](std::span<const DotUse> dots) {
     const std::shared_ptr<const Backend> lesser = backend_after_checks(dots, options);
     if (lesser) options.backend = lesser;
     return !lesser;
   };
 
-  const GraphCache cache(graph, options);
+  const GraphCache cache(graph, options, parts != nullptr);
   if (std::optional<GraphCache::Entry> entry = cache.read()) {
-    if (!passes_checks(entry->dots)) return compile_to_run(graph, options, stopwatch);
+    if (!passes_checks(entry->dots)) return compile_to_run(graph, options, parts, stopwatch);
     MachineCode machine =
         load_machine_code(entry->objects, symbols_of(entry->generated), *options.backend);
     machine.from_cache = true;
+    if (parts != nullptr) *parts = std::move(entry->parts);
     stopwatch.lap("cache");
     return link_plans(std::move(entry->generated), machine);
   }
   stopwatch.lap("cache");
 
-  const rewrite::Marked rewritten = rewrite_graph(graph, options, nullptr);
+  rewrite::StoredWeights stored{.rounds_tables = true};
+  const rewrite::Marked rewritten =
+      rewrite_graph(graph, options, parts != nullptr ? &stored : nullptr);
   const std::vector<DotUse> dots = dots_in(rewritten.graph, *options.backend);
-  if (!passes_checks(dots)) return compile_to_run(graph, options, stopwatch);
+  if (!passes_checks(dots)) return compile_to_run(graph, options, parts, stopwatch);
   const auto details = options.keep_details ? std::make_shared<Details>() : nullptr;
   GeneratedGraph generated = generate(graph, rewritten, options, "", details.get(), stopwatch);
   const MachineCode machine = machine_code(*generated.code, symbols_of(generated), *options.backend,
                                            options.cache_directory, options.compile_threads);
-  cache.write(generated, dots, machine.key);
+  if (parts != nullptr) *parts = describe_parts(stored);
+  cache.write(generated, dots, machine.key, describe_parts(stored));
   CompiledGraph compiled = link_plans(std::move(generated), machine);
   compiled.details = details;
   stopwatch.lap("machine code");
   return compiled;
+}
+
+CompiledGraph compile_on_large_stack(const Graph& graph, const Options& options,
+                                     std::vector<RoundedPart>* parts) {
+  std::optional<CompiledGraph> compiled;
+  with_large_stack([&] {
+    Stopwatch stopwatch;
+    compiled = compile_to_run(graph, options, parts, stopwatch);
+    compiled->times = std::move(stopwatch).finish();
+  });
+  return std::move(compiled).value();  // NOLINT(bugprone-unchecked-optional-access)
 }
 
 }  // namespace
@@ -200,13 +218,12 @@ GeneratedGraph generate_graph(const Graph& graph, const Options& options, const 
 }
 
 CompiledGraph compile(const Graph& graph, const Options& options) {
-  std::optional<CompiledGraph> compiled;
-  with_large_stack([&] {
-    Stopwatch stopwatch;
-    compiled = compile_to_run(graph, options, stopwatch);
-    compiled->times = std::move(stopwatch).finish();
-  });
-  return std::move(compiled).value();  // NOLINT(bugprone-unchecked-optional-access)
+  return compile_on_large_stack(graph, options, nullptr);
+}
+
+CompiledGraph compile_for_rounded(const Graph& graph, const Options& options,
+                                  std::vector<RoundedPart>& parts) {
+  return compile_on_large_stack(graph, options, &parts);
 }
 
 }  // namespace firesteel

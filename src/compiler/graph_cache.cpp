@@ -21,8 +21,12 @@ struct Members : runtime::PlanMembers {
   using PlanMembers::of;
 
   static auto of(GraphCache::Entry& whole) {
-    auto& [generated, objects, dots, dot_names] = whole;
-    return std::tie(generated, dots, dot_names);
+    auto& [generated, objects, dots, dot_names, parts] = whole;
+    return std::tie(generated, dots, dot_names, parts);
+  }
+  static auto of(RoundedPart& whole) {
+    auto& [source, suffix, dtype, shape] = whole;
+    return std::tie(source, suffix, dtype, shape);
   }
   static auto of(GeneratedGraph& whole) {
     auto& [code, main, prepare, prepared, times, quantized_products] = whole;
@@ -54,11 +58,12 @@ std::string identity_of(const Options& options) {
 
 }  // namespace
 
-GraphCache::GraphCache(const Graph& graph, const Options& options)
+GraphCache::GraphCache(const Graph& graph, const Options& options, bool takes_parts)
     : disk_(options.cache_directory),
       needs_passes_(options.keep_details || std::ranges::any_of(kTopicsOfPasses, logging)) {
   if (!disk_.is_usable() || build_id().empty()) return;
-  key_ = digest(digest(build_id()) + digest(identity_of(options)) + digest(identity_of(graph)));
+  key_ = digest(digest(build_id()) + digest(identity_of(options)) + digest(identity_of(graph)) +
+                (takes_parts ? "parts" : ""));
 }
 
 std::optional<GraphCache::Entry> GraphCache::read() const {
@@ -75,9 +80,9 @@ std::optional<GraphCache::Entry> GraphCache::read() const {
 }
 
 void GraphCache::write(const GeneratedGraph& generated, const std::vector<DotUse>& dots,
-                       const std::string& code_key) const {
+                       const std::string& code_key, const std::vector<RoundedPart>& parts) const {
   if (key_.empty()) return;
-  Entry entry{.generated = generated, .dots = dots};
+  Entry entry{.generated = generated, .dots = dots, .parts = parts};
   for (const DotUse& use : dots) entry.dot_names.emplace_back(use.dot.name);
   disk_.write(key_, std::array{runtime::to_bytes<Members>(std::move(entry)), code_key});
 }
