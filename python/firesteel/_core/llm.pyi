@@ -107,5 +107,5 @@ class Engine:
     def close(self) -> None:
         """Cancels all requests, and ends the engine's thread."""
 
-def write_weights(archive: bytes, folder: bytes, quantize: str, identity: str) -> None:
+def write_weights(archive: bytes, folder: bytes, quantize: str) -> None:
     """The native part of an export."""
