@@ -1,6 +1,7 @@
 """Transcribes a WAV file with wav2vec 2.0. It needs the packages soundfile and soxr.
 
 python examples/transcribe.py speech.wav
+python examples/transcribe.py speech.wav --language-model 4-gram.arpa --lexicon words.txt
 """
 
 import argparse
@@ -15,6 +16,7 @@ import torch
 from transformers import AutoModelForCTC, AutoProcessor
 
 import firesteel
+from firesteel.ctc import Decoder
 
 # Attention's time grows with the square of the length, so a recording is cut into pieces. Each
 # hears a little of its neighbours, or words on the cuts would be lost.
@@ -37,18 +39,31 @@ def read_sound(path: Path, rate: int) -> torch.Tensor:
 
 
 @torch.no_grad()
-def transcribe(model: Any, processor: Any, sound: torch.Tensor) -> str:
+def transcribe(model: Any, processor: Any, decoder: Decoder, sound: torch.Tensor) -> str:
     rate, frame = processor.feature_extractor.sampling_rate, model.config.inputs_to_logits_ratio
     piece, margin = (seconds * rate // frame * frame for seconds in (PIECE_SECONDS, MARGIN_SECONDS))
-    letters = []
+    search = decoder.stream()
     for start in range(0, len(sound), piece):
         lead = min(start, margin)
         heard = sound[start - lead : start + piece + margin].numpy()
         logits = model(**processor(audio=heard, sampling_rate=rate, return_tensors="pt")).logits
-        letters.append(logits[0, lead // frame : (lead + piece) // frame].argmax(-1))
+        search.feed(logits[0, lead // frame : (lead + piece) // frame])
         done = min(start + piece, len(sound))
         print(f"{done / rate:.1f} of {len(sound) / rate:.1f} s", file=sys.stderr)
-    return str(processor.decode(torch.cat(letters)))
+    return search.best()[0].text
+
+
+def make_decoder(tokenizer: Any, token_count: int, settings: argparse.Namespace) -> Decoder:
+    return Decoder(
+        tokenizer.convert_ids_to_tokens(list(range(token_count))),
+        blank=tokenizer.pad_token_id,
+        separator=getattr(tokenizer, "word_delimiter_token", None) or "|",
+        lexicon=settings.lexicon,
+        language_model=settings.language_model,
+        beam_width=settings.beam_width,
+        language_weight=settings.language_weight,
+        word_score=settings.word_score,
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -57,6 +72,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--model", default="facebook/wav2vec2-base-960h", help="a hub name or a folder"
     )
+    parser.add_argument("--language-model", help="an ARPA file, or a KenLM binary")
+    parser.add_argument("--lexicon", help="the words that may be written, one on each line")
+    parser.add_argument("--beam-width", type=int, default=64)
+    parser.add_argument("--language-weight", type=float, default=0.5)
+    parser.add_argument("--word-score", type=float, default=0.0)
     settings = parser.parse_args(arguments)
     try:
         processor = AutoProcessor.from_pretrained(settings.model)
@@ -64,10 +84,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (OSError, ValueError) as error:
         sys.exit(f"cannot load {settings.model}: {error}")
     sound = read_sound(settings.sound, processor.feature_extractor.sampling_rate)
+    try:
+        decoder = make_decoder(processor.tokenizer, model.config.vocab_size, settings)
+    except (OSError, ValueError) as error:
+        sys.exit(f"cannot make the decoder: {error}")
 
     print("The first piece waits for the compiler.", file=sys.stderr)
     compiled = firesteel.compile(model, freeze=True, dynamic=True)
-    print(transcribe(compiled, processor, sound))
+    print(transcribe(compiled, processor, decoder, sound))
 
 
 if __name__ == "__main__":

@@ -77,6 +77,15 @@ def test_transcription_of_a_long_stereo_recording(tmp_path, monkeypatch, capsys)
     assert len(text) > 50
     assert activity.native_calls == 3
 
+    (tmp_path / "words.txt").write_text("flint\nlit\ntin\n")
+    soundfile.write(tmp_path / "sound.wav", sound[:5000], 2205)
+    arguments = [str(tmp_path / "sound.wav"), f"--model={tmp_path}", "--word-score=3"]
+    with torch.compiler.set_stance("force_eager"):
+        transcribe.main([*arguments, f"--lexicon={tmp_path}/words.txt"])
+    assert set() < set(capsys.readouterr().out.split()) <= {"flint", "lit", "tin"}
+    with pytest.raises(SystemExit, match="a WAV recording, not a KenLM binary or an ARPA model"):
+        transcribe.main([*arguments, f"--language-model={tmp_path}/sound.wav"])
+
 
 def test_sound_that_will_not_do(tmp_path):
     soundfile.write(tmp_path / "empty.wav", np.zeros(0), 8000)
