@@ -101,8 +101,9 @@ RequestHandle* submit(const EngineHandle& handle, nb::handle prompt, nb::handle 
                               .logprobs = optional_int_of(logprobs, "logprobs"),
                               .prompt_logprobs = prompt_logprobs};
   for (const nb::handle token : logit_bias) {
-    options.sampling.logit_bias[int_of(token, "logit_bias")] =
-        static_cast<float>(static_cast<double>(nb::float_(logit_bias[token])));
+    const double bias = PyFloat_AsDouble(nb::object(logit_bias[token]).ptr());
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    options.sampling.logit_bias[int_of(token, "logit_bias")] = static_cast<float>(bias);
   }
   if (!seed.is_none()) {
     options.sampling.seed = PyLong_AsUnsignedLongLongMask(seed.ptr());
