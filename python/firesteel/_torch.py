@@ -58,6 +58,7 @@ _OBJECTS = {
     "pack_int4_weights": "torch:ops.aten._convert_weight_to_int4pack_for_cpu.default",
     "product_of_int4_weights": "torch:ops.aten._weight_int4pack_mm_for_cpu.default",
     "reshape_alias": "torch:ops.aten._reshape_alias.default",
+    "wait_tensor": "torch:ops._c10d_functional.wait_tensor.default",
     # The dispatcher
     "BelowAutograd": "torch._C:_AutoDispatchBelowAutograd",
     "DispatchKey": "torch._C:DispatchKey",
@@ -137,6 +138,7 @@ _OBJECTS = {
     "PlainAOTInput": "torch._functorch._aot_autograd.descriptors:PlainAOTInput",
     "SubclassAOTInput": "torch._functorch._aot_autograd.descriptors:SubclassGetAttrAOTInput",
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
+    "aot_config_patch": "torch._functorch.config:patch",
     "min_cut_partition": "torch._functorch.partitioners:min_cut_rematerialization_partition",
     # Others
     "call_module": "torch.nn:Module._call_impl",
@@ -223,6 +225,8 @@ BOOKKEEPING_FUNCTIONS = (
     *("_log_api_usage_once", "_pop_torch_function_stack", "_push_on_torch_function_stack"),
     *("unwrap_if_dead", "unwrap_dead_wrappers"),
 )
+# Of the operators of torch.distributed that take and give plain tensors.
+COLLECTIVE_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
 CHECKPOINT_POLICY = "_checkpoint_context_fn"  # In the meta of a checkpoint's body.
 
 

@@ -80,6 +80,11 @@ def is_platform_code(namespace: dict[str, Any]) -> bool:
     return is_platform(str(namespace.get("__name__")).partition(".")[0])
 
 
+def describes_sharding(kind: type) -> bool:
+    """Whether it is one of the placements that DTensors have."""
+    return any(base.__name__ == "Placement" and base.__module__.startswith("torch.") for base in kind.__mro__)
+
+
 def is_installed(namespace: dict[str, Any]) -> bool:
     """Whether a module's globals belong to a library, and not to the user's own files."""
     return is_platform_code(namespace) or "-packages/" in str(namespace.get("__file__"))

@@ -23,7 +23,7 @@ from firesteel._lowering.segment import Segment, name_of
 from firesteel._torch import DispatchKey, OpOverload
 from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.metadata import describe_tensor, storage_identity
-from firesteel._tracing.operator_facts import ADDRESSING, LIFTS, Facts, autocast_key, facts_of
+from firesteel._tracing.operator_facts import ADDRESSING, LIFTS, Facts, autocast_key, facts_of, is_collective
 from firesteel._tracing.tape import (
     CPU,
     Call,
@@ -174,6 +174,8 @@ class Operators(_torch.DispatchMode):
     def _describe(self, operator: OpOverload, facts: Facts, args: Any, kwargs: Any) -> Call:
         recording = self._recording
         if not _is_pytorchs(operator) and not _core.has_operator(name_of(operator)):
+            if is_collective(operator):
+                raise ObstacleError(f"it calls {operator}", suits_dynamo=True)
             raise ObstacleError("it is a custom operator", operator=name_of(operator))
         call = Call(operator, recording.describe(args), recording.describe(kwargs), None, [], [])
         call.reads = slots_in((call.args, call.kwargs))

@@ -23,6 +23,7 @@ _CHILDREN = _torch.MODULE_REGISTRIES[-1]
 _NOT_THE_USERS = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
 )
+_DISTRIBUTED = os.path.join(os.path.dirname(torch.__file__), "distributed", "")
 
 
 class Session:
@@ -41,7 +42,10 @@ class Session:
     def obstruct(self, error: ObstacleError, frame: types.FrameType | None = None) -> None:
         """From here on the call runs as in eager, and nothing is noted."""
         if self.obstacle is None:
-            self.obstacle = dataclasses.replace(error.obstacle, origin=self.origin(frame))
+            suits_dynamo = error.obstacle.suits_dynamo or self._is_communicating(frame)
+            self.obstacle = dataclasses.replace(
+                error.obstacle, origin=self.origin(frame), suits_dynamo=suits_dynamo
+            )
             self.obstructed_modules = list(self.watcher.modules)
             self._sizes.is_open = False
             self.watcher.give_up()
@@ -65,6 +69,15 @@ class Session:
             code = linecache.getline(path, line).strip()
             self._origins[path, line, module] = Origin(path, line, code, self._path_of(module))
         return self._origins[path, line, module]
+
+    def _is_communicating(self, frame: types.FrameType | None) -> bool:
+        """Whether the user's code has called torch.distributed, whose collectives Dynamo traces."""
+        frame = frame or inspect.currentframe()
+        while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+            if frame.f_code.co_filename.startswith(_DISTRIBUTED):
+                return True
+            frame = None if frame is self.watcher.outermost else frame.f_back
+        return False
 
     def _path_of(self, module: int | None) -> str:
         """Such as "encoder.0.attention"."""

@@ -356,7 +356,8 @@ class State:
         elif issubclass(kind, torch.Tensor):
             base = object
         if base not in FIELDS:
-            raise ObstacleError(f"it can reach a {_name_of(kind)}, whose state cannot be watched")
+            reason = f"it can reach a {_name_of(kind)}, whose state cannot be watched"
+            raise ObstacleError(reason, suits_dynamo=objects.describes_sharding(kind))
         _check_native_state(value, base)
         self._pin(kind)
         if issubclass(kind, dict):

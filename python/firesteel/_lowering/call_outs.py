@@ -1,4 +1,4 @@
-"""Fallbacks as steps of a plan, which calls out to PyTorch and then goes on.
+"""Fallbacks and collectives as steps of a plan, which calls out to PyTorch and then goes on.
 
 A callee gets the segment's inputs as they are, and copies of all else. Tensors cross with their
 axes in the order of their strides, so that each is one block of memory.
@@ -18,7 +18,7 @@ from firesteel._lowering.numbers import apply
 from firesteel._lowering.segment import Segment, name_of
 from firesteel._tracing.bodies import calls_in
 from firesteel._tracing.metadata import DTYPES, autocast_dtype
-from firesteel._tracing.operator_facts import ADDRESSING
+from firesteel._tracing.operator_facts import ADDRESSING, is_collective
 from firesteel._tracing.tape import CPU, Call, Meta, Opaque, Slot, Symbolic, leaves, map_leaves
 
 # Their tensors stand for more than their elements, as for a transfer that is still under way.
@@ -26,17 +26,19 @@ _NAMESPACES_OF_HANDLES = ("c10d", "dtensor", "fsdp", "profiler", "symm_mem")
 
 
 def can_call_out(call: Call, training: bool) -> bool:
-    """Whether copies of its tensors will do, and the plan can have its results' memory ready."""
     namespace, name = name_of(call.operator).split(".")[:2]
-    results = [leaf for leaf in leaves(call.result) if leaf is not None]
-    if call.writes or call.bindings is not None or any(type(r) is not Slot for r in results):
-        return False
     if name in ADDRESSING or name.endswith("pin_memory") or call.kwargs.get("pin_memory"):
         return False
     if any(part in namespace for part in _NAMESPACES_OF_HANDLES):
         return False
     # A backward pass may call it again.
-    if training and (namespace != "aten" or is_random(call)):
+    return not (training and (namespace != "aten" or is_random(call))) and can_cross(call)
+
+
+def can_cross(call: Call) -> bool:
+    """Whether copies of its tensors will do, and the plan can have its results' memory ready."""
+    results = [leaf for leaf in leaves(call.result) if leaf is not None]
+    if call.writes or call.bindings is not None or any(type(r) is not Slot for r in results):
         return False
     storages = {slot.storage for slot in results} - {slot.storage for slot in call.reads}
     return (
@@ -68,7 +70,7 @@ def can_hold(segment: Segment, slot: Slot) -> bool:
     )
 
 
-def add_call_out(segment: Segment, call: Call, fallback: Fallback) -> None:
+def add_call_out(segment: Segment, call: Call, fallback: Fallback | None) -> None:
     recorder, operands = segment.recorder, list[_core.Tensor]()
     placed: dict[Slot | Symbolic, _Held | _Operand] = {}
 
@@ -105,7 +107,8 @@ def add_call_out(segment: Segment, call: Call, fallback: Fallback) -> None:
     handles = recorder.call_out(name, position, operands, descriptions, call.origin.brief)
     taken = [i for i, leaf in enumerate(leaves(call.result)) if leaf is not None]
     outputs = dict(zip(taken, blocks, strict=True))
-    segment.callees.append(_Callee(call.operator, args, kwargs, outputs, call.autocast))
+    waits = is_collective(call.operator)
+    segment.callees.append(_Callee(call.operator, args, kwargs, outputs, call.autocast, waits))
     segment.fallbacks.append(fallback)
     for slot, block, handle, whole in zip(results, blocks, handles, wholes, strict=True):
         restored = apply(recorder, "permute.default", handle, block.inverse)
@@ -165,6 +168,8 @@ class _Callee:
     outputs: dict[int, _Block]
     """By their positions among the leaves of the result."""
     autocast: torch.dtype | None
+    waits: bool
+    """Its results are still under way when it returns."""
 
     def __call__(
         self, inputs: Sequence[Tensor], operands: Sequence[Tensor], shapes: Sequence[list[int]]
@@ -186,6 +191,8 @@ class _Callee:
             args, kwargs = map_leaves(real, (self.args, self.kwargs))
             with casts:
                 results = list(leaves(self.operator(*args, **kwargs)))
+            if self.waits:
+                results = [_torch.wait_tensor(result) for result in results]
             return [
                 block.pack(results[position], sizes, name_of(self.operator))
                 for (position, block), sizes in zip(self.outputs.items(), shapes, strict=True)

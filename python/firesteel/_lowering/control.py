@@ -11,6 +11,7 @@ import torch
 
 from firesteel import _core
 from firesteel._fallback import Fallback, NotCompilableError
+from firesteel._lowering import collectives
 from firesteel._lowering.call_outs import add_call_out, can_call_out, may_pass_gradients
 from firesteel._lowering.flex_attention import add_flex_attention
 from firesteel._lowering.numbers import apply
@@ -125,6 +126,10 @@ class _Control:
     def _add_call(self, call: Call) -> None:
         if call.bodies:
             self._record(call)
+            return
+        is_step = collectives.communicates(call) and collectives.can_be_step(self._segment, call)
+        if is_step and self._calls_out:
+            collectives.add_step(self._segment, call)
             return
         rest = try_table(call, self._record)
         if not isinstance(rest, Fallback):

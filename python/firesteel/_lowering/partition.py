@@ -14,6 +14,7 @@ import torch
 
 from firesteel import _torch
 from firesteel._fallback import Fallback
+from firesteel._lowering import collectives
 from firesteel._lowering.call_outs import (
     add_call_out,
     can_call_out,
@@ -68,10 +69,10 @@ def partition(tape: Tape, shape_env: Any, settings: Settings) -> list[Stage]:
 
 
 def fallbacks_of(stages: list[Stage]) -> list[Fallback]:
-    fallbacks = []
+    fallbacks: list[Fallback] = []
     for stage in stages:
         if isinstance(stage, Segment):
-            fallbacks += stage.fallbacks
+            fallbacks += filter(None, stage.fallbacks)
         elif isinstance(stage, HostCall) and stage.fallback:
             fallbacks.append(stage.fallback)
     return fallbacks
@@ -209,7 +210,10 @@ class _Partitioner:
     def _add_call(self, call: Call) -> None:
         device = device_for(call, self._is_literal) if self._has_gpu else CPU
         name = name_of(call.operator)
-        if is_pytorchs_job(name, device) or self._is_quicker_in_pytorch(name, call):
+        communicates = collectives.communicates(call)
+        if communicates and self._add_communication(call):
+            return
+        if communicates or is_pytorchs_job(name, device) or self._is_quicker_in_pytorch(name, call):
             self._add_host_call(replace(_on_host(call, None), is_delegated=True))
             return
         rest = try_table(call, lambda same: self._record_or_cut(same, device))
@@ -224,6 +228,20 @@ class _Partitioner:
             and is_large_factorisation(name, call)
             and not all(map(self._is_frozen, call.reads))
         )
+
+    def _add_communication(self, call: Call) -> bool:
+        if not (self._calls_out and collectives.can_be_step(self._open, call)):
+            return False
+        if self._hides_a_write(call):
+            return False
+        try:
+            for slot in call.reads:
+                self._bring_into(self._open, slot)
+            collectives.add_step(self._open, call)
+        except NotImplementedError:
+            return False
+        self._makers |= dict.fromkeys(slots_in(call.result), self._open)
+        return True
 
     def _add_call_out(self, call: Call, fallback: Fallback) -> bool:
         segment = self._open

@@ -63,8 +63,10 @@ class Segment:
         self.checkpoints: list[tuple[int, int]] = []
         """The values of `next_source` before and after each."""
         self.callees: list[Callable[..., object]] = []
-        self.fallbacks: list[Fallback] = []
-        """Why it calls out to them."""
+        self.fallbacks: list[Fallback | None] = []
+        """Why it calls out to each. None for a collective."""
+        self.received: set[Storage] = set()
+        """The results of its collectives."""
         self.recorder = _core.Recorder(DTYPES[torch.get_default_dtype()])
         if device != CPU:
             self.recorder.keep_to_kernels()

@@ -17,6 +17,8 @@ LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
 ADDRESSING = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter"}
 # Operators that give a view, though their schemas do not say so.
 _UNDECLARED_VIEWS = ("aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes")
+# Unlike a send or a receive, these need no other call to end them.
+_COLLECTIVES = ("all_gather", "all_reduce", "all_to_all", "broadcast", "reduce_scatter", "shard_dim")
 
 
 class Facts(NamedTuple):
@@ -33,6 +35,20 @@ class Facts(NamedTuple):
 
 def autocast_key(device: torch.device) -> DispatchKey:
     return DispatchKey.AutocastCPU if device == CPU else DispatchKey.AutocastCUDA
+
+
+def is_collective(operator: object) -> bool:
+    return _distributed_name(operator).startswith(_COLLECTIVES)
+
+
+def is_wait(operator: object) -> bool:
+    return _distributed_name(operator).startswith("wait_tensor.")
+
+
+def _distributed_name(operator: object) -> str:
+    if isinstance(operator, OpOverload) and operator.namespace in _torch.COLLECTIVE_NAMESPACES:
+        return operator.__name__
+    return ""
 
 
 @functools.cache

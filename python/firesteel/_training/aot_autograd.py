@@ -26,6 +26,7 @@ from firesteel._training.absent_upstreams import (
     without_upstreams,
 )
 from firesteel._training.autograd import plain_upstream
+from firesteel._training.pinned_collectives import partition_around_collectives
 from firesteel._training.stages import compile_in_stages
 
 Runner = Callable[..., Any]
@@ -109,9 +110,12 @@ def _tensor_positions(module: GraphModule) -> tuple[list[int], list[int]]:
     return written, others
 
 
-def _partition(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
+def _partition(joint: GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
     """PyTorch's minimum cut may save an input that the forward pass overwrites. We save a copy."""
-    forward, backward = _torch.min_cut_partition(*args, num_fwd_outputs=num_fwd_outputs, **kwargs)
+    forward, backward = partition_around_collectives(
+        joint,
+        lambda: _torch.min_cut_partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs),
+    )
     graph, output = forward.graph, forward.graph.output_node()
     writes = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     overwritten = {storage_identity(example_of(write.args[0])) for write in writes}
