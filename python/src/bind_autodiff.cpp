@@ -48,7 +48,8 @@ void bind_autodiff(nb::module_& module) {
                     std::vector<std::pair<int, int>>>())
       .def_ro("inputs", &Wanted::inputs)
       .def_ro("outputs", &Wanted::outputs)
-      .def_ro("taps", &Wanted::taps);
+      .def_ro("taps", &Wanted::taps)
+      .def_rw("tables", &Wanted::tables);
   nb::class_<Request>(module, "Request")
       .def(nb::init<std::vector<bool>, std::vector<bool>, std::vector<int>>());
   nb::class_<Gradients>(module, "Gradients")

@@ -82,7 +82,10 @@ def is_platform_code(namespace: dict[str, Any]) -> bool:
 
 def describes_sharding(kind: type) -> bool:
     """Whether it is one of the placements that DTensors have."""
-    return any(base.__name__ == "Placement" and base.__module__.startswith("torch.") for base in kind.__mro__)
+    return any(
+        base.__name__ == "Placement" and base.__module__.startswith("torch.")
+        for base in kind.__mro__
+    )
 
 
 def is_installed(namespace: dict[str, Any]) -> bool:

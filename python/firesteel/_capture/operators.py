@@ -23,7 +23,16 @@ from firesteel._lowering.segment import Segment, name_of
 from firesteel._torch import DispatchKey, OpOverload
 from firesteel._tracing.determinism import with_empty_tensors_filled
 from firesteel._tracing.metadata import describe_tensor, storage_identity
-from firesteel._tracing.operator_facts import ADDRESSING, LIFTS, Facts, autocast_key, facts_of, is_collective
+from firesteel._tracing.operator_facts import (
+    ADDRESSING,
+    LIFTS,
+    Facts,
+    argument_of,
+    autocast_key,
+    facts_of,
+    is_collective,
+    parameters_of,
+)
 from firesteel._tracing.tape import (
     CPU,
     Call,
@@ -126,6 +135,15 @@ class Operators(_torch.DispatchMode):
             finds_sizes = prediction is not None and has_new_sizes(prediction, self._sizes)
             if prediction is not None and finds_sizes:
                 prediction = self._found.name(call, prediction, result)
+            is_bag = operator.overloadpacket is aten.embedding_bag and self._is_symbolic(call)
+            if (
+                is_bag
+                and prediction
+                and _is_as_predicted(prediction[:1], results[:1], bases[:1], tensors)
+            ):
+                # Python drops the other results, whose sizes follow the kernel that eager chose.
+                self._add(call, facts, tensors, (result[0], None, None, None), bases, prediction)
+                return result
             if prediction is not None and not _is_as_predicted(prediction, results, bases, tensors):
                 if finds_sizes:
                     raise _size_from_data(operator)
@@ -443,29 +461,16 @@ def _is_random(operator: OpOverload) -> bool:
     return torch.Tag.nondeterministic_seeded in operator.tags
 
 
-@functools.cache
-def _parameters_of(operator: OpOverload) -> dict[str, tuple[int, Any]]:
-    """The position and the default of each."""
-    parameters = enumerate(_torch.schema_of(operator).arguments)
-    return {given.name: (position, given.default_value) for position, given in parameters}
-
-
-def _argument(call: Call, name: str) -> Any:
-    """None if the operator has no such parameter."""
-    position, default = _parameters_of(call.operator).get(name, (len(call.args), None))
-    return call.args[position] if position < len(call.args) else call.kwargs.get(name, default)
-
-
 def _is_idle(call: Call) -> bool:
     """Whether an operator that can drop elements at random drops none."""
-    return _argument(call, "dropout_p") == 0 or _argument(call, "train") is False
+    return argument_of(call, "dropout_p") == 0 or argument_of(call, "train") is False
 
 
 def _running_statistics(call: Call) -> list[Slot]:
     """The schemas of the norms do not say that they write these."""
-    if "running_mean" not in _parameters_of(call.operator):
+    if "running_mean" not in parameters_of(call.operator):
         return []
-    if not (_argument(call, "training") or _argument(call, "use_input_stats")):
+    if not (argument_of(call, "training") or argument_of(call, "use_input_stats")):
         return []
-    statistics = slots_in([_argument(call, "running_mean"), _argument(call, "running_var")])
+    statistics = slots_in([argument_of(call, "running_mean"), argument_of(call, "running_var")])
     return [slot for slot in statistics if slot not in call.writes]

@@ -113,7 +113,7 @@ class _Stretch:
                 total = total + (output * torch.randn(output.shape, generator=generator)).sum()
             sources = [inputs[position] for position in self.wanted.inputs]
             seen += torch.autograd.grad(total, sources, materialize_grads=True)
-        return [tensor.detach() for tensor in seen]
+        return [tensor.detach().to_dense() for tensor in seen]
 
     def start(self, given: Replay, is_exact: bool = False) -> Replay:
         replay = Replay({}, dict(given.sizes), is_exact)

@@ -141,7 +141,8 @@ class _Writer:
             graph, has_seed = segment.finish()
         wanted = self._wanted(segment)
         settings = settings_for(self._settings, segment.device)
-        compiled = compile_with_gradients(graph, wanted, settings, tuple(segment.callees))
+        paddings = {segment.inputs.index(slot): row for slot, row in segment.tables.items()}
+        compiled = compile_with_gradients(graph, wanted, settings, tuple(segment.callees), paddings)
         compiled = with_complex_ports(compiled, segment.inputs, segment.outputs)
         if settings.check:
             from firesteel._checking.check import Checked  # It imports SymPy.

@@ -121,6 +121,7 @@ class Wanted:
     inputs: list[int]
     outputs: list[int]
     taps: list[int]
+    tables: list[int]
     def __init__(
         self,
         inputs: Sequence[int],

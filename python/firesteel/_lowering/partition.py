@@ -14,7 +14,7 @@ import torch
 
 from firesteel import _torch
 from firesteel._fallback import Fallback
-from firesteel._lowering import collectives
+from firesteel._lowering import collectives, sparse_lookups
 from firesteel._lowering.call_outs import (
     add_call_out,
     can_call_out,
@@ -89,6 +89,8 @@ class _Partitioner:
         self._open = Segment(shape_env, tape.training)
         # Each tensor is real (Python will hold it), a view of another, or made inside a segment.
         self._real: set[Slot] = {*slots_in(tape.inputs), *tape.attributes}
+        self._given = frozenset(self._real)
+        self._tables: dict[Slot, int | None] = {}  # As Segment.tables.
         self._views: dict[Slot, Call] = {}
         self._makers: dict[Slot, Segment] = {}
         self._fleeting: set[Slot] = set()  # Views that Python makes anew for each call.
@@ -216,11 +218,20 @@ class _Partitioner:
         if communicates or is_pytorchs_job(name, device) or self._is_quicker_in_pytorch(name, call):
             self._add_host_call(replace(_on_host(call, None), is_delegated=True))
             return
+        if self._training and self._gives_rows(call):
+            renaming, call = sparse_lookups.with_own_table(call)
+            self._add_host_call(renaming)
+            self._tables[renaming.result] = sparse_lookups.padding_of(call)
         rest = try_table(call, lambda same: self._record_or_cut(same, device))
         if not isinstance(rest, Fallback):
             self.add_all(rest)
         elif not self._add_call_out(call, rest):
             self._add_host_call(_on_host(call, rest))
+
+    def _gives_rows(self, call: Call) -> bool:
+        if call.no_grad or not sparse_lookups.can_give_rows(call):
+            return False
+        return call.reads[0] in self._given and call.reads[0].storage.requires_grad
 
     def _is_quicker_in_pytorch(self, name: str, call: Call) -> bool:
         return (
@@ -279,8 +290,8 @@ class _Partitioner:
             self._detached.update(results)
 
     def _record_or_cut(self, call: Call, device: torch.device | None) -> None:
-        # The seed is drawn before a segment runs, and a callee may move the generator.
-        if self._open.callees and not self._training and is_random(call):
+        # The seed is drawn before a segment runs, and a fallback may move the generator.
+        if any(self._open.fallbacks) and not self._training and is_random(call):
             self._close()
         try:
             self._record(call, device)
@@ -350,6 +361,8 @@ class _Partitioner:
         if not meta.reads_otherwise:
             # A GPU's memory cannot be sampled, so a write to a frozen weight could go unseen.
             segment.add_input(slot, segment.device == CPU and self._is_frozen(slot))
+            if slot in self._tables:
+                segment.tables[slot] = self._tables[slot]
             return
         # The segment takes what is stored, and makes the view again.
         view = _torch.conjugate_view if meta.is_conj else _torch.negative_view

@@ -58,6 +58,8 @@ class Segment:
         """Whether it holds anything but views."""
         self.steps: list[Call | Literal] = []
         self.frozen: set[Slot] = set()
+        self.tables: dict[Slot, int | None] = {}
+        """The inputs that get sparse gradients, each with the row that gets none."""
         self.taps: dict[Slot, int] = {}
         """The node of each. output_levels.py says what they are."""
         self.checkpoints: list[tuple[int, int]] = []

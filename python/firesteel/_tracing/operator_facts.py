@@ -1,13 +1,13 @@
 """What an ATen operator's schema and kernels say about it."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from firesteel import _core, _torch
 from firesteel._torch import DispatchKey, OpOverload, schema_of
-from firesteel._tracing.tape import CPU
+from firesteel._tracing.tape import CPU, Call
 from firesteel._tracing.writes import written_parameters
 
 aten = torch.ops.aten
@@ -18,7 +18,14 @@ ADDRESSING = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatte
 # Operators that give a view, though their schemas do not say so.
 _UNDECLARED_VIEWS = ("aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes")
 # Unlike a send or a receive, these need no other call to end them.
-_COLLECTIVES = ("all_gather", "all_reduce", "all_to_all", "broadcast", "reduce_scatter", "shard_dim")
+_COLLECTIVES = (
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "broadcast",
+    "reduce_scatter",
+    "shard_dim",
+)
 
 
 class Facts(NamedTuple):
@@ -35,6 +42,19 @@ class Facts(NamedTuple):
 
 def autocast_key(device: torch.device) -> DispatchKey:
     return DispatchKey.AutocastCPU if device == CPU else DispatchKey.AutocastCUDA
+
+
+@functools.cache
+def parameters_of(operator: OpOverload) -> dict[str, tuple[int, Any]]:
+    """The position and the default of each."""
+    parameters = enumerate(schema_of(operator).arguments)
+    return {given.name: (position, given.default_value) for position, given in parameters}
+
+
+def argument_of(call: Call, name: str) -> Any:
+    """None if the operator has no such parameter."""
+    position, default = parameters_of(call.operator).get(name, (len(call.args), None))
+    return call.args[position] if position < len(call.args) else call.kwargs.get(name, default)
 
 
 def is_collective(operator: object) -> bool:

@@ -13,6 +13,7 @@ from firesteel._execution.native import Callees, Native, compile_native
 from firesteel._settings import Settings
 from firesteel._statistics import compiling, timed_stage
 from firesteel._training.originals import Originals
+from firesteel._training.sparse_gradients import Paddings, Table, by_input
 from firesteel._training.watching import Edge, noting_hooks
 
 Tensors = tuple[Tensor, ...]
@@ -44,12 +45,18 @@ class Differentiable:
     """Is called as a NativeCall is. Each backward graph is compiled when it is first needed."""
 
     def __init__(
-        self, graph: _core.Graph, wanted: _core.Wanted, settings: Settings, callees: Callees
+        self,
+        graph: _core.Graph,
+        wanted: _core.Wanted,
+        settings: Settings,
+        callees: Callees,
+        paddings: Paddings,
     ) -> None:
+        wanted.tables = list(paddings)
         with timed_stage("differentiate"):
             self._passes = _core.differentiate(graph, wanted, settings)
         self._graph, self._wanted, self._settings = graph, wanted, settings
-        self._callees = callees
+        self._callees, self._paddings = callees, paddings
         self._finds_sizes = self._passes.forward.found_count > 0 and settings.gpu is None
         self._forward = compile_native(self._passes.forward, settings, callees, self._finds_sizes)
         self.output_count, self._input_count = graph.output_count, graph.input_count
@@ -82,6 +89,7 @@ class Differentiable:
         ctx.mark_non_differentiable(*[results[position] for position in self._constant_outputs])
         ctx.set_materialize_grads(False)
         ctx.owner, ctx.parameters = self, parameters
+        ctx.tables = {i: Table(inputs[i].shape, row) for i, row in self._paddings.items()}
         ctx.taps, ctx.runs = {}, {}  # The links fill them.
         return tuple(results[: self.output_count])
 
@@ -119,7 +127,7 @@ class Differentiable:
         if saved is not None and not torch.is_grad_enabled():
             native, owners, count = self._backward(request)
             results = native((*saved[: self._saved_count], *upstreams), ctx.parameters[:count])
-            return dict(zip(owners, results, strict=True))
+            return by_input(owners, results, ctx.tables)
 
         if ctx.originals is None:
             raise RuntimeError(
@@ -139,7 +147,7 @@ class Differentiable:
             for position in derivative.reads
         ]
         results = derivative((*inputs, *upstreams), ctx.parameters)
-        return dict(zip(derivative.inputs, results, strict=True))
+        return by_input(derivative.inputs, results, ctx.tables)
 
     def _backward(self, request: _Request) -> tuple[Native, list[int], int]:
         """With the inputs that it gives gradients for, and its number of parameters."""
@@ -157,7 +165,7 @@ class Differentiable:
                 whole = _core.gradient_graph(self._graph, self._wanted, given)
                 gradients = self._for_request(whole, request)
                 self._derivatives[request, given] = _Derivative(
-                    gradients, self._settings, self._callees
+                    gradients, self._settings, self._callees, self._paddings
                 )
         return self._derivatives[request, given]
 
@@ -166,21 +174,28 @@ class Differentiable:
 
 
 def compile_with_gradients(
-    graph: _core.Graph, wanted: _core.Wanted | None, settings: Settings, callees: Callees = ()
+    graph: _core.Graph,
+    wanted: _core.Wanted | None,
+    settings: Settings,
+    callees: Callees = (),
+    paddings: Paddings | None = None,
 ) -> Native:
     if wanted:
-        return Differentiable(graph, wanted, settings, callees)
+        return Differentiable(graph, wanted, settings, callees, paddings or {})
     return compile_native(graph, settings, callees)
 
 
 class _Derivative:
     """The gradients as a function of the inputs and upstreams that autograd can see through."""
 
-    def __init__(self, gradients: _core.Gradients, settings: Settings, callees: Callees) -> None:
+    def __init__(
+        self, gradients: _core.Gradients, settings: Settings, callees: Callees, paddings: Paddings
+    ) -> None:
         self.reads, self.inputs = gradients.reads, gradients.inputs
         self._parameter_count = gradients.graph.parameter_count
+        own = {i: paddings[read] for i, read in enumerate(self.reads) if read in paddings}
         self._compile = functools.cache(
-            functools.partial(_compile_for, gradients.graph, settings, callees)
+            functools.partial(_compile_for, gradients, settings, callees, own)
         )
 
     def __call__(self, inputs: Tensors, parameters: Parameters) -> Sequence[Tensor]:
@@ -191,11 +206,17 @@ class _Derivative:
 
 
 def _compile_for(
-    graph: _core.Graph, settings: Settings, callees: Callees, inputs: tuple[int, ...]
+    gradients: _core.Gradients,
+    settings: Settings,
+    callees: Callees,
+    paddings: Paddings,
+    inputs: tuple[int, ...],
 ) -> Native:
+    # The last output of each owner. The one before it, if any, has the indices of a table's rows.
+    floats = list({owner: i for i, owner in enumerate(gradients.inputs)}.values())
     with compiling("a gradient graph", settings):
-        wanted = _core.Wanted(inputs, range(graph.output_count), (), ()) if inputs else None
-        return compile_with_gradients(graph, wanted, settings, callees)
+        wanted = _core.Wanted(inputs, floats, (), ()) if inputs else None
+        return compile_with_gradients(gradients.graph, wanted, settings, callees, paddings)
 
 
 @noting_hooks

@@ -12,6 +12,7 @@ from firesteel import _core, _torch
 from firesteel._fallback import Fallback, NotCompilableError
 from firesteel._lowering.partition import Link, Stage
 from firesteel._lowering.segment import Segment, name_of
+from firesteel._lowering.sparse_lookups import asks_for_sparse_gradient, can_give_rows
 from firesteel._torch import HigherOrderOperator
 from firesteel._tracing.bodies import calls_in
 from firesteel._tracing.control_flow import CHECKPOINT, STRUCTURED
@@ -81,7 +82,8 @@ def check_tape(tape: Tape) -> None:
     tracked = {slot.storage for slot in slots_in(tape.inputs) if slot.storage.requires_grad}
     detached: set[Slot] = set()
     writes_input = False
-    calls = list(calls_in(tape.steps))
+    calls, outermost = list(calls_in(tape.steps)), set(tape.steps)
+    arguments = {*slots_in(tape.inputs), *tape.attributes}
     given = slots_in([body.inputs for call in calls for body in call.bodies])
     tracked.update(slot.storage for slot in given if slot.meta.can_have_gradient)
     for step in calls:
@@ -92,6 +94,14 @@ def check_tape(tape: Tape) -> None:
         )
         if carries and step.operator.__name__.partition(".")[0].rstrip("_") in _OTHER_DERIVATIVES:
             raise NeedsAotAutogradError(f"this PyTorch has another derivative of {step.operator}")
+        if carries and step.reads[0].storage in tracked and asks_for_sparse_gradient(step):
+            if step.reads[0].storage.written and step.reads[0].storage.is_input:
+                # As under max_norm. AOTAutograd would make the gradient dense.
+                reason = "it has a sparse gradient, and its table is written"
+                raise NotCompilableError(Fallback(str(step.operator), reason, step.origin))
+            is_plain = step in outermost and step.reads[0] in arguments and can_give_rows(step)
+            if not is_plain and step.reads[0] not in detached:
+                raise NeedsAotAutogradError(f"{step.operator} has a sparse gradient")
         for slot in step.writes:
             writes_input |= slot.storage.requires_grad
             is_recorded = slot.storage in tracked and not slot.storage.is_input
@@ -110,8 +120,6 @@ def check_tape(tape: Tape) -> None:
 
 
 def _has_foreign_derivative(step: Call) -> bool:
-    if step.operator is aten.embedding.default:
-        return any(step.args[4:])  # A sparse gradient.
     is_pytorchs = step.operator.namespace in ("aten", "prims")
     return not is_pytorchs and not _core.has_operator(name_of(step.operator))
 

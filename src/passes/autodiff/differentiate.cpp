@@ -51,12 +51,39 @@ Shape gradient_strides(const Graph& graph, int position) {
   return own.strides;
 }
 
+std::optional<Value> lookup_in(Value table) {
+  Graph& graph = *table.graph;
+  const auto found = std::ranges::find_if(graph.nodes, [&](const Node& node) {
+    return node.primitive == Primitive::Gather && node.operands[0] == table.id;
+  });
+  if (found == graph.nodes.end()) return std::nullopt;
+  return Value{&graph, static_cast<NodeId>(found - graph.nodes.begin())};
+}
+
+void output_rows(Value lookup, Value gradient) {
+  const int last = lookup.rank() - 1;
+  const Shape leading = shaping::sub_shape(lookup.shape(), 0, last);
+  Shape with_one_column = leading;
+  with_one_column.emplace_back(1);
+  Value rows{lookup.graph, lookup.node().operands[1]};
+  while (rows.node().primitive == Primitive::Broadcast) rows.id = rows.node().operands[0];
+  output(reshape(broadcast(rows, with_one_column), {1, product(leading)}));
+  output(reshape(gradient, {product(leading), lookup.size(last)}));
+}
+
 // Adds the upstreams and gates to the inputs and the gradients to the outputs, and says whose those
 // are.
 std::vector<int> append_gradients(Graph& graph, const Wanted& wanted) {
   std::vector<Value> variables = values_at(graph, graph.inputs, wanted.inputs, "input");
   std::vector<int> positions = wanted.inputs;
   const auto input_count = static_cast<int>(graph.inputs.size());
+  std::vector<bool> is_lookup(variables.size() + wanted.taps.size());
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    if (std::ranges::count(wanted.tables, positions[i]) == 0) continue;
+    const std::optional<Value> lookup = lookup_in(variables[i]);
+    is_lookup[i] = lookup.has_value();
+    variables[i] = lookup.value_or(variables[i]);
+  }
   std::vector<Seed> seeds;
   graph.current_source = 0;
   for (const Value result : values_at(graph, graph.outputs, wanted.outputs, "output")) {
@@ -74,6 +101,11 @@ std::vector<int> append_gradients(Graph& graph, const Wanted& wanted) {
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i]) continue;
     owners.push_back(positions[i]);
+    if (is_lookup[i]) {
+      owners.push_back(positions[i]);
+      output_rows(variables[i], *gradients[i]);
+      continue;
+    }
     const bool is_tap = positions[i] >= input_count;
     output(*gradients[i], is_tap ? contiguous_strides(variables[i].shape())
                                  : gradient_strides(graph, positions[i]));

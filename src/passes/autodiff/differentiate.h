@@ -22,6 +22,10 @@ struct Wanted {
   // The first and the end of each run of Graph::sources whose nodes are a checkpoint: only those
   // that are read outside it may be saved, and the backward pass computes the others again.
   std::vector<std::pair<int, int>> checkpoints;
+  // Those of `inputs` that are matrices whose gradient passes through just one gather of whole
+  // rows. Each gets two outputs instead: the rows' indices as [1, count], and their gradients as
+  // [count, columns]. Neither takes time in proportion to the matrix.
+  std::vector<int> tables;
 };
 
 // A graph whose last inputs are one upstream for each of Wanted::outputs, with that output's

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "routines/routine.h"
+#include "routines/selection/pool_rows.h"
 #include "support/mask_blocks.h"
 
 namespace firesteel::routines {
@@ -145,6 +146,7 @@ std::int32_t sort_rows(const RoutineCall& call) {
 
 FIRESTEEL_ROUTINE(count_true, count_true)
 FIRESTEEL_ROUTINE(locate_true, locate_true)
+FIRESTEEL_ROUTINE(pool_rows, pool_rows)
 FIRESTEEL_ROUTINE(repeat_positions, repeat_positions)
 FIRESTEEL_ROUTINE(sort_rows, sort_rows)
 
@@ -152,6 +154,7 @@ std::span<const Routine> selection_routines() {
   static constexpr std::array kRoutines = {
       Routine{"count_true", firesteel_routine_count_true},
       Routine{"locate_true", firesteel_routine_locate_true},
+      Routine{"pool_rows", firesteel_routine_pool_rows},
       Routine{"repeat_positions", firesteel_routine_repeat_positions},
       Routine{"sort_rows", firesteel_routine_sort_rows},
   };

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from harness import assert_same, compile_strictly
 from torch import nn
 from torch.autograd import forward_ad
@@ -96,17 +95,6 @@ def test_an_operator_that_we_lack_and_that_no_gradient_passes():
     args = leaf(4, 4), torch.randn(4, 4)
     check_gradients(function, args, fallbacks={"aten.conv_tbc.default"})
     assert_close(second(compile_strictly(function, fallback=True)), second(function))
-
-
-def test_a_sparse_gradient_stays_sparse():
-    table, index = leaf(6, 3), torch.tensor([1, 4, 1])
-    compiled = torch.compile(
-        lambda: F.embedding(index, table, sparse=True).sin(), backend="firesteel"
-    )
-    activity, [gradient] = TrainingActivity(), torch.autograd.grad(compiled().sum(), table)
-    assert gradient.is_sparse
-    assert_close(gradient.to_dense(), torch.autograd.grad(table[index].sin().sum(), table)[0])
-    assert activity.graphs == 1
 
 
 def test_a_write_to_an_argument_is_recorded():

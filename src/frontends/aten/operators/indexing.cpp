@@ -2,6 +2,7 @@
 
 #include "frontends/aten/families.h"
 #include "frontends/aten/found_sizes.h"
+#include "ir/graph/control.h"
 
 namespace firesteel::aten {
 namespace {
@@ -274,6 +275,28 @@ Value embedding_renorm(Value weights, Raw indices, Scalar limit, double order) {
                  indices_across(weights, 0, rows));
 }
 
+// A routine needs the whole table in memory, which must not cost a copy of it.
+bool lies_in_rows(Value table) {
+  const auto* const own = std::get_if<InputAttributes>(&table.node().attributes);
+  if (own == nullptr || static_cast<const RecordedGraph*>(table.graph)->has_only_kernels)
+    return false;
+  const std::vector<Input>& inputs = table.graph->inputs;
+  const auto given = std::ranges::find(inputs, table.id, &Input::node);
+  return given != inputs.end() && given->strides == contiguous_strides(table.shape());
+}
+
+// Unlike a scatter, it shares the bags among threads and fetches rows ahead.
+Value pooled_rows(Value table, Value rows, Value starts, OptionalValue factors, const Size& bags,
+                  const Size& padding) {
+  const Size width = table.size(1);
+  Values operands = {table, rows, starts};
+  if (factors) operands.push_back(flatten(*factors));
+  const Shape arguments = {table.size(0),  width,   rows.size(0),
+                           starts.size(0), padding, factors ? 1 : 0};
+  return routine(*table.graph, {"pool_rows", arguments, bags, (rows.size(0) + bags) * (width + 16)},
+                 operands, {{DType::Float32, {bags, width}}})[0];
+}
+
 // Results: the bags, each index's bag, the size of each bag, and where each maximum came from.
 Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, bool by_frequency,
                      std::int64_t mode, Unused /*sparse*/, OptionalValue factors,
@@ -306,7 +329,6 @@ Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, 
   const Value counts = collect(filled(rows, {rows.size(0), 1}, 1), Primitive::Add);
   Value result = collect(items, mode == 2 ? Primitive::Maximum : Primitive::Add);
   Value winners = flatten(counts);
-  if (mode == 1) result = result / to(maximum(counts, 1), result.dtype());
   if (mode == 2) {
     const Value wins = equal(items, take(result, 0, target));
     // The first of equal maxima wins. An empty bag reads a row 0 that is put behind the others.
@@ -315,8 +337,13 @@ Values embedding_bag(Context& context, Value weights, Raw indices, Raw offsets, 
     winners = take(pad(rows, {0}, {1}, 0), 0, minimum(place, end));
     result = where(counts > 0, with_gradient_of(result, take_along(weights, 0, winners)), 0);
   }
-  Values results = {narrow(result, 0, 0, bags), bag, narrow(flatten(counts), 0, 0, bags),
-                    narrow(winners, 0, 0, bags)};
+  result = narrow(result, 0, 0, bags);
+  if (mode != 2 && result.dtype() == DType::Float32 && lies_in_rows(weights)) {
+    result = with_gradient_of(
+        pooled_rows(weights, rows, starts, factors, bags, padding.value_or(-1)), result);
+  }
+  if (mode == 1) result = result / to(maximum(narrow(counts, 0, 0, bags), 1), result.dtype());
+  Values results = {result, bag, narrow(flatten(counts), 0, 0, bags), narrow(winners, 0, 0, bags)};
   // Eager leaves out or pads those that its backward pass will not read.
   for (std::size_t i = 1; i < results.size(); ++i) {
     results[i] = to(results[i], promote_types(indices.dtype(), offsets.dtype()));
