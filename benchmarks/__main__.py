@@ -25,6 +25,7 @@ from benchmarks import (
     memory,
     programs,
     scaling,
+    shuffling_models,
     start,
     steady,
     threads,
@@ -33,6 +34,7 @@ from benchmarks.models import MODELS
 from benchmarks.report import Request, Rows
 from benchmarks.runners import COMPILERS, PEERS, inductor_vector_set
 from benchmarks.training import first_step, lora, losses, steps
+from benchmarks.workloads import ppo, recommender, speech
 
 # First calls and steps come before the later ones, which reuse what Inductor compiled for them.
 SECTIONS: dict[str, Callable[[Request], Rows]] = {
@@ -44,6 +46,7 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "calls": start.run_calls,
     "steady": steady.run,
     "batch": steady.run_large_batch,
+    "shuffling": steady.run_shuffling,
     "further": steady.run_further,
     "kernels": kernels.run,
     "programs": programs.run,
@@ -67,11 +70,15 @@ SECTIONS: dict[str, Callable[[Request], Rows]] = {
     "losses": losses.run,
     "lora": lora.run,
     "cpp": cpp.run,
+    "speech": speech.run,
+    "ppo": ppo.run,
+    "dlrm": recommender.run,
 }
 WITH_PEERS = {
     "first-call",
     "steady",
     "batch",
+    "shuffling",
     "further",
     "kernels",
     "flex",
@@ -88,7 +95,7 @@ def positive(text: str) -> int:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    models = MODELS | further_models.MODELS
+    models = MODELS | shuffling_models.MODELS | further_models.MODELS
     for flag, choices in (("sections", SECTIONS), ("models", models), ("compilers", COMPILERS)):
         parser.add_argument(
             f"--{flag}",
