@@ -43,10 +43,14 @@ class Conversation:
 
 
 def chat(engine: Engine, system: str | None, sampling: Sampling) -> None:
+    if engine.kind == "embedding":
+        raise ValueError(f"{engine.name} only gives embeddings")
     if not engine.has_chat_template:
         if system is not None:
             raise ValueError(f"{engine.name} has no chat template, so it takes no --system")
         _note(f"{engine.name} has no chat template, so it continues each line.")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     conversation = Conversation(engine, system, sampling)
     for line in _lines():
         if line == "/exit":

@@ -135,6 +135,11 @@ class Engine:
         return self._model.name
 
     @property
+    def kind(self) -> str:
+        """Either "causal" or "embedding"."""
+        return self._model.native.kind
+
+    @property
     def context_length(self) -> int:
         """The most tokens of a prompt and its continuation together."""
         return self._model.context_length

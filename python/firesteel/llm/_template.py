@@ -67,8 +67,12 @@ class ChatTemplate:
     ) -> None:
         self._template = _compile(source)
         self._tokenizer, self._context_length = tokenizer, context_length
-        self._variables = {"tools": None, "documents": None, **variables}
-        self._variables["add_generation_prompt"] = True
+        self._variables = {
+            "tools": None,
+            "documents": None,
+            "add_generation_prompt": True,
+            **variables,
+        }
         # Some models do not flag their marks of turns as special.
         self._controls = {
             added.content: token
@@ -112,17 +116,16 @@ class ChatTemplate:
             if not isinstance(message, Mapping):
                 raise TypeError(f"messages[{place}] must be a dict with a role and a content")
             for key in ("role", "content"):
-                check_text(message.get(key, ...), f"messages[{place}].{key}")
+                check_text(message.get(key), f"messages[{place}].{key}")
         check_characters(sum(len(m["content"]) for m in messages), self._context_length)
-        for name in options:
-            if name == "messages" or name in self._variables:
-                raise ValueError(f"the template's variable {name} cannot be set")
+        if "messages" in options:
+            raise ValueError("the template's variable 'messages' cannot be set as an option")
 
     def _mask(self, value: Any, controls: re.Pattern[str]) -> Any:
         if isinstance(value, str):
             return controls.sub(lambda found: f"{self._secret}m{self._controls[found[0]]}m", value)
         if isinstance(value, Mapping):
-            return {key: self._mask(item, controls) for key, item in value.items()}
+            return dict(self._mask(pair, controls) for pair in value.items())
         if isinstance(value, list | tuple):
             return [self._mask(item, controls) for item in value]
         return value

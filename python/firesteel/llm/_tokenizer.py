@@ -24,7 +24,7 @@ class PromptTooLong(ValueError):
     """The prompt does not fit in the model's context."""
 
 
-def check_text(text: str, name: str) -> None:
+def check_text(text: object, name: str) -> None:
     if not isinstance(text, str):
         raise TypeError(f"{name} must be a string, not {type(text).__name__}")
     if half := _SURROGATE.search(text):

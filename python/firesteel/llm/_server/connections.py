@@ -1,8 +1,10 @@
 """Runs the application under uvicorn, which by itself would wait for a stalled client for ever."""
 
 import asyncio
+import os
 import signal
 import socket
+import sys
 from collections.abc import Callable
 
 import uvicorn
@@ -47,7 +49,9 @@ class _Connection(H11Protocol):
             self.transport.abort()
 
 
-def run(make_application: Callable[[], ASGIApp], listener: socket.socket, timeout: float) -> None:
+def run(
+    make_application: Callable[[], ASGIApp], listener: socket.socket, timeout: float, greeting: str
+) -> None:
     """Until SIGTERM or SIGINT, and then until the requests that have begun have ended."""
 
     async def serve() -> None:
@@ -69,6 +73,10 @@ def run(make_application: Callable[[], ASGIApp], listener: socket.socket, timeou
         # When it has drained, uvicorn raises the signal again, for the handler that it found.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        print(greeting, file=sys.stderr, flush=True)
         await server.serve([listener])
+        if server.force_exit:
+            # A second Ctrl-C. Each request that asyncio cancelled would print a traceback.
+            os._exit(128 + signal.SIGINT)
 
     asyncio.run(serve())

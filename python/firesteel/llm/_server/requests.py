@@ -29,6 +29,8 @@ MOST_TEMPLATE_OPTIONS = 64
 LONGEST_LABEL = 1024
 # A reply that is not streamed is held whole, at about 250 bytes for each of these.
 MOST_HELD_LOGPROBS = 1 << 20
+# Each choice gets a copy of them, while the event loop waits.
+MOST_BIASES = 1 << 18
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _RANGES = {
@@ -242,12 +244,17 @@ class Reader:
             self._model.check_fit(max(lengths), 1 if new_tokens is None else new_tokens)
         if new_tokens is not None:
             job.sampling["max_new_tokens"] = new_tokens
-        if "logprobs" in job.sampling and not job.is_streamed and job.n * len(lengths) > 1:
+        choices = job.n * len(lengths)
+        if choices * len(job.sampling["logit_bias"]) > MOST_BIASES:
+            raise invalid(
+                "logit_bias", f"at most {MOST_BIASES // choices} long for {choices} choices"
+            )
+        if "logprobs" in job.sampling and not job.is_streamed and choices > 1:
             longest = job.sampling.get("max_new_tokens", self._model.context_length)
             tokens = job.n * (longest * len(lengths) + job.echoes * sum(lengths))
             if tokens * (1 + job.sampling["logprobs"]) > MOST_HELD_LOGPROBS:
                 raise Refusal(
-                    f"These choices could have over {MOST_HELD_LOGPROBS} log-probabilities. "
+                    f"These choices could have over {MOST_HELD_LOGPROBS} 'logprobs'. "
                     "Stream them, or lower 'max_tokens'.",
                     "logprobs",
                     "invalid_value",

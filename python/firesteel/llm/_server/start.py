@@ -5,18 +5,14 @@ import os
 import re
 import resource
 import socket
-import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from firesteel._progress import progress
 from firesteel.llm._extras import from_extra
 from firesteel.llm._model import Model
 from firesteel.llm._server.settings import KEY_VARIABLE, Settings
-
-if TYPE_CHECKING:
-    from starlette.types import ASGIApp
 
 
 def serve(folder: str, engine_options: Mapping[str, Any], settings: Settings) -> None:
@@ -40,16 +36,15 @@ def serve(folder: str, engine_options: Mapping[str, Any], settings: Settings) ->
             folder,
             *map(os.path.basename, (model.name, os.path.abspath(folder))),
         ]
-
-        def start() -> "ASGIApp":
-            application = make_application(model, listed, aliases, settings)
-            print(f"Serving {listed[0]} at {_url(listener)}", file=sys.stderr, flush=True)
-            return application
-
         # Each client takes a descriptor, and the usual 1,024 are soon held by idle ones.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        run(start, listener, settings.client_timeout)
+        run(
+            lambda: make_application(model, listed, aliases, settings),
+            listener,
+            settings.client_timeout,
+            f"Serving {listed[0]} at {_url(listener)}",
+        )
         model.native.close()
 
 
