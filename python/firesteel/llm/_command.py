@@ -179,7 +179,8 @@ def main(words: Sequence[str] | None = None) -> None:
         arguments.run(arguments)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would complain of what it cannot flush.
-        os._exit(128 + signal.SIGPIPE)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
     except (ValueError, OSError, ModuleNotFoundError, RuntimeError) as error:
         sys.exit(f"firesteel-llm {arguments.command}: {error}")
     except KeyboardInterrupt:

@@ -95,7 +95,9 @@ class ChatTemplate:
         try:
             text = self._template.render(variables, messages=masked)
         except Exception as error:  # A template is a program, and can fail in any way.
-            raise ValueError(f"the chat template refuses these messages: {error}") from None
+            # It may quote a message, and whoever knew the secret could write an alias.
+            reason = self._unmask(str(error))
+            raise ValueError(f"the chat template refuses these messages: {reason}") from None
         if self._secret not in text:
             check_characters(len(text), self._context_length)
             check_text(text, "the conversation")
@@ -130,13 +132,15 @@ class ChatTemplate:
             return [self._mask(item, controls) for item in value]
         return value
 
+    def _unmask(self, text: str) -> str:
+        added = self._tokenizer.added
+        return re.sub(rf"{self._secret}m(\d+)m", lambda found: added[int(found[1])].content, text)
+
     def _alias(self, name: str) -> str:
         return f"{self._secret}a{self._controls[name]}a"
 
     def _encode_masked(self, text: str) -> list[int]:
-        added = self._tokenizer.added
-        text = self._control.sub(lambda found: self._alias(found[0]), text)
-        text = re.sub(rf"{self._secret}m(\d+)m", lambda found: added[int(found[1])].content, text)
+        text = self._unmask(self._control.sub(lambda found: self._alias(found[0]), text))
         check_text(text, "the conversation")
         reader, meanings = self._reader_of_aliases
         (encoding,) = reader.encode_batch_fast([text], add_special_tokens=False)

@@ -86,9 +86,10 @@ def test_a_vocabulary_that_reaches_a_special_token_from_text_spells_it_out():
         ("{{ messages.__class__.__mro__[-1].__subclasses__() }}", "unsafe"),
         ("{{ messages.append(1) }}", "unsafe"),
         ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        ("{{ raise_exception(messages[0].content) }}", "messages: a<s>$"),
         ("\n{% if %}", "chat_template.jinja, line 2"),
     ],
 )
 def test_a_template_is_confined_and_its_errors_are_told(source, complaint):
     with pytest.raises(ValueError, match=complaint):
-        template_of(source, byte_level_tokenizer()).encode(said("a"), {})
+        template_of(source, byte_level_tokenizer()).encode(said("a<s>"), {})

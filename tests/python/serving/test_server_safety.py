@@ -254,6 +254,17 @@ def test_mixed_requests_are_all_answered_and_leave_nothing_behind(server):
     eventually(lambda: server.wait_until_idle()["process_open_fds"] <= files)
 
 
+def test_a_second_interrupt_ends_it_quietly(folder):
+    with Server(folder, "--threads", 1) as server, closing(server.send(COMPLETIONS, ENDLESS)):
+        server.wait_for(sequences_running=1)
+        server.process.send_signal(signal.SIGINT)
+        with pytest.raises(ConnectionError):
+            eventually(lambda: server.ask("/health")[0] != 200)
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait() == -signal.SIGINT
+        assert server.log().count("\n") == 1
+
+
 def test_sigterm_lets_running_requests_finish(folder):
     body = json.dumps(SHORT).encode()
     flags = ("--threads", 1, "--max-sequences", 1)

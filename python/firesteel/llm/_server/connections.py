@@ -1,7 +1,6 @@
 """Runs the application under uvicorn, which by itself would wait for a stalled client for ever."""
 
 import asyncio
-import os
 import signal
 import socket
 import sys
@@ -77,6 +76,7 @@ def run(
         await server.serve([listener])
         if server.force_exit:
             # A second Ctrl-C. Each request that asyncio cancelled would print a traceback.
-            os._exit(128 + signal.SIGINT)
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
 
     asyncio.run(serve())
