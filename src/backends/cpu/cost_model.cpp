@@ -58,8 +58,9 @@ int CostModel::panel_width(const Size& columns, DType sums) const {
 }
 
 std::optional<int> CostModel::winograd_side(const Shape& result, const Size& channels) const {
-  // With fewer, the transforms cost more than the products save.
+  // With fewer, the transforms cost more than the products save. Blocks of four save more.
   constexpr std::int64_t kLeastChannels = 64;
+  constexpr std::int64_t kLeastChannelsForFour = 16;
   // Blocks of four make the weights four times as large, which only enough of them repay.
   constexpr std::int64_t kChannelsForABlockOfFour = 16;
   const auto blocks = [&](int side) {
@@ -71,8 +72,8 @@ std::optional<int> CostModel::winograd_side(const Shape& result, const Size& cha
   const bool repays =
       blocks(4) >= std::max(kLeastBlocks, channels.hint() / kChannelsForABlockOfFour);
   const int side = saves && repays ? 4 : 2;
-  const bool pays =
-      channels.hint() >= kLeastChannels && blocks(side) >= kLeastBlocks && shorter > side;
+  const bool pays = channels.hint() >= (side == 4 ? kLeastChannelsForFour : kLeastChannels) &&
+                    blocks(side) >= kLeastBlocks && shorter > side;
   return pays ? std::optional(side) : std::nullopt;
 }
 
@@ -89,7 +90,7 @@ bool CostModel::is_toom_cook_worthwhile(const Size& batch, const Size& blocks,
 // weights' way from memory sets the pace.
 bool CostModel::is_worth_pairing(const Size& rows, const Size& columns, const Size& depth) const {
   constexpr std::int64_t kLeastRows = 32;
-  constexpr std::int64_t kLeastColumns = 192;
+  constexpr std::int64_t kLeastColumns = 128;
   constexpr std::int64_t kLeastDepth = 96;
   return target_.has_separate_adders && rows.hint() >= kLeastRows &&
          columns.hint() >= kLeastColumns && depth.hint() >= kLeastDepth;

@@ -99,34 +99,51 @@ bool is_plain(const Node& product, Value weights) {
          without_broadcast(weights).node().primitive != Primitive::Cast;
 }
 
-bool is_pointwise(const Node& convolution, Value image, Value weights) {
-  const auto& attributes = convolution.get<ConvolutionAttributes>();
-  bool holds = attributes.groups == 1;
-  for (int axis = 2; axis < image.rank(); ++axis) {
-    const Size last = (convolution.type.shape[axis] - 1) * attributes.strides[axis - 2];
-    holds = holds && weights.size(axis) == 1 && attributes.padding_before[axis - 2] == 0 &&
-            provably_less(last, image.size(axis));
+// [batch, channels, spatial...] to [batch, pixels..., taps... x channels]
+Value patches_of(const Node& convolution, Value image, const Shape& filters) {
+  const auto& [strides, padding, dilations, groups, format] =
+      convolution.get<ConvolutionAttributes>();
+  const Shape& result = convolution.type.shape;
+  const int rank = image.rank();
+  Shape before(rank);
+  Shape after(rank);
+  for (int axis = 2; axis < rank; ++axis) {
+    before[axis] = max(padding[axis - 2], 0);
+    const Size reach =
+        (result[axis] - 1) * strides[axis - 2] + (filters[axis] - 1) * dilations[axis - 2] + 1;
+    after[axis] = max(reach - padding[axis - 2] - image.size(axis), 0);
   }
-  return holds;
+  image = pad(image, before, after, 0.0);
+  for (int axis = 2; axis < rank; ++axis) {
+    const Size skipped = before[axis] - padding[axis - 2];
+    image = window(narrow(image, axis, skipped, image.size(axis) - skipped), axis, result[axis],
+                   filters[axis], strides[axis - 2], dilations[axis - 2]);
+  }
+  return shaping::merge_axes(shaping::move_axis(image, 1, image.rank() - 1), rank - 1,
+                             image.rank());
 }
 
 std::optional<Value> pair_convolution(const Node& node, Value image, Value weights,
                                       const CostModel& costs) {
+  // The patches hold each pixel so often at most, which bounds their memory.
+  constexpr std::int64_t kMostCopies = 3;
+  const auto& attributes = node.get<ConvolutionAttributes>();
   const Shape& result = node.type.shape;
-  const int last = image.rank() - 1;
+  const Shape filters = weights.shape();
+  const Size taps = product(std::span(filters).subspan(2));
   const Size rows = result[0] * product(std::span(result).subspan(2));
-  if (!is_pointwise(node, image, weights) ||
-      !costs.is_worth_pairing(rows, result[1], image.size(1))) {
+  // Putting patches together costs as much again as measuring them.
+  const Size columns = taps == 1 ? result[1] : result[1] / 2;
+  if (attributes.groups != 1 ||
+      !provably_at_most(taps, product(attributes.strides) * kMostCopies) ||
+      !costs.is_worth_pairing(rows, columns, filters[1] * taps) ||
+      (taps != 1 && !costs.wants_contiguous_channels(filters[1], false))) {
     return std::nullopt;
   }
-  for (int axis = 2; axis <= last; ++axis) {
-    image =
-        narrow(image, axis, 0, result[axis], node.get<ConvolutionAttributes>().strides[axis - 2]);
-  }
-  const Value matrix = transpose(reshape(weights, {result[1], image.size(1)}), 0, 1);
-  return shaping::move_axis(
-      paired_matmul(shaping::move_axis(image, 1, last), shaping::along(matrix, last - 1, last + 1)),
-      last, 1);
+  const int last = image.rank() - 1;
+  const Value by_tap = shaping::merge_axes(shaping::move_axis(weights, 1, last), 1, last + 1);
+  const Value matrix = shaping::along(transpose(by_tap, 0, 1), last - 1, last + 1);
+  return shaping::move_axis(paired_matmul(patches_of(node, image, filters), matrix), last, 1);
 }
 
 std::optional<Value> pair_matmul(const Node& node, Value left, Value right,

@@ -20,7 +20,8 @@
 
 namespace firesteel::rewrite {
 
-// For float32 matmuls and pointwise convolutions with frozen weights, where the back end wants it.
+// For float32 matmuls, and pointwise or strided convolutions, with frozen weights, where the back
+// end wants it.
 Graph pair_products(const Graph& graph, const CostModel& costs);
 
 }  // namespace firesteel::rewrite

@@ -17,7 +17,8 @@ using loop::Term;
 using loop::TermRef;
 using vector_ir::Register;
 
-constexpr int kMostPixels = 8;
+// A row with no more than this is too short to be worth a thread's while.
+constexpr int kShortRow = 8;
 constexpr int kWindowsInATask = 8;
 constexpr int kMostTaps = 7;
 constexpr int kLongestStep = 4;
@@ -130,7 +131,7 @@ bool is_shared_by_rows(const loop::Kernel& kernel, const Window& window, const T
   const Size& pixels = pixel_loop(kernel).extent;
   const Size elements = loop::iterations({taps.begin(), taps.end() - 1}) * window.tap_step *
                         pixels * kernel.loops.back().extent;
-  return pixels.hint() > kMostPixels &&
+  return pixels.hint() > kShortRow &&
          elements.hint() * byte_size(window.dtype) <= target.level2_bytes / 2;
 }
 
@@ -334,8 +335,8 @@ std::optional<DepthwiseSchedule> choose_depthwise(const Problem& problem) {
   const loop::Kernel& kernel = stencil->kernel;
   Window& window = stencil->window;
   // Beside the sums and a row's weights, the registers hold an input and a mask.
-  const int room = problem.target.vector_registers - window.taps - 2;
-  window.pixels = even_window(kernel, std::min(kMostPixels, room));
+  const int registers = problem.target.vector_registers;
+  window.pixels = even_window(kernel, std::min(registers / 2, registers - window.taps - 2));
   return DepthwiseSchedule{.pixels = window.pixels,
                            .windows_in_task = kWindowsInATask,
                            .channel_block = even_block(kernel.loops.back().extent, kWindowChannels,

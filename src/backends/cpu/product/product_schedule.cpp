@@ -15,6 +15,8 @@ namespace {
 constexpr std::int64_t kTilesWorthPacking = 4;
 // With fewer than this, bringing all of the right operand into each core's cache does not pay.
 constexpr std::int64_t kTilesWorthASweep = 8;
+// Fewer cannot hide the wait for a thread's first block, which nothing has prefetched.
+constexpr std::int64_t kTilesWorthLongBlocks = 5;
 // A panel that comes from memory is used for at least this many rows, so that they hide its fetch.
 constexpr std::int64_t kLeastRowsInABlock = 192;
 constexpr std::int64_t kMostRowsInABlock = 1024;
@@ -47,6 +49,8 @@ std::int64_t room_for_reuse(const Target& target) { return target.level2_bytes /
 std::int64_t room_for_panels(const Target& target) { return target.level2_bytes / 4; }
 // Panels that are grouped only to lengthen the stores get less, as the gain is smaller.
 std::int64_t room_for_a_group(const Target& target) { return target.level2_bytes / 8; }
+// Such a block leaves a quarter of the first-level cache to the rows.
+std::int64_t room_for_a_short_block(const Target& target) { return target.level1_bytes * 3 / 4; }
 // Blocks are evened out afterwards, which lowers them, so their limit has a third to spare.
 std::int64_t before_evening(std::int64_t rows) { return rows * 4 / 3; }
 
@@ -98,10 +102,11 @@ class Chooser {
                              .tile_vectors = product_.shape.vectors,
                              .packs_right = packs_right};
     const std::int64_t least_group = packs_right ? panels_in_a_long_piece() : 1;
+    const bool is_low = !packs_right && tiles_ > 1 && tiles_ < kTilesWorthLongBlocks;
+    const std::int64_t room = is_low ? room_for_a_short_block(target_) : room_for_panels(target_);
     schedule.depth_block = even_block(
         product_.depth[0].extent,
-        room_for_panels(target_) / (least_group * typical(product_.inner_depth()) * row_bytes_),
-        depth_unit());
+        room / (least_group * typical(product_.inner_depth()) * row_bytes_), depth_unit());
     if (!packs_right && !schedule.depth_block && is_worth_a_sweep()) {
       sweep_right(schedule);
     } else {

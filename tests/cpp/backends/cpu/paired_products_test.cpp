@@ -52,6 +52,14 @@ TEST(PairedProducts, ServeStridedPointwiseConvolutions) {
   expect_paired_and_right(example);
 }
 
+TEST(PairedProducts, ServeStridedWindowsOverPadding) {
+  Example example;
+  output(convolution(example.floats({1, 12, 11, 13}),
+                     example.floats({256, 12, 3, 3}, {.frozen = true}),
+                     {{2, 2}, {1, 2}, {1, 2}, {1, 2}}));
+  expect_paired_and_right(example);
+}
+
 // Each call spoils some rows or columns in a way that pairs would turn into a wrong result.
 TEST(PairedProducts, LeaveToThePlainSumWhatTheyWouldRoundBadly) {
   constexpr std::int64_t kRows = 40;
