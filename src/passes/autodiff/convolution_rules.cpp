@@ -192,11 +192,12 @@ void convolution_rule(const Step& step) {
                                .padding_before = own.padding_before,
                                .dilations = own.dilations,
                                .groups = own.groups};
-  if (step.wants(1)) step.add(1, weight_gradient(step.upstream, image, steps, weights.shape()));
   if (step.wants(0)) {
     step.add(0, image_gradient(step.upstream, weights, steps,
                                sub_shape(image.shape(), 2, image.rank())));
   }
+  // Nothing reads the weights after this, so an optimiser may update them in its epilogue.
+  if (step.wants(1)) step.add(1, weight_gradient(step.upstream, image, steps, weights.shape()));
 }
 
 }  // namespace firesteel::autodiff

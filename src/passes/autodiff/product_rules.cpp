@@ -76,8 +76,9 @@ void pull_through(const Step& step, std::span<const std::optional<Value>> upstre
 void matmul_rule(const Step& step) {
   const Value a = step.operands[0];
   const Value b = step.operands[1];
-  if (step.wants(1)) add_product(step.adjoints, b, a, step.upstream);
   if (step.wants(0)) add_product(step.adjoints, a, flipped(step.upstream), flipped(b));
+  // Nothing reads a layer's weights after this, so an optimiser may update them in its epilogue.
+  if (step.wants(1)) add_product(step.adjoints, b, a, step.upstream);
 }
 
 void attention_rule(const Step& step) {

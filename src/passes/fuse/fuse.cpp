@@ -76,7 +76,8 @@ Objection Fuser::object_to_host(const Kernel& kernel, int host) const {
   }
   if (kernel.coverage != Coverage::Overwrite) return {};
   const History& history = histories_[kernel.passes[0].stores[0].place->id];
-  if (std::max(history.last_writer, history.last_reader) < host) return {};
+  // The merge itself sees to the host's own reads.
+  if (history.last_writer < host && history.last_reader <= host) return {};
   return "the reader overwrites memory that is still in use here";
 }
 

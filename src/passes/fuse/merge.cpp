@@ -41,6 +41,9 @@ class Merge {
     store.value = rename(original.value);
     store.place = rename(original.place);
     if (!reads_own_rows(store)) return kOtherIterations;
+    if (guest_.coverage == Coverage::Overwrite && !is_done_with(*store.place)) {
+      return "the reader overwrites memory that other iterations of this kernel read";
+    }
     if (const Objection objection = costs_.object_to_merge(host_, inner_, store)) return objection;
     commit(std::move(store));
     return {};
@@ -128,6 +131,15 @@ class Merge {
       const auto length = row_length(*write->pass, *write->store);
       return length && load->is_direct_load() &&
              lies_within(load->offset() - row_start(*write->pass, *write->store), *length);
+    });
+  }
+
+  // Whether each iteration of the host reads no element of that buffer but the one that it then
+  // replaces, as an optimiser does with its averages.
+  bool is_done_with(const Term& place) const {
+    return std::ranges::all_of(loads_in(host_), [&](const TermRef& load) {
+      return load->id != place.id || (inner_.empty() && place.is_direct_load() &&
+                                      load->is_direct_load() && load->offset() == place.offset());
     });
   }
 

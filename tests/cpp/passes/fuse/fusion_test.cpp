@@ -169,6 +169,21 @@ TEST_F(Fusion, AnUpdateOfAnInputTouchesOnlyWhatChanges) {
   EXPECT_EQ(kernels(), "map_16");
 }
 
+TEST_F(Fusion, AnOptimisersUpdateIsTheEpilogueOfTheGradient) {
+  const Value weights = floats({32, 48});
+  const Value velocity = floats({32, 48});
+  const Value next = velocity * 0.9 + matmul(floats({32, 8}), floats({8, 48}));
+  graph.updates = {{0, (weights - next * 0.1).id}, {1, next.id}};
+  EXPECT_EQ(kernels(), "product_32x48x8");
+  EXPECT_EQ(temporaries(), 0);
+}
+
+TEST_F(Fusion, AnUpdateWaitsForAProductThatReadsItsInput) {
+  const Value weights = floats({32, 32});
+  graph.updates = {{0, (weights - matmul(floats({32, 32}), weights)).id}};
+  EXPECT_EQ(kernels(), "product_32x32x32, map_1024");
+}
+
 TEST_F(Fusion, ALargeSumIsCutIntoPiecesForThreads) {
   output(sum(floats({1 << 20}), {0}));
   const Program program = lowered();
