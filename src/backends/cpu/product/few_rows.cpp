@@ -14,9 +14,11 @@ using vector_ir::Register;
 // The last tile may be taller than its rows. An odd number spreads panels over the cache's sets.
 constexpr int kRoomForRows = (2 * FewRows::kMostRows) - 1;
 constexpr int kTallestDots = 4;
-// With so few rows of wide floats, the loads alone keep memory busy, and prefetches only hinder
+// With so few rows of dot products, the loads alone keep memory busy, and prefetches only hinder
 // them.
 constexpr int kRowsThatRunAhead = 2;
+// Prefetches lead by what memory sends while one of them is under way, with room for a busy one.
+constexpr std::int64_t kBytesAhead = 4096;
 
 // 1 or 0.
 Size has_at_most(const Size& rows, int most) { return min(max(most + 1 - rows, 0), 1); }
@@ -59,9 +61,7 @@ FewRows::FewRows(Emitter& emitter, const ProductPlan& plan, const LeftRows& left
     const std::int64_t bytes = is_strip ? std::max(plan.panel_row_bytes(), target.cache_line_bytes)
                                         : plan.panel_row_bytes();
     work.prefetches_a_pair =
-        runs_ahead() == 1
-            ? 0
-            : static_cast<int>(ceil_divide(2 * bytes, target.cache_line_bytes).constant());
+        static_cast<int>(ceil_divide(2 * bytes, target.cache_line_bytes).constant());
     tile_.emplace(emitter, work);
   }
   sums_ = emitter.scratch(work.sum_dtype(),
@@ -79,9 +79,7 @@ Streams FewRows::possible_streams(const TiledProduct& product, bool packs_right)
   const int width = product.shape.width();
   const std::optional<Size> step = stride_along(right.offset(), depth.counter);
   if (!step || has_counters(*step)) return Streams::None;
-  if (!packs_right && *step == width) {
-    return product.panel.extent.constant() >= 2 * kStreams ? Streams::Panels : Streams::None;
-  }
+  if (!packs_right && *step == width) return Streams::Panels;
   if (product.format.is_narrow()) return Streams::None;
   if (*step == 1 && product.left_stride() == 1 && depth.extent % product.shape.lanes == 0) {
     return Streams::AlongDepth;
@@ -104,7 +102,7 @@ Size FewRows::panels_in_task() const {
 
 // What is left over after the equal quarters keeps its place.
 Register FewRows::panel_for(Register number) const {
-  if (streams_ == Streams::AlongColumns) return number;
+  if (streams_ != Streams::AlongDepth) return number;
   const std::int64_t quarter = plan_.panel.extent.constant() / kStreams;
   return select(number < quarter * kStreams,
                 ((number & (kStreams - 1)) * quarter) + (number / kStreams), number);
@@ -118,12 +116,6 @@ Register FewRows::sums(Register slot, const RowTiles& tiles, Register tile) cons
 
 Register FewRows::row_of_sums(Register slot, Register row) const {
   return offset(sums_, ((slot * kRoomForRows) + row) * plan_.shape.width());
-}
-
-Size FewRows::runs_ahead() const {
-  const DType dtype = stored(plan_.right).dtype;
-  if (streams_ != Streams::Panels || !is_float(dtype) || is_half(dtype)) return 0;
-  return has_at_most(plan_.row.extent, kRowsThatRunAhead);
 }
 
 void FewRows::multiply(const Span& numbers) const {
@@ -143,6 +135,23 @@ void FewRows::multiply(const Span& numbers) const {
       [&] { multiply_along_depth(numbers, kTallestDots); });
 }
 
+void FewRows::prefetch_for(Register tile, Register tiles, Register right, Register length) const {
+  const loop::Term& weights = stored(plan_.right);
+  const Register start = retype(right, DType::UInt8);
+  const Register bytes_a_step =
+      emitter_.index(stride_along(weights.offset(), plan_.depth.back().counter).value_or(0) *
+                     byte_size(weights.dtype));
+  if (streams_ == Streams::AlongColumns) {
+    tile_->set_prefetch(offset(start, bytes_a_step * plan_.schedule.steps_in_turn), bytes_a_step);
+    return;
+  }
+  // Each tile fetches an equal share, so memory is as busy during the last as during the first.
+  // That one reads all of the turn, so the shares start further on.
+  const Register share = bytes_a_step / tiles;
+  const Register steps = length * emitter_.index(plan_.inner_depth());
+  tile_->set_prefetch(offset(start, (share * steps * (tiles - 1 + tile)) + kBytesAhead), share);
+}
+
 void FewRows::multiply_in_turns(const Span& numbers) const {
   vector_ir::Builder& builder = emitter_.builder();
   const loop::Loop& outer = plan_.depth[0];
@@ -154,12 +163,6 @@ void FewRows::multiply_in_turns(const Span& numbers) const {
   const RowTiles tiles(
       plan_.is_on_matrix_unit() ? select(rows > shape_.rows, kMostRows, rows) : rows,
       plan_.row.extent, shape_);
-  const loop::Term& weights = stored(plan_.right);
-  // Each turn prefetches the stream's next one, or else one line over and over.
-  const Register bytes_a_step = emitter_.index(
-      (1 - runs_ahead()) * stride_along(weights.offset(), plan_.depth.back().counter).value_or(0) *
-      byte_size(weights.dtype));
-  const Register bytes_a_turn = bytes_a_step * emitter_.index(turn * plan_.inner_depth());
   left_.list(builder.index(0), rows);
   builder.loop(0, extent, turn, [&](Register done) {
     const Span depth{outer, done, min(done + turn, extent)};
@@ -168,8 +171,8 @@ void FewRows::multiply_in_turns(const Span& numbers) const {
       const auto at_panel = emitter_.bind(plan_.panel.counter, panel_for(number));
       const Register right = panel_address(emitter_, plan_, plan_.right, done);
       set_right_scales(emitter_, plan_, *tile_, done);
-      tile_->set_prefetch(offset(retype(right, DType::UInt8), bytes_a_turn), bytes_a_step);
       builder.loop(0, tiles.count(), 1, [&](Register tile) {
+        prefetch_for(tile, tiles.count(), right, depth.limit - done);
         const Register own = sums(number - numbers.first, tiles, tile);
         tile_->set_earlier(select(equal(done, 0), builder.zeros(own.dtype()), own));
         tile_->call(tiles, tile, left_.table(tiles.first_row(tile), depth), right, own);
@@ -213,7 +216,7 @@ void FewRows::multiply_along_depth(const Span& numbers, int height) const {
         if (height > kRowsThatRunAhead) {
           const auto at_column = emitter_.bind(plan_.column.counter, column);
           const Register address = retype(emitter_.address(stored(plan_.right)), DType::UInt8);
-          prefetch(offset(address, 2 * kBytesInATurn), 2);
+          prefetch(offset(address, kBytesAhead / 2), 2);
         }
         const std::vector<Register> words = {right};
         for (const Register left : lefts) {

@@ -1,10 +1,10 @@
 // A product with few rows does little but read its right operand. So that is read once, where it
-// lies, and in several long streams: memory serves those a third faster than one.
+// lies, in long streams that are prefetched at an even pace.
 //
-//   In panels           A task takes a panel from each quarter of them, a few steps of each in
-//                       turn. The next task's panels continue those streams.
-//   Along the depth     The same panels, as dot products. Nothing is transposed.
-//   Along the columns   A task is a wide strip, and each of the few steps is a stream.
+//   In panels           A task is one panel, and the next task's continues the stream. It is taken
+//                       in turns of a few steps, each by all tiles of rows.
+//   Along the depth     Dot products, with a panel from each quarter of them. Nothing is
+//   transposed. Along the columns   A task is a wide strip, and each of the few steps is a stream.
 //
 // If the rows are symbolic, each run chooses between this and the way for many rows.
 #pragma once
@@ -21,8 +21,8 @@ class FewRows {
  public:
   static constexpr int kMostRows = 8;
   static constexpr int kStreams = 4;
-  // A stream keeps flowing while so much is read of each of the others.
-  static constexpr std::int64_t kBytesInATurn = 1024;
+  // So much of a panel stays in the first-level cache from one tile of rows to the next.
+  static constexpr std::int64_t kBytesInATurn = 16384;
 
   // The one way that the operands allow, if any.
   static Streams possible_streams(const TiledProduct& product, bool packs_right);
@@ -45,8 +45,10 @@ class FewRows {
                            vector_ir::Register tile) const;
 
  private:
-  Size runs_ahead() const;  // 1 if prefetching would do harm, else 0.
   vector_ir::Register row_of_sums(vector_ir::Register slot, vector_ir::Register row) const;
+  // For one of so many tiles, in a turn of this length that starts at `right`.
+  void prefetch_for(vector_ir::Register tile, vector_ir::Register tiles, vector_ir::Register right,
+                    vector_ir::Register length) const;
   void multiply_in_turns(const Span& numbers) const;
   void multiply_along_depth(const Span& numbers, int height) const;
 

@@ -36,7 +36,6 @@ constexpr std::int64_t kLongPiece = 256;
 constexpr std::int64_t kDepthUnit = 16;
 // Each step of a strip is a stream, and the hardware follows only so many.
 constexpr std::int64_t kStreamsOfAStrip = 8;
-constexpr std::int64_t kMostStepsInATurn = 16;
 // The matrix unit takes about as long over a panel as copying its left rows does.
 constexpr std::int64_t kPanelsWorthACopy = 4;
 // Of the cache that a server's neighbouring cores share.
@@ -243,13 +242,11 @@ class Chooser {
       const Size strips = ceil_divide(panels_, widest * target_.cores) * target_.cores;
       schedule.streamed_panels = ceil_divide(panels_, strips).constant();
       schedule.steps_in_turn = kStreamsOfAStrip;
-    } else if (product_.has_groups()) {
-      schedule.steps_in_turn =
-          std::max<std::int64_t>(kMostStepsInATurn / typical(product_.inner_depth()), 1);
     } else if (schedule.streams == Streams::Panels) {
+      schedule.streamed_panels = 1;
       // Tiles take steps in pairs.
-      const Size pairs = ceil_divide(FewRows::kBytesInATurn, 2 * product_.panel_row_bytes());
-      schedule.steps_in_turn = std::min(2 * pairs.constant(), kMostStepsInATurn);
+      const std::int64_t bytes = 2 * typical(product_.inner_depth()) * product_.panel_row_bytes();
+      schedule.steps_in_turn = 2 * std::max<std::int64_t>(FewRows::kBytesInATurn / bytes, 1);
     }
   }
 

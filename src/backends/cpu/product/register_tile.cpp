@@ -280,7 +280,7 @@ class TileWriter {
   // The group's row of what the right operand has for each group and column.
   std::vector<Register> of_group(int position, DType stored, DType wide, Register run) {
     // These are far shorter than the weights, whose stream would leave them behind.
-    constexpr int kGroupsAhead = 2;
+    constexpr int kGroupsAhead = 8;
     const int width = work_.shape.width();
     const Register row = offset(load_address(header(), position, stored), run * width);
     for (std::int64_t byte = 0; byte < width * byte_size(stored);
