@@ -19,6 +19,7 @@
 #include "passes/rewrite/flatten_control.h"
 #include "passes/rewrite/quantize.h"
 #include "passes/rewrite/rebuild.h"
+#include "passes/rewrite/share_tables.h"
 #include "passes/rewrite/split_frozen.h"
 #include "passes/rewrite/store_rounded.h"
 #include "support/log.h"
@@ -90,6 +91,8 @@ rewrite::Marked rewrite_graph(const Graph& original, const Options& options,
                                : rewrite::Marked{};
   marked.graph = optimize(options.quantize ? marked.graph : graph, options.backend->cost_model(),
                           options.rounding, stored);
+  if (stored != nullptr && stored->rounds_tables)
+    marked.graph = rewrite::share_tables(marked.graph);
   return marked;
 }
 

@@ -33,7 +33,7 @@ std::vector<runtime::Weight> weights_with_parts(const std::vector<runtime::Weigh
                                                 std::span<const RoundedPart> parts);
 
 // As `compile`, but the plans take the `parts`, which are filled in, before the graph's inputs.
-// Tables of embeddings are among them.
+// Tables of embeddings are among them, and one that is tied to a product is held once.
 CompiledGraph compile_for_rounded(const Graph& graph, const Options& options,
                                   std::vector<RoundedPart>& parts);
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 #include <functional>
 #include <limits>
 
@@ -34,6 +35,14 @@ void require_range(const char* name, std::int64_t value, std::int64_t least, std
   io::refuse(name, " is ", value, ", but must be ",
              most == kMostInt ? io::concatenate("at least ", least)
                               : io::concatenate("from ", least, " to ", most));
+}
+
+// A container sees its own control group as the root.
+std::int64_t usable_memory() {
+  const std::int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  std::int64_t limit = 0;
+  std::ifstream("/sys/fs/cgroup/memory.max") >> limit;
+  return limit > 0 ? std::min(limit, installed) : installed;
 }
 
 EngineOptions checked(EngineOptions options, const Manifest& manifest) {
@@ -98,8 +107,7 @@ void Engine::start_scheduler(std::unique_ptr<Network> model) {
   std::int64_t pages = pages_for(options_.cache_tokens);
   std::int64_t idle_pages = pages;
   if (pages == 0) {
-    const std::int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    pages = std::min(memory / kMemoryForOneOfCache / page_bytes,
+    pages = std::min(usable_memory() / kMemoryForOneOfCache / page_bytes,
                      std::int64_t{pages_for(context)} * options_.max_sequences);
     pages = std::max<std::int64_t>({pages, pages_for(options_.context_length), 1});
     idle_pages = std::clamp<std::int64_t>(kMostIdleBytes / page_bytes, 1, pages_for(context));

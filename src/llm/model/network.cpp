@@ -41,17 +41,14 @@ Graph specialised(const ModelProgram& program, const Variant& variant) {
   return graph;
 }
 
-int widest_vectors() {
-  const std::string_view chosen = runtime::chosen_cpu();
-  return (chosen.empty() ? host_target() : named_target(chosen)).vector_bytes;
-}
-
 }  // namespace
 
 Network::Network(const std::string& folder, int threads)
     : manifest_(read_manifest(folder)), threads_(threads) {
   const Options options = options_for(manifest_.quantize, threads);
-  vector_bytes_ = widest_vectors();
+  const std::string chosen(runtime::chosen_cpu());
+  const Target target = chosen.empty() ? host_target() : named_target(chosen);
+  vector_bytes_ = target.vector_bytes;
   io::about_file(folder + kProgramFile, [&] {
     const ModelProgram program =
         read_program(pt2::Archive(io::Source::open(folder + kProgramFile), /*has_weights=*/false));
@@ -75,7 +72,8 @@ Network::Network(const std::string& folder, int threads)
   });
   std::vector<const runtime::Executable*> executables;
   for (const auto& executable : executables_) executables.push_back(executable.get());
-  weights_ = std::make_unique<const PackedWeights>(folder, executables, calls_, threads);
+  weights_ = std::make_unique<const PackedWeights>(folder, chosen.empty() ? target.cpu : chosen,
+                                                   executables, calls_, threads);
 #ifdef __GLIBC__
   malloc_trim(0);  // It would keep what the parser and the compiler have freed.
 #endif

@@ -1,10 +1,9 @@
 #include "llm/model/packed_weights.h"
 
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "compiler/disk_cache.h"
 #include "formats/output_file.h"
@@ -20,7 +19,7 @@ constexpr std::size_t kNameLength = 24;
 
 }  // namespace
 
-PackedWeights::PackedWeights(const std::string& folder,
+PackedWeights::PackedWeights(const std::string& folder, const std::string& cpu,
                              std::span<const runtime::Executable* const> executables,
                              std::span<runtime::Invocation> calls, int threads) {
   open_weights(folder + kWeightsFile);
@@ -41,7 +40,7 @@ PackedWeights::PackedWeights(const std::string& folder,
     identity += entry.data.bytes().substr(entry.data.bytes().size() / 2, kSampledBytes);
   }
   key_ = digest(identity);
-  const std::string path = folder + kPackedFolder + "/" + key_.substr(0, kNameLength);
+  const std::string path = folder + kPackedFolder + "/" + cpu + "-" + key_.substr(0, kNameLength);
   if (!map_file(path)) {
     memory_ = runtime::Allocation(bytes_);
     point_to(memory_.data());
@@ -118,8 +117,12 @@ void PackedWeights::pack(const runtime::Executable& executable, runtime::Invocat
 
 // The key ends the file, so one that is cut short does not count.
 bool PackedWeights::map_file(const std::string& path) {
-  if (access(path.c_str(), R_OK) != 0) return false;
-  const io::Source file = io::about_file(path, [&] { return io::Source::open(path); });
+  io::Source file;
+  try {
+    file = io::Source::open(path);
+  } catch (const Error&) {
+    return false;
+  }
   const std::string_view bytes = file.bytes();
   if (bytes.size() != bytes_ + key_.size()) return false;
   madvise(const_cast<char*>(bytes.data()), bytes.size(), MADV_HUGEPAGE);
@@ -129,13 +132,20 @@ bool PackedWeights::map_file(const std::string& path) {
 }
 
 void PackedWeights::save(const std::string& path) const {
-  mkdir(path.substr(0, path.rfind('/')).c_str(), ACCESSPERMS);
   try {
+    const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+    std::filesystem::create_directory(folder);
+    // Another release may have packed for this CPU in another way.
+    const std::string_view stem = std::string_view(path).substr(0, path.size() - kNameLength);
+    for (const auto& old : std::filesystem::directory_iterator(folder)) {
+      const std::string name = old.path();
+      if (name.size() == path.size() && name.starts_with(stem)) std::filesystem::remove(name);
+    }
     io::OutputFile file(path);
     file.write({reinterpret_cast<const char*>(memory_.data()), static_cast<std::size_t>(bytes_)});
     file.write(key_);
     file.commit();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the model runs from memory instead.
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it runs from memory.
   }
 }
 

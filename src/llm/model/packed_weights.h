@@ -16,7 +16,8 @@ class PackedWeights {
  public:
   // Sets the addresses of each call's weights and prepared values. Calls share those that they have
   // in common. Where the folder cannot be written, they lie in this process's own memory.
-  PackedWeights(const std::string& folder, std::span<const runtime::Executable* const> executables,
+  PackedWeights(const std::string& folder, const std::string& cpu,
+                std::span<const runtime::Executable* const> executables,
                 std::span<runtime::Invocation> calls, int threads);
 
   std::int64_t bytes() const { return bytes_; }
