@@ -27,10 +27,11 @@ if(SKBUILD)
   include(cmake/wheel.cmake)
 else()
   target_link_libraries(firesteel_command PRIVATE firesteel_tools_cli)
-  # It takes all of the front end, and an undefined symbol pulls in Program.
+  # It takes all of the front end, and undefined symbols pull in Program and the engine.
   target_link_libraries(firesteel_library PRIVATE
-    -Wl,--whole-archive firesteel_frontends_cpp -Wl,--no-whole-archive)
-  target_link_options(firesteel_library PRIVATE LINKER:--undefined=_ZN9firesteel7versionEv)
+    -Wl,--whole-archive firesteel_frontends_cpp -Wl,--no-whole-archive firesteel_llm)
+  target_link_options(firesteel_library PRIVATE LINKER:--undefined=_ZN9firesteel7versionEv
+                      LINKER:--undefined=firesteel_llm_open)
   set_target_properties(firesteel_library PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 endif()
 
