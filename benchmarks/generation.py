@@ -3,17 +3,15 @@
 import copy
 import gc
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from benchmarks import limits, llama_cpp, models, timing
+from benchmarks import limits, models, timing
 from benchmarks.report import RATIO, Column, Request, Row, Rows, add_ratio, tabulate
 from benchmarks.runners import (
     EAGER,
@@ -27,7 +25,7 @@ from benchmarks.workload import relative_error
 
 PROMPTS, NEW_TOKENS, CACHE = (24, 128), 128, 256
 STATIC: dict[str, Any] = {"cache_implementation": "static", "max_cache_len": CACHE}
-INT8, INT4, LLAMA_CPP = "firesteel_int8", "firesteel_int4", "llama_cpp"
+INT8, INT4 = "firesteel_int8", "firesteel_int4"
 OPTIONS: dict[str, dict[str, Any]] = {
     FROZEN: {"freeze": True},
     INT8: {"quantize": "int8"},
@@ -52,10 +50,8 @@ GENERATE_COLUMNS = (
 )
 STEP_COLUMNS = (
     *(Column(column.key, column.heading, "{:.2f}") for column in GENERATE_COLUMNS[:4]),
-    Column(LLAMA_CPP, "llama.cpp Q8_0", "{:.2f}"),
     Column("share_of_bandwidth", "float32 share of bandwidth", "{:.0%}"),
     Column("int8_over_float32", "int8 vs float32", RATIO),
-    Column("int8_over_llama_cpp", "int8 vs llama.cpp", RATIO),
 )
 
 
@@ -65,17 +61,11 @@ def run(request: Request) -> Rows:
     peers = [name for name in request.compilers if name == INDUCTOR_FROZEN]
     writers = {n: Writer(model, _compile(model, n)) for n in (EAGER, *peers, FROZEN, INT8)}
     rounds = max(request.rounds // ROUNDS_IN_ONE, 1)
-    with tempfile.TemporaryDirectory(prefix="firesteel-bench-") as folder:
-        converted = Path(folder, "model.gguf") if llama_cpp.is_installed() else None
-        if converted:
-            llama_cpp.write_model(model, converted)
-        measured = {f"prompt of {n}": _measure(writers, converted, n, rounds) for n in PROMPTS}
+    measured = {f"prompt of {n}": _measure(writers, n, rounds) for n in PROMPTS}
     title = f"generate: {NEW_TOKENS} tokens with a static cache of {CACHE}, ms"
     whole = tabulate(title, GENERATE_COLUMNS, ((name, m[0]) for name, m in measured.items()))
     title = "The decode step, with Dynamo's guards, ms"
     steps = tabulate(title, STEP_COLUMNS, ((name, m[1]) for name, m in measured.items()))
-    if not converted:
-        print(f"\nllama.cpp is left out: it needs {llama_cpp.PROGRAM} and the package gguf.")
     return whole | {f"step, {name}": row for name, row in steps.items()}
 
 
@@ -157,21 +147,14 @@ def _warm_up(writers: dict[str, Writer], prompt: Tensor) -> None:
             raise RuntimeError(f"{INT8} differs from eager by {error:.1e}")
 
 
-def _measure(
-    writers: dict[str, Writer], converted: Path | None, length: int, rounds: int
-) -> tuple[Row, Row]:
+def _measure(writers: dict[str, Writer], length: int, rounds: int) -> tuple[Row, Row]:
     """The times of `generate` and of a decode step."""
     prompt = models.tokens(length, writers[EAGER].vocabulary)
     _warm_up(writers, prompt)
     for writer in writers.values():
         writer.steps.clear()
     calls: dict[str, Callable[[], object]] = {n: partial(w, prompt) for n, w in writers.items()}
-    theirs: list[float] = []
     bandwidths: list[float] = []
-    if converted:
-        calls[LLAMA_CPP] = lambda: theirs.append(
-            llama_cpp.step_milliseconds(converted, length, NEW_TOKENS)
-        )
     # The probe takes turns too, as the machine's speed drifts.
     calls["probe"] = lambda: bandwidths.append(
         limits.measure_machine.__wrapped__().gigabytes_per_second
@@ -182,12 +165,9 @@ def _measure(
     add_ratio(whole, "over_eager", EAGER, FROZEN)
     add_ratio(whole, "over_inductor", INDUCTOR_FROZEN, FROZEN)
     step = {name: 1e3 * statistics.median(writer.steps) for name, writer in writers.items()}
-    if theirs:
-        step[LLAMA_CPP] = statistics.median(theirs)
     step["limit"] = writers[EAGER].weight_bytes / statistics.median(bandwidths) / 1e6
     add_ratio(step, "share_of_bandwidth", "limit", FROZEN)
     add_ratio(step, "int8_over_float32", FROZEN, INT8)
-    add_ratio(step, "int8_over_llama_cpp", LLAMA_CPP, INT8)
     return whole, step
 
 

@@ -1,27 +1,24 @@
-"""llama.cpp's time for a token, with a Llama model's weights in its 8-bit format, Q8_0."""
+"""A Llama model as llama.cpp's files."""
 
+import ctypes
+import importlib
 import importlib.util
-import json
-import shutil
-import statistics
-import subprocess
+import os
 from pathlib import Path
 from typing import Any
 
-import torch
-
-PROGRAM = "llama-bench"
+FORMATS = {"int8": "Q8_0", "int4": "Q4_0"}
 
 
 def is_installed() -> bool:
-    return shutil.which(PROGRAM) is not None and importlib.util.find_spec("gguf") is not None
+    return all(importlib.util.find_spec(name) for name in ("llama_cpp", "gguf"))
 
 
 def write_model(model: Any, path: Path) -> None:
     """Without a tokenizer, and without llama.cpp's order of rotary pairs: it is only for timing."""
     import gguf
 
-    config, layout = model.config, gguf.GGMLQuantizationType.Q8_0
+    config = model.config
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(config.vocab_size)
@@ -34,21 +31,23 @@ def write_model(model: Any, path: Path) -> None:
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
-        theirs, values = names.get_name(name, try_suffixes=[".weight"]), weight.detach().numpy()
-        if weight.dim() == 1:
-            writer.add_tensor(theirs, values)
-        else:
-            writer.add_tensor(theirs, gguf.quantize(values, layout), raw_dtype=layout)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.detach().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def step_milliseconds(path: Path, prompt: int, tokens: int) -> float:
-    """The mean over `tokens` steps that follow a prompt of this length. It samples nothing."""
-    flags = {"-m": path, "-p": 0, "-d": prompt, "-n": tokens, "-r": 1, "-o": "json"}
-    flags["-t"] = torch.get_num_threads()
-    command = [PROGRAM, *(str(part) for flag in flags.items() for part in flag)]
-    [result] = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return statistics.fmean(result["samples_ns"]) / tokens / 1e6
+def quantize(source: Path, target: Path, scheme: str) -> None:
+    """By llama.cpp's own rules, which also choose the format of the head."""
+    api: Any = importlib.import_module("llama_cpp")
+    silence = api.llama_log_callback(lambda *_: None)
+    api.llama_log_set(silence, None)
+    settings = api.llama_model_quantize_default_params()
+    settings.ftype = getattr(api, f"LLAMA_FTYPE_MOSTLY_{FORMATS[scheme]}")
+    status = api.llama_model_quantize(
+        os.fsencode(source), os.fsencode(target), ctypes.byref(settings)
+    )
+    api.llama_log_set(api.llama_log_callback(), None)
+    if status:
+        raise RuntimeError(f"llama.cpp cannot quantise {source}")

@@ -30,25 +30,28 @@ class Timer:
         if self.engine.kind == "embedding":
             self.engine.embed([prompt])
         else:
-            count_tokens(self.submit(prompt, 1).read(to_end=True))
+            finish(self.submit(prompt, 1))
         return length / (time.perf_counter() - start)
 
     def decode(self, streams: int, count: int, after: int = SHORT_PROMPT) -> float:
-        """The clock starts once every stream has its first token. Sampling is included."""
+        """Less the time that other prompts take to their first tokens. Sampling is included."""
+        runs = (1, 1, count + 1)
+        *firsts, whole = (self.seconds(streams, tokens, after) for tokens in runs)
+        first = min(firsts)
+        # On a busy machine the shorter run may take longer.
+        return streams * count / (whole - first if first < whole else whole)
+
+    def seconds(self, streams: int, count: int, after: int) -> float:
         prompts = [self.prompt(after) for _ in range(streams)]
-        requests = [self.submit(prompt, count + 1) for prompt in prompts]
-        count_tokens(requests[-1].read())
-        for request in requests[:-1]:
-            count_tokens(request.read())
         start = time.perf_counter()
-        tokens = sum(count_tokens(request.read(to_end=True)) for request in requests)
-        return tokens / (time.perf_counter() - start)
+        for request in [self.submit(prompt, count) for prompt in prompts]:
+            finish(request)
+        return time.perf_counter() - start
 
 
-def count_tokens(update: llm.Update) -> int:
-    if update.error:
-        raise RuntimeError(update.error)
-    return len(update.tokens)
+def finish(request: llm.Request) -> None:
+    if error := request.read(to_end=True).error:
+        raise RuntimeError(error)
 
 
 def bench(

@@ -244,7 +244,7 @@ def replace_files(output: Path, draft: Path, old: Path) -> None:
     """Engines that run from the old files keep them. model.json goes first and comes last, so none
     starts on a mixture."""
     old.mkdir()
-    order = sorted(OWN_FILES, key="model.json".__ne__)
+    order = sorted(OWN_FILES, key=lambda name: name != "model.json")
     for origin, destination, names in ((output, old, order), (draft, output, order[::-1])):
         for name in names:
             if (origin / name).exists():

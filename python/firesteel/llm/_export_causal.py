@@ -4,6 +4,7 @@ Nothing here knows an architecture. Tokens meet only in attention, which models 
 transformers' interface, so that call becomes an operator and all else is traced as it is.
 """
 
+import contextlib
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -176,10 +177,8 @@ def use_own_attention(model: Any) -> None:
     model.set_attn_implementation(IMPLEMENTATION)
     # The default loops over the experts that the data choose, which cannot be traced.
     if any(weight.dim() == 3 for weight in model.parameters()):
-        try:
+        with contextlib.suppress(ValueError):  # It has no experts.
             model.set_experts_implementation("grouped_mm")
-        except ValueError:
-            pass  # It has no experts.
 
 
 def make_step(original: Any, context_length: int | None) -> tuple[Step, int]:
