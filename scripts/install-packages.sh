@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install-packages.sh [--lint]
+# Usage: install-packages.sh [--lint | --browser]
 # Installs the system packages that are missing. Without apt, says what to install.
 set -euo pipefail
 
@@ -12,6 +12,8 @@ packages=(
 [[ $(uname -m) == aarch64 ]] || packages+=(g++-aarch64-linux-gnu)
 # Apart, since building and testing need no more than Ubuntu 24.04 has.
 [[ ${1:-} != --lint ]] || packages+=(clang-22 clang-tidy-22)
+# For a long test of explain's page. Ubuntu has no such package, so there that test is skipped.
+if [[ ${1:-} == --browser ]] && grep -qsx ID=debian /etc/os-release; then packages+=(chromium); fi
 
 if ! command -v apt-get >/dev/null; then
   absent=()

@@ -44,10 +44,25 @@ report::Report make_report(nb::handle given, const report::Profile& measured) {
       .fallbacks = records_of<report::Notice, std::string>(given.attr("fallbacks")),
       .notes = nb::cast<std::vector<std::string>>(given.attr("notes")),
       .compile_times = records_of<StageTime, double>(given.attr("compile_times")),
-      .programs = nb::cast<std::vector<CompiledGraph>>(given.attr("programs"))};
+      .programs = nb::cast<std::vector<CompiledGraph>>(given.attr("programs")),
+      .choices = nb::cast<std::vector<std::string>>(given.attr("choices")),
+      .probes = nb::cast<std::vector<report::Probe>>(given.attr("probes"))};
   const nb::gil_scoped_release unlocked;
   report::Limits limits = report::limits_for(subject);
   return report::make_report(std::move(subject), measured, std::move(limits));
+}
+
+report::Probe make_probe(int program, const Graph& graph, const CompiledGraph& compiled,
+                         const std::vector<std::int64_t>& parameters, int threads,
+                         const std::vector<std::string>& choices) {
+  report::Probe probe = report::make_probe(graph, compiled, parameters, threads, choices);
+  probe.program = program;
+  return probe;
+}
+
+void check_choices(const std::vector<report::Probe>& probes,
+                   const std::vector<std::string>& choices) {
+  report::check_choices(probes, choices);
 }
 
 void replace_file(const nb::bytes& path, const std::string& contents) {
@@ -80,6 +95,15 @@ void bind_report(nb::module_& module) {
   module.def("make_report", make_report);
   module.def("measure_limits", measure_limits, unlocked);
   module.def("replace_file", replace_file);
+
+  nb::module_ inside = module.def_submodule("inside");
+  nb::class_<report::Probe>(inside, "Probe")
+      .def_ro("graph", &report::Probe::graph)
+      .def("add_face", [](report::Probe& probe, const nb::bytes& face) {
+        probe.faces.emplace_back(face.c_str(), face.size());
+      });
+  inside.def("make_probe", raising_value_error(make_probe));
+  inside.def("check_choices", raising_value_error(check_choices));
 }
 
 }  // namespace firesteel::python

@@ -2,7 +2,9 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/product/dot_instructions.h"
+#include "backends/cpu/tiling/tiling.h"
 #include "compiler/check_instructions.h"
+#include "compiler/tiling.h"
 #include "runtime/c_api/cpu.h"
 
 namespace firesteel {
@@ -42,6 +44,14 @@ bool is_permitted(const Backend& backend, std::string_view instruction) {
   const cpu::DotInstruction& dot = cpu::find_dot(instruction, target);
   return dot.form != cpu::DotInstruction::Form::MatrixUnit || target.emulates(dot.feature) ||
          runtime::may_use_amx();
+}
+
+std::optional<Tiling> tiling_of(const Backend& backend, const loop::Kernel& kernel,
+                                const loop::Program& program, const Schedule& schedule,
+                                std::span<const std::int64_t> parameters, Tiling::Role role,
+                                std::int64_t depth) {
+  if (dynamic_cast<const cpu::CpuBackend*>(&backend) == nullptr) return std::nullopt;
+  return cpu::list_tiles({kernel, program, target_of(backend)}, schedule, parameters, role, depth);
 }
 
 }  // namespace firesteel

@@ -12,7 +12,8 @@ from torch.fx import GraphModule
 
 from firesteel import _core, _fallback, _torch
 from firesteel._compiler.pipeline import compile_with
-from firesteel._execution.native import Native
+from firesteel._core.inside import Probe, check_choices, make_probe
+from firesteel._execution.native import Callees, Native, compile_native
 from firesteel._fallback import Origin
 from firesteel._settings import Settings, read_settings
 from firesteel._statistics import statistics
@@ -35,6 +36,8 @@ class Subject:
     notes: list[str] = field(default_factory=list)
     compile_times: list[tuple[str, float]] = field(default_factory=list)
     programs: list[_core.CompiledGraph] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)
 
 
 def observe(
@@ -44,10 +47,13 @@ def observe(
     options: Mapping[str, object] | None,
     dynamic: bool | None,
     runs: int,
+    choices: list[str],
 ) -> _core.Report:
     settings = read_settings(None, options)
     if settings.check:
         raise ValueError("explain times compiled code alone, so turn off the check against eager")
+    if choices and settings.device != "cpu":
+        raise ValueError("the view inside products shows only the CPU's schedules")
     notes = []
     if (original := _torch.uncompiled(model)) is not None:
         notes.append("the model is compiled anew, with the options that explain was given")
@@ -58,6 +64,7 @@ def observe(
         [_fallback.describe_type(tensor) for tensor in tensors],
         torch.get_num_threads(),
         notes=notes,
+        choices=choices,
     )
 
     observer = _Observer(subject, settings)
@@ -81,6 +88,7 @@ class _Observer:
         self._natives: list[_core.NativeCall] = []
         self._runs: list[_core.RunTuple] | None = None  # Of the timed call that is under way.
         self._began = 0.0
+        self._probes: dict[int, Probe] | None = None  # Likewise, by program.
 
     def compile(self, module: GraphModule, example_inputs: Sequence[object]) -> Any:
         self._subject.graph_count += 1
@@ -92,6 +100,8 @@ class _Observer:
         with _fallback.collecting() as fallbacks:
             warm_up = self._warm_up(call)
             warm, graph_count = statistics(), subject.graph_count
+            if subject.choices:
+                self._look_inside(call)
             profile = _core.profile(lambda: _seconds_of(call), lambda: self._time_steps(call), runs)
 
         stages = Counter(warm.stage_seconds) - Counter(before.stage_seconds)
@@ -140,12 +150,38 @@ class _Observer:
             self._runs = None
         return runs
 
-    def _watch(self, compiled: _core.CompiledGraph, native: _core.NativeCall) -> Native:
+    def _look_inside(self, call: Callable[[], Any]) -> None:
+        probes = self._probes = {}
+        try:
+            call()
+        finally:
+            self._probes = None
+        self._subject.probes = list(probes.values())
+        check_choices(self._subject.probes, self._subject.choices)
+
+    def _watch(
+        self,
+        graph: _core.Graph,
+        callees: Callees,
+        compiled: _core.CompiledGraph,
+        native: _core.NativeCall,
+    ) -> Native:
         program = len(self._natives)
         self._subject.programs.append(compiled)
         self._natives.append(native)
 
+        def run_probe(inputs: tuple[torch.Tensor, ...], parameters: Sequence[int]) -> Probe:
+            threads, choices = self._subject.threads, self._subject.choices
+            probe = make_probe(program, graph, compiled, parameters, threads, choices)
+            if probe.graph.output_count:
+                sampler = compile_native(probe.graph, read_settings(None, None), callees)
+                for face in sampler(inputs, parameters):
+                    probe.add_face(face.view(torch.int16).numpy().tobytes())
+            return probe
+
         def call(inputs: tuple[torch.Tensor, ...], parameters: Sequence[int]) -> Any:
+            if self._probes is not None and program not in self._probes:
+                self._probes[program] = run_probe(inputs, parameters)
             if self._runs is None:
                 return self._natives[program](inputs, parameters)
             outputs, seconds, sizes = self._natives[program].timed(inputs, parameters)

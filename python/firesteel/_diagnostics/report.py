@@ -5,7 +5,7 @@ import html
 import json
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -109,12 +109,14 @@ def explain(
     dynamic: bool | None = False,
     runs: int | None = None,
     quiet: bool = False,
+    inside: str | Sequence[str] = (),
     **keywords: Any,
 ) -> Report:
     """Compiles `model(*inputs, **keywords)`, times its kernels and prints a summary.
 
     `options` and `dynamic` are torch.compile's. The model is called many times, in the present
     gradient mode: `runs` times with timers and as often without, or for about two seconds.
+    `inside` names the products that the page shows with their values, such as "encoder.layer.0".
     """
     if not callable(model):
         raise TypeError(
@@ -123,9 +125,12 @@ def explain(
         )
     if runs is not None and not 1 <= operator.index(runs) <= 1_000_000:
         raise ValueError(f"runs must be from 1 to 1000000, or None, not {runs}")
+    choices = [inside] if isinstance(inside, str) else inside
+    if not isinstance(choices, Sequence) or not all(isinstance(own, str) for own in choices):
+        raise TypeError(f'inside takes names such as "encoder.layer.0", or "all", not {inside!r}')
     from firesteel._diagnostics.observe import observe
 
-    report = Report(observe(model, inputs, keywords, options, dynamic, runs or 0))
+    report = Report(observe(model, inputs, keywords, options, dynamic, runs or 0, list(choices)))
     if not quiet:
         print(report)
     return report

@@ -33,5 +33,5 @@ def compile_native(
         with timed_stage("load PTX"):
             native = GpuNative(graph, compiled, settings.gpu)
     if settings.observer is not None:
-        return cast("Native", settings.observer(compiled, native))
+        return cast("Native", settings.observer(graph, callees, compiled, native))
     return native

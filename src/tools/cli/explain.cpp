@@ -7,6 +7,7 @@
 #include "support/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/open_model.h"
+#include "tools/cli/run_probe.h"
 #include "tools/cli/timed_call.h"
 #include "tools/report/page.h"
 #include "tools/report/summary.h"
@@ -40,6 +41,9 @@ void check_destination(const Request& request) {
 
 Report explain(const Request& request) {
   if (!request.html.empty()) check_destination(request);
+  if (!request.inside.empty() && (request.html.empty() || request.options.device != "cpu")) {
+    throw UsageError("--inside needs --html for its page, and shows only the CPU's schedules");
+  }
   const auto opened = open_model(request);
   exported::ExportedModel& exported = *opened;
   const runtime::OperatorTable table = open_operators(request, exported);
@@ -51,6 +55,10 @@ Report explain(const Request& request) {
 
   show_progress("timing");
   TimedCall call = make_timed_call(context, chosen);
+  std::vector<report::Probe> probes;
+  if (!request.inside.empty()) {
+    probes.push_back(run_probe(exported, compiled, context, call, request.inside));
+  }
   const auto time_steps = [&, steps = compiled.main.plan().steps.size()] {
     report::Run run{.step_seconds = std::vector<double>(steps),
                     .step_runs = std::vector<std::int64_t>(steps)};
@@ -67,7 +75,13 @@ Report explain(const Request& request) {
   report::Subject subject{.title = std::filesystem::path(request.model).filename(),
                           .threads = threads,
                           .compile_times = list_stages(exported, compiled),
-                          .programs = {compiled}};
+                          .programs = {compiled},
+                          .choices = request.inside,
+                          .probes = std::move(probes)};
+  if (!request.inside.empty() && chosen.given.empty()) {
+    subject.notes.emplace_back(
+        "the products' values come from generated inputs; give real ones with --input");
+  }
   for (const Tensor& input : call.inputs()) {
     subject.inputs.push_back(io::concatenate(input.dtype(), input.shape()));
   }

@@ -35,7 +35,8 @@ constexpr const char* kBenchExamples = R"(Examples:
 
 constexpr const char* kExplainExamples = R"(Examples:
   firesteel explain model.pt2
-  firesteel explain bert.pt2 --size s0=8 --html report.html)";
+  firesteel explain bert.pt2 --size s0=8 --html report.html
+  firesteel explain bert.pt2 -i inputs.npz --html report.html --inside encoder.layer.0)";
 
 constexpr const char* kBuildExamples = R"(Examples:
   firesteel build resnet50.pt2 --output out     writes libresnet50.so, resnet50.h and
@@ -158,6 +159,9 @@ std::optional<Request> parse_command_line(int count, const char* const* words) {
                    "Also write a page with a roofline, a timeline and every kernel's code")
       ->type_name("FILE")
       ->check([](const std::string& path) { return path.empty() ? "it needs a file name" : ""; });
+  add_repeated(
+      *explain, "--inside", request.inside, "NAMES",
+      "Show these products on the page, with their values: modules, lines, kernels or all");
   add_build_options(*build, request);
   for (CLI::App* const level : {&app, run, inspect, bench, explain, build}) {
     add_common_options(*level, request);

@@ -28,7 +28,8 @@ struct Request {
 
   std::vector<std::string> sizes;  // Of bench and explain: SYMBOL=VALUE.
   int runs = 0;
-  std::string html;  // Of explain.
+  std::string html;  // These two are of explain.
+  std::vector<std::string> inside;
 
   std::string folder;  // This and the rest are of build.
   std::string name;

@@ -7,6 +7,7 @@
 
 #include "compiler/details.h"
 #include "ir/loop/print.h"
+#include "tools/report/inside.h"
 #include "tools/report/page_assets.h"
 #include "tools/report/plots.h"
 #include "tools/report/summary.h"
@@ -217,14 +218,15 @@ class KernelTable {
 }  // namespace
 
 std::string render_page(const Report& report) {
-  const Html page = html(R"page(<!DOCTYPE html>
+  const Html page =
+      html(R"page(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy"
       content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{0} · Firesteel</title><style>{1}</style></head><body>
 <header><h1>{0}</h1><p class="source">{2}; the median of {3}</p></header>
-{4}{5}
+{4}{5}{11}
 <div class="pair">
 <section><h2>Roofline <small>a disc's area is its kernel's time</small></h2>{6}</section>
 <section>{7}</section></div>
@@ -235,10 +237,10 @@ std::string render_page(const Report& report) {
 {9}</section>
 <script>{10}</script></body></html>
 )page",
-                         report.subject.title, page_style(), describe_setting(report),
-                         describe_count(report.rounds, "call"), draw_tiles(report),
-                         list_notices(report), draw_roofline(report), draw_bars(report),
-                         draw_timeline(report), KernelTable(report).draw(), page_script());
+           report.subject.title, page_style(), describe_setting(report),
+           describe_count(report.rounds, "call"), draw_tiles(report), list_notices(report),
+           draw_roofline(report), draw_bars(report), draw_timeline(report),
+           KernelTable(report).draw(), page_script(), draw_inside(report));
   return page.markup;
 }
 

@@ -1,4 +1,5 @@
-// A report as one HTML page that loads nothing. Its script only adds comforts.
+// A report as one HTML page that loads nothing. All but the view inside products works without
+// its scripts.
 #pragma once
 
 #include <string>

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compiler/compile.h"
+#include "tools/report/probe.h"
 
 namespace firesteel::report {
 
@@ -36,6 +37,8 @@ struct Subject {
   std::vector<std::string> notes;
   std::vector<StageTime> compile_times;
   std::vector<CompiledGraph> programs;  // With their details.
+  std::vector<std::string> choices;     // For the view inside products.
+  std::vector<Probe> probes;
 };
 
 // Two ways to call a model that is warm.

@@ -1,5 +1,7 @@
 """firesteel explain, and the names that perf is given."""
 
+import base64
+import html
 import json
 import os
 import re
@@ -7,6 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import torch
 from exporting import BUILD, TEXT, VISION, command, save
 
@@ -24,6 +27,20 @@ def test_it_prints_a_summary_and_writes_a_page(tmp_path):
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "<h1>&lt;img src=x onerror=&quot;alert(1)&quot;&gt;.pt2</h1>" in page
     assert "<img" not in page
+
+
+def test_it_shows_the_values_inside_a_chosen_product(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False), torch.nn.Linear(2, 1))
+    model[0].weight.data = torch.tensor([[1.0, 2], [3, 4]])
+    path, page = save(tmp_path / "model.pt2", model, (torch.ones(1, 2),)), tmp_path / "page.html"
+    np.save(tmp_path / "x.npy", np.float32([[5, 6]]))
+    command("explain", path, "-i", tmp_path / "x.npy", "--runs", 1, "--html", page, "--inside", 0)
+    [data] = re.findall(r'data-cube="(.*?)"', page.read_text(encoding="utf-8"))
+    faces = [bytearray(base64.b64decode(own)) for own in json.loads(html.unescape(data))["faces"]]
+    values = [torch.frombuffer(face, dtype=torch.bfloat16).tolist() for face in faces]
+    assert values == [[5, 6], [1, 3, 2, 4], [17, 39]]
+    assert "needs --html" in command("explain", path, "--inside", 0, status=2).stderr
+    assert "at '2'" in command("explain", path, "--html", page, "--inside", 2, status=1).stderr
 
 
 def test_its_figures_follow_the_sizes():
