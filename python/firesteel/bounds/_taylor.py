@@ -31,7 +31,7 @@ class TaylorBounds:
         self.centre, self.trust_region = centre, trust_region
         self._degree, self._program = degree, traced.program
         self._value = traced.result.detach()
-        self._data = tuple(own.clone() for own in traced.data)  # Weights may change meanwhile.
+        self._data = traced.data
         self.coefficients = self._as_coefficients(self._compute(for_values=False))
 
     def lower(self, x: Numbers) -> Tensor:
@@ -118,7 +118,29 @@ def taylor_bounds(
     traced = trace(lambda: f(start.clone()), [start])
     if not traced.result.isfinite().all():
         raise ValueError(f"the function is not finite at the centre: it gives {traced.result}")
+    traced = traced._replace(data=tuple(own.clone() for own in traced.data))  # Weights may change.
+    _require_same_calls(f, traced, start, region)
     return TaylorBounds(traced, start, region, degree)
+
+
+def _require_same_calls(
+    f: Callable[[Tensor], Tensor], first: Trace, centre: Tensor, region: tuple[Tensor, Tensor]
+) -> None:
+    """A trace takes for data what comes from another thread, native code or Python's own state."""
+    low, high = ((end - centre).clamp(-1, 1) for end in region)
+    nearby = (centre + high.where(high >= -low, low) / 16).to(centre.dtype)
+    try:
+        second = trace(lambda: f(nearby.clone()), [nearby])
+    except RuntimeError:  # The region may reach beyond what an operator accepts.
+        return
+    if second.program != first.program or not all(
+        torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))
+        for a, b in zip(first.data, second.data, strict=True)
+    ):
+        raise ValueError(
+            "a second call of the function used other operators or other data. It must depend on "
+            "x alone, and only through PyTorch's operators in this thread"
+        )
 
 
 def _real_tensor(numbers: Numbers, name: str, dtype: torch.dtype | None) -> Tensor:

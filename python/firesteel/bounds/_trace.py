@@ -5,6 +5,7 @@ such as a Python `if` on a variable, is refused.
 """
 
 import inspect
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -136,6 +137,7 @@ class _Calls(_torch.DispatchMode):
         for storage in _storages(tensors) & self.varying:
             self.escapes.append((storage, f"{how} at {_source()} reads a tensor that varies"))
 
+    @_torch.hidden_from_dynamo
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -190,6 +192,7 @@ class _Readers(TorchFunctionMode):
         super().__init__()
         self._calls = calls
 
+    @_torch.hidden_from_dynamo
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -230,6 +233,8 @@ def _as_program(calls: _Calls, variables: Sequence[Tensor], result: Tensor) -> T
     def freeze(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return tuple(map(freeze, value))
+        if isinstance(value, float) and math.isnan(value):
+            return math.nan  # Tuples are equal if they hold the very same one.
         if not isinstance(value, Tensor):
             return value
         if id(value) not in references:

@@ -1,6 +1,8 @@
 """What taylor_bounds gives for known functions, and what it refuses."""
 
 import math
+import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -168,8 +170,9 @@ def test_bounds_keep_to_the_weights_that_they_were_made_with(evaluated):
 
 
 @pytest.mark.filterwarnings("ignore:Firesteel compiled nothing")
-def test_it_sees_through_a_compiled_function(evaluated):
-    compiled = firesteel.compile(lambda x: x.exp() * 2)
+@pytest.mark.parametrize("compile_it", [firesteel.compile, torch.compile(backend="firesteel")])
+def test_it_sees_through_a_compiled_function(compile_it, evaluated):
+    compiled = compile_it(lambda x: x.exp() * 2)
     with torch.no_grad():
         compiled(torch.tensor(0.0)), compiled(torch.tensor(0.0))
         assert taylor_bounds(compiled, 0, (0, 1)).coefficients[1] == 2
@@ -193,6 +196,8 @@ def test_it_sees_through_a_compiled_function(evaluated):
         (F.dropout, ValueError, "random numbers"),
         (lambda x: x * torch.rand_like(x), ValueError, "random numbers"),
         (lambda x, total=torch.ones(2): total.add_(x), ValueError, "also writes"),  # noqa: B008
+        (lambda x: x * random.random(), ValueError, "a second call"),
+        (lambda x: ThreadPoolExecutor().submit(x.exp).result(), ValueError, "in this thread"),
         (lambda x: (-x).log(), ValueError, "not finite at the centre"),
         (lambda x: (x, x), TypeError, "one floating-point tensor, not tuple"),
         (lambda x: x > 0, TypeError, "not torch.bool"),
