@@ -38,7 +38,13 @@ WithoutGil::WithoutGil() {
 
 WithoutGil::~WithoutGil() {
   --threads_at_work;
-  PyEval_RestoreThread(thread_);
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    // A Python that is shutting down ends a daemon thread by unwinding it, which would abort the
+    // process here. So the thread sleeps until the process ends, as it does from Python 3.14 on.
+    while (true) pause();
+  }
 }
 
 }  // namespace firesteel::python

@@ -51,7 +51,8 @@ struct FloatLanes {
     Halves halves;
     std::memcpy(&halves, from, sizeof halves);
 #ifdef FIRESTEEL_TARGET
-    if constexpr (Bytes == 64) return _mm512_cvtph_ps(reinterpret_cast<__m256i>(halves));
+    if constexpr (Bytes == 64)
+      return _mm512_maskz_cvtph_ps(0xffff, reinterpret_cast<__m256i>(halves));
     if constexpr (Bytes == 32) return _mm256_cvtph_ps(reinterpret_cast<__m128i>(halves));
 #endif
     const Integers bits = __builtin_convertvector(halves, Integers);

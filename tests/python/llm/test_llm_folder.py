@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -149,3 +150,18 @@ def test_the_c_interface(native, llama_folder, tmp_path):
     assert [float(logprob) for _, logprob in lines] == pytest.approx(expected, abs=1e-3)
     assert "has the token 999" in run(llama_folder, 999).stderr
     assert "holds no model.json" in run(tmp_path, 1).stderr
+
+
+def test_python_can_end_while_a_daemon_thread_reads(llama_folder):
+    script = """
+import os, sys, threading
+from firesteel._core import llm
+engine = llm.Engine(os.fsencode(sys.argv[1]), threads=1, max_sequences=1)
+requests = [engine.submit([1], ignore_eos=True) for _ in range(200)]
+def read():
+    while True:
+        requests[-1].read(0.001)
+threading.Thread(target=read, daemon=True).start()
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, llama_folder], check=True)
