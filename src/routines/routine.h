@@ -33,6 +33,7 @@ struct Routine {
 std::span<const Routine> attention_routines();
 std::span<const Routine> fourier_routines();
 std::span<const Routine> linalg_routines();
+std::span<const Routine> pairing_routines();
 std::span<const Routine> selection_routines();
 std::span<const Routine> special_routines();
 std::span<const Routine> vision_routines();

@@ -195,13 +195,8 @@ Objection CostModel::object_to_merge(const Kernel& host, const loop::Loops& inne
   constexpr double kFewestRows = 8;
   constexpr double kLongPass = 16384;
   std::size_t stores = 0;
-  for (const loop::Pass& pass : host.passes) {
-    // What is found once for each row takes next to nothing.
-    if (!works_in_rows(host) || !pass.loops.empty()) stores += pass.stores.size();
-  }
-  if (stores >= kMostStores ||
-      (!host.passes.empty() && host.passes.back().stores.size() >= kMostStores))
-    return "this kernel has as many results as registers allow";
+  for (const loop::Pass& pass : host.passes) stores += pass.stores.size();
+  if (stores >= kMostStores) return "this kernel has as many results as registers allow";
   if (typical_iterations(host.loops) < kFewestRows && typical_iterations(inner) > kLongPass) {
     return "the reader's long pass would get too few rows to share among threads";
   }

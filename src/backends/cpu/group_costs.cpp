@@ -28,6 +28,9 @@ constexpr double kRowsLostToPacking = 12;
 constexpr double kShortKernel = 200000;
 
 double cycles_of(const loop::Kernel& kernel, const Target& target) {
+  if (const auto* routine = std::get_if<loop::Routine>(&kernel.form)) {
+    return static_cast<double>(routine->attributes.work.hint()) / kInstructionsInACycle;
+  }
   double instructions = 0;
   for (const loop::Pass& pass : kernel.passes) {
     instructions += loop::typical_iterations(pass.loops) * cost_of(pass);

@@ -139,6 +139,7 @@ class ChainWriter {
     rewrite_terms(kernel, TermRewrite(replacing({{whole, row}}), into_slab));
     std::erase_if(kernel.origins, [&](const auto& entry) { return slabs_.contains(entry.first); });
     if (auto* product = std::get_if<Product>(&kernel.form)) product->convolution.reset();
+    if (scales_rows(kernel)) take_loops_from_routine(kernel);
     return kernel;
   }
 

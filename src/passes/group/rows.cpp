@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "ir/graph/pairing.h"
 #include "ir/loop/layout.h"
 
 namespace firesteel::loop {
@@ -17,6 +18,23 @@ bool has_rows(const Kernel& kernel) {
   const auto is_fixed = [](const Loop& loop) { return !has_counters(loop.extent); };
   return !kernel.passes.empty() && std::ranges::all_of(kernel.passes, is_in_any_order) &&
          std::ranges::all_of(kernel.loops, is_fixed);
+}
+
+// It has no loops of its own, so it is given those that its tensors call for.
+std::optional<Kernel> with_loops_of_routine(Kernel kernel) {
+  auto& routine = std::get<Routine>(kernel.form);
+  const Size depth = routine.attributes.arguments[0];
+  if (routine.attributes.arguments[2] != 1) return std::nullopt;
+  kernel.loops = {kernel.new_loop(routine.attributes.tasks), kernel.new_loop(depth)};
+  const Size row = kernel.loops[0].counter;
+  const auto advance = [](TermRef& first, const Size& by) {
+    first = load_term(first->dtype, first->id, first->offset() + by);
+  };
+  for (TermRef* const rows : {routine.operands.data(), routine.results.data()}) {
+    advance(*rows, row * depth + kernel.loops[1].counter);
+  }
+  for (TermRef& measure : std::span(routine.results).subspan(1)) advance(measure, row);
+  return kernel;
 }
 
 std::size_t most_row_loops(const Kernel& kernel) {
@@ -134,7 +152,26 @@ class ReachFinder {
 
 }  // namespace
 
+bool scales_rows(const Kernel& kernel) {
+  const auto* const routine = std::get_if<Routine>(&kernel.form);
+  return routine != nullptr && routine->attributes.name == kScaleRows;
+}
+
+void take_loops_from_routine(Kernel& kernel) {
+  RoutineAttributes& attributes = std::get<Routine>(kernel.form).attributes;
+  const Loops loops = std::exchange(kernel.loops, {});
+  attributes.work = attributes.work / attributes.tasks * loops[0].extent;
+  attributes.tasks = loops[0].extent;
+  rewrite_terms(kernel, TermRewrite(replacing({{loops[0].counter, 0}, {loops[1].counter, 0}})));
+}
+
 std::optional<Rows> rows_of(const Kernel& kernel, const Program& program) {
+  if (std::optional<Kernel> looped =
+          scales_rows(kernel) ? with_loops_of_routine(kernel) : std::nullopt) {
+    Rows rows{std::move(*looped)};
+    ReachFinder(rows, program).run();
+    return rows;
+  }
   if (!has_rows(kernel)) return std::nullopt;
   const auto is_known = [&](const auto& entry) {
     return entry.second || program.buffers[entry.first].kind != Buffer::Kind::Temporary;

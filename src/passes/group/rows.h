@@ -30,4 +30,9 @@ struct Rows {
 // every temporary a reach, if any number does. Only maps, reductions and products have rows.
 std::optional<Rows> rows_of(const Kernel& kernel, const Program& program);
 
+// The one routine that has rows too. While it has them it has two loops, which it must then give
+// up.
+bool scales_rows(const Kernel& kernel);
+void take_loops_from_routine(Kernel& kernel);
+
 }  // namespace firesteel::loop

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "passes/group/outside_control.h"
+#include "passes/group/rows.h"
 
 namespace firesteel::loop {
 namespace {
@@ -53,7 +54,7 @@ Program run_side_by_side(Program program, const CostModel& costs) {
   std::vector<bool> is_short;
   for (const Kernel& kernel : kernels) {
     effects.push_back(effects_of(kernel, program));
-    is_short.push_back(!kernel.band && !kernel.passes.empty() &&
+    is_short.push_back(!kernel.band && (!kernel.passes.empty() || scales_rows(kernel)) &&
                        costs.is_worth_running_beside(kernel));
   }
   const std::vector<bool> is_outermost = outside_control(kernels);

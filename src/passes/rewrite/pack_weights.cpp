@@ -35,15 +35,26 @@ Value laid_out(Value x, int axis) {
   return shaping::move_axis(materialize(shaping::move_axis(x, axis, last)), last, axis);
 }
 
-// [groups, columns, depth] itself, kept in memory as [groups, panels, steps, width, dot_length].
-Value in_panels(Value x, int width, int dot_length) {
+// [groups, columns, depth] to [groups, panels, steps, width, dot_length], in memory.
+Value packed(Value x, int width, int dot_length) {
   const Shape shape = x.shape();
   const Size panels = ceil_divide(shape[1], width);
   const Value padded = pad(x, {0, 0, 0}, {0, panels * width - shape[1], 0}, std::int64_t{0});
   Shape split = {shape[0], panels, width, shape[2] / dot_length};
   if (dot_length > 1) split.emplace_back(dot_length);
-  const Value packed = transpose(materialize(transpose(reshape(padded, split), 2, 3)), 2, 3);
-  return narrow(reshape(packed, padded.shape()), 1, 0, shape[1]);
+  return materialize(transpose(reshape(padded, split), 2, 3));
+}
+
+// `x` itself, as a view of those.
+Value in_panels(Value x, int width, int dot_length) {
+  const Value panels = transpose(packed(x, width, dot_length), 2, 3);
+  return narrow(reshape(panels, {x.size(0), panels.size(1) * width, x.size(2)}), 1, 0, x.size(1));
+}
+
+// [..., depth, columns] to [matrices, columns, depth]
+Value columns_of(Value matrices) {
+  const int rank = matrices.rank();
+  return shaping::merge_axes(transpose(matrices, rank - 2, rank - 1), 0, rank - 2);
 }
 
 // Applies `arrange` below a widening cast, so that 16-bit weights stay small in memory.
@@ -125,12 +136,10 @@ Value matrix_in_panels(Value matrix, int width, int dot_length) {
   const int rank = matrix.rank();
   // What the batch merely repeats is packed once.
   const Value in_order = arranged(without_broadcast(matrix), [&](Value weights) {
-    const Value by_column = transpose(weights, rank - 2, rank - 1);
-    const Size batch = product(std::span<const Size>(weights.node().type.shape).first(rank - 2));
-    const Value packed =
-        in_panels(reshape(by_column, {batch, weights.size(rank - 1), weights.size(rank - 2)}),
-                  width, dot_length);
-    return transpose(reshape(packed, by_column.shape()), rank - 2, rank - 1);
+    Shape by_column = weights.shape();
+    std::swap(by_column[rank - 2], by_column[rank - 1]);
+    return transpose(reshape(in_panels(columns_of(weights), width, dot_length), by_column),
+                     rank - 2, rank - 1);
   });
   return broadcast(in_order, matrix.shape());
 }
@@ -141,9 +150,9 @@ Value filters_in_panels(Value filters, std::int64_t groups, int width, int dot_l
   return arranged(filters, [&](Value weights) {
     const Value by_tap = shaping::move_axis(weights, 1, last);
     const Size depth = product(std::span(shape).subspan(1));
-    const Value packed =
+    const Value panels =
         in_panels(reshape(by_tap, {groups, shape[0] / groups, depth}), width, dot_length);
-    return shaping::move_axis(reshape(packed, by_tap.shape()), last, 1);
+    return shaping::move_axis(reshape(panels, by_tap.shape()), last, 1);
   });
 }
 
@@ -234,6 +243,8 @@ std::optional<Value> pack_convolution(Node node, std::vector<Value> operands, bo
 }
 
 }  // namespace
+
+Value panels_of(Value matrices, int width) { return packed(columns_of(matrices), width, 1); }
 
 Value pad_image(Value image, const Shape& filters, Node& convolution) {
   auto& attributes = convolution.get<ConvolutionAttributes>();

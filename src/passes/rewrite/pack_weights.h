@@ -17,4 +17,7 @@ Graph pack_weights(const Graph& graph, const CostModel& costs);
 // Makes the convolution's padding part of its image, unless the padding may be negative.
 Value pad_image(Value image, const Shape& filters, Node& convolution);
 
+// [..., depth, columns] as those are packed: [matrices, panels, depth, width].
+Value panels_of(Value matrices, int width);
+
 }  // namespace firesteel::rewrite

@@ -1,96 +1,18 @@
 #include "passes/rewrite/pair_products.h"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
-#include <numbers>
-
+#include "ir/graph/pairing.h"
 #include "ir/graph/quantized_weights.h"
 #include "ir/graph/shaping.h"
 #include "passes/rewrite/frozen.h"
+#include "passes/rewrite/pack_weights.h"
 #include "passes/rewrite/rebuild.h"
-#include "passes/rewrite/toom_cook.h"
 
 namespace firesteel::rewrite {
 namespace {
 
-// (|x|^2 + |w|^2) / 2 may be at most this many times the sum of |x w|. For independent normal
-// numbers it is 1.6 times.
-constexpr double kMostContrast = 512;
-// The weights' cap, as a share of their column's root mean square. A row's cap is all of its own.
-constexpr double kCapOfWeights = 1.0 / 16;
-// Within this factor of 1, no square or scale comes near the ends of float32.
-constexpr double kWidestRange = 0x1p30;
-constexpr double kNever = std::numeric_limits<double>::infinity();
-
-Value is_in_range(Value size) { return (size >= 1 / kWidestRange) & (size <= kWidestRange); }
-
-Value root_mean_square(Value x, int axis) {
-  return sqrt(sum(x * x, {axis}) * (1.0 / static_cast<double>(x.size(axis).constant())));
-}
-
-// Alternate signs keep the sum small where the numbers are all positive.
-Value pair_sums(Value x, int axis) {
-  const std::int64_t length = x.size(axis).constant() / kPairingPeriod * kPairingPeriod - 1;
-  std::vector<float> signs(length);
-  for (std::int64_t i = 0; i < length; i += kPairingPeriod / 2) {
-    signs[i] = i % kPairingPeriod == 0 ? 1 : -1;
-  }
-  const Value table = float_table(*x.graph, {length}, signs);
-  return sum(narrow(x, axis, 0, length) * shaping::along(table, axis, x.rank()) *
-                 narrow(x, axis, 1, length),
-             {axis});
-}
-
-// The power of two that is nearest by ratio.
-Value nearest_power_of_two(Value x) {
-  constexpr std::int64_t kExponentBits = 0x7f800000;
-  return bitcast(bitcast(x * std::numbers::sqrt2, DType::Int32) & kExponentBits, DType::Float32);
-}
-
-struct Columns {
-  Value size;  // That rows are scaled to.
-  Value needed_spreads;
-};
-
-Columns measure_columns(Value weights) {
-  const int summed = weights.rank() - 2;
-  const auto depth = static_cast<double>(weights.size(summed).constant());
-  const Value sizes = root_mean_square(weights, summed);
-  const Value size = mean(sizes, {summed + 1});
-  const Value holes = sum(maximum(1 - abs(weights) / (sizes * kCapOfWeights), 0), {summed});
-  // A scaled row may be a factor of sqrt(2) further from the column's size.
-  const Value ratio = maximum(sizes / size, size / sizes) * std::numbers::sqrt2;
-  const Value margin = (ratio + 1 / ratio) * (depth / 2 / kCapOfWeights / kMostContrast);
-  return {size, where(is_in_range(sizes) & is_in_range(size), holes + margin, kNever)};
-}
-
-Value paired_matmul(Value left, Value weights) {
-  const int last = left.rank() - 1;
-  // Each row is read several times, which it should be with whole vectors.
-  left = materialize(left);
-  const Columns columns = measure_columns(weights);
-  const Value size = root_mean_square(left, last);
-  const Value spread = where(is_in_range(size), sum(minimum(abs(left), size), {last}) / size, -1);
-  // A row that no column pairs with stays as it is, and so gets exactly the plain product.
-  const Value scale = where(spread >= reduce(columns.needed_spreads, Primitive::Minimum, {last}),
-                            nearest_power_of_two(columns.size / size), 1);
-  const Value scaled = materialize(left * scale);
-  std::vector<Value> operands = {scaled,
-                                 weights,
-                                 pair_sums(scaled, last),
-                                 pair_sums(weights, last - 1),
-                                 materialize(spread),
-                                 columns.needed_spreads};
-  Shape shape = left.shape();
-  shape.back() = weights.size(last);
-  for (Value& operand : operands) {
-    operand = broadcast(operand, shaping::joined(shaping::sub_shape(shape, 0, last - 1),
-                                                 {operand.size(last - 1), operand.size(last)}));
-  }
-  const Value sums = add_node(*left.graph, Primitive::MatMul, operands, {DType::Float32, shape},
-                              MatMulAttributes{{.is_paired = true}});
-  return sums * materialize(1 / scale);
+// Packing the weights will ask for the same panels, which are then made once.
+Value paired(Value left, Value weights, const CostModel& costs) {
+  return paired_matmul(left, weights, panels_of(weights, costs.panel_width_for_pairs()));
 }
 
 // Widened 16-bit weights take an instruction of their own at each step.
@@ -143,7 +65,7 @@ std::optional<Value> pair_convolution(const Node& node, Value image, Value weigh
   const int last = image.rank() - 1;
   const Value by_tap = shaping::merge_axes(shaping::move_axis(weights, 1, last), 1, last + 1);
   const Value matrix = shaping::along(transpose(by_tap, 0, 1), last - 1, last + 1);
-  return shaping::move_axis(paired_matmul(patches_of(node, image, filters), matrix), last, 1);
+  return shaping::move_axis(paired(patches_of(node, image, filters), matrix, costs), last, 1);
 }
 
 std::optional<Value> pair_matmul(const Node& node, Value left, Value right,
@@ -154,11 +76,13 @@ std::optional<Value> pair_matmul(const Node& node, Value left, Value right,
     return std::nullopt;
   }
   Size rows = left.size(last - 1);
-  for (int axis = 0; axis < last - 1; ++axis) {
-    if (weights.size(axis) == 1) rows = rows * left.size(axis);
+  int axis = 0;
+  for (; axis < last - 1 && weights.size(axis) == 1; ++axis) rows = rows * left.size(axis);
+  for (; axis < last - 1; ++axis) {
+    if (weights.size(axis) != left.size(axis)) return std::nullopt;
   }
   if (!costs.is_worth_pairing(rows, weights.size(last), left.size(last))) return std::nullopt;
-  return paired_matmul(left, weights);
+  return paired(left, weights, costs);
 }
 
 }  // namespace

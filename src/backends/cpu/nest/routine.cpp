@@ -25,8 +25,10 @@ Workload emit(Emitter& emitter, const Problem& problem, const RoutineSchedule& /
   const auto field = [&](std::size_t bytes) { return offset(call, bytes / sizeof(std::int64_t)); };
   store_address(field(offsetof(RoutineCall, tensors)), tensors);
   store_address(field(offsetof(RoutineCall, arguments)), arguments);
-  store(field(offsetof(RoutineCall, first_task)), emitter.first_task());
-  store(field(offsetof(RoutineCall, task_limit)), emitter.task_limit());
+  store(field(offsetof(RoutineCall, first_task)),
+        emitter.has_band() ? emitter.builder().index(0) : emitter.first_task());
+  store(field(offsetof(RoutineCall, task_limit)),
+        emitter.has_band() ? emitter.index(own.tasks) : emitter.task_limit());
   store_address(field(offsetof(RoutineCall, scratch)), scratch);
   emitter.set_fault(
       emitter.builder().call(kRoutinePrefix + own.name, {DType::Int32}, std::array{call}));

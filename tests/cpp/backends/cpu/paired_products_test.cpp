@@ -60,6 +60,14 @@ TEST(PairedProducts, ServeStridedWindowsOverPadding) {
   expect_paired_and_right(example);
 }
 
+TEST(PairedProducts, ServeAMatrixOfItsOwnSizeForEachHead) {
+  Example example;
+  const Value weights = example.floats({3, kDepth, 128}, {.frozen = true});
+  output(matmul(example.floats({2, 3, 17, kDepth}),
+                weights * exp(example.floats({3, 1, 1}, {.frozen = true}) * 5)));
+  expect_paired_and_right(example);
+}
+
 // Each call spoils some rows or columns in a way that pairs would turn into a wrong result.
 TEST(PairedProducts, LeaveToThePlainSumWhatTheyWouldRoundBadly) {
   constexpr std::int64_t kRows = 40;

@@ -126,6 +126,26 @@ TEST(Chains, AreRightWithAnyHalo) {
   expect_right_for_seeds(20, random_stack, in_company);
 }
 
+TEST(Chains, TakeATwoLayerPerceptronWithItsNorm) {
+  Target target = machines().back().target;
+  target.cores = 2;
+  target.level2_bytes = 256 << 10;
+  for (const bool pairs : {false, true}) {
+    Example example;
+    const Value x = example.floats({384, 96});
+    const auto layer = [&](Value rows, std::int64_t width) {
+      return matmul(rows, example.floats({rows.size(1), width}, {.frozen = true}));
+    };
+    output(x + layer(tanh(layer(normalize(x, {1}, 1e-5), 128) * 0.1), 96));
+    target.has_separate_adders = pairs;
+    const loop::Program program = kernels_of(example.graph, backend_for(target));
+    EXPECT_EQ(count_of(program, loop::Link::Chained), pairs ? 3 : 2);
+    Tally tally;
+    const auto failure = find_failure(example, {compiled_by(backend_for(target))}, tally);
+    EXPECT_FALSE(failure) << *failure;
+  }
+}
+
 TEST(Chains, AreRightInRandomGraphs) { expect_right_for_seeds(30, random_example, in_company); }
 
 TEST(SideBySide, RunTheProductsThatShareAnInput) {
