@@ -171,13 +171,15 @@ TermRef TermRewrite::operator()(const TermRef& term) {
   if (term->kind == Term::Kind::Index) {
     copy = index_term(sizes[0]);
   } else if (term->kind == Term::Kind::Load) {
-    copy = load_term(term->dtype, term->id, sizes[0], std::move(operands));
+    copy = load_term(term->dtype, term->id, sizes[0], operands);
   } else if (term->kind == Term::Kind::Apply) {
-    copy = apply_term(term->primitive, term->dtype, std::move(operands), term->id);
+    copy = apply_term(term->primitive, term->dtype, operands, term->id);
   } else if (term->kind == Term::Kind::Guarded) {
     copy = guarded_term(std::move(sizes), operands[0], operands[1]);
   }
-  return done_[term] = finish_ ? finish_(copy) : copy;
+  // A term that has collapsed into an operand, as a guard that always holds does, is finished.
+  const bool is_finished = std::ranges::count(operands, copy) != 0;
+  return done_[term] = finish_ && !is_finished ? finish_(copy) : copy;
 }
 
 Replacement replacing(std::vector<std::pair<Size, Size>> pairs) {

@@ -91,7 +91,8 @@ Example random_stack(std::uint64_t seed) {
   Random random(seed);
   Example example(2, seed);
   const Size batch = seed % 3 == 0 ? example.parameter({1, 3}, 1, 2) : Size(random.between(1, 2));
-  Value x = shaping::move_axis(example.floats({batch, 4 * random.between(3, 6), 6, 8}), 3, 1);
+  Value x = shaping::move_axis(
+      example.floats({batch, 4 * random.between(3, 6), seed % 4 == 1 ? 1 : 6, 8}), 3, 1);
   for (std::int64_t layers = random.between(2, 4); layers > 0; --layers) {
     const Value before = x;
     const std::int64_t channels = x.size(1).constant();
@@ -124,6 +125,19 @@ TEST(Chains, AreRightWithAnyHalo) {
   }
   EXPECT_GE(links, 10);
   expect_right_for_seeds(20, random_stack, in_company);
+}
+
+// The bands then never reach the padding, so the guards go.
+TEST(Chains, AreRightWhereOnlyTheInsideOfAWindowIsWanted) {
+  Example example;
+  const Value image = shaping::move_axis(example.floats({1, 16, 1, 8}), 3, 1);
+  const Value sums = convolve(example, convolve(example, image, 8, 1), 8, 3);
+  output(shaping::move_axis(convolve(example, narrow(sums, 2, 4, 8), 8, 1), 1, 3));
+  Tally tally;
+  for (std::uint64_t seed = 0; seed < 4; ++seed) {
+    const auto failure = find_failure(example, in_company(seed), tally);
+    EXPECT_FALSE(failure) << *failure;
+  }
 }
 
 TEST(Chains, TakeATwoLayerPerceptronWithItsNorm) {
