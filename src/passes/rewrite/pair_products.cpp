@@ -6,6 +6,7 @@
 #include "passes/rewrite/frozen.h"
 #include "passes/rewrite/pack_weights.h"
 #include "passes/rewrite/rebuild.h"
+#include "passes/rewrite/use_bfloat16.h"
 
 namespace firesteel::rewrite {
 namespace {
@@ -18,7 +19,8 @@ Value paired(Value left, Value weights, const CostModel& costs) {
 // Widened 16-bit weights take an instruction of their own at each step.
 bool is_plain(const Node& product, Value weights) {
   return product.type.dtype == DType::Float32 && format_in(product.attributes) == ProductFormat{} &&
-         without_broadcast(weights).node().primitive != Primitive::Cast;
+         without_broadcast(weights).node().primitive != Primitive::Cast &&
+         !before_widening(without_broadcast(weights));
 }
 
 // [batch, channels, spatial...] to [batch, pixels..., taps... x channels]

@@ -81,9 +81,13 @@ Unaligned& lanes_at(float* x) { return *reinterpret_cast<Unaligned*>(x); }
   const std::int64_t paired = depth / kPeriod * kPeriod;
   for (std::int64_t row = call.first_task; row < call.task_limit; ++row) {
     const float* const x = call.tensor<float>(0) + (row * depth);
+    const float* const next = row + 1 < call.task_limit ? x + depth : x;
+    float* const scaled = call.tensor<float>(2) + (row * depth);
     std::array<Lanes, kVectors> sums{};
     for_each_vector(depth, [&](std::int64_t k, int i) {
       sums[i] += lanes_at(x + k).all * lanes_at(x + k).all;
+      // Other cores hold these lines, so they are asked for while the sums are found.
+      __builtin_prefetch(scaled + k, 1);
     });
     float squares = total_of(sums);
     for (std::int64_t k = whole; k < depth; ++k) squares += x[k] * x[k];
@@ -91,6 +95,7 @@ Unaligned& lanes_at(float* x) { return *reinterpret_cast<Unaligned*>(x); }
 
     sums = {};
     for_each_vector(paired - 1, [&](std::int64_t k, int i) {
+      __builtin_prefetch(next + k, 0, 2);
       sums[i] += lanes_at(x + k).all * lanes_at(&kSigns[std::size_t{kLanes} * i]).all *
                  lanes_at(x + k + 1).all;
     });
@@ -115,7 +120,6 @@ Unaligned& lanes_at(float* x) { return *reinterpret_cast<Unaligned*>(x); }
             ? std::bit_cast<float>(std::bit_cast<std::uint32_t>(weights[0] / size * kRootOfTwo) &
                                    kExponent)
             : 1;
-    float* const scaled = call.tensor<float>(2) + (row * depth);
     for_each_vector(depth, [&](std::int64_t k, int) {
       lanes_at(scaled + k).all = lanes_at(x + k).all * scale;
     });
@@ -183,7 +187,7 @@ std::int32_t find_needs(const RoutineCall& call) {
 
 #ifdef __x86_64__
 template <void (*Body)(const RoutineCall&)>
-[[gnu::target("avx512f,fma"), gnu::flatten]] void with_avx512(const RoutineCall& call) {
+[[gnu::target("avx512f,fma,prfchw"), gnu::flatten]] void with_avx512(const RoutineCall& call) {
   Body(call);
 }
 #endif
