@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <iterator>
 #include <utility>
 
 #include "runtime/plan/run.h"
@@ -27,6 +28,19 @@ StepListener step_timer(std::span<double> seconds) {
 Program::Program(Plan plan)
     : plan_(std::move(plan)), workspaces_(std::make_shared<const WorkspaceClient>()) {
   dependents_ = plan_.formulas.dependents();
+  // Sizes that are found together, as the rows of experts are, share most of their formulas. So the
+  // last one gets those of all, and each is worked out once.
+  for (const Control& control : plan_.controls) {
+    if (control.action != Control::Action::FindSizes || control.found.empty()) continue;
+    const auto of = [&](const Control::Found& found) -> std::vector<int>& {
+      return dependents_[found.parameter - plan_.formulas.parameter_count];
+    };
+    for (const Control::Found& found : control.found) {
+      std::vector<int> merged;
+      std::ranges::set_union(of(found), of(control.found.back()), std::back_inserter(merged));
+      of(control.found.back()) = std::move(merged);
+    }
+  }
   if (plan_.formulas.parameter_count == 0) fixed_values_ = plan_.formulas.evaluate({});
   for (const Step& step : plan_.steps) buffer_count_ += step.buffers.size();
 }

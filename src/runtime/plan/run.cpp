@@ -215,7 +215,8 @@ void Run::find_sizes(const Step& step, const Control& control) {
                                           (size < least ? "at least " + std::to_string(least)
                                                         : "at most " + std::to_string(maximum)));
     }
-    set_parameter(parameter, size);
+    exchange_->parameters[parameter] = size;
+    if (parameter == control.found.back().parameter) set_parameter(parameter, size);
   }
 }
 
