@@ -194,7 +194,7 @@ class TileWriter {
     }
   }
 
-  // Three steps in two multiply-adds, as passes/rewrite/pair_products.h says.
+  // Three steps in two multiply-adds, as ir/graph/pairing.h says.
   void emit_pair_and_step(const Step& first, bool is_opposite, Register all_lanes) const {
     const std::array steps = {first, after(first, 1), after(first, 2)};
     const std::array right = {right_words(steps[0]), right_words(steps[1]), right_words(steps[2])};

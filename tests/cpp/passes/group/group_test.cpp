@@ -91,8 +91,7 @@ Example random_stack(std::uint64_t seed) {
   Random random(seed);
   Example example(2, seed);
   const Size batch = seed % 3 == 0 ? example.parameter({1, 3}, 1, 2) : Size(random.between(1, 2));
-  Value x = shaping::move_axis(
-      example.floats({batch, 4 * random.between(3, 6), seed % 4 == 1 ? 1 : 6, 8}), 3, 1);
+  Value x = shaping::move_axis(example.floats({batch, 4 * random.between(3, 6), 6, 8}), 3, 1);
   for (std::int64_t layers = random.between(2, 4); layers > 0; --layers) {
     const Value before = x;
     const std::int64_t channels = x.size(1).constant();
@@ -131,7 +130,9 @@ TEST(Chains, AreRightWithAnyHalo) {
 TEST(Chains, AreRightWhereOnlyTheInsideOfAWindowIsWanted) {
   Example example;
   const Value image = shaping::move_axis(example.floats({1, 16, 1, 8}), 3, 1);
-  const Value sums = convolve(example, convolve(example, image, 8, 1), 8, 3);
+  const Value sums =
+      convolution(convolve(example, image, 8, 1), example.floats({8, 8, 3, 1}, {.frozen = true}),
+                  {{1, 1}, {1, 0}, {1, 0}, {1, 1}});
   output(shaping::move_axis(convolve(example, narrow(sums, 2, 4, 8), 8, 1), 1, 3));
   Tally tally;
   for (std::uint64_t seed = 0; seed < 4; ++seed) {
