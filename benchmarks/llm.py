@@ -16,6 +16,7 @@ import torch
 from benchmarks import int4, llama_cpp, models
 from benchmarks.llm_contestants import LONGEST_PROMPT, MOST_STREAMS
 from benchmarks.report import RATIO, Column, Request, Row, Rows, add_ratio, tabulate
+from benchmarks.workload import build
 
 MODELS = {"135M": models.llama, "500M": int4.llama_500m}
 NEW_TOKENS = 64
@@ -26,7 +27,7 @@ TASKS = {
 }
 # llama.cpp counts with the better of its two kinds of attention, for each task.
 PEERS = ("flash", "plain")
-# A turn takes a second, so fewer rounds than usual are as steady.
+# Only decoding one stream follows the memory's swings. The other tasks need fewer rounds.
 ROUNDS_IN_ONE = 3
 # Until the last contestant's threads have stopped spinning.
 PAUSE_SECONDS = 0.05
@@ -56,10 +57,9 @@ def run(request: Request) -> Rows:
     def rows() -> Iterator[tuple[str, Row]]:
         for name, make in MODELS.items():
             with tempfile.TemporaryDirectory(prefix="firesteel-bench-") as folder:
-                convert(make().model.eval(), Path(folder))
+                convert(build(make).model, Path(folder))
                 for scheme in llama_cpp.FORMATS:
-                    rounds = max(request.rounds // ROUNDS_IN_ONE, 1)
-                    yield f"{name} {scheme}", measure(Path(folder, scheme), rounds)
+                    yield f"{name} {scheme}", measure(Path(folder, scheme), request.rounds)
 
     return tabulate("The engine beside llama.cpp, tokens a second", COLUMNS, rows())
 
@@ -109,12 +109,15 @@ def measure(folder: Path, rounds: int) -> Row:
     row: Row = {}
     with contextlib.ExitStack() as stack:
         asks = {name: stack.enter_context(contestant(name, path)) for name, path in paths.items()}
-        turns = [
-            {(task, name): asks[name](call) for task, call in TASKS.items() for name in asks}
-            for _ in range(rounds)
-        ]
+        turns = {
+            task: [
+                {name: ask(call) for name, ask in asks.items()}
+                for _ in range(rounds if task == "decode" else max(rounds // ROUNDS_IN_ONE, 1))
+            ]
+            for task, call in TASKS.items()
+        }
     for task in TASKS:
-        speeds = {name: statistics.median(turn[task, name] for turn in turns) for name in asks}
+        speeds = {name: statistics.median(turn[name] for turn in turns[task]) for name in asks}
         row[task] = speeds.pop("firesteel")
         if speeds:
             row[f"their_{task}"] = max(speeds.values())
