@@ -64,13 +64,14 @@ void PagePool::publish(PageTable& table, std::span<const std::int32_t> tokens) {
 
 // The last pages become idle first, since they are of no use without those before them.
 void PagePool::release(PageTable& table) {
-  for (auto id = table.pages.rbegin(); id != table.pages.rend(); ++id) {
-    Page& page = pages_[*id];
+  std::ranges::reverse(table.pages);
+  for (const std::int32_t id : table.pages) {
+    Page& page = pages_[id];
     if (--page.holders > 0) continue;
     if (page.entry) {
-      page.place_among_idle = idle_.insert(idle_.end(), *id);
+      page.place_among_idle = idle_.insert(idle_.end(), id);
     } else {
-      free_.push_back(*id);
+      free_.push_back(id);
     }
   }
   table = {};
