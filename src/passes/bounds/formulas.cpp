@@ -63,6 +63,32 @@ std::optional<double> constant_at(const Graph& graph, NodeId id) {
   return as_double(node.get<ConstantAttributes>().number);
 }
 
+bool has_positive_zeros(const Graph& graph, NodeId id) {
+  for (;; id = graph.nodes[id].operands[0]) {
+    const Node& node = graph.nodes[id];
+    switch (node.primitive) {
+      case Input:
+      case Abs:
+      case Exp:
+      case Reduce: return combiner_in(node.attributes).value_or(Add) == Add;
+      case Add:
+      case Subtract:
+        if (constant_at(graph, node.operands[0]).value_or(0) != 0) return true;
+        if (constant_at(graph, node.operands[1]).value_or(0) != 0) return true;
+        break;
+      case Multiply:
+      case Divide:
+        if (node.operands[0] == node.operands[1]) return true;
+        if (!(constant_at(graph, node.operands[1]) > 0)) return false;
+        break;
+      case Sqrt:
+      case Cast: break;
+      default:
+        if (facts(node.primitive).family != Family::View) return false;
+    }
+  }
+}
+
 std::optional<Formula> find_formula(const Graph& graph, NodeId id) {
   const Cursor node{&graph, id};
   if (const Cursor x = node.through({Log1p, Exp})) return Formula{Formula::Softplus, x.id};

@@ -30,6 +30,9 @@ inline constexpr double kNearlyEqual = 1.1e-10;
 // What the node is the last step of. The graph must be simplified.
 std::optional<Formula> find_formula(const Graph& graph, NodeId id);
 
+// Whether the node is +0 and never -0 where it comes down to 0. Inputs are taken to be.
+bool has_positive_zeros(const Graph& graph, NodeId id);
+
 // The number that fills the node, if it is a constant.
 std::optional<double> constant_at(const Graph& graph, NodeId id);
 

@@ -226,11 +226,24 @@ class Bounder {
     return multiply(centred, stretched(apply({Function::Power, -0.5}, spread), x));
   }
 
+  // At a pole that the region only touches, the sign of a zero says which infinity PyTorch gives.
+  Enclosure with_pole_of(NodeId divisor, Enclosure inverse) const {
+    if (inverse.is_constant()) return inverse;
+    const Interval range = region_.range(at(divisor));
+    const Value keeps_sign =
+        (range.high < 0) |
+        (has_positive_zeros(function_, divisor) ? range.low >= 0 : range.low > 0);
+    inverse.range = known_if(keeps_sign, inverse.range);
+    inverse.coefficients.back() = known_if(keeps_sign, inverse.coefficients.back());
+    return inverse;
+  }
+
   Enclosure power(const Node& node) const {
     const Enclosure base = at(node.operands[0]);
     if (const std::optional<double> exponent = constant_at(function_, node.operands[1]);
         exponent && std::isfinite(*exponent)) {
-      return apply({Function::Power, *exponent}, base);
+      const Enclosure result = apply({Function::Power, *exponent}, base);
+      return std::fmod(*exponent, 2) == -1 ? with_pole_of(node.operands[0], result) : result;
     }
     // A negative base has powers too, if the exponent happens to be whole.
     const Value is_positive = region_.range(base).low >= 0;
@@ -348,7 +361,10 @@ class Bounder {
         return node.operands[0] == node.operands[1] ? rounded(region_.square(operand(0)))
                                                     : multiply(operand(0), operand(1));
       case MultiplyAdd: return rounded(multiply(operand(0), operand(1)) + operand(2));
-      case Divide: return multiply(operand(0), region_.apply({Function::Power, -1}, operand(1)));
+      case Divide: {
+        const Enclosure inverse = region_.apply({Function::Power, -1}, operand(1));
+        return multiply(operand(0), with_pole_of(node.operands[1], inverse));
+      }
       case Power: return power(node);
       case Abs: {
         Enclosure result = pieces_.maximum(operand(0), -operand(0));

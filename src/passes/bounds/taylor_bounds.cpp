@@ -50,20 +50,20 @@ void check_request(const Graph& function, const Request& request) {
 
 }  // namespace
 
-Graph taylor_bounds(const Graph& original, const Request& request) {
-  Graph graph = original;
+Graph taylor_bounds(const Graph& function, const Request& request) {
+  Graph graph = function;
   graph.updates.clear();
   graph.checks.clear();
-  const Graph function = rewrite::simplify(write_out_attention(graph));
-  check_request(function, request);
+  const Graph simple = rewrite::simplify(write_out_attention(graph));
+  check_request(simple, request);
 
-  graph = function;
+  graph = simple;
   graph.outputs.clear();
   const Value centre = flatten({&graph, graph.inputs[0].node});
   const Value low = input(graph, {DType::Float64, centre.shape()});
   const Value high = input(graph, {DType::Float64, centre.shape()});
   const Interval region{enclose(low).low, enclose(high).high};
-  for (const Interval own : enclose_output(function, graph, request, region)) {
+  for (const Interval own : enclose_output(simple, graph, request, region)) {
     const Interval coefficient = without_nan(own);
     for (const Value end : {coefficient.low, coefficient.high})
       output(merge_axes(end, 1, end.rank()));

@@ -1,29 +1,9 @@
 #include "tools/report/inside.h"
 
 namespace firesteel::report {
+namespace {
 
-Html inside_style() {
-  return {R"css(
-#inside .controls { display: flex; flex-wrap: wrap; align-items: center; gap: 4px 12px;
-  font-size: 13px; }
-#inside select, #inside button { max-width: 280px; font: inherit; }
-#inside label input { max-width: 80px; vertical-align: middle; }
-#play { width: 58px; }
-#time { flex: 1; min-width: 120px; }
-#cubes { display: block; width: 100%; height: 600px; margin: 8px 0; border-radius: 6px;
-  background: var(--page); cursor: grab; touch-action: none; }
-#legend i { display: inline-block; width: 10px; height: 10px; margin: 0 4px 0 10px; }
-#reading { margin-left: auto; min-height: 1.4em; }
-#products { margin: 6px 0 0; padding-left: 24px; font-size: 13px; }
-#products button { max-width: 100%; padding: 0 8px 0 0; border: 0; background: none;
-  color: var(--ink); cursor: zoom-in; text-align: left; }
-)css"};
-}
-
-// The projection is parallel, so each wall is one affine image on a plain canvas.
-Html inside_script() {
-  return {R"js(
-(() => {
+constexpr std::string_view kData = R"js(
 const element = (id) => document.getElementById(id);
 const canvas = element("cubes"), pen = canvas.getContext("2d");
 const styleOf = (name) => getComputedStyle(canvas).getPropertyValue(name);
@@ -39,8 +19,6 @@ const NEGATIVE = [0, 114, 178], POSITIVE = [213, 94, 0], NOT_FINITE = [255, 0, 2
 const threadColour = (thread) =>
   ["#009e73", "#9b4fd0", "#c9a400", "#e0457b"][thread] ?? `hsl(${thread * 47} 60% 45%)`;
 const SECONDS_FOR_A_STEP = 4;
-
-// The data.
 
 function fromBfloat16(digits) {
   const bytes = atob(digits), bits = new Uint32Array(bytes.length / 2);
@@ -71,8 +49,10 @@ function paint(cube, wall) {
   image.getContext("2d").putImageData(pixels, 0, 0);
   return {values, image};
 }
+)js";
 
-// The schedule. A box is a range for each axis.
+constexpr std::string_view kSchedule = R"js(
+// A box is a range for each axis.
 
 const ownerOf = ({tasks, threads}, task) => Math.ceil((task + 1) * threads / tasks) - 1;
 const volumeOf = (box) => box.reduce((volume, [first, end]) => volume * (end - first), 1);
@@ -119,8 +99,11 @@ function progressOf(block, time) {
   const box = (a, b, c, d) => [[rows[a], rows[b]], [columns[c], columns[d]], block.box[DEPTH]];
   return {tile: box(i, i + 1, j, j + 1), before: [box(0, i, 0, across), box(i, i + 1, 0, j)]};
 }
+)js";
 
-// The scene. On the screen, rows run down, columns to the right and the depth towards the viewer.
+// The projection is parallel, so each wall is one affine image on a plain canvas.
+constexpr std::string_view kScene = R"js(
+// On the screen, rows run down, columns to the right and the depth towards the viewer.
 
 const view = {yaw: 0.62, pitch: 0.42, zoom: 1, pan: [0, 0], focus: null};
 let shown = [], stageCount = 0, camera = null;
@@ -146,7 +129,8 @@ function layOut(room) {
     (best, own) => fit(room, own) > fit(room, best) ? own : best);
   shown.forEach((cube, i) => {
     const diagonal = Math.hypot(...cube.sides);
-    cube.sides = cube.sides.map((side) => side / diagonal * (diagonal / largest) ** (isTrue ? 1 : 0.2));
+    const wanted = (diagonal / largest) ** (isTrue ? 1 : 0.2);
+    cube.sides = cube.sides.map((side) => side / diagonal * wanted);
     cube.middle = [i % grid[0] + 0.5, Math.floor(i / grid[0]) + 0.56];
   });
   return grid;
@@ -165,7 +149,8 @@ function aim() {
 
 // `at` counts elements along each axis.
 const project = (cube, at) => [0, 1].map((i) => camera.origin[i] + camera.scale * AXES.reduce(
-  (sum, axis) => sum + camera.axes[axis][i] * (at[axis] / cube.sizes[axis] - 0.5) * cube.sides[axis],
+  (sum, axis) =>
+    sum + camera.axes[axis][i] * (at[axis] / cube.sizes[axis] - 0.5) * cube.sides[axis],
   cube.middle[i]));
 
 // Of two opposite walls the far one is drawn, so that the inside stays open.
@@ -193,9 +178,9 @@ const cornersOf = (a, b) => [[a[0], b[0]], [a[0], b[1]], [a[1], b[1]], [a[1], b[
 const wholeOf = (cube) => cube.sizes.map((size) => [0, size]);
 const shadowOf = (cube, wall, box, path) => polygon(
   cornersOf(box[WALLS[wall][0]], box[WALLS[wall][1]]).map((at) => onWall(cube, wall, ...at)), path);
+)js";
 
-// The drawing.
-
+constexpr std::string_view kDrawing = R"js(
 function ink(path, colour, {fill = 0, stroke = 0, width = 1}) {
   Object.assign(pen, {fillStyle: colour, strokeStyle: colour, lineWidth: width, globalAlpha: fill});
   if (fill) pen.fill(path);
@@ -316,7 +301,8 @@ function read(x, y) {
     for (const [wall, axes] of WALLS.entries()) {
       const point = wallMatrix(cube, wall).inverse().transformPoint({x, y});
       if (![point.x, point.y].every((share) => share >= 0 && share < 1)) continue;
-      const [i, j] = [point.y, point.x].map((share, n) => Math.floor(share * cube.samples[axes[n]]));
+      const [i, j] = [point.y, point.x].map((share, n) =>
+        Math.floor(share * cube.samples[axes[n]]));
       const index = [i, j].map((own, n) =>
         Math.floor(own * cube.sizes[axes[n]] / cube.samples[axes[n]]));
       const value = cube.walls[wall].values[i * cube.samples[axes[1]] + j];
@@ -326,9 +312,9 @@ function read(x, y) {
   }
   return null;
 }
+)js";
 
-// The controls.
-
+constexpr std::string_view kControls = R"js(
 function showMatrix() {
   for (const cube of shown) {
     cube.matrix = clamp(element("matrix").selectedIndex, 0, cube.matrices - 1);
@@ -346,14 +332,16 @@ function look(focus) {
 
 function showChoice() {
   shown = cubes.filter((cube) => cube.choices.includes(element("choice").selectedIndex));
-  cubes.forEach((cube, i) => Object.assign(cube.item, {hidden: !shown.includes(cube), value: i + 1}));
+  cubes.forEach((cube, i) =>
+    Object.assign(cube.item, {hidden: !shown.includes(cube), value: i + 1}));
   const {matrices, batch, role} = shown.reduce((a, b) => b.batch > a.batch ? b : a);
   element("matrix").replaceChildren(...Array.from({length: matrices},
     (_, i) => new Option(`${role ? "Head" : "Matrix"} ${i} of ${batch}`)));
   element("matrix").hidden = matrices < 2;
   const threads = Math.max(...shown.map((cube) => cube.tiling?.threads ?? 0));
   const keys = [[`rgb(${NEGATIVE})`, "negative"], [`rgb(${POSITIVE})`, "positive"],
-                ...Array.from({length: Math.min(threads, 8)}, (_, i) => [threadColour(i), `thread ${i}`])];
+                ...Array.from({length: Math.min(threads, 8)},
+                              (_, i) => [threadColour(i), `thread ${i}`])];
   element("legend").replaceChildren(...keys.flatMap(([colour, words]) => {
     const swatch = document.createElement("i");
     swatch.style.background = colour;
@@ -422,12 +410,13 @@ on("cubes", "pointermove", (event) => {
 on("cubes", "dblclick", (event) => look(read(event.offsetX, event.offsetY)?.cube ?? null));
 on("cubes", "wheel", (event) => {
   event.preventDefault();
-  zoom(1.002 ** -(event.deltaY * (event.deltaMode ? 30 : 1)), event.offsetX - canvas.clientWidth / 2,
-       event.offsetY - canvas.clientHeight / 2);
+  zoom(1.002 ** -(event.deltaY * (event.deltaMode ? 30 : 1)),
+       event.offsetX - canvas.clientWidth / 2, event.offsetY - canvas.clientHeight / 2);
   draw();
 });
 on("cubes", "keydown", (event) => {
-  const way = {ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1]}[event.key];
+  const ways = {ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1]};
+  const way = ways[event.key];
   const factor = {"+": 1.25, "=": 1.25, "-": 0.8}[event.key];
   if ((!way && !factor) || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
@@ -438,8 +427,30 @@ for (const cube of cubes) cube.item.firstElementChild.addEventListener("click", 
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 showChoice();
 new ResizeObserver(draw).observe(canvas);
-})();
-)js"};
+)js";
+
+}  // namespace
+
+Html inside_style() {
+  return {R"css(
+#inside .controls { display: flex; flex-wrap: wrap; align-items: center; gap: 4px 12px;
+  font-size: 13px; }
+#inside select, #inside button { max-width: 280px; font: inherit; }
+#inside label input { max-width: 80px; vertical-align: middle; }
+#play { width: 58px; }
+#time { flex: 1; min-width: 120px; }
+#cubes { display: block; width: 100%; height: 600px; margin: 8px 0; border-radius: 6px;
+  background: var(--page); cursor: grab; touch-action: none; }
+#legend i { display: inline-block; width: 10px; height: 10px; margin: 0 4px 0 10px; }
+#reading { margin-left: auto; min-height: 1.4em; }
+#products { margin: 6px 0 0; padding-left: 24px; font-size: 13px; }
+#products button { max-width: 100%; padding: 0 8px 0 0; border: 0; background: none;
+  color: var(--ink); cursor: zoom-in; text-align: left; }
+)css"};
+}
+
+Html inside_script() {
+  return {text("(() => {{{}{}{}{}{}}})();", kData, kSchedule, kScene, kDrawing, kControls)};
 }
 
 }  // namespace firesteel::report

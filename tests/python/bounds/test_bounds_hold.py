@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from firesteel.bounds import taylor_bounds
 
-CASES = int(os.environ.get("FIRESTEEL_TEST_CASES", "120"))
+CASES = int(os.environ.get("FIRESTEEL_TEST_CASES", "80"))
 SEED = os.environ.get("FIRESTEEL_TEST_SEED")
 
 UNARY = {

@@ -96,6 +96,9 @@ def test_a_tiny_region_loses_nothing_to_cancellation(evaluated):
     [
         (torch.log, 1, (0, 2), 2, [-INF, math.log(2) - 1]),
         (torch.reciprocal, 1, (0, 2), 2, [0.5, INF]),
+        (lambda x: 1 / (2 - x), 1, (0, 2), 2, [0.5, INF]),
+        (torch.reciprocal, -1, (-2, 0), 2, [-INF, INF]),  # At 0 itself it is +inf.
+        (lambda x: 1 / -x, -1, (-2, 0), 2, [-INF, INF]),  # And this is -inf.
         (torch.reciprocal, 1, (-1, 2), 2, [-INF, INF]),
         (torch.sqrt, 1, (0, 4), 2, [-0.5, -1 / 18]),
         (torch.sqrt, 1, (-5, 4), 2, [-0.5, -1 / 18]),
