@@ -47,9 +47,10 @@ def explain(model, *inputs, options=None, **keywords):
 
 @pytest.fixture(scope="module")
 def blocks():
+    """A prime number of rows keeps the kernels out of a chain."""
     with torch.no_grad():
         return explain(
-            nn.Sequential(Block(), Block()), torch.randn(32, 64), options={"freeze": True}
+            nn.Sequential(Block(), Block()), torch.randn(31, 64), options={"freeze": True}
         )
 
 
@@ -61,16 +62,16 @@ def test_kernels_have_their_operators_and_sources(blocks):
         (),
     )
     assert [kernel.name for kernel in blocks.kernels] == 2 * [
-        "product_32x96x64_linear_gelu",
-        "product_32x64x96_linear_add",
-        "rows_32x64_layer_norm",
+        "product_31x96x64_linear_gelu",
+        "product_31x64x96_linear_add",
+        "rows_31x64_layer_norm",
     ]
     second = blocks.kernels[3]
     assert re.fullmatch(r"test_explain\.py:\d+ in 1\.widen", second.source)
     assert [name for name, _ in second.operators] == ["aten.linear.default", "aten.gelu.default"]
     assert all(kernel.tasks > 0 and kernel.work > 0 for kernel in blocks.kernels)
     assert all(1 <= kernel.most_threads <= kernel.tasks for kernel in blocks.kernels)
-    assert blocks.arena_bytes >= 4 * 32 * (96 + 64)
+    assert blocks.arena_bytes >= 4 * 31 * (96 + 64)
     assert {"Dynamo", "trace", "machine code"} <= blocks.stage_seconds.keys()
     assert blocks.kernel_seconds == pytest.approx(sum(kernel.seconds for kernel in blocks.kernels))
 
