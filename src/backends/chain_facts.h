@@ -17,6 +17,7 @@ struct ChainFacts {
     double kept_bytes;    // Of its results that never leave a band, had they been stored whole.
   };
   std::int64_t bands;
+  std::int64_t fewest_bands;  // In any run, where sizes are symbolic.
   std::vector<Stage> stages;  // From the last to the first.
 };
 

@@ -40,9 +40,11 @@ Launch CpuModule::emit(const loop::Kernel& kernel, const loop::Program& program,
         is_profiled()
             ? cpu::emit(problem, schedule, text("{}{}_", prefix_, name), "main", runs_once)
             : cpu::emit(problem, schedule, prefix_, name, runs_once);
-    // A map mostly waits for memory, so optimising one for a single run does not pay.
-    made.function.is_cold = runs_once && std::holds_alternative<loop::Nest>(kernel.form) &&
-                            kernel.passes[0].loops.empty();
+    // A map mostly waits for memory, so optimising one for a single run does not pay. Nor does
+    // optimising the call of a routine.
+    made.function.is_cold = std::holds_alternative<loop::Routine>(kernel.form) ||
+                            (runs_once && std::holds_alternative<loop::Nest>(kernel.form) &&
+                             kernel.passes[0].loops.empty());
     for (vector_ir::Function& subroutine : made.subroutines) add(std::move(subroutine));
     Launch launch{made.function.name, made.workload.tasks, made.workload.work, made.scratch_bytes};
     return SharedKernels::Emitted{std::move(made.function), std::move(launch)};

@@ -55,6 +55,8 @@ double rows_of(const loop::Kernel& kernel, const loop::Product& product) {
 }  // namespace
 
 double CostModel::gain_of_chain(const ChainFacts& chain) const {
+  // A smaller batch than the hint must not leave cores idle.
+  if (chain.fewest_bands < std::min<std::int64_t>(chain.bands, target_.cores)) return 0;
   const auto cores = static_cast<double>(target_.cores);
   const auto bands = static_cast<double>(chain.bands);
   const auto cache = static_cast<double>(target_.level2_bytes);

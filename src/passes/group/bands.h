@@ -46,7 +46,10 @@ struct Window {
 class BandPlanner {
  public:
   BandPlanner(const RowsOfProgram& all, int last, Size bands)
-      : all_(all), last_(last), bands_(std::move(bands)), facts_{bands_.hint()} {}
+      : all_(all),
+        last_(last),
+        bands_(std::move(bands)),
+        facts_{bands_.hint(), bands_.range().low} {}
 
   // Puts the kernel before the chain's first at its head. False if that cannot be.
   bool take_in_another();

@@ -31,7 +31,7 @@ std::vector<Size> ways_to_cut(const Size& rows) {
   for (std::int64_t parts = 1; parts <= std::min(unit, kMostBands); ++parts) {
     if (unit % parts != 0) continue;
     const Size bands = rows / (unit / parts);
-    if (bands != 1) counts.push_back(bands);
+    if (bands.hint() > 1) counts.push_back(bands);
   }
   return counts;
 }

@@ -75,6 +75,20 @@ TEST(Chains, KeepALargeIntermediateInTheCache) {
   EXPECT_EQ(std::ranges::count(program.buffers, loop::Buffer::Kind::Band, &loop::Buffer::kind), 2);
 }
 
+TEST(Chains, LeaveNoCoreIdleAtASmallerBatch) {
+  Example example;
+  const Value image = example.floats({example.parameter({1}, 1, 64), 8, 56, 16});
+  const Value wide = convolve(example, shaping::move_axis(image, 3, 1), 96, 1);
+  output(shaping::move_axis(convolve(example, convolve(example, wide, 96, 3, 1, 96), 16, 1), 1, 3));
+  Target target = named_target("avx2");
+  target.cores = 2;
+  const loop::Program program = kernels_of(example.graph, backend_for(target));
+  ASSERT_GT(count_of(program, loop::Link::Chained), 0);
+  for (const loop::Kernel& kernel : program.kernels) {
+    EXPECT_TRUE(!kernel.band || kernel.band->loop.extent.range().low >= target.cores);
+  }
+}
+
 TEST(Chains, AreNotMadeOfFewRowsWithLargeWeights) {
   Graph graph;
   const auto weights = [&](const Shape& shape) {
