@@ -4,13 +4,20 @@ import copy
 import dataclasses
 import itertools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import stream_speech
 import torch
-from audio_visual import FRAME_RATE, FRAME_SAMPLES, Sizes, StreamingRecognizer, push
+from audio_visual import (
+    FRAME_RATE,
+    FRAME_SAMPLES,
+    MOST_TOKENS_IN_FRAME,
+    Sizes,
+    StreamingRecognizer,
+    push,
+)
 from torch import Tensor
 
 import firesteel
@@ -50,24 +57,27 @@ def random_segment(sizes: Sizes) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def talkative_model(sizes: Sizes, tokens_in_frame: float) -> StreamingRecognizer:
-    """Random weights, but for the blank's bias, which lets about so many tokens through."""
+def talkative_model(
+    sizes: Sizes, segments: Sequence[tuple[Tensor, Tensor]], tokens_in_frame: float
+) -> StreamingRecognizer:
+    """Random weights, but for biases that let about so many tokens through on these segments."""
     with torch.random.fork_rng([]):
-        trial: Any = build(
-            lambda: Workload(StreamingRecognizer(sizes), random_segment(sizes))
-        ).model
-        # A strong predictor with random weights would fall silent for good, or never.
-        for parameter in trial.model.predictor.output_layer_norm.parameters():
-            parameter *= 0.05
-        features = [trial.features(*random_segment(sizes)) for _ in range(FRAMES // sizes.segment)]
-        encodings = torch.cat([trial.model.transcriber(push(trial.waiting, f)) for f in features])
-        joiner, low, high = trial.model.joiner.linear, -2.0, 2.0
-        bias = joiner.bias.sub_(joiner(encodings.relu()).mean(0))  # Or one token would always win.
-        for _ in range(12):
-            bias[-1] = middle = (low + high) / 2
-            is_too_many = len(trial.search(encodings)) > tokens_in_frame * len(encodings)
-            low, high = (middle, high) if is_too_many else (low, middle)
-        model = StreamingRecognizer(sizes).eval()  # Its state is that of a recording's start.
+        weights = build(
+            lambda: Workload(StreamingRecognizer(sizes), segments[0])
+        ).model.state_dict()
+        trial, model = StreamingRecognizer(sizes).eval(), StreamingRecognizer(sizes).eval()
+    trial.load_state_dict(weights)
+    parts = trial.model
+    # A strong predictor with random weights would fall silent for good, or never.
+    for parameter in parts.predictor.output_layer_norm.parameters():
+        parameter *= 0.02
+    encodings = [parts.transcriber(push(trial.waiting, trial.features(*s))) for s in segments]
+    prediction, _ = parts.predictor(trial.token, trial.predictor_state)
+    logits = parts.joiner.linear((torch.cat(encodings) + prediction).relu())
+    parts.joiner.linear.bias -= logits.mean(0)  # Or one token would always win.
+    logits -= logits.mean(0)
+    leads = logits[:, :-1].amax(1) - logits[:, -1]
+    parts.joiner.linear.bias[-1] += leads.quantile(1 - tokens_in_frame / MOST_TOKENS_IN_FRAME)
     model.load_state_dict(trial.state_dict())
     return model
 
@@ -106,13 +116,13 @@ def torchaudio_twin(model: StreamingRecognizer) -> Any:
 
 @torch.no_grad()
 def _measure(sizes: Sizes, rounds: int) -> Row:
-    model = talkative_model(sizes, TOKENS_IN_FRAME)
+    torch.manual_seed(1)
+    segments = [random_segment(sizes) for _ in range(FRAMES // sizes.segment)]
+    model = talkative_model(sizes, segments, TOKENS_IN_FRAME)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "stream.pt2"
         stream_speech.export(copy.deepcopy(model), path)
         program = firesteel.load(path, threads=torch.get_num_threads())
-    torch.manual_seed(1)
-    segments = [random_segment(sizes) for _ in range(FRAMES // sizes.segment)]
     errors, count = [], 0
     for segment in segments:
         (tokens, encodings), (expected_tokens, expected) = program(*segment), model(*segment)

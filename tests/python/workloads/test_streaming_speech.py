@@ -44,10 +44,17 @@ def recording(count, sizes=TINY):
     return [random_segment(sizes) for _ in range(count)]
 
 
+def model_of(sizes):
+    """It is the same each time."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(1)
+        return talkative_model(sizes, recording(8, sizes), tokens_in_frame=1.5)
+
+
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     path = tmp_path_factory.mktemp("stream") / "stream.pt2"
-    stream_speech.export(talkative_model(WITH_MEMORY, 0.5), path)
+    stream_speech.export(model_of(WITH_MEMORY), path)
     return path
 
 
@@ -64,17 +71,17 @@ def assert_streams_as_eager(program, model, segments):
 
 def test_each_segment_gives_eagers_tokens_and_encodings(exported):
     program, first, second = firesteel.load(exported), recording(8), recording(2)
-    model, other = talkative_model(WITH_MEMORY, 0.5), program.clone()
+    model, other = model_of(WITH_MEMORY), program.clone()
     assert len(assert_streams_as_eager(program, model, first[:6])) > 2
     # A clone serves another speaker in between, and a reset begins anew.
-    assert_streams_as_eager(other, talkative_model(WITH_MEMORY, 0.5), second)
+    assert_streams_as_eager(other, model_of(WITH_MEMORY), second)
     assert_streams_as_eager(program, model, first[6:])
     program.reset()
-    assert_streams_as_eager(program, talkative_model(WITH_MEMORY, 0.5), second)
+    assert_streams_as_eager(program, model_of(WITH_MEMORY), second)
 
 
 def test_the_front_ends_give_what_they_would_for_the_whole_recording():
-    model, segments = talkative_model(TINY, 0.5), recording(3)
+    model, segments = model_of(TINY), recording(3)
     sound, lips = (torch.cat(parts) for parts in zip(*segments, strict=True))
     seen = model.video_frontend((lips / 255 - LIPS_MEAN) / LIPS_DEVIATION)
     whole = model.fusion.sequential(torch.cat([seen, model.audio_frontend(sound)[1:-1]], 1))
@@ -140,7 +147,7 @@ def test_the_command_prints_each_segment_and_refuses_pictures_that_will_not_do(
 def test_the_exported_transducer_is_torchaudios(sizes, tmp_path):
     from benchmarks.workloads.speech import torchaudio_twin
 
-    model = talkative_model(sizes, 0.5)
+    model = model_of(sizes)
     stream_speech.export(model, tmp_path / "stream.pt2")
     program, twin = firesteel.load(tmp_path / "stream.pt2"), torchaudio_twin(model)
     one, state, tokens, encodings = torch.tensor([1]), None, [], []
@@ -163,7 +170,7 @@ def test_the_exported_transducer_is_torchaudios(sizes, tmp_path):
 
 @pytest.mark.long
 def test_the_command_exports_a_checkpoint_at_the_recipes_size(tmp_path):
-    model = talkative_model(Sizes(), 0.15)
+    model = talkative_model(Sizes(), recording(2, Sizes()), 0.15)
     torch.save({"state_dict": model.state_dict()}, tmp_path / "model.pth")
     path = tmp_path / "stream.pt2"
     stream_speech.main(["export", str(path), f"--checkpoint={tmp_path / 'model.pth'}"])
