@@ -22,13 +22,15 @@ def can_be_step(segment: Segment, call: Call) -> bool:
     if segment.training or segment.device != CPU:
         return False
     if is_wait(call.operator):
-        return call.reads[0].storage in segment.received
+        return all(slot.storage in segment.received for slot in call.reads)
     return can_cross(call)
 
 
 def add_step(segment: Segment, call: Call) -> None:
     if is_wait(call.operator):
-        segment.add_call(replace(call, operator=torch.ops.aten.clone.default, expansion=None))
+        copy = replace(call, operator=torch.ops.aten.clone.default, expansion=None)
+        for given, result in zip(call.reads, slots_in(call.result), strict=True):
+            segment.add_call(replace(copy, args=(given,), result=result, reads=[given]))
     else:
         add_call_out(segment, call, None)
     segment.received.update(slot.storage for slot in slots_in(call.result))

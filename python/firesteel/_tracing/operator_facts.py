@@ -62,7 +62,7 @@ def is_collective(operator: object) -> bool:
 
 
 def is_wait(operator: object) -> bool:
-    return _distributed_name(operator).startswith("wait_tensor.")
+    return _distributed_name(operator).startswith(("wait_tensor.", "wait_tensors."))
 
 
 def _distributed_name(operator: object) -> str:

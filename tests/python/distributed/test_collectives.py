@@ -111,8 +111,8 @@ def check(function, *calls, native_calls=1, compiled=None, **settings):
 def test_each_kind_is_a_step_of_one_native_call():
     def function(x):
         world = dist.group.WORLD
-        gathered = collectives.all_gather_tensor(total(x.t() * 2), 1, world)
-        scattered = collectives.reduce_scatter_tensor(gathered.sin(), "sum", 1, world)
+        gathered = collectives.all_gather_tensor(total(x.t() * 2), 0, world)
+        scattered = collectives.reduce_scatter_tensor(gathered.sin(), "sum", 0, world)
         swapped = collectives.all_to_all_single(scattered.contiguous(), None, None, world)
         first, second = collectives.all_reduce_coalesced([swapped, x.long()], "max", world)
         return first + collectives.broadcast(second[0, 0].float(), 1, world), second + 1
