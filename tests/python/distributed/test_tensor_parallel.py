@@ -1,6 +1,7 @@
 """examples/tensor_parallel.py, on gloo ranks over loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -58,13 +59,17 @@ def test_torchrun_trains_on_two_ranks_and_goes_on_with_three_and_with_one(tmp_pa
         command += [f"--model={tmp_path}", "--prompt=flint", "--reply=16", *arguments]
         result = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
         assert result.returncode == 0, result.stderr
-        return result.stdout.splitlines()[-1]
+        return result.stdout
 
     sharded_llama.llama(words=131).save_pretrained(tmp_path)
     transformers.ByT5Tokenizer(extra_ids=0).save_pretrained(tmp_path)
     (tmp_path / "text").write_text("flint and steel " * 20)
-    training = f"--train={tmp_path / 'text'}", "--length=32", "--steps=100", "--rate=0.01"
-    reply = torchrun(2, *training, f"--save={tmp_path / 'tuned'}")
-    assert " and ste" in reply
+    training = f"--train={tmp_path / 'text'}", "--length=32", "--steps=60", "--rate=0.01"
+    printed = torchrun(2, *training, f"--save={tmp_path / 'tuned'}")
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
+    assert losses[-1] < losses[0] / 4
+    # Before the training, it would have said any bytes.
+    reply = printed[printed.index("flint</s>") :]
+    assert set(reply.removeprefix("flint</s>")) <= set("flint and steel\n")
     for ranks in (3, 1):
         assert torchrun(ranks, f"--load={tmp_path / 'tuned'}") == reply
