@@ -68,6 +68,8 @@ def export(
     tokenizer = None
     if any(map(find, ("tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt"))):
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    else:
+        folder.progress("no tokenizer is found, so the export will take and give only tokens")
     if is_embedder:
         folder.write_embedder(model, tokenizer, name, find)
     else:

@@ -48,6 +48,22 @@ FURTHER = {
     "granite": {"attention_multiplier": 0.2, "logits_scaling": 2.0},
     "gpt_neox": {},
     "starcoder2": {},
+    "opt": {"word_embed_proj_dim": 48, "ffn_dim": 64},
+    # Its keys and values differ in size.
+    "deepseek_v3": {
+        "num_key_value_heads": 4,
+        "q_lora_rank": 16,
+        "kv_lora_rank": 16,
+        "qk_rope_head_dim": 8,
+        "qk_nope_head_dim": 16,
+        "v_head_dim": 12,
+        "first_k_dense_replace": 1,
+        "n_routed_experts": 4,
+        "n_group": 1,
+        "topk_group": 1,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 16,
+    },
 }
 FAMILIES = [
     pytest.param(kind, settings, id=kind, marks=() if kind in QUICK else pytest.mark.long)
@@ -70,7 +86,7 @@ def test_greedy_tokens_are_eagers(kind, settings, tmp_path):
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, "more than plain attention"),
         ("gpt_oss", {"num_local_experts": 2, "num_experts_per_tok": 1}, "takes the tensor"),
         ("llama4_text", {"attention_chunk_size": 64, "intermediate_size_mlp": 8}, "neither causal"),
-        ("bloom", {}, ""),
+        ("bloom", {}, "AttentionInterface"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused_by_name(kind, settings, cause, tmp_path):

@@ -129,14 +129,22 @@ def test_bench(llama_folder):
     assert "Decode, 2 at once" in describe(result)
 
 
-@pytest.mark.skipif(
-    not (BUILD / "libfiresteel.so").exists(), reason="it needs the checkout's build"
-)
-def test_the_c_interface(native, llama_folder, tmp_path):
-    source, program = CHECKOUT / "examples" / "generate" / "generate.c", tmp_path / "generate"
+def build(source, program):
+    if not (BUILD / "libfiresteel.so").exists():
+        pytest.skip("it needs the checkout's build")
     flags = ("-std=c99", "-Wall", "-Wextra", "-Werror", f"-I{CHECKOUT}/include", "-o", program)
     linking = (BUILD / "libfiresteel.so", f"-Wl,-rpath,{BUILD}")
-    subprocess.run(["cc", *flags, source, *linking], check=True)
+    subprocess.run(["cc", *flags, CHECKOUT / source, *linking], check=True)
+    return program
+
+
+def test_the_c_interface(llama_folder, tmp_path):
+    program = build("tests/consumers/use_engine.c", tmp_path / "use_engine")
+    subprocess.run([program, llama_folder], check=True)
+
+
+def test_the_example_in_c(native, llama_folder, tmp_path):
+    program = build("examples/generate/generate.c", tmp_path / "generate")
 
     def run(*arguments):
         return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
