@@ -14,6 +14,9 @@ python := $(abspath $(VENV))/bin/python
 pytest_in = OMP_WAIT_POLICY=passive $(abspath $(1))/bin/python -m pytest --numprocesses $(JOBS) \
             --maxprocesses 4 --dist worksteal
 pytest := $(call pytest_in,$(VENV))
+# Those that only long tests and benchmarks use.
+install_libraries = $(python) -m pip install --quiet --requirement requirements-sweep.txt && \
+                    $(python) -m pip install --quiet --no-deps --requirement requirements-no-deps.txt
 cpp_files = $(shell find benchmarks examples include python src tests -name '*.cpp' -o -name '*.h')
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 
@@ -61,7 +64,8 @@ test-oldest test-newest: test-%: build
 	$(call pytest_in,build/torch-$*) $(ARGS)
 
 sweep: build ## Run the tests with ten times the random cases, every operator and the long ones
-	@$(python) -m pip install --quiet --requirement requirements-sweep.txt
+	@scripts/install-packages.sh --browser
+	@$(install_libraries)
 	FIRESTEEL_TEST_SCALE=10 ctest --preset dev --parallel $(JOBS) --timeout 7200
 	FIRESTEEL_CONFORMANCE=all $(pytest) -m "" $(ARGS)
 
@@ -87,6 +91,7 @@ format: build ## Rewrite the sources in the project's style, and the list of ope
 
 bench: build ## Measure against eager PyTorch, Inductor, ONNX Runtime and OpenVINO
 	@$(python) -m pip install --quiet --requirement requirements-bench.txt
+	@$(install_libraries)
 	$(python) -m benchmarks $(ARGS)
 
 bench-exported: build ## Run default exports through the firesteel command; check and measure them
