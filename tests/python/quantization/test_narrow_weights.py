@@ -40,4 +40,6 @@ def test_one_copy_serves_every_number_of_rows(prepared_bytes, options, bytes_eac
     for rows in (24, 1, 130, 3):
         x = torch.randn(1, rows, 192)
         torch.testing.assert_close(compiled(x), model(x), rtol=0, atol=0.05)
-    assert prepared_bytes() == model.weight.numel() * bytes_each
+    # A CPU that pairs products also keeps two floats for each column, and two for the matrix.
+    measures = prepared_bytes() - model.weight.numel() * bytes_each
+    assert measures in (0, 8 * (model.out_features + 1))
