@@ -19,7 +19,9 @@ std::optional<Value> in_two_dimensions(const Node& node, Value image, Value weig
                                        const CostModel& costs) {
   const auto& attributes = node.get<ConvolutionAttributes>();
   const Shape& result = node.type.shape;
-  if (attributes.strides != Shape{1, 1} ||
+  // A shorter sum rounds so little that the transforms would set a network's error.
+  constexpr std::int64_t kLeastSummedChannels = 64;
+  if (attributes.strides != Shape{1, 1} || image.size(1).hint() < kLeastSummedChannels ||
       weights.shape() != Shape{result[1], image.size(1), 3, 3}) {
     return std::nullopt;
   }

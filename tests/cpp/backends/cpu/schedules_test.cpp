@@ -237,6 +237,19 @@ TEST(Winograd, TakesBlocksOfFourForLargerImages) {
   expect_right(example);
 }
 
+TEST(Winograd, TakesFewFiltersButNotFewChannels) {
+  const auto stays_direct = [](std::int64_t channels, std::int64_t filters) {
+    Example example;
+    output(convolution(example.floats({1, channels, 32, 32}),
+                       example.floats({filters, channels, 3, 3}, {.frozen = true}),
+                       {{1, 1}, {1, 1}, {1, 1}, {1, 1}}));
+    const Graph optimized = optimize(example.graph, host_backend()->cost_model());
+    return std::ranges::count(optimized.nodes, Primitive::Convolution, &Node::primitive) == 1;
+  };
+  EXPECT_FALSE(stays_direct(64, 32));
+  EXPECT_TRUE(stays_direct(32, 64));
+}
+
 TEST(Winograd, ServesSignalsWithAndWithoutAStride) {
   struct Case {
     std::int64_t taps, stride, padding;
