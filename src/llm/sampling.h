@@ -14,9 +14,9 @@ constexpr int kMostTopLogprobs = 20;
 // They apply in this order.
 struct Sampling {
   std::map<std::int32_t, float> logit_bias;
-  float repetition_penalty =
-      1;                       // Divides the positive logits of tokens seen, and multiplies others.
-  float presence_penalty = 0;  // Comes off those of generated tokens.
+  // Divides the positive logits of tokens seen, and multiplies the others.
+  float repetition_penalty = 1;
+  float presence_penalty = 0;   // Comes off those of generated tokens.
   float frequency_penalty = 0;  // Likewise, for each time.
   float temperature = 1;        // 0 takes the likeliest token.
   int top_k = 0;                // 0 for all.

@@ -1,7 +1,9 @@
 """From a model of transformers to the folder that the engine runs. docs/llm.md defines it."""
 
 import contextlib
+import hashlib
 import json
+import mmap
 import os
 import tempfile
 import zipfile
@@ -199,9 +201,10 @@ class Folder:
             with tempfile.TemporaryDirectory(prefix=".export-", dir=self.output) as scratch:
                 draft = Path(scratch, "new")
                 draft.mkdir()
-                (draft / "model.json").write_text(json.dumps(manifest, indent=2) + "\n")
                 write_tokenizer(tokenizer, draft)
                 self.write_program(program, Path(scratch, "program.pt2"), draft)
+                manifest["weights_sha256"] = digest_of(draft / "weights.safetensors")
+                (draft / "model.json").write_text(json.dumps(manifest, indent=2) + "\n")
                 self.progress("compiling")
                 try_out(draft)
                 replace_files(self.output, draft, Path(scratch, "old"))
@@ -214,9 +217,8 @@ class Folder:
     ) -> None:
         self.progress("rounding the weights" if self.quantize else "writing the weights")
         for node in program.graph.nodes:
-            node.meta.pop(
-                "stack_trace", None
-            )  # It names this machine's files, and is slow to read.
+            # It names this machine's files, and is slow to read.
+            node.meta.pop("stack_trace", None)
         torch.export.save(program, whole)
         llm.write_weights(os.fsencode(whole), os.fsencode(draft), self.quantize or "")
         with (
@@ -227,6 +229,11 @@ class Folder:
                 if "/data/" not in entry or entry.endswith(".json"):
                     target.writestr(entry, source.read(entry))
         whole.unlink()
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+        return hashlib.sha256(mapped).hexdigest()
 
 
 def require_replaceable(output: Path) -> None:

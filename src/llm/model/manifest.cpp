@@ -34,7 +34,8 @@ Manifest manifest_of(const io::Json& json) {
       .is_causal = kind == "causal",
       .context_length =
           number_in(json.at("context_length"), "context_length", 2, kMostContextTokens),
-      .vocabulary_size = number_in(json.at("vocabulary_size"), "vocabulary_size", 1, kMostInt)};
+      .vocabulary_size = number_in(json.at("vocabulary_size"), "vocabulary_size", 1, kMostInt),
+      .weights_sha256 = io::as_string(json.at("weights_sha256"))};
   if (const io::Json* scheme = io::find_member(json, "quantize")) {
     manifest.quantize = io::as_string(*scheme);
   }

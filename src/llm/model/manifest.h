@@ -24,6 +24,7 @@ struct Manifest {
   int context_length = 0;
   int vocabulary_size = 0;
   std::vector<std::int32_t> stop_tokens;
+  std::string weights_sha256;
 };
 
 Manifest read_manifest(const std::string& folder);

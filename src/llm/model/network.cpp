@@ -72,8 +72,9 @@ Network::Network(const std::string& folder, int threads)
   });
   std::vector<const runtime::Executable*> executables;
   for (const auto& executable : executables_) executables.push_back(executable.get());
-  weights_ = std::make_unique<const PackedWeights>(folder, chosen.empty() ? target.cpu : chosen,
-                                                   executables, calls_, threads);
+  weights_ =
+      std::make_unique<const PackedWeights>(folder, chosen.empty() ? target.cpu : chosen,
+                                            manifest_.weights_sha256, executables, calls_, threads);
 #ifdef __GLIBC__
   malloc_trim(0);  // It would keep what the parser and the compiler have freed.
 #endif

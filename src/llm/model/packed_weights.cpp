@@ -13,13 +13,18 @@
 namespace firesteel::llm {
 namespace {
 
-// So much of each weight goes into the file's name, which thus changes with the weights.
-constexpr std::size_t kSampledBytes = 256;
 constexpr std::size_t kNameLength = 24;
+
+bool is_older(const std::string& path, const std::string& other) {
+  std::error_code ignored;  // A missing file counts as the oldest.
+  return std::filesystem::last_write_time(path, ignored) <
+         std::filesystem::last_write_time(other, ignored);
+}
 
 }  // namespace
 
 PackedWeights::PackedWeights(const std::string& folder, const std::string& cpu,
+                             const std::string& weights_digest,
                              std::span<const runtime::Executable* const> executables,
                              std::span<runtime::Invocation> calls, int threads) {
   open_weights(folder + kWeightsFile);
@@ -33,23 +38,21 @@ PackedWeights::PackedWeights(const std::string& folder, const std::string& cpu,
     }
   };
 
-  std::string identity;
+  std::string identity = weights_digest;
   for (const auto& [recipe, offset] : offsets_)
     identity += io::concatenate(offset, " ", recipe, "\n");
-  for (const auto& [name, entry] : entries_) {
-    identity += entry.data.bytes().substr(entry.data.bytes().size() / 2, kSampledBytes);
-  }
   key_ = digest(identity);
   const std::string path = folder + kPackedFolder + "/" + cpu + "-" + key_.substr(0, kNameLength);
-  if (!map_file(path)) {
+  // The digest tells another export, and the time tells weights that were edited since.
+  if (is_older(path, weights_path_) || !map_file(path)) {
     memory_ = runtime::Allocation(bytes_);
     point_to(memory_.data());
     for (std::size_t i = 0; i < calls.size(); ++i) {
       pack(*executables[i], calls[i], pieces[i], threads);
     }
-    save(path);
+    if (save(path)) map_file(path);
   }
-  if (!file_.bytes().empty() || map_file(path)) {
+  if (!file_.bytes().empty()) {
     point_to(file_.bytes().data());
     memory_ = {};
   }
@@ -131,7 +134,7 @@ bool PackedWeights::map_file(const std::string& path) {
   return true;
 }
 
-void PackedWeights::save(const std::string& path) const {
+bool PackedWeights::save(const std::string& path) const {
   try {
     const std::filesystem::path folder = std::filesystem::path(path).parent_path();
     std::filesystem::create_directory(folder);
@@ -145,7 +148,9 @@ void PackedWeights::save(const std::string& path) const {
     file.write({reinterpret_cast<const char*>(memory_.data()), static_cast<std::size_t>(bytes_)});
     file.write(key_);
     file.commit();
-  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it runs from memory.
+    return true;
+  } catch (const std::runtime_error&) {
+    return false;
   }
 }
 

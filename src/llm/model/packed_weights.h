@@ -17,6 +17,7 @@ class PackedWeights {
   // Sets the addresses of each call's weights and prepared values. Calls share those that they have
   // in common. Where the folder cannot be written, they lie in this process's own memory.
   PackedWeights(const std::string& folder, const std::string& cpu,
+                const std::string& weights_digest,
                 std::span<const runtime::Executable* const> executables,
                 std::span<runtime::Invocation> calls, int threads);
 
@@ -36,7 +37,7 @@ class PackedWeights {
   void pack(const runtime::Executable& executable, runtime::Invocation& call,
             std::span<const Piece> pieces, int threads) const;
   bool map_file(const std::string& path);
-  void save(const std::string& path) const;
+  bool save(const std::string& path) const;
 
   std::string weights_path_;
   std::map<std::string, io::SafetensorsEntry> entries_;

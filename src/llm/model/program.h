@@ -1,8 +1,8 @@
 // The program of an exported model, as a graph that is ready to compile.
 //
 // A causal one takes int64 tokens [n], their positions [n] and the rows [m] whose logits it is to
-// give, as float32 [m, vocabulary]. One for embeddings takes tokens [n] and gives float32 [1,
-// size].
+// give, as float32 [m, vocabulary].
+// One for embeddings takes tokens [n] and gives float32 [1, size].
 #pragma once
 
 #include <string>

@@ -1,9 +1,11 @@
 """An exported folder: what it holds, what may happen to it, and the interfaces that open it."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -50,7 +52,17 @@ def test_packed_weights_are_made_again(llama, copy, mishap):
     assert mishap == "cannot be written" or packed.stat().st_size == size
 
 
-def test_other_weights_do_not_get_the_old_packing(native, copy):
+def test_a_new_export_that_is_copied_over_does_not_get_the_old_packing(llama, copy, tmp_path):
+    tuned = deepcopy(llama)
+    tuned.lm_head.weight[7] *= -4
+    export_model(tuned, tmp_path / "new")
+    for name in ("model.json", "program.pt2", "weights.safetensors"):
+        shutil.copy(tmp_path / "new" / name, copy)
+        os.utime(copy / name, (1, 1))  # It was exported before the old one was last packed.
+    check_greedy(tuned, start(copy), [[7, 9, 7]])
+
+
+def test_edited_weights_do_not_get_the_old_packing(native, copy):
     weights = safetensors.torch.load_file(copy / "weights.safetensors")
     changed = {name: weight.flip(0) for name, weight in weights.items()}
     (copy / "weights.safetensors").unlink()
