@@ -20,9 +20,8 @@ struct RowsOfProgram {
   std::vector<Uses> uses;                 // By buffer.
 
   explicit RowsOfProgram(const Program& program);
-  const Rows& at(int position) const {
-    return rows[position].value();
-  }  // NOLINT(*-optional-access)
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  const Rows& at(int position) const { return rows[position].value(); }
   // Whether each row of that kernel fills a slab of the buffer, which nothing else writes.
   bool is_filled_by_rows(int buffer, int writer) const;
   // Whether it is also a temporary that no kernel after `last` reads.

@@ -135,6 +135,8 @@ def test_few_rows_batches_convolutions_and_causal_attention_at_dynamic_sizes(tmp
     windows = F.unfold(image, 3, padding=1, stride=2).mT.flatten(0, 1)
     assert_shows(convolution, windows, model.filter.weight.flatten(1).T)
     assert_follows_the_schedule(cubes[2:], report)
+    first_columns = [block[5] for block in few["tiling"]["blocks"]]
+    assert first_columns == sorted(first_columns)  # Its packed panels are one stream.
     assert not values["faces"][0].triu(1).any()
     is_seen = np.tri(70, dtype=bool)
     assert (coverage_of(scores)[:, is_seen] == 8).all()

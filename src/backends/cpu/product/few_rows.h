@@ -3,8 +3,8 @@
 //
 //   In panels           A task is one panel, and the next task's continues the stream. It is taken
 //                       in turns of a few steps, each by all tiles of rows.
-//   Along the depth     Dot products, with a panel from each quarter of them. Nothing is
-//   transposed. Along the columns   A task is a wide strip, and each of the few steps is a stream.
+//   Along the depth     Dot products, untransposed, with a panel from each quarter of them.
+//   Along the columns   A task is a wide strip, and each of the few steps is a stream.
 //
 // If the rows are symbolic, each run chooses between this and the way for many rows.
 #pragma once

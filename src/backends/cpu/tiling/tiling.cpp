@@ -39,11 +39,11 @@ Edges coarser(const Edges& edges, std::int64_t step) {
   return kept;
 }
 
-// As FewRows takes them: all rows at once, by panels from each quarter in turn.
+// As FewRows takes them: all rows at once. Dot products take a panel from each quarter in turn.
 void add_streams(Tiling& tiling, const ProductSchedule& schedule) {
   const std::int64_t panels = std::ssize(tiling.column_edges) - 1;
   const std::int64_t streams = FewRows::kStreams;
-  const std::int64_t quarter = schedule.streams == Streams::AlongColumns ? 0 : panels / streams;
+  const std::int64_t quarter = schedule.streams == Streams::AlongDepth ? panels / streams : 0;
   const std::int64_t tasks_each = blocks_in(panels, schedule.streamed_panels);
   tiling.tasks = tiling.extents.batch * tasks_each;
   for (std::int64_t batch = 0; batch < tiling.extents.batch; ++batch) {
