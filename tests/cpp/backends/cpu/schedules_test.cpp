@@ -262,7 +262,11 @@ TEST(Winograd, ServesSignalsWithAndWithoutAStride) {
                        example.floats({129, 128, taps}, {.frozen = true}),
                        {{stride}, {padding}, {padding}, {1}}));
     const Graph optimized = optimize(example.graph, host_backend()->cost_model());
-    EXPECT_EQ(std::ranges::count(optimized.nodes, Primitive::MatMul, &Node::primitive), 1);
+    // Phases with a single tap may become a product too, but that has no axis of points.
+    const auto multiplies_points = [](const Node& node) {
+      return node.primitive == Primitive::MatMul && node.type.rank() == 4;
+    };
+    EXPECT_EQ(std::ranges::count_if(optimized.nodes, multiplies_points), 1);
     expect_right(example);
   }
 }
