@@ -18,8 +18,12 @@ using loop::Term;
 using loop::TermRef;
 using vector_ir::Register;
 
-// Several blocks with this side fit the first-level cache.
-constexpr std::int64_t kBlockSide = 64;
+// Several blocks of so many elements fit the first-level cache.
+constexpr std::int64_t kBlockElements = 4096;
+// Rows that lie a power of two apart share few of the cache's sets, so long ones take a wide block.
+constexpr std::int64_t kSquareWidth = 64;
+constexpr std::int64_t kWideWidth = 128;
+constexpr std::int64_t kLongRow = 512;
 
 // The loads, and the padded ones, that jump along the last loop but are contiguous along `other`.
 std::vector<TermRef> crossing_terms(const Kernel& kernel, const Loop& other) {
@@ -75,13 +79,14 @@ TermRef replace_terms(const TermRef& term, std::unordered_map<TermRef, TermRef>&
   return replaced[term] = std::make_shared<const Term>(std::move(copy));
 }
 
-// Fills a block with `side` elements in a row, which has `along` for its rows.
+// Fills a block, which has `along` for its rows.
 struct Filling {
   Span along;
   Span across;
   TermRef term;
   Register block;
-  std::int64_t side;
+  std::int64_t height;
+  std::int64_t width;
   int lanes;
 };
 
@@ -94,7 +99,7 @@ void fill_in_registers(Emitter& emitter, const Filling& filling) {
     return emitter.wide_value(filling.term);
   };
   const auto write = [&](Register row, Register column, Register elements) {
-    store(offset(filling.block, (column * filling.side) + row), elements);
+    store(offset(filling.block, (column * filling.width) + row), elements);
   };
   transpose(emitter.builder(),
             {across.limit - across.first, along.limit - along.first, read, write}, filling.lanes,
@@ -103,18 +108,20 @@ void fill_in_registers(Emitter& emitter, const Filling& filling) {
 }
 
 // Transposes one square of `lanes` from its first argument to its second.
-vector_ir::Function square_subroutine(DType dtype, int lanes, std::int64_t pitch) {
+vector_ir::Function square_subroutine(DType dtype, int lanes, std::int64_t source_pitch,
+                                      std::int64_t pitch) {
   vector_ir::Builder builder;
   const Register source = builder.argument(0, {dtype, 1, true});
   const Register destination = builder.argument(1, {dtype, 1, true});
   const auto read = [&](Register row, Register column, int count) {
-    return load(offset(source, (row * pitch) + column), count);
+    return load(offset(source, (row * source_pitch) + column), count);
   };
   const auto write = [&](Register row, Register column, Register elements) {
     store(offset(destination, (column * pitch) + row), elements);
   };
   transpose(builder, {builder.index(lanes), builder.index(lanes), read, write}, lanes, true, true);
-  return std::move(builder).finish(text("transpose_{}_{}_{}", name_of(dtype), lanes, pitch));
+  return std::move(builder).finish(
+      text("transpose_{}_{}_{}_{}", name_of(dtype), lanes, source_pitch, pitch));
 }
 
 // LLVM is slow over shuffles. So the elements are copied to `straight` as they lie, and from there
@@ -122,10 +129,10 @@ vector_ir::Function square_subroutine(DType dtype, int lanes, std::int64_t pitch
 void fill_by_subroutine(Emitter& emitter, const Filling& filling, Register straight) {
   const Span& along = filling.along;
   const Span& across = filling.across;
-  const std::int64_t side = filling.side;
+  const std::int64_t height = filling.height;
   for_each(emitter, {&across, 1}, [&] {
     const Register row =
-        offset(straight, (emitter.index(across.loop.counter) - across.first) * side);
+        offset(straight, (emitter.index(across.loop.counter) - across.first) * height);
     for_each_strip(emitter, along, {filling.lanes, filling.lanes}, [&] {
       store(offset(row, emitter.index(along.loop.counter) - along.first),
             emitter.wide_value(filling.term));
@@ -133,12 +140,30 @@ void fill_by_subroutine(Emitter& emitter, const Filling& filling, Register strai
   });
   emitter.builder().loop(0, across.limit - across.first, filling.lanes, [&](Register row) {
     emitter.builder().loop(0, along.limit - along.first, filling.lanes, [&](Register column) {
-      const Register from = offset(straight, (row * side) + column);
-      const Register to = offset(filling.block, (column * side) + row);
-      emitter.call(square_subroutine(filling.term->dtype, filling.lanes, side),
+      const Register from = offset(straight, (row * height) + column);
+      const Register to = offset(filling.block, (column * filling.width) + row);
+      emitter.call(square_subroutine(filling.term->dtype, filling.lanes, height, filling.width),
                    std::array{from, to, from, to});
     });
   });
+}
+
+// The pieces that a block reads across are too short for the hardware to foresee. So each row of
+// results fetches its share of the next block's.
+void prefetch_next_block(Emitter& emitter, std::span<const TermRef> crossing, const Span& along,
+                         const Span& across, const TransposedSchedule& schedule) {
+  const std::int64_t share = ceil_divide(schedule.width, schedule.height).constant();
+  const Register first = (emitter.index(along.loop.counter) - along.first) * share;
+  const auto at_column = emitter.bind(along.loop.counter, along.first);
+  for (std::int64_t piece = 0; piece < share; ++piece) {
+    const auto at_row = emitter.bind(across.loop.counter, across.limit + first + piece);
+    for (const TermRef& term : crossing) {
+      if (!term->is_direct_load()) continue;
+      const std::int64_t line = emitter.target().cache_line_bytes / byte_size(term->dtype);
+      for (std::int64_t i = 0; i < schedule.height; i += line)
+        prefetch(offset(emitter.address(*term), i), 2);
+    }
+  }
 }
 
 }  // namespace
@@ -149,11 +174,15 @@ std::optional<TransposedSchedule> choose_transposed(const Problem& problem,
   const Kernel kernel = with_short_runs_joined(problem.kernel, plain.lanes);
   const auto fills_vectors = [&](const Loop& loop) { return loop.extent.hint() >= plain.lanes; };
   if (!fills_vectors(kernel.loops.back())) return std::nullopt;
+  const bool is_large = loop::typical_iterations(kernel.loops) * sizeof(float) >
+                        static_cast<double>(problem.target.level2_bytes);
+  const std::int64_t width =
+      kernel.loops.back().extent.hint() >= kLongRow ? kWideWidth : kSquareWidth;
   for (int apart = 1; apart < std::ssize(kernel.loops); ++apart) {
     const Loop& other = kernel.loops.rbegin()[apart];
     if (!fills_vectors(other) || crossing_terms(kernel, other).empty()) continue;
-    return TransposedSchedule{plain.vectors, apart,
-                              std::max<std::int64_t>(kBlockSide, plain.cover().wide)};
+    return TransposedSchedule{plain.vectors, apart, kBlockElements / width,
+                              std::max<std::int64_t>(width, plain.cover().wide), is_large};
   }
   return std::nullopt;
 }
@@ -161,10 +190,14 @@ std::optional<TransposedSchedule> choose_transposed(const Problem& problem,
 std::vector<TransposedSchedule> neighbours(const Problem& problem,
                                            const TransposedSchedule& schedule) {
   std::vector<TransposedSchedule> found;
-  vary(found, schedule, &TransposedSchedule::side, {2 * schedule.side});
+  const int lanes = problem.target.lanes(DType::Float32);
+  vary(found, schedule, &TransposedSchedule::height,
+       {2 * schedule.height, std::max<std::int64_t>(schedule.height / 2, lanes)});
+  vary(found, schedule, &TransposedSchedule::width, {2 * schedule.width});
+  vary(found, schedule, &TransposedSchedule::prefetches, {!schedule.prefetches});
   TransposedSchedule smaller = schedule;
-  smaller.side /= 2;
-  const std::int64_t fitting = smaller.side / problem.target.lanes(DType::Float32);
+  smaller.width /= 2;
+  const std::int64_t fitting = smaller.width / lanes;
   smaller.vectors = static_cast<int>(std::min<std::int64_t>(smaller.vectors, fitting));
   if (fitting > 0) found.push_back(smaller);
   return found;
@@ -181,32 +214,39 @@ Workload emit(Emitter& emitter, const Problem& problem, const TransposedSchedule
   const Loop last = loops.back();
   const std::vector<TermRef> crossing = crossing_terms(kernel, other);
   const Cover cover{lanes, schedule.vectors * lanes};
-  const std::int64_t side = schedule.side;
-  const Size corner = kernel.new_loop(other.extent * side + last.extent).counter;
+  const std::int64_t height = schedule.height;
+  const std::int64_t width = schedule.width;
+  const Size corner = kernel.new_loop(other.extent * width + last.extent).counter;
   std::vector<int> buffers;
   std::vector<Register> straight;
   std::unordered_map<TermRef, TermRef> replaced;
   for (const TermRef& term : crossing) {
-    buffers.push_back(emitter.new_scratch_buffer(term->dtype, side * side));
-    if (runs_once) straight.push_back(emitter.scratch(term->dtype, side * side));
+    buffers.push_back(emitter.new_scratch_buffer(term->dtype, height * width));
+    if (runs_once) straight.push_back(emitter.scratch(term->dtype, height * width));
     replaced[term] =
-        loop::load_term(term->dtype, buffers.back(), other.counter * side + last.counter - corner);
+        loop::load_term(term->dtype, buffers.back(), other.counter * width + last.counter - corner);
   }
   for (Store& store : kernel.passes[0].stores) store.value = replace_terms(store.value, replaced);
 
+  // Code that runs once is not optimised, and would spend more on addresses than it gained.
+  const bool prefetches = schedule.prefetches && !runs_once;
   Shape blocks(loops.size() - 2, 1);
-  blocks.insert(blocks.end(), {side, side});
+  blocks.insert(blocks.end(), {height, width});
   const Size tasks = for_each_task(emitter, loops, blocks, [&](std::span<const Span> spans) {
     const Span& along = spans[spans.size() - 2];
     const Span& across = spans.back();
     for_each(emitter, spans.first(spans.size() - 2), [&] {
       for (std::size_t i = 0; i < crossing.size(); ++i) {
-        const Filling filling{along, across, crossing[i], emitter.buffer(buffers[i]), side, lanes};
+        const Filling filling{along,  across, crossing[i], emitter.buffer(buffers[i]),
+                              height, width,  lanes};
         runs_once ? fill_by_subroutine(emitter, filling, straight[i])
                   : fill_in_registers(emitter, filling);
       }
-      const auto at_corner = emitter.bind(corner, (along.first * side) + across.first);
-      emit_strips(emitter, kernel, spans.last(2), cover);
+      const auto at_corner = emitter.bind(corner, (along.first * width) + across.first);
+      for_each(emitter, {&along, 1}, [&] {
+        if (prefetches) prefetch_next_block(emitter, crossing, along, across, schedule);
+        emit_strips(emitter, kernel, {&across, 1}, cover);
+      });
     });
   });
   return {tasks, 2 * work_along_columns(problem.kernel, lanes)};

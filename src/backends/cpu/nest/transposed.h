@@ -11,14 +11,18 @@ namespace firesteel::cpu {
 struct TransposedSchedule {
   static constexpr std::string_view kStrategy = "transposed";
 
-  int vectors = 0;        // In a strip.
-  int loops_apart = 0;    // From the last loop back to the one that those operands run along.
-  std::int64_t side = 0;  // Of a block, in whole strips.
+  int vectors = 0;          // In a strip.
+  int loops_apart = 0;      // From the last loop back to the one that those operands run along.
+  std::int64_t height = 0;  // Of a block, in whole vectors.
+  std::int64_t width = 0;   // In whole strips.
+  bool prefetches = false;  // The next block.
 
   void for_each_setting(const auto& visit) {
     visit("vectors", vectors);
     visit("loops_apart", loops_apart);
-    visit("side", side);
+    visit("height", height);
+    visit("width", width);
+    visit("prefetches", prefetches);
   }
 };
 

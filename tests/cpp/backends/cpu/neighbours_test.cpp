@@ -129,6 +129,7 @@ TEST(Neighbours, OfNestsAreRight) {
       {"rows", [](Example& in) { return normalize(in.floats({37, 75}), {1}, 1e-5); }},
       {"columns", [](Example& in) { return sum(in.floats({3, 9, 150}), {1}); }},
       {"transposed", [](Example& in) { return transpose(in.floats({70, 45}), 0, 1); }},
+      {"transposed", [](Example& in) { return transpose(in.floats({530, 35}), 0, 1); }},
       {"interleaved", [](Example& in) { return transpose(in.floats({3, 2100}), 0, 1); }},
       {"sort", [](Example& in) { return argsort(in.floats({5, 3, 9}), 2, false, 9); }},
       {"depthwise", [](Example& in) {

@@ -60,8 +60,9 @@ TEST(Packing, TransposesRaggedBlocksOfEachWidthThroughOneSubroutine) {
     const Value weight = example.input({dtype, {81, 70}}, {.frozen = true});
     output(materialize(transpose(weight, 0, 1)));
   }
-  const Value weight = example.floats({17, 33}, {.frozen = true});
-  output(materialize(transpose(weight, 0, 1)));
+  for (const Type& type : {Type{DType::Float32, {17, 33}}, Type{DType::Int32, {530, 37}}}) {
+    output(materialize(transpose(example.input(type, {.frozen = true}), 0, 1)));
+  }
   const std::string code = generate_graph(example.graph, {}).code->print();
   const std::size_t definition = code.find("\ntranspose_float32");
   EXPECT_NE(definition, std::string::npos);
