@@ -140,6 +140,7 @@ class Quantizer {
         of_bytes_(of_bytes),
         of_nibbles_(of_nibbles),
         listed_(listed),
+        shares_tables_(rounds_tables),
         rounds_tables_(rounds_tables) {
     for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
       const std::optional<int> side = marked_side(id);
@@ -202,21 +203,24 @@ class Quantizer {
     RoundedWeights right =
         rounded(key, shaping::squeeze(weights, shaping::axis_range(0, unit_axes)), axis - unit_axes,
                 is_matmul && is_like_a_vocabulary(weights.size(axis), weights.size(rank - 1)));
+    if (key.second != 4 && rounds_for_any_instruction())
+      right.groups = within_limit(right.groups, axis - unit_axes, of_bytes_);
     for_each_part(right, [&](std::string_view, Value& part) {
       part = shaping::along(part, unit_axes, rank);
     });
     if (key.second == 4) return product_of_nibbles(product, x, right.groups, of_nibbles_);
-    if (rounds_for_any_instruction()) right.groups = within_limit(right.groups, axis, of_bytes_);
     return product_of_bytes(product, x, right, of_bytes_);
   }
 
   // `index` repeats each row's position along its last axis.
   Value look_up(const Origin& origin, Value table, Value index) {
     const Size depth = table.size(1);
-    const bool balances =
-        multiplied_.contains(origin) && is_like_a_vocabulary(depth, table.size(0));
-    return columns_of_bytes(rounded({origin, 8}, turned(cast(table, DType::Float32)), 0, balances),
-                            depth, shaping::select(index, index.rank() - 1, 0));
+    const bool is_tied = multiplied_.contains(origin);
+    RoundedWeights matrix = rounded({origin, 8}, turned(cast(table, DType::Float32)), 0,
+                                    is_tied && is_like_a_vocabulary(depth, table.size(0)));
+    // It can share the product's memory only if it reads the very same bytes.
+    if (is_tied && shares_tables_) matrix.groups = within_limit(matrix.groups, 0, of_bytes_);
+    return columns_of_bytes(matrix, depth, shaping::select(index, index.rank() - 1, 0));
   }
 
   const Graph& graph_;
@@ -224,6 +228,7 @@ class Quantizer {
   Dot of_bytes_;
   Dot of_nibbles_;
   std::vector<PartNames>* listed_;
+  bool shares_tables_;
   bool rounds_tables_;
   std::set<Origin> multiplied_;
   std::map<Key, RoundedWeights> rounded_;

@@ -96,11 +96,24 @@ def test_a_model_that_does_not_fit_is_refused_by_name(kind, settings, cause, tmp
     assert not any(tmp_path.iterdir())
 
 
+ON_BYTES = torch.cpu._is_vnni_supported() and "FIRESTEEL_CPU" not in os.environ
+# Its dot product saturates, so the bytes are rounded a second time, and more coarsely.
+AVX2_BOUND = 0.06
+
+
 @pytest.mark.parametrize(
-    ("scheme", "bound", "share"),
-    [("int4", 0.3, 0.24), pytest.param("int8", 0.04, 0.3, marks=pytest.mark.long)],
+    ("scheme", "bound", "share", "cpu"),
+    [
+        ("int4", 0.3, 0.24, None),
+        pytest.param("int8", 0.04 if ON_BYTES else AVX2_BOUND, 0.3, None, marks=pytest.mark.long),
+        ("int8", AVX2_BOUND, 0.3, "avx2"),
+    ],
 )
-def test_rounded_weights_are_near_and_held_once(scheme, bound, share, tmp_path):
+def test_rounded_weights_are_near_and_held_once(scheme, bound, share, cpu, tmp_path, monkeypatch):
+    if cpu:
+        if not torch.cpu._is_avx2_supported():
+            pytest.skip("this CPU cannot stand in for that one")
+        monkeypatch.setenv("FIRESTEEL_CPU", cpu)
     sizes = {"vocab_size": 1100, "hidden_size": 128, "intermediate_size": 192}
     model = make("llama", tie_word_embeddings=True, initializer_range=0.05, **sizes)
     export_model(model, tmp_path, quantize=scheme)
