@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
+import transformers
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
@@ -130,7 +131,9 @@ def test_a_wheel_is_small_and_portable_and_hides_its_libraries(wheel, tmp_path):
     def exported(file):
         return execute("nm", "--dynamic", "--defined-only", "--just-symbols", file).split()
 
-    assert [name for name in exported(library) if not re.match(r"_Z\w{1,4}9firesteel", name)] == []
+    of_c = {name for name in exported(library) if not re.match(r"_Z\w{1,4}9firesteel", name)}
+    header = (tmp_path / "firesteel" / "include" / "firesteel" / "llm.h").read_text()
+    assert of_c == set(re.findall(r"(firesteel_llm_\w+)\(", header))
     assert exported(module) == ["PyInit__core"]
     assert module.stat().st_size < 5e6
 
@@ -139,6 +142,43 @@ def test_numpy_is_enough(with_numpy):
     check_the_command(bare, with_numpy.command)
     assert "No such file" in bare(with_numpy.command, "inspect", "absent.pt2", status=1)
     bare(with_numpy.python, HERE / "load_and_fork.py", TEXT)
+
+
+@pytest.fixture(scope="module")
+def language_model(with_torch, tmp_path_factory):
+    """A folder that the wheel has exported, and the script that checks it against eager."""
+    folder = tmp_path_factory.mktemp("language_model")
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=99,
+        hidden_size=64,
+        intermediate_size=96,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        initializer_range=0.2,
+        eos_token_id=None,
+    )
+    model = transformers.LlamaForCausalLM(config).eval()
+    model.save_pretrained(folder / "source")
+    command = with_torch.command.with_name("firesteel-llm")
+    bare(command, "export", folder / "source", "--output", folder / "export")
+    expected = model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=20)[0, 3:].tolist()
+    engine = f"firesteel.llm.Engine({str(folder / 'export')!r})"
+    script = (
+        f"import firesteel; assert {engine}.generate([5, 6, 7], max_new_tokens=20) == {expected}"
+    )
+    return folder / "export", script
+
+
+def test_the_engine_needs_no_extra_until_it_serves(with_numpy, language_model):
+    folder, script = language_model
+    bare(with_numpy.python, "-c", script)
+    command = with_numpy.command.with_name("firesteel-llm")
+    assert "firesteel[llm]" in bare(command, "serve", folder, "--port", 0, status=1)
+
+
+def test_the_engine_runs_on_glibc_2_28(with_torch, language_model):
+    on_old_system(with_torch.python, "-c", language_model[1])
 
 
 def test_resnet50_through_torch_compile(with_torch):
