@@ -80,9 +80,8 @@ Value sample_grid(Value image, Value grid, std::int64_t interpolation, std::int6
                   bool align_corners) {
   const int rank = image.rank();
   require(rank >= 4 && grid.rank() == rank, "the input and the grid need 4 or 5 dimensions each");
-  require(
-      interpolation >= 0 && interpolation <= (rank == 4 ? 2 : 1) && outside >= 0 && outside <= 2,
-      "the interpolation or padding mode is unknown");
+  require(interpolation >= 0 && interpolation <= 2 && outside >= 0 && outside <= 2,
+          "the interpolation or padding mode is unknown");
   require_sizes(image,
                 is_same_shape({grid.size(0), grid.size(rank - 1)}, {image.size(0), rank - 2}),
                 "the grid needs the input's batch, and a coordinate for each of its dimensions");
