@@ -21,6 +21,8 @@ IS_PINNED_TORCH = f"torch=={torch.__version__.partition('+')[0]}" in _REQUIREMEN
 # How often Dynamo may compile for all sizes. Older releases guard on a pooled size's remainder,
 # and on the value of a tensor that is an index.
 ONCE_IF_RECENT = 1 if torch.__version__ >= "2.14" else None
+# Whether products of bytes may use their whole range.
+ON_BYTES = torch.cpu._is_vnni_supported() and "FIRESTEEL_CPU" not in os.environ
 
 
 def needs_torch(release, reason):

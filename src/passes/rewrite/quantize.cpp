@@ -134,25 +134,24 @@ void for_each_part(RoundedWeights& weights, Visit visit) {
 class Quantizer {
  public:
   Quantizer(const Graph& graph, const Dot& of_bytes, const Dot& of_nibbles,
-            std::vector<PartNames>* listed, bool rounds_tables)
+            std::vector<PartNames>* listed, bool shares_tables)
       : graph_(graph),
         finder_(graph),
         of_bytes_(of_bytes),
         of_nibbles_(of_nibbles),
         listed_(listed),
-        shares_tables_(rounds_tables),
-        rounds_tables_(rounds_tables) {
+        shares_tables_(shares_tables) {
     for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
       const std::optional<int> side = marked_side(id);
       if (!side) continue;
       multiplied_.insert(finder_.origin(graph.nodes[id], *side));
-      rounds_tables_ = rounds_tables_ || bits_of(graph.nodes[id]) == 4;
+      has_nibbles_ = has_nibbles_ || bits_of(graph.nodes[id]) == 4;
     }
   }
 
   std::optional<Value> rewrite(NodeId id, std::span<const Value> operands) {
     const Node& node = graph_.nodes[id];
-    if (const std::optional<Origin> table = rounds_tables_ ? finder_.table(id) : std::nullopt) {
+    if (const std::optional<Origin> table = rounds_tables() ? finder_.table(id) : std::nullopt) {
       return cast(look_up(*table, operands[0], operands[1]), node.type.dtype);
     }
     const std::optional<int> side = marked_side(id);
@@ -172,8 +171,9 @@ class Quantizer {
     return is_marked(graph_.nodes[id]) ? finder_.side_of(id) : std::nullopt;
   }
 
+  bool rounds_tables() const { return shares_tables_ || has_nibbles_; }
   // A file or a table takes bytes that suit no instruction in particular.
-  bool rounds_for_any_instruction() const { return listed_ != nullptr || rounds_tables_; }
+  bool rounds_for_any_instruction() const { return listed_ != nullptr || rounds_tables(); }
 
   const RoundedWeights& rounded(const Key& key, Value weights, int axis, bool balances) {
     const auto [entry, is_new] = rounded_.try_emplace(key);
@@ -229,7 +229,7 @@ class Quantizer {
   Dot of_nibbles_;
   std::vector<PartNames>* listed_;
   bool shares_tables_;
-  bool rounds_tables_;
+  bool has_nibbles_ = false;
   std::set<Origin> multiplied_;
   std::map<Key, RoundedWeights> rounded_;
 };

@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from harness import ON_BYTES
 from llm.language_models import (
     SIZES,
     check_greedy,
@@ -96,8 +97,7 @@ def test_a_model_that_does_not_fit_is_refused_by_name(kind, settings, cause, tmp
     assert not any(tmp_path.iterdir())
 
 
-ON_BYTES = torch.cpu._is_vnni_supported() and "FIRESTEEL_CPU" not in os.environ
-# Its dot product saturates, so the bytes are rounded a second time, and more coarsely.
+# AVX2's dot product saturates, so the bytes are rounded a second time, and more coarsely.
 AVX2_BOUND = 0.06
 
 

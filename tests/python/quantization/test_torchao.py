@@ -1,11 +1,10 @@
 """Models that torchao's `quantize_` has changed keep their small weights."""
 
-import os
 import re
 
 import pytest
 import torch
-from harness import Activity, check, compile_strictly, needs_torch, run_script
+from harness import ON_BYTES, Activity, check, compile_strictly, needs_torch, run_script
 from torch import nn
 from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 from torchao.quantization import (
@@ -24,7 +23,6 @@ WEIGHTS = DEPTH * COLUMNS
 ASYMMETRIC = MappingType.ASYMMETRIC
 ALONE = {"set_inductor_config": False}
 DTYPES = [torch.float32, torch.bfloat16]
-ON_BYTES = torch.cpu._is_vnni_supported() and "FIRESTEEL_CPU" not in os.environ
 
 # Each with the most bytes that may be prepared for a weight.
 ON_INTEGERS = {
